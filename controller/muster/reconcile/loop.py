@@ -16,6 +16,7 @@ from muster.planner.effects import Effect, Key, Notice, Write
 from muster.planner.planner import KINDS, Change, Planner
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
+from muster.reconcile.pacing import Pacer
 from muster.reconcile.writes import Target, Writer
 
 _HOLD_BOOKINGS = ("Workload", "Placement")
@@ -36,6 +37,7 @@ class Loop:
         self._changes: dict[Target, Object | None] = {}
         self._revisit: set[Target] = set()
         self._stirred = asyncio.Event()
+        self._pacer = Pacer()
         self._gains = 0
         self._reflectors = {
             kind: Reflector(
@@ -77,12 +79,14 @@ class Loop:
             await self._catch_up()
         self._planner.resume()
         while self._lease.seconds_left() and gains == self._gains:
+            began = time.monotonic()
             await self._advance()
+            pause = self._pacer.pause_after(began, time.monotonic())
             self.has_led.set()
             due = self._planner.backlog.due_at()
             if due is not None and due <= time.time():
                 self._carry_out(await asyncio.to_thread(self._planner.solve))
-            await self._rest()
+            await self._rest(pause)
 
     async def _catch_up(self) -> None:
         """A watch can be behind the last leader's last writes. A new listing cannot."""
@@ -112,10 +116,12 @@ class Loop:
         changes, self._changes = self._changes, {}
         return [(*target, obj) for target, obj in changes.items()]
 
-    async def _rest(self) -> None:
+    async def _rest(self, pause: float) -> None:
+        """Until the planner's alarm, or until the pause is over and something has changed."""
         alarm = self._planner.alarm()
         with suppress(TimeoutError):
             async with asyncio.timeout(None if alarm is None else alarm - time.time()):
+                await asyncio.sleep(pause)
                 await self._stirred.wait()
 
     def _carry_out(self, effects: list[Effect]) -> None:
