@@ -178,7 +178,7 @@ class Client:
     ) -> Object:
         with _as_api_errors():
             async with await self._open(method, path, body, content_type) as response:
-                answer: Object = json.loads(await response.read())
+                answer: Object = msgspec.json.decode(await response.read())
                 return answer
 
     async def _open(
@@ -220,7 +220,7 @@ class Client:
 def _as_api_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientError, OSError, json.JSONDecodeError, msgspec.DecodeError) as problem:
+    except (aiohttp.ClientError, OSError, msgspec.DecodeError) as problem:
         raise ApiError(0, f"no answer from the API server: {problem!s} ({type(problem).__name__})") from None
 
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import yaml
 from kubernetes.aio import config as kube_config
@@ -28,6 +30,8 @@ async def connect(kubeconfig: str | Path | None = None, context: str | None = No
             await _loader(path, context).load_and_set(configuration)
         else:
             kube_config.load_incluster_config(configuration)
+        # aiohttp would look up the environment's proxy, and ~/.netrc, in a thread for every request.
+        configuration.client_session_kwargs = {"trust_env": _is_behind_proxy(configuration.host)}
         api = ApiClient(configuration)
     api.user_agent = "muster"  # also the field manager of every write
     async with api:
@@ -45,6 +49,11 @@ def context_namespace(kubeconfig: str | None, context: str | None) -> str:
         return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"
     with _explained(path):
         return str(_loader(path, context).current_context["context"].get("namespace") or "default")
+
+
+def _is_behind_proxy(server: str) -> bool:
+    url = urlsplit(server)
+    return url.scheme in getproxies() and not proxy_bypass(url.hostname or "")
 
 
 def _users_kubeconfig(given: str | None) -> str:
@@ -68,7 +77,14 @@ def _loader(path: str, context: str | None) -> KubeConfigLoader:
 def _explained(path: str) -> Iterator[None]:
     try:
         yield
-    except (kube_config.ConfigException, AttributeError, OSError, TypeError, yaml.YAMLError) as problem:
+    except (
+        kube_config.ConfigException,
+        AttributeError,
+        OSError,
+        TypeError,
+        ValueError,
+        yaml.YAMLError,
+    ) as problem:
         if path:
             raise InputError(f"cannot use the kubeconfig {path}: {problem}") from None
         raise InputError(f"not in a cluster ({problem}); pass --kubeconfig or set KUBECONFIG") from None
