@@ -192,6 +192,16 @@ def test_a_statefulsets_pods_take_their_slots_one_after_another_and_again(world)
     assert [each["spec"]["nodeSelector"][HOSTNAME] for each in after] == planned(world, database)
 
 
+def test_a_jobs_pods_are_pinned_by_hostname_and_by_name(world):
+    world.add_nodes(*gpu_nodes("a", "b"))
+
+    for each in world.wait_running(submit(world, job("both", WHOLE_NODE, 2)), 2):
+        assert each["spec"]["nodeSelector"][HOSTNAME] == node_of(each)
+        assert each["spec"]["affinity"] == affinity(
+            nodes=[{"matchFields": [expression("metadata.name", "In", node_of(each))]}]
+        )
+
+
 def test_a_node_without_a_hostname_of_its_own_is_pinned_by_name(world):
     nameless, *twins = gpu_nodes("nameless") + gpu_nodes("twin1", "twin2", labels={HOSTNAME: "twin"})
     del nameless["metadata"]["labels"][HOSTNAME]

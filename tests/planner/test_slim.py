@@ -7,14 +7,29 @@ import pytest
 
 from muster.api import keys
 from muster.kube.slim import decode_pod, decode_workload
+from muster.model.cluster import Cluster
 from muster.model.fields import Fields
 from muster.model.footprints import Footprints, own_shape
+from muster.model.podrules import REQUIRED
 from muster.model.workload import read_workload
 from muster.planner.gangs import gang_of
 from muster.planner.groups.pods import read_group_pod
 from muster.planner.members import read_member
+from muster.planner.pins import pinned_node, release_patch
 from muster.planner.world import World
-from tests.builders import HOSTNAME, Role, affinity, affinity_term, container, pod, template, workload
+from tests.builders import (
+    HOSTNAME,
+    Role,
+    affinity,
+    affinity_term,
+    container,
+    expression,
+    node,
+    pod,
+    template,
+    workload,
+)
+from tests.planner.stage import merged
 
 OWNER = {"apiVersion": "example.com/v1", "kind": "Custom", "name": "o", "uid": "o", "controller": True}
 BULK = {"env": [{"name": "A", "value": "b"}], "command": ["sleep", "5"]}
@@ -78,6 +93,21 @@ def test_a_workload_gives_the_same_gang_without_its_bulk():
 
     assert "env" not in json.dumps(slim)
     assert gang_of(read_workload(slim), World()) == gang_of(read_workload(whole), World())
+
+
+@pytest.mark.parametrize("own", [[], [{"matchExpressions": [expression("pool", "In", "a")]}]])
+def test_a_pin_by_name_does_not_set_a_running_pod_apart(own):
+    rules = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": own}}} if own else None
+    gated = pod("p", template(gpus=1, affinity=rules), ownerReferences=[OWNER])
+    world = World()
+    world.apply(node("n1"))
+    pinned = merged(gated, release_patch(world.cluster, gated, "n1"))
+    assert pinned_node(Cluster(), merged(pinned, {"spec": {"nodeSelector": None}})) == "n1"
+
+    world.apply(merged(pinned, {"spec": {"nodeName": "n1"}}))
+
+    (resident,) = world.cluster.residents.all()
+    assert resident.shape.node_affinity == own_shape(Fields(gated)).node_affinity
 
 
 def test_a_shape_that_is_read_once_is_each_pods_own():

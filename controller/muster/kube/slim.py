@@ -10,6 +10,7 @@ import msgspec
 from muster.api import keys
 from muster.kube.client import Object, decode_whole
 from muster.model.frozen import FrozenMap
+from muster.model.podrules import affinity_for
 
 
 class _Metadata(TypedDict, total=False):
@@ -102,7 +103,9 @@ def decode_pod(text: msgspec.Raw) -> Object:
         return decode_whole(text)
     # These name the pod's node, which says nothing more now, and would make each pod unlike all others.
     spec.get("nodeSelector", {}).pop(keys.HOSTNAME, None)
-    if metadata["ownerReferences"][0]["kind"] == "DaemonSet":
+    if spec.get("affinity") == affinity_for(spec["nodeName"]):
+        del spec["affinity"]
+    elif metadata["ownerReferences"][0]["kind"] == "DaemonSet":
         spec.get("affinity", {}).pop("nodeAffinity", None)
     for holder, field in ((metadata, "labels"), (metadata, "annotations"), (spec, "nodeSelector")):
         if field in holder:

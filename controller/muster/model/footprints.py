@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
-from muster.model.fields import Fields
+from muster.model.fields import Fields, Json
+from muster.model.podrules import REQUIRED
 from muster.model.shape import PodShape, read_shape
 
 _MOST_KEPT = 4096
 _OWN_FIELDS = ("nodeName", "nodeSelector")
+_NAME_TERMS = "matchFields"
 
 
 def own_shape(pod: Fields) -> PodShape:
@@ -19,7 +21,9 @@ class Footprints:
         self._alike: dict[str, PodShape] = {}
 
     def shape_of(self, pod: Fields) -> PodShape:
-        """The same as `own_shape`."""
+        """The same as `own_shape`, less any node affinity by name, which says nothing once it is met."""
+        if _NAME_TERMS in repr(pod["spec"].raw.get("affinity")):
+            pod = Fields({**pod.raw, "spec": _unpinned(pod["spec"])}, pod.path)
         metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
         statuses = status.each("containerStatuses") + status.each("initContainerStatuses")
         held = [(each.raw.get("name"), each.raw.get("resources")) for each in statuses]
@@ -32,3 +36,16 @@ class Footprints:
                 self._alike.clear()
             return self._alike.setdefault(key, own_shape(pod))
         return replace(alike, labels=metadata.labels("labels"), node_selector=spec.labels("nodeSelector"))
+
+
+def _unpinned(spec: Fields) -> Json:
+    nodes = spec["affinity"]["nodeAffinity"]
+    terms = [
+        {key: value for key, value in term.raw.items() if key != _NAME_TERMS}
+        for term in nodes[REQUIRED].each("nodeSelectorTerms")
+    ]
+    required = {"nodeSelectorTerms": terms} if terms and all(terms) else None
+    return {
+        **spec.raw,
+        "affinity": {**spec["affinity"].raw, "nodeAffinity": {**nodes.raw, REQUIRED: required}},
+    }

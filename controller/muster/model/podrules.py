@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from muster.model.fields import Fields
-from muster.model.selectors import NOTHING, Requirement, Selector, read_selector
+from muster.model.fields import Fields, Json
+from muster.model.selectors import NODE_NAME, NOTHING, Requirement, Selector, read_selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -108,3 +108,13 @@ def _read_pod_selector(rule: Fields, labels: Mapping[str, str]) -> Selector:
     )
     # The API server has already merged these into the selector of a pod that exists.
     return Selector(tuple(dict.fromkeys((*selector.requirements, *own))))
+
+
+def name_requirement(node: str) -> Json:
+    """An entry of a node selector term's `matchFields`."""
+    return {"key": NODE_NAME, "operator": "In", "values": [node]}
+
+
+def affinity_for(node: str) -> Json:
+    """A pod's `affinity` that asks for this node and nothing else."""
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchFields": [name_requirement(node)]}]}}}

@@ -6,9 +6,7 @@ from typing import Any
 from muster.api import keys
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields, Json
-from muster.model.podrules import REQUIRED
-
-_NODE_NAME = "metadata.name"
+from muster.model.podrules import REQUIRED, name_requirement
 
 
 def hostname_of(cluster: Cluster, name: str) -> str:
@@ -20,14 +18,18 @@ def hostname_of(cluster: Cluster, name: str) -> str:
 
 def release_patch(cluster: Cluster, pod: Json, node: str) -> Json:
     """The merge patch that lifts Muster's gate and, unless `node` is empty, pins the pod there."""
-    spec = Fields(pod)["spec"]
+    root = Fields(pod)
+    spec = root["spec"]
     gates = [gate.raw for gate in spec.each("schedulingGates") if gate.text("name") != keys.GATE]
     patch: dict[str, Any] = {"schedulingGates": gates or None}
     if hostname := hostname_of(cluster, node):
         patch["nodeSelector"] = {keys.HOSTNAME: hostname}
-    elif node:
+    # Given the name, kube-scheduler looks at that node alone, and not at every node's labels. A pod that a
+    # person applies goes without, since the same manifest could then not be applied again.
+    is_controlled = any(each.flag("controller") for each in root["metadata"].each("ownerReferences"))
+    if node and (is_controlled or not hostname):
         # Terms are alternatives, so each needs the name. A gated pod's terms may be narrowed, not replaced.
-        by_name = {"key": _NODE_NAME, "operator": "In", "values": [node]}
+        by_name = name_requirement(node)
         terms = [
             {**term.raw, "matchFields": [*(each.raw for each in term.each("matchFields")), by_name]}
             for term in _terms(spec) or [Fields(None)]

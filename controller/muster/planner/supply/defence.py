@@ -14,8 +14,7 @@ from collections.abc import Iterator
 
 from muster.api import keys
 from muster.model.fields import Json
-from muster.model.podrules import REQUIRED
-from muster.model.selectors import NODE_NAME
+from muster.model.podrules import affinity_for
 from muster.model.shape import PodShape
 from muster.planner.books import Books
 from muster.planner.effects import Key, Verb, Write
@@ -92,10 +91,9 @@ class Defence:
         if self._books.cluster.node(node) is None or not (create or name in self._stock.objects):
             return
         self._counts[kind] += 1
-        here = {"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]}
         spec = {
             **pod_spec(shape.requests, shape.tolerations, record.policy.placeholders.image),
-            "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [here]}}},
+            "affinity": affinity_for(node),
         }
         notes = {keys.PLACEHOLDER_FOR: "/".join(record.key)}
         self.wanted[name], self._nodes[name] = manifest(*name, "slot", notes, {"spec": spec}), node
