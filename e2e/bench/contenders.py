@@ -80,7 +80,7 @@ class Turn:
     """One contender's namespace and queue."""
 
     def __init__(self, site: Site, contender: str, name: str) -> None:
-        self.api, self.contender, self.name = site.api, contender, name
+        self.api, self.processes, self.contender, self.name = site.api, site.processes, contender, name
         self.bindings = Bindings(site.api, name)
 
     @property

@@ -32,6 +32,7 @@ _GANG, _SINGLES, _BURST = 8, 5, 100
 _RACK_SIZE, _BLOCK_SIZE = 16, 128
 _FITTING, _NOT_FITTING, _QUIET_SECONDS = 30, 10, 10
 _FRAGMENTED_GANGS = [(pods, gpus) for pods in (3, 5, 7, 9, 12, 16, 24, 32, 48, 64) for gpus in (4, 8)]
+_CPU = "CPU seconds in the burst: "
 _CASE = "bench.muster.dev/case"
 
 Results = dict[str, dict[str, list[float]]]
@@ -58,10 +59,13 @@ def time_gangs(turn: Turn, results: Results) -> None:
     turn.clear()
     turn.bindings.wait_for_quiet(3)
     names = [f"burst-{number}" for number in range(_BURST)]
+    before = turn.processes.cpu_seconds()
     with ThreadPoolExecutor(4) as pool:
         started = min(pool.map(turn.submit, [gang(turn, name) for name in names]))
     ended = max(turn.bindings.wait(name, _GANG) for name in names)
     results["burst"][turn.contender].append(_BURST * _GANG / (ended - started))
+    for program, seconds in turn.processes.cpu_seconds().items():
+        results[_CPU + program][turn.contender].append(seconds - before[program])
 
 
 @dataclass(frozen=True)
@@ -138,11 +142,14 @@ def report(results: Results, contenders: Sequence[str]) -> None:
         return f"{sum(values):.0f} of {len(values)}"
 
     def middle(values: list[float]) -> str:
+        if not values:
+            return "-"
         return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
     measures = [
         ("single", f"One {_GANG}-pod gang, submitted to bound, s", middle),
         ("burst", f"Burst of {_BURST} gangs, pods/s", middle),
+        *((key, key, middle) for key in results if key.startswith(_CPU)),
         ("started", "Tight gangs that fit and start", share),
         ("half", "Tight gangs left half bound", share),
         ("racks", "Racks a gang, mean", lambda values: f"{statistics.mean(values):.2f}"),

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from e2e.cluster.steps import SetupError, WaitTimeout, tail, wait_for
 
 LOOPBACK = "127.0.0.1"
@@ -101,6 +103,14 @@ class Processes:
     def pid(self, name: str) -> int | None:
         """None unless it has been started and not ended."""
         return self._children[name].pid if name in self._children else None
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """What each child has used so far, with its own children."""
+        used = {}
+        for name, child in self._children.items():
+            process = psutil.Process(child.pid)
+            used[name] = sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
+        return used
 
     def check(self) -> None:
         """Raise if a child has ended without being asked to."""
