@@ -30,6 +30,7 @@ FORMS = {
     "blank rows": PLAIN.replace("\n", "\n\n,,,,\n"),
     "header case": PLAIN.replace(HEADER, "Job ID,Submission Time,DURATION,Num-GPU"),
     "a title and a total": f"GPU jobs, March\n\n{PLAIN}Total,,1260.5,16.5,12500",
+    "subtotals": "{}\n{}\nMarch Total,,1200.5,0.5,12000\n{}\nSubtotal,90,60,16,500\n".format(*PLAIN.split()),
     "clock times": PLAIN.replace(",60,", ",0:01:00,"),
     "dates": PLAIN.replace(",0,", ",2025-01-31T23:59:00Z,").replace(",90,", ",2025-02-01 01:00:30+01:00,"),
     "day first": PLAIN.replace(",0,", ",31/01/2025 23:59,").replace(",90,", ",01/02/2025 00:00:30,"),

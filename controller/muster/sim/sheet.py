@@ -17,6 +17,7 @@ Columns = Mapping[str, Sequence[str]]
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 30
 _TOTALS = ("total", "totals", "grand total", "sum")
+_SUBTOTAL = re.compile(r"sub[- ]?totals?:?|\S.* total:?", re.IGNORECASE)
 _BLANKS = ("", "-", "n/a", "#n/a", "nan", "null")
 _INVISIBLE = re.compile("[\ufeff\u200b\x00\x1a]")
 _LABEL_KEY = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]+")
@@ -121,6 +122,10 @@ class Sheet:
     def _is_data(self, number: int, cells: list[str]) -> bool:
         first = next(filter(None, cells), "")
         if not first or cells == self.titles:
+            return False
+        if _SUBTOTAL.fullmatch(first) and (
+            " " not in first or sum(map(bool, cells)) < sum(map(bool, self.titles))
+        ):
             return False
         if first.startswith("#") and sum(map(bool, cells)) == 1:
             return False
