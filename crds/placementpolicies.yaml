@@ -59,6 +59,19 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              headroom:
+                description: Keeping whole nodes free for the gangs to come.
+                properties:
+                  belowPriority:
+                    description: 'Only Workloads of a lower priority than this must leave them. Unset: all.'
+                    type: integer
+                  nodes:
+                    default: 0
+                    description: 'How many a job that fills a node must leave; a smaller job leaves fewer in proportion.
+                      0 is off. Default: 0.'
+                    minimum: 0
+                    type: integer
+                type: object
               holds:
                 description: Keeping nodes for the foremost gang that has no room.
                 properties:

@@ -157,3 +157,16 @@ def test_a_deadline_deactivates_a_gang_that_can_never_fit(world):
 
     assert "even if the cluster were empty" in wait_warning(world, gang, "Rejected")["message"]
     world.wait(lambda: world.workload(gang)["spec"]["active"] is False, "Kueue to deactivate the Workload")
+
+
+def test_headroom_is_left_to_a_gang_and_the_job_starts_once_there_is_more(world):
+    world.add_nodes(*gpu_nodes("n1", "n2", "n3", "n4"))
+    world.set_policy(headroom={"nodes": 2})
+    first, _ = start(world, job("first", WHOLE_NODE), job("second", WHOLE_NODE))
+
+    third = submit(world, job("third", WHOLE_NODE))
+
+    wait_check(world, third, "Pending", "headroom.nodes")
+    (gang,) = start(world, job("gang", WHOLE_NODE, 2))
+    world.finish(*world.pods(gang), *world.pods(first))
+    world.wait_running(third, 1)

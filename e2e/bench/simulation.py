@@ -8,7 +8,7 @@ lingjun/topo.csv (a network of Alibaba's). The replay puts those jobs on that ne
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -22,15 +22,11 @@ from muster.sim.inputs import Ask, Job, read_nodes, read_pods, read_trace
 from muster.sim.policies import MODELS, MUSTER, POLICIES
 from muster.sim.replay import replay, shrink_to_load
 from muster.sim.site import Setup, Site
+from tests.builders import placement_policy
 
 LOAD = 0.9
 _MODEL_WISHES = [("T4",)] * 3 + [("G2",)] * 4 + [("V100M16", "V100M32"), ("P100", "T4", "A10")]
-_PATIENT_POLICY = {
-    "apiVersion": "muster.dev/v1alpha1",
-    "kind": "PlacementPolicy",
-    "metadata": {"name": "default"},
-    "spec": {"holds": {"expireSeconds": 86_400}, "preemption": {"enabled": False}},
-}
+_PATIENT = {"holds": {"expireSeconds": 86_400}, "preemption": {"enabled": False}}
 
 
 def _read(file: Path) -> tuple[str, bytes]:
@@ -78,12 +74,14 @@ def fill_rows(folder: Path, seeds: int, derived_seeds: int) -> Iterator[list[obj
 def replay_rows(folder: Path) -> Iterator[list[object]]:
     setup = Setup(*read_nodes(*_read(folder / "lingjun" / "topo.csv")))
     jobs = read_trace(*_read(folder / "itp" / "cluster04.csv"), Site(setup).node_gpus)
+
+    def under(spec: Mapping[str, object]) -> Setup:
+        return replace(setup, objects=[("the policy", placement_policy(levels=None, **spec))])
+
     cases = {
         "as it is": (setup, jobs),
-        "gangs first": (
-            replace(setup, objects=[("the policy", _PATIENT_POLICY)]),
-            [replace(job, priority=int(job.ask.pods > 1)) for job in jobs],
-        ),
+        "headroom": (under({"headroom": {"nodes": max(job.ask.pods for job in jobs)}}), jobs),
+        "gangs first": (under(_PATIENT), [replace(job, priority=int(job.ask.pods > 1)) for job in jobs]),
     }
     for case, (cluster, trace) in cases.items():
         found = {}
@@ -94,14 +92,14 @@ def replay_rows(folder: Path) -> Iterator[list[object]]:
         print(case, found, file=sys.stderr)
         best = min(found[each]["gangWaits"]["p95Seconds"] for each in MODELS)
         for policy, run in found.items():
-            gangs, smallest = run["gangWaits"], run["waitsBySize"][0]
+            gangs, by_size = run["gangWaits"], {each["gpusUpTo"]: each for each in run["waitsBySize"]}
             yield [
                 case,
                 report.label(policy),
                 f"{run['utilisation']:.1%}",
                 *map(report.span, (gangs["p50Seconds"], gangs["p95Seconds"])),
                 _ratio(gangs["p95Seconds"], best),
-                report.span(smallest["p95Seconds"]),
+                *(report.span(by_size[gpus]["p95Seconds"]) for gpus in (1, 8)),
                 run["racksPerGang"],
                 run["destroyedGpuHours"],
             ]
@@ -130,9 +128,10 @@ def main() -> None:
         rows = fill_rows(args.folder / "openb", args.seeds, args.derived_seeds)
         print(f"Idle GPUs, mean over the seeds\n{render(headers, rows)}\n", flush=True)
     if args.only != "fill":
-        waits = ("GANG P50", "GANG P95", "OF THE BEST MODEL", "1-GPU P95")
+        waits = ("GANG P50", "GANG P95", "OF THE BEST MODEL", "1-GPU P95", "8-GPU P95")
         headers = ("TRACE", "POLICY", "UTILISATION", *waits, "RACKS A GANG", "GPU-HOURS DESTROYED")
         print(f"Replay at {LOAD:.0%} load\n{render(headers, replay_rows(args.folder))}")
+        print("headroom: Muster's policy keeps as many nodes free as the largest gang needs")
         print("gangs first: multi-node gangs have a higher priority, nothing is preempted, holds last a day")
 
 

@@ -48,6 +48,15 @@ def test_a_hold_ends_the_starving_of_a_gang():
     assert unheld["gangWaits"]["p95Seconds"] == 1090
 
 
+def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
+    jobs = "\n".join([TRACE, *(f"s{i},0,1000,8" for i in range(4)), "gang,10,100,16"])
+    waits = [
+        (got["gangWaits"]["maxSeconds"], got["waitsBySize"][0]["maxSeconds"])
+        for got in (figures("replay", racks(4), jobs, objects=policy(headroom={"nodes": n})) for n in (0, 2))
+    ]
+    assert waits == [(990, 0), (0, 1000)]
+
+
 def test_an_expired_hold_lets_others_start_though_nothing_else_happens():
     jobs = f"{TRACE}\nlong,0,9000,8\ngang,10,100,16\nsmall,50,10,1"
     got = figures("replay", racks(2), jobs, objects=holding(expireSeconds=500))

@@ -1,13 +1,13 @@
 """PlacementPolicy: how the gangs behind an AdmissionCheck are placed."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from muster.api import keys
 from muster.api.base import ApiModel
-from muster.api.provisioning import Placeholders, Provisioning
+from muster.api.provisioning import Method, Placeholders, Provisioning
 
 
 class Batching(ApiModel):
@@ -58,6 +58,15 @@ class Holds(ApiModel):
     """The largest share of the cluster's nodes that one hold may cover, rounded up."""
     backfill: bool = True
     """Whether a job may use held nodes if its maximum execution time ends before they will be free."""
+
+
+class Headroom(ApiModel):
+    """Whole free accelerator nodes that one-node batch jobs leave to gangs. Such jobs wait far longer."""
+
+    nodes: int = Field(0, ge=0)
+    """How many a job that fills a node must leave; a smaller job leaves fewer in proportion. 0 is off."""
+    below_priority: int | None = None
+    """Only Workloads of a lower priority than this must leave them. Unset: all."""
 
 
 class Preemption(ApiModel):
@@ -118,6 +127,8 @@ class PlacementPolicySpec(ApiModel):
     """What happens to a gang that has quota but no room."""
     holds: Holds = Field(default_factory=Holds.model_construct)
     """Keeping nodes for the foremost gang that has no room."""
+    headroom: Headroom = Field(default_factory=Headroom.model_construct)
+    """Keeping whole nodes free for the gangs to come."""
     preemption: Preemption = Field(default_factory=Preemption.model_construct)
     """Evicting workloads of lower priority to make room on nodes."""
     defragmentation: Defragmentation = Field(default_factory=Defragmentation.model_construct)
@@ -135,3 +146,11 @@ class PlacementPolicySpec(ApiModel):
         if levels and keys.HOSTNAME in levels[:-1]:
             raise ValueError(f"{keys.HOSTNAME} can only be the last level")
         return levels
+
+    @model_validator(mode="after")
+    def _pool_is_fixed(self) -> Self:
+        if self.headroom.nodes and self.provisioning.method is not Method.NONE:
+            raise ValueError(
+                "headroom.nodes must be 0 with provisioning, or a job would be refused its new node"
+            )
+        return self

@@ -30,6 +30,8 @@ class Plan:
     """False if the pods fit, but kube-scheduler would refuse them once pinned. `reason` then says why."""
     hopeless: bool = False
     """It is proved not to fit even an empty cluster."""
+    withheld: bool = False
+    """It would fit, but for the headroom that is kept for larger gangs."""
     seconds: float = 0.0
 
     @property

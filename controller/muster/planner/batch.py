@@ -23,7 +23,7 @@ def plan_batch(
 
     Higher priority and then older gangs come first. A later gang may shift where an earlier one goes, never
     whether it starts. If the solver fails on a gang, that gang alone is Undecided. With a `ladder`, plans
-    keep out of its holds, and it does what it can for the gangs that do not fit.
+    keep out of its holds and the headroom, and it does what it can for the gangs that do not fit.
     """
     batch = _Batch(world, requests, clock, ladder)
     version = world.cluster.version
@@ -60,8 +60,9 @@ class _Batch:
                 self._book(i, plan)
             else:
                 self.plans[i] = plan
-                self._make_room(i)
-            if self._ladder and self.plans[i].placed:
+                if not plan.withheld:
+                    self._make_room(i)
+            if self._ladder and (self.plans[i].placed or plan.withheld):
                 self._ladder.holds.pop(self._requests[i].gang.key, None)
             elif self._ladder and plan.verdict is Verdict.NO_FIT:
                 self.plans[i] = self._ladder.climb(self._requests[i], plan, lambda: self._settings(i))
@@ -78,9 +79,16 @@ class _Batch:
         """A gang that may pass over a hold does so only if it fits nowhere else."""
         gang, settings = self._requests[i].gang, settings or self._settings(i)
         should, must = (self._holds_against([i], insisting=each) for each in (False, True))
+        margin = self._ladder.margin(self._requests[i]) if self._ladder else None
+
+        def search(any_fit: bool) -> Plan:
+            return solve(self._cluster, gang, settings, any_fit=any_fit)
+
         for holds in (should, must) if len(should) > len(must) else (must,):
             with self._cluster.hosting(bookings_of(holds)):
-                plan = solve(self._cluster, gang, settings, any_fit=any_fit)
+                plan = search(any_fit)
+                if plan.placed and margin:
+                    plan = margin.enforce(self._cluster, plan, search)
             if plan.placed:
                 break
         return plan

@@ -11,6 +11,7 @@ from muster.model.plan import Plan, Verdict
 from muster.model.victims import Victim, residents_of
 from muster.planner.room import wording
 from muster.planner.room.candidates import Candidates, Offer
+from muster.planner.room.headroom import Margin, margin_for
 from muster.planner.room.holds import Claimant, Hold, Key, bookings_of
 from muster.planner.room.tenants import Tenants, key_of
 from muster.planner.world import World
@@ -67,6 +68,13 @@ class Ladder:
             if key not in own and any(binds(hold, r) for r in requests)
         ]
 
+    def margin(self, request: Request) -> Margin | None:
+        """The headroom that it must leave. Room that others were made to leave for it is its own."""
+        own = self.holds.get(request.gang.key)
+        return (
+            None if own and own.clears else margin_for(self._cluster, request.gang, request.policy.headroom)
+        )
+
     def may_hold(self, request: Request) -> bool:
         """One gang at a time has nodes held: the one of the highest priority, and then the oldest."""
         gang, policy = request.gang, request.policy.holds
@@ -77,6 +85,7 @@ class Ladder:
             and all(
                 key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
             )
+            and not margin_for(self._cluster, gang, request.policy.headroom)  # it could not use the node
         )
 
     def climb(self, request: Request, plan: Plan, settings: Callable[[], Settings]) -> Plan:

@@ -26,7 +26,7 @@ class Largest:
 
 def largest_gangs(cluster: Cluster, levels: Levels) -> list[Largest]:
     """A node is whole if all of its accelerators are free or, having none, it runs only system pods."""
-    usable, size, free = _accelerators(cluster)
+    usable, size, free = accelerators_by_row(cluster)
     idle = cluster.population(WorkloadClass.BATCH) + cluster.population(WorkloadClass.SERVICE) == 0
     whole = usable & np.where(size > 0, free == size, idle)
     return [
@@ -39,11 +39,11 @@ def largest_gangs(cluster: Cluster, levels: Levels) -> list[Largest]:
 
 def fragmented_accelerators(cluster: Cluster) -> int:
     """Those that are free on a node where others are in use."""
-    usable, size, free = _accelerators(cluster)
+    usable, size, free = accelerators_by_row(cluster)
     return int(free[usable & (free < size)].sum())
 
 
-def _accelerators(cluster: Cluster) -> tuple[Mask, Floats, Floats]:
+def accelerators_by_row(cluster: Cluster) -> tuple[Mask, Floats, Floats]:
     """By row: whether the node is usable, how many it has, and how many are free."""
     size, free = np.zeros((2, len(cluster.nodes)))
     for name in filter(is_accelerator, cluster.resources):
