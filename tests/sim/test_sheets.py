@@ -30,7 +30,7 @@ FORMS = {
     "blank rows": PLAIN.replace("\n", "\n\n,,,,\n"),
     "header case": PLAIN.replace(HEADER, "Job ID,Submission Time,DURATION,Num-GPU"),
     "a title and a total": f"GPU jobs, March\n\n{PLAIN}Total,,1260.5,16.5,12500",
-    "subtotals": "{}\n{}\nMarch Total,,1200.5,0.5,12000\n{}\nSubtotal,90,60,16,500\n".format(*PLAIN.split()),
+    "subtotals": "{}\n{}\né Total,,1200.5,0.5,12000\n{}\nSubtotal,90,60,16,500\n".format(*PLAIN.split()),
     "clock times": PLAIN.replace(",60,", ",0:01:00,"),
     "dates": PLAIN.replace(",0,", ",2025-01-31T23:59:00Z,").replace(",90,", ",2025-02-01 01:00:30+01:00,"),
     "day first": PLAIN.replace(",0,", ",31/01/2025 23:59,").replace(",90,", ",01/02/2025 00:00:30,"),
@@ -47,6 +47,12 @@ def trace(content):
 def test_every_form_gives_the_same_jobs(content):
     jobs = [(j.name, j.submitted, j.duration, j.ask.pods, j.ask.gpus, j.ask.cpu) for j in trace(content)]
     assert jobs == [("é", 0, 1200.5, 1, 1, 12000), ("b", 90, 60, 2, 8, 500)]
+
+
+def test_jobs_that_are_only_named_like_totals_stay():
+    names = ["total", "Revenue Total", "subtotals", "last"]
+    rows = "".join(f"{name},0,1,1,\n" for name in names)
+    assert [each.name for each in trace(f"{HEADER},gpu_spec\n{rows}")] == names
 
 
 FAULTS = {

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeVar
 
 from muster.model.errors import InputError
@@ -17,7 +18,7 @@ Columns = Mapping[str, Sequence[str]]
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 30
 _TOTALS = ("total", "totals", "grand total", "sum")
-_SUBTOTAL = re.compile(r"sub[- ]?totals?:?|\S.* total:?", re.IGNORECASE)
+_SUBTOTALS = ("Subtotal", "Sub-total", "Sub total", "SUBTOTAL")
 _BLANKS = ("", "-", "n/a", "#n/a", "nan", "null")
 _INVISIBLE = re.compile("[\ufeff\u200b\x00\x1a]")
 _LABEL_KEY = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]+")
@@ -73,7 +74,8 @@ class Sheet:
             if key := self._spellings.get(_plain(title), title if _LABEL_KEY.fullmatch(title) else ""):
                 self._place(key, at, start + 1)
         numbered = enumerate(records[start + 1 :], start + 2)
-        self.rows = [Row(self, number, cells) for number, cells in numbered if self._is_data(number, cells)]
+        rows = [Row(self, number, cells) for number, cells in numbered if self._is_data(number, cells)]
+        self.rows = rows[:1] + [row for above, row in pairwise(rows) if not _sums_up(row, above)]
         if self.rows and next(filter(None, self.rows[-1].cells)).lower().rstrip(":") in _TOTALS:
             self.rows.pop()
         if not self.rows:
@@ -123,10 +125,6 @@ class Sheet:
         first = next(filter(None, cells), "")
         if not first or cells == self.titles:
             return False
-        if _SUBTOTAL.fullmatch(first) and (
-            " " not in first or sum(map(bool, cells)) < sum(map(bool, self.titles))
-        ):
-            return False
         if first.startswith("#") and sum(map(bool, cells)) == 1:
             return False
         if len(cells) == 1 < len(self.positions):
@@ -141,6 +139,12 @@ class Sheet:
 
 def _plain(title: str) -> str:
     return re.sub(r"[\W_]+", "", title.lower())
+
+
+def _sums_up(row: Row, above: Row) -> bool:
+    """A spreadsheet heads the subtotal of the rows that have "r1" in some column with "r1 Total" there."""
+    is_headed = any(cell == f"{group} Total" for cell, group in zip(row.cells, above.cells, strict=False))
+    return is_headed or next(filter(None, row.cells)).rstrip(":") in _SUBTOTALS
 
 
 def _decode(name: str, data: bytes) -> str:
