@@ -206,7 +206,7 @@ def test_a_node_without_a_hostname_of_its_own_is_pinned_by_name(world):
     nameless, *twins = gpu_nodes("nameless") + gpu_nodes("twin1", "twin2", labels={HOSTNAME: "twin"})
     del nameless["metadata"]["labels"][HOSTNAME]
     world.add_nodes(nameless, *twins)
-    anywhere = affinity(nodes=[{"matchExpressions": [expression("absent", "DoesNotExist")]}])
+    anywhere = affinity(nodes=[{"matchExpressions": [expression("absent", "DoesNotExist")]}, {}])
 
     gangs = [
         submit(world, job("free", WHOLE_NODE)),

@@ -6,7 +6,7 @@ from typing import Any
 from muster.api import keys
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields, Json
-from muster.model.podrules import REQUIRED, name_requirement
+from muster.model.podrules import REQUIRED, affinity_for, name_requirement
 
 
 def hostname_of(cluster: Cluster, name: str) -> str:
@@ -29,19 +29,16 @@ def release_patch(cluster: Cluster, pod: Json, node: str) -> Json:
     is_controlled = any(each.flag("controller") for each in root["metadata"].each("ownerReferences"))
     if node and (is_controlled or not hostname):
         # Terms are alternatives, so each needs the name. A gated pod's terms may be narrowed, not replaced.
-        by_name = name_requirement(node)
-        terms = [
-            {**term.raw, "matchFields": [*(each.raw for each in term.each("matchFields")), by_name]}
-            for term in _terms(spec) or [Fields(None)]
-        ]
-        patch["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+        terms = [_narrowed(term, node) for term in _terms(spec)]
+        narrowed = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+        patch["affinity"] = narrowed if terms else affinity_for(node)
     return {"spec": patch}
 
 
 def pinned_node(cluster: Cluster, pod: Json) -> str:
     """The one node that the pod's spec allows, or empty."""
     spec = Fields(pod)["spec"]
-    named = {_named_in(term) for term in _terms(spec)}
+    named = {_named_in(term) for term in _terms(spec) if term}
     if len(named) == 1 and (name := named.pop()):
         return name
     return node_with_hostname(cluster, spec["nodeSelector"].text(keys.HOSTNAME))
@@ -55,6 +52,12 @@ def node_with_hostname(cluster: Cluster, hostname: str) -> str:
 
 def _terms(spec: Fields) -> list[Fields]:
     return spec["affinity"]["nodeAffinity"][REQUIRED].each("nodeSelectorTerms")
+
+
+def _narrowed(term: Fields, node: str) -> Json:
+    """An empty term matches no node, so the API server lets nothing be added to it."""
+    fields = [*(each.raw for each in term.each("matchFields")), name_requirement(node)]
+    return {**term.raw, "matchFields": fields} if term else {}
 
 
 def _named_in(term: Fields) -> str:
