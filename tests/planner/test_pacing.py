@@ -3,6 +3,8 @@
 import pytest
 
 from muster.reconcile.pacing import LONGEST_PAUSE_SECONDS, Pacer
+from tests.builders import HOSTNAME, spread, template
+from tests.planner.stage import Stage
 
 
 def pauses(pacer, now, steps, seconds):
@@ -16,6 +18,22 @@ def pauses(pacer, now, steps, seconds):
 
 def test_the_steps_of_a_lone_gang_never_wait():
     assert set(pauses(Pacer(), 100.0, 40, 0.003)[0]) == {0}
+
+
+@pytest.mark.parametrize("in_waves", [False, True])
+def test_the_planner_says_when_pods_wait_for_a_wave(in_waves):
+    rules = {"topologySpreadConstraints": [spread(HOSTNAME, {"app": "a"})]} if in_waves else {}
+    stage = Stage("n1", "n2")
+    stage.start("gang", template(gpus=4, labels={"app": "a"}, **rules), 4)
+    for rank in range(4):
+        stage.create_pod("gang", rank)
+    stage.run()
+    assert stage.planner.is_releasing_waves == in_waves
+    for _ in range(2):
+        stage.bind(*(f"gang-{rank}" for rank in range(4) if stage.pin_of(f"gang-{rank}")))
+        stage.run(2)
+    stage.step()
+    assert not stage.planner.is_releasing_waves
 
 
 def test_steps_without_end_take_a_tenth_of_the_time():

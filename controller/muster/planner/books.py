@@ -1,5 +1,6 @@
 """The state that the planner's steps share, and the few things that all of them do."""
 
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
@@ -48,6 +49,8 @@ class Books:
         """The Workloads whose pods must not reach kube-scheduler until some placeholder has gone."""
         self.moves: list[float] = []
         """When Workloads were moved."""
+        self.wave_awaited_at = -math.inf
+        """When pods were last seen to wait for an earlier wave."""
         self._plans: dict[Key, Key] = {}
 
     @property

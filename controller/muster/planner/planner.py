@@ -39,6 +39,7 @@ Change = tuple[str, Key, Json | None]
 _CRASH_PAUSE_SECONDS = 5.0
 _SUPPLY = (keys.PLACEHOLDER_NAMESPACE, "")
 _STORE_SECONDS = 5.0
+_WAVE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,11 @@ class Planner:
         parts = [each.alarm for each in (self._strays, self._groups, self._gauge, self._shadow)]
         times = (*self.books.alarms.values(), self.backlog.due_at(), self._supplier.alarm(), *parts)
         return min((each for each in times if each is not None), default=None)
+
+    @property
+    def is_releasing_waves(self) -> bool:
+        """Each wave then waits for a step, so the driver should lose no time."""
+        return self.books.now < self.books.wave_awaited_at + _WAVE_SECONDS
 
     def observe(self, changes: Sequence[Change]) -> list[Effect]:
         """Take in changes and decide nothing, as a standby does. The next `advance` makes up for it."""

@@ -132,6 +132,8 @@ class Run:
             return {}
         wave_of = self._commitment.plan.wave
         present = min(wave_of(slot) for slot, pod in seating.holders.items() if not pod.node)
+        if any(wave_of(slot) > present for slot in waiting):
+            self._books.wave_awaited_at = self._books.now
         # An operator may create some pods only once others run, so pods that do not exist get only so long.
         overtakes = any(wave_of(slot) < present for slot in seating.expected)
         if overtakes and not self._books.outlasts(self._record, "earlier wave", self._patience):

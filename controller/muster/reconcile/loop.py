@@ -86,7 +86,7 @@ class Loop:
             due = self._planner.backlog.due_at()
             if due is not None and due <= time.time():
                 self._carry_out(await asyncio.to_thread(self._planner.solve))
-            await self._rest(pause)
+            await self._rest(0 if self._planner.is_releasing_waves else pause)
 
     async def _catch_up(self) -> None:
         """A watch can be behind the last leader's last writes. A new listing cannot."""
