@@ -6,11 +6,12 @@ from muster.explain.advice import for_room
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.node_shapes import read_policy
-from tests.builders import node, placement_policy
+from tests.builders import HOSTNAME, affinity, affinity_term, node, placement_policy
 from tests.plan.harness import NO_FIT, cases, nodes_of, only, plan
-from tests.plan.tenancy import flat, gpu_nodes, queue, running, victims_of, waiting
+from tests.plan.tenancy import MOVABLE, flat, gpu_nodes, queue, running, victims_of, waiting
 
 POLICY = placement_policy(headroom={"nodes": 4, "belowPriority": 10})
+APART = affinity(apart=[affinity_term(HOSTNAME, {"muster.dev/class": "batch"})])
 
 
 def cluster(whole, size=8, policy=POLICY):
@@ -24,6 +25,8 @@ FEWEST_WHOLE_NODES = {
     "half of that": (waiting("w", 1, 4), 3),
     "a quarter": (waiting("w", 1, 2), 2),
     "less": (waiting("w", 1, 1), 1),
+    "few GPUs, but too much CPU for one node": (waiting("w", 4, 2, cpu=40), 4),
+    "few GPUs, but each pod alone": (waiting("w", 3, 2, affinity=APART), 3),
     "a gang": (waiting("w", 2, 8), 2),
     "a service": (waiting("w", 1, 8, kind="service"), 1),
 }
@@ -59,6 +62,20 @@ def test_a_batch_counts_the_nodes_that_it_has_itself_taken():
     jobs = [waiting(f"w{age}", 1, 8, age=age) for age in (4, 3, 2)]
     got = plan(*cluster(6), *jobs, waiting("gang", 4, 8, age=1))
     assert [len(nodes_of(got[name])) for name in ("w4", "w3", "w2", "gang")] == [1, 1, 0, 4]
+
+
+def test_a_later_job_does_not_shift_an_earlier_one_into_the_headroom():
+    picky = waiting("picky", 1, 4, age=10, nodeSelector={HOSTNAME: "half"})
+    half = [node("half", cpu=64, gpus=8), running("p", "half", 4)]
+    got = plan(*cluster(2), *flat(half), waiting("w", 1, 4, age=20), picky)
+    assert (nodes_of(got["w"]), nodes_of(got["picky"])) == (["half"], [])
+
+
+def test_nothing_is_moved_for_it():
+    halves = [running(f"p{i}", f"n{i}", 4, annotations=MOVABLE) for i in range(2)]
+    for nodes, moves in ((0, 1), (1, 0)):
+        policy = placement_policy(headroom={"nodes": nodes}, defragmentation={"enabled": True})
+        assert len(only(*flat(gpu_nodes(2), queue(), policy, halves, waiting("w", 1, 8)))["moves"]) == moves
 
 
 def test_the_hold_goes_to_a_gang_although_a_one_node_job_is_older():

@@ -4,7 +4,7 @@ import pytest
 
 from muster.planner.checks import timestamp
 from muster.planner.effects import Survey
-from tests.builders import HOSTNAME, affinity, affinity_term, cluster_queue, node, pod, taint, template
+from tests.builders import cluster_queue, node, pod, taint, template
 from tests.planner.stage import START, Stage
 
 MOVABLE = {"muster.dev/movable": "true"}
@@ -69,32 +69,6 @@ def test_a_hold_outlasts_a_requeue_and_a_restart_and_then_serves_its_gang():
     stage.reserve_again("gang")
     stage.run()
     assert (stage.state("gang"), hold_of(stage, "gang")) == ("Ready", None)
-
-
-def test_a_job_that_preempts_keeps_the_node_that_it_cleared_despite_headroom():
-    stage = preempting("n1", "n2", headroom={"nodes": 1})
-    run_job(stage, "low")
-    stage.put(pod("foreign", batch(8), node=({"n1", "n2"} - {*stage.nodes("low")}).pop()))
-    stage.reserve("high", batch(8), priority=5)
-    stage.run()
-    assert stage.state("low") == "Retry"
-    stop(stage, "low")
-    stage.restart()
-    stage.delete("Pod", "low-0")
-    stage.run(1)
-    assert stage.state("high") == "Ready"
-
-
-def test_a_repair_may_use_the_headroom():
-    stage = Stage("n1", "n2", "n3", "n4", headroom={"nodes": 2})
-    apart = affinity(apart=[affinity_term(HOSTNAME, {"muster.dev/class": "batch"})])
-    stage.start("pair", batch(4, affinity=apart), 2)
-    stage.patch("Node", lost := stage.nodes("pair")[0], spec={"unschedulable": True})
-    stage.put(pod("foreign", batch(8), node=min({"n1", "n2", "n3", "n4"} - {*stage.nodes("pair")})))
-    stage.run_pods("pair", 2)
-    assert stage.state("pair") == "Ready" and {stage.pin_of(f"pair-{i}") for i in range(2)}.isdisjoint(
-        {lost, None}
-    )
 
 
 def test_a_gang_with_a_hold_is_never_out_of_the_queue_for_long():

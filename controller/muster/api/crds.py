@@ -21,8 +21,17 @@ Schema = dict[str, Any]
 _COMMAND = "python -m muster.api.crds crds"
 _READY = '.status.conditions[?(@.type=="Ready")]'
 
-# What a model's field validator refuses, said again for the API server.
-_FIELD_RULES: dict[str, Schema] = {
+# What a model's validators refuse, said again for the API server.
+_RULES: dict[str, Schema] = {
+    "PlacementPolicySpec": {
+        "x-kubernetes-validations": [
+            {
+                "rule": "!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || "
+                "self.provisioning.method == 'None'",
+                "message": "headroom.nodes must be 0 with provisioning",
+            }
+        ]
+    },
     "PlacementPolicySpec.topologyLevels": {
         "x-kubernetes-list-type": "set",
         "x-kubernetes-validations": [
@@ -31,7 +40,7 @@ _FIELD_RULES: dict[str, Schema] = {
                 "message": f"{keys.HOSTNAME} can only be the last level",
             }
         ],
-    }
+    },
 }
 
 
@@ -75,7 +84,7 @@ _DEFINITIONS = (
 def structural_schema(model: type[ApiModel]) -> Schema:
     """A model's schema in the subset of OpenAPI that a CRD may hold. Every field must be described."""
     schema = model.model_json_schema()
-    return _convert(schema, schema.pop("$defs", {}), model.__name__)
+    return _convert(schema, schema.pop("$defs", {}), model.__name__) | _RULES.get(model.__name__, {})
 
 
 def _convert(schema: Schema, shared: dict[str, Schema], where: str) -> Schema:
@@ -105,7 +114,7 @@ def _convert(schema: Schema, shared: dict[str, Schema], where: str) -> Schema:
 def _field(schema: Schema, shared: dict[str, Schema], where: str) -> Schema:
     if not _without_unions(schema, shared, where).get("description"):
         raise ValueError(f"{where} has no docstring")
-    return _convert(schema, shared, where) | _FIELD_RULES.get(where, {})
+    return _convert(schema, shared, where) | _RULES.get(where, {})
 
 
 def _without_unions(schema: Schema, shared: dict[str, Schema], where: str) -> Schema:

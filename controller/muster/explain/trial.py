@@ -21,6 +21,7 @@ from muster.planner.room.ladder import Ladder
 from muster.planner.room.tenants import Tenants, name_of
 from muster.solver.displace import displace
 from muster.solver.settings import Settings
+from muster.solver.shortage import counted
 from muster.view.scene import job_name
 from muster.view.text import some
 
@@ -64,6 +65,14 @@ class Trial:
     def _occupancy(self) -> Occupancy:
         return Occupancy(self._dump)
 
+    @cached_property
+    def _tenants(self) -> Tenants:
+        return Tenants(self._dump.world, lambda: self._occupancy.tenants, self._dump.now)
+
+    @cached_property
+    def _ladder(self) -> Ladder:
+        return Ladder(self._dump.world, self._tenants, self._occupancy.holds, self._dump.now)
+
     def _tell(self, chapter: Chapter, answer: Answer, request: Request) -> None:
         plan, levels = answer.plan, self._dump.world.levels(request.policy)
         lead = "Tried alone just now" + ", quota aside" * (chapter.state is not State.WAITING_FOR_ROOM)
@@ -80,7 +89,12 @@ class Trial:
             outcome = "it does not fit" if plan.verdict is Verdict.NO_FIT else "it gets no plan"
             chapter.why.append(sentence(f"{lead}, {outcome}: {plan.reason}"))
             chapter.unblock += advice.for_room(plan.reason)
-        if plan.verdict is Verdict.NO_FIT and not plan.hopeless and (found := self._clearing(request)):
+        if plan.verdict is not Verdict.NO_FIT or plan.hopeless or plan.withheld:
+            return
+        if margin := self._ladder.margin(request):
+            kept = counted(margin.nodes, "whole free node")
+            chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
+        elif found := self._clearing(request):
             ends = max((victim.tier for victim in found.victims), default=math.inf)
             when = f", by {timestamp(ends)} at the latest" if math.isfinite(ends) else ""
             if names := sorted(set(self._occupants(found))):
@@ -88,12 +102,11 @@ class Trial:
                 chapter.unblock.insert(0, f"It fits once {some(names, 8)} {verb} ended{when}.")
 
     def _clearing(self, request: Request) -> Displacement | None:
-        world, now, policy = self._dump.world, self._dump.now, request.policy
-        tenants = Tenants(world, lambda: self._occupancy.tenants, now)
-        holds = Ladder(world, tenants, self._occupancy.holds, now).against([request])
+        world, policy = self._dump.world, request.policy
+        holds = self._ladder.against([request])
         limit = policy.time_limit_milliseconds / 1000
         with world.cluster.hosting(bookings_of(holds)):
-            ending, deadline = tenants.ending(), self._clock() + limit
+            ending, deadline = self._tenants.ending(), self._clock() + limit
             settings = Settings(world.levels(policy), policy.weights, limit, lambda: deadline - self._clock())
             return displace(world.cluster, request.gang, ending, {}, settings)
 

@@ -84,6 +84,10 @@ class Gang:
             self, pod_sets=tuple(changed(p) if names is None or p.name in names else p for p in self.pod_sets)
         )
 
+    def for_an_empty_cluster(self) -> "Gang":
+        """There it has nothing to be near to, which says nothing of its size."""
+        return self.reshaped(lambda shape: replace(shape, affinity=(), obstacle=""))
+
     def open_slots(self) -> Iterator[tuple[Slot, PodShape]]:
         """The slots to place."""
         for pod_set in self.pod_sets:

@@ -75,7 +75,9 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
     """Take the solver's answer for the cluster as it was at `epoch`: book it if it still holds."""
     if not plan.placed:
         lead = "No room" if plan.verdict is Verdict.NO_FIT else "Undecided"
-        wait = _defer(record, f"{lead}: {plan.reason}", epoch, record.policy.waiting.keep_quota_seconds)
+        # A gang needs the quota that goes with the headroom.
+        seconds = 0 if plan.withheld else record.policy.waiting.keep_quota_seconds
+        wait = _defer(record, f"{lead}: {plan.reason}", epoch, seconds)
         wait.tried_at, wait.hopeless = tried_at, plan.hopeless
         if plan.verdict is Verdict.NO_FIT or record.turn.shortage:
             record.turn.shortage = wait.reason

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from muster.model.plan import Plan, Verdict
+from muster.planner.room.headroom import Margin
 from muster.planner.room.holds import Hold, bookings_of
 from muster.planner.room.ladder import Ladder, Request
 from muster.planner.world import World
@@ -60,8 +61,7 @@ class _Batch:
                 self._book(i, plan)
             else:
                 self.plans[i] = plan
-                if not plan.withheld:
-                    self._make_room(i)
+                self._make_room(i)
             if self._ladder and (self.plans[i].placed or plan.withheld):
                 self._ladder.holds.pop(self._requests[i].gang.key, None)
             elif self._ladder and plan.verdict is Verdict.NO_FIT:
@@ -79,7 +79,7 @@ class _Batch:
         """A gang that may pass over a hold does so only if it fits nowhere else."""
         gang, settings = self._requests[i].gang, settings or self._settings(i)
         should, must = (self._holds_against([i], insisting=each) for each in (False, True))
-        margin = self._ladder.margin(self._requests[i]) if self._ladder else None
+        margin = self._margin(i)
 
         def search(any_fit: bool) -> Plan:
             return solve(self._cluster, gang, settings, any_fit=any_fit)
@@ -92,6 +92,9 @@ class _Batch:
             if plan.placed:
                 break
         return plan
+
+    def _margin(self, i: int) -> Margin | None:
+        return self._ladder.margin(self._requests[i]) if self._ladder else None
 
     def _holds_against(self, members: list[int], *, insisting: bool = True) -> list[Hold]:
         requests = [self._requests[j] for j in members]
@@ -166,6 +169,8 @@ class _Batch:
         for j, plan in plans.items():
             request = self._requests[j]
             if violations(self._cluster, request.gang, plan, self._world.levels(request.policy)):
+                return False
+            if (margin := self._margin(j)) and not margin.is_left_by(self._cluster, plan):
                 return False
             self._book(j, plan)
         return True

@@ -33,7 +33,10 @@ _QUOTA_PATIENCE_SECONDS = 3.0
 
 def request_for(books: Books, record: Record, gang: Gang) -> Request:
     waited = books.now - record.workload.created
-    return Request(gang, record.policy, claimant_of(record.workload, books.world, waited))
+    claimant = claimant_of(record.workload, books.world, waited)
+    if record.claim.rests_until.get(True):  # its victims have outlasted its hold, and must not go in vain
+        claimant = replace(claimant, leaves_headroom=False)
+    return Request(gang, record.policy, claimant)
 
 
 def ladder(books: Books) -> Ladder:

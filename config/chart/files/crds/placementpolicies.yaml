@@ -356,6 +356,10 @@ spec:
                     type: number
                 type: object
             type: object
+            x-kubernetes-validations:
+            - message: headroom.nodes must be 0 with provisioning
+              rule: '!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || self.provisioning.method
+                == ''None'''
         type: object
     served: true
     storage: true

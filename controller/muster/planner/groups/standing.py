@@ -16,6 +16,10 @@ def group_named_by(workload: Fields) -> str:
     return metadata["labels"].text(keys.MEMBER_OF) if is_ours else ""
 
 
+def is_extra(workload: Workload) -> bool:
+    return workload.name.startswith("extra-") and bool(group_named_by(Fields(workload.raw)))
+
+
 def is_whole(workload: Workload, pods: Sequence[Fields]) -> bool:
     """Whether it may start with these pods. Its owners cannot tell: a deleted pod is struck from them."""
     wanted = sum(each.count for each in workload.pod_sets)

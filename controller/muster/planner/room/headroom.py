@@ -1,15 +1,16 @@
 """Whole free nodes that one-node jobs leave to the gangs to come."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement_policy import Headroom
 from muster.model.cluster import Cluster, Ints
 from muster.model.frozen import FrozenMap
-from muster.model.gang import Gang
+from muster.model.gang import Confinement, Gang, Slot
 from muster.model.plan import Plan, Verdict
 from muster.model.residents import Resident
 from muster.model.resources import is_accelerator
@@ -17,6 +18,8 @@ from muster.model.shape import PodShape
 from muster.planner.room import wording
 from muster.planner.room.largest import accelerators_by_row
 from muster.solver.filters import room
+from muster.solver.settings import Settings
+from muster.solver.solve import solve
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,39 +29,56 @@ class Margin:
     rows: Ints
     nodes: int
 
-    def enforce(self, cluster: Cluster, plan: Plan, solve: Callable[[bool], Plan]) -> Plan:
-        """This plan if it leaves enough, else another that does. `solve` takes whether any fit will do."""
-        _, size, free = accelerators_by_row(cluster)
-        whole = [cluster.at(row).name for row in self.rows[free[self.rows] == size[self.rows]]]
-        used = {node for nodes in plan.nodes.values() for node in nodes}
-        left = [name for name in whole if name not in used]
-        if len(left) >= min(self.nodes, len(whole)):
+    def is_left_by(self, cluster: Cluster, plan: Plan) -> bool:
+        whole = self._whole(cluster)
+        return len(set(whole) - _nodes_of(plan)) >= min(self.nodes, len(whole))
+
+    def enforce(self, cluster: Cluster, plan: Plan, search: Callable[[bool], Plan]) -> Plan:
+        """This plan if it leaves enough, else another that does. `search` takes whether any fit will do."""
+        if self.is_left_by(cluster, plan):
             return plan
-        kept = sorted(whole, key=used.__contains__)[: self.nodes]
+        whole = self._whole(cluster)
+        kept = sorted(whole, key=_nodes_of(plan).__contains__)[: self.nodes]
         with cluster.hosting([_filler(cluster, name) for name in kept]):
-            other = solve(True)
+            other = search(True)
             if other.placed:
-                return replace(solve(False), optimal=False, fewest_domains=False)
+                return replace(search(False), optimal=False, fewest_domains=False)
         if other.verdict is Verdict.NO_FIT:
             return Plan(Verdict.NO_FIT, wording.headroom(len(whole), self.nodes), withheld=True)
         return other
 
+    def _whole(self, cluster: Cluster) -> list[str]:
+        _, size, free = accelerators_by_row(cluster)
+        return [cluster.at(row).name for row in self.rows[free[self.rows] == size[self.rows]]]
+
 
 def margin_for(cluster: Cluster, gang: Gang, headroom: Headroom) -> Margin | None:
-    """None unless it is a batch job that asks for accelerators, and for no more than one node has."""
+    """None unless it is a batch job whose pods with accelerators could all share one empty node."""
     is_exempt = headroom.below_priority is not None and gang.priority >= headroom.below_priority
     if not headroom.nodes or is_exempt or gang.workload_class is not WorkloadClass.BATCH:
         return None
-    shapes = [shape for _, shape in gang.open_slots() if shape.accelerators]
-    empty, pool = cluster.emptied(), np.zeros(len(cluster.nodes), bool)
-    for shape in {id(each): each for each in shapes}.values():
-        pool |= room(empty, shape, 1) > 0
-    rows, asked = np.flatnonzero(pool), sum(shape.accelerators for shape in shapes)
+    slots = {slot: shape for slot, shape in gang.open_slots() if shape.accelerators}
+    shapes, empty = {id(each): each for each in slots.values()}.values(), cluster.emptied()
+    rows = np.flatnonzero(sum(room(empty, shape, 1) for shape in shapes))
+    asked = sum(shape.accelerators for shape in slots.values())
     largest = int(accelerators_by_row(cluster)[1][rows].max(initial=0))
-    if not 0 < asked <= largest:
+    if not 0 < asked <= largest or (len(slots) > 1 and not _share_a_node(empty, gang, slots.keys())):
         return None
     nodes = min(headroom.nodes, len(rows) // 2) * asked // largest
     return Margin(rows, nodes) if nodes else None
+
+
+def _share_a_node(empty: Cluster, gang: Gang, slots: Set[Slot]) -> bool:
+    alone = replace(
+        gang.for_an_empty_cluster(),
+        confinements=(Confinement(tuple(each.name for each in gang.pod_sets), keys.HOSTNAME),),
+        settled={**gang.settled, **{slot: None for slot, _ in gang.open_slots() if slot not in slots}},
+    )
+    return solve(empty, alone, Settings(), any_fit=True).placed
+
+
+def _nodes_of(plan: Plan) -> set[str]:
+    return {node for nodes in plan.nodes.values() for node in nodes}
 
 
 def _filler(cluster: Cluster, name: str) -> Resident:

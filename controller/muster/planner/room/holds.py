@@ -23,6 +23,7 @@ class Claimant:
     runs_for: float = math.inf
     """The seconds that are left of its maximum execution time."""
     may_preempt: bool = True
+    leaves_headroom: bool = True
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from muster.planner.room import wording
 from muster.planner.room.candidates import Candidates, Offer
 from muster.planner.room.headroom import Margin, margin_for
 from muster.planner.room.holds import Claimant, Hold, Key, bookings_of
-from muster.planner.room.tenants import Tenants, key_of
+from muster.planner.room.tenants import GONE_ANYWAY, Tenants, key_of
 from muster.planner.world import World
 from muster.solver.displace import displace
 from muster.solver.moves import fewest_moves
@@ -71,9 +71,9 @@ class Ladder:
     def margin(self, request: Request) -> Margin | None:
         """The headroom that it must leave. Room that others were made to leave for it is its own."""
         own = self.holds.get(request.gang.key)
-        return (
-            None if own and own.clears else margin_for(self._cluster, request.gang, request.policy.headroom)
-        )
+        if (own and own.clears) or not request.claimant.leaves_headroom:
+            return None
+        return margin_for(self._cluster, request.gang, request.policy.headroom)
 
     def may_hold(self, request: Request) -> bool:
         """One gang at a time has nodes held: the one of the highest priority, and then the oldest."""
@@ -85,13 +85,13 @@ class Ladder:
             and all(
                 key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
             )
-            and not margin_for(self._cluster, gang, request.policy.headroom)  # it could not use the node
+            and not self.margin(request)  # it could not use the node
         )
 
     def climb(self, request: Request, plan: Plan, settings: Callable[[], Settings]) -> Plan:
         """Do what can be done for a gang that is proved not to fit, and add that to the plan's reason."""
         gang = request.gang
-        at_best = solve(self._cluster.emptied(), _without_affinity(gang), settings(), any_fit=True)
+        at_best = solve(self._cluster.emptied(), gang.for_an_empty_cluster(), settings(), any_fit=True)
         if at_best.verdict is Verdict.NO_FIT:
             self.holds.pop(gang.key, None)
             return replace(plan, reason=f"{plan.reason}; {wording.HOPELESS}", hopeless=True)
@@ -132,12 +132,14 @@ class Ladder:
         found = displace(self._cluster, request.gang, victims, offer.allowances, settings)
         if found is None:
             return None
+        if all(each.tier == GONE_ANYWAY for each in found.victims) and self.margin(request):
+            return None  # room that comes free by itself is no more its own than any other
         return self._clearing(HoldReason.PREEMPTING, request, request.gang, found.plan, found.victims)
 
     def _move(self, request: Request, candidates: Candidates, settings: Settings) -> Hold | None:
         policy = request.policy.defragmentation
         left = policy.max_moves_per_hour - self._moves_made
-        offer = candidates.to_move() if policy.enabled and left > 0 else Offer()
+        offer = candidates.to_move() if policy.enabled and left > 0 and not self.margin(request) else Offer()
         if not offer.victims:
             return None
         found = fewest_moves(self._cluster, request.gang, offer.gangs, offer.allowances, left, settings)
@@ -180,8 +182,3 @@ class Ladder:
         for key in rivals:
             del self.holds[key]
         return hold, ""
-
-
-def _without_affinity(gang: Gang) -> Gang:
-    """On an empty cluster there is nothing to be near to, which says nothing of the gang's size."""
-    return gang.reshaped(lambda shape: replace(shape, affinity=(), obstacle=""))

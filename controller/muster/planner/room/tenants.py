@@ -13,6 +13,7 @@ from muster.model.gang import Gang
 from muster.model.residents import Resident
 from muster.model.victims import Victim
 from muster.model.workload import Workload
+from muster.planner.groups.standing import is_extra
 from muster.planner.room.holds import Claimant, Key
 from muster.planner.world import World
 
@@ -51,7 +52,13 @@ def claimant_of(workload: Workload, world: World, waited: float, queue: str = ""
         "Never" in (spec.text("preemptionPolicy"), world.priority_class(spec).text("preemptionPolicy"))
         for spec in (each.template["spec"] for each in workload.pod_sets)
     )
-    return Claimant(workload.cluster_queue or queue, waited, workload.seconds_allowed, may_preempt=not never)
+    return Claimant(
+        workload.cluster_queue or queue,
+        waited,
+        workload.seconds_allowed,
+        may_preempt=not never,
+        leaves_headroom=not is_extra(workload),  # it may replace a pod of the group's minimum
+    )
 
 
 class Tenants:
