@@ -121,3 +121,13 @@ def test_a_shape_that_is_read_once_is_each_pods_own():
 
     assert shapes == [own_shape(Fields(each)) for each in pods] and len(set(shapes)) == len(pods)
     assert replace(shapes[1], labels=shapes[0].labels) == shapes[0]
+    assert [footprints.shape_of(Fields(each)) for each in reversed(pods)] == shapes[::-1]
+
+
+def test_replicas_that_come_together_share_one_shape():
+    footprints = Footprints()
+    replicas = [pod(f"p{i}", template(labels={"app": app})) for i, app in enumerate("abb")]
+
+    first, second, third = (footprints.shape_of(Fields(each)) for each in replicas)
+
+    assert second is third and (first.labels["app"], second.labels["app"]) == ("a", "b")

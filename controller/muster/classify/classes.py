@@ -23,11 +23,12 @@ _LIFE = {BATCH: "runs to completion", SERVICE: "runs until it is stopped", SYSTE
 def class_of_pod(pod: Json) -> WorkloadClass:
     """The class of any pod. It reads little, since it runs for every pod in the cluster."""
     root = Fields(pod)
-    labelled = _CLASSES.get(root["metadata"]["labels"].text(keys.CLASS_LABEL))
+    metadata = root["metadata"]
+    labelled = _CLASSES.get(metadata["labels"].text(keys.CLASS_LABEL))
     if labelled in (SERVICE, SYSTEM):  # the webhook overrules a label that it cannot change in its record
-        recorded = _RECORDED.search(root["metadata"]["annotations"].text(keys.APPLIED))
+        recorded = _RECORDED.search(metadata["annotations"].text(keys.APPLIED))
         labelled = _CLASSES.get(recorded[1], labelled) if recorded else labelled
-    return labelled or _unless_system(_of_pod(root), root["metadata"], [root]).value
+    return labelled or _unless_system(_of_pod(root), metadata, [root]).value
 
 
 def labelled_class(subject: Subject) -> Finding[WorkloadClass] | None:

@@ -103,7 +103,7 @@ def decode_pod(text: msgspec.Raw) -> Object:
         return decode_whole(text)
     # These name the pod's node, which says nothing more now, and would make each pod unlike all others.
     spec.get("nodeSelector", {}).pop(keys.HOSTNAME, None)
-    if spec.get("affinity") == affinity_for(spec["nodeName"]):
+    if "affinity" in spec and spec["affinity"] == affinity_for(spec["nodeName"]):
         del spec["affinity"]
     elif metadata["ownerReferences"][0]["kind"] == "DaemonSet":
         spec.get("affinity", {}).pop("nodeAffinity", None)

@@ -181,10 +181,12 @@ class Cluster:
         self.version += 1
         if (row := self.rows.get(resident.node)) is not None:
             self._population[resident.workload_class][row] += sign
+            is_system = resident.workload_class is WorkloadClass.SYSTEM
             for resource, amount in resident.shape.requests.items():
-                self._column(resource)[row] -= sign * min(amount, LARGEST_AMOUNT)
-                if resident.workload_class is WorkloadClass.SYSTEM:
-                    self._system[resource][row] += sign * min(amount, LARGEST_AMOUNT)
+                taken = sign * min(amount, LARGEST_AMOUNT)
+                self._column(resource)[row] -= taken
+                if is_system:
+                    self._system[resource][row] += taken
 
     def _nodes_changed(self) -> None:
         self.version += 1

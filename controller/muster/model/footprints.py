@@ -22,9 +22,10 @@ class Footprints:
 
     def shape_of(self, pod: Fields) -> PodShape:
         """The same as `own_shape`, less any node affinity by name, which says nothing once it is met."""
-        if _NAME_TERMS in repr(pod["spec"].raw.get("affinity")):
-            pod = Fields({**pod.raw, "spec": _unpinned(pod["spec"])}, pod.path)
         metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
+        if "affinity" in spec and _NAME_TERMS in repr(spec.raw["affinity"]):
+            pod = Fields({**pod.raw, "spec": _unpinned(spec)}, pod.path)
+            spec = pod["spec"]
         statuses = status.each("containerStatuses") + status.each("initContainerStatuses")
         held = [(each.raw.get("name"), each.raw.get("resources")) for each in statuses]
         shared = {key: value for key, value in spec.raw.items() if key not in _OWN_FIELDS}
@@ -35,7 +36,11 @@ class Footprints:
             if len(self._alike) >= _MOST_KEPT:
                 self._alike.clear()
             return self._alike.setdefault(key, own_shape(pod))
-        return replace(alike, labels=metadata.labels("labels"), node_selector=spec.labels("nodeSelector"))
+        labels, selector = metadata.labels("labels"), spec.labels("nodeSelector")
+        if labels != alike.labels or selector != alike.node_selector:
+            # The pods of one owner tend to come together, and can then share the whole shape.
+            alike = self._alike[key] = replace(alike, labels=labels, node_selector=selector)
+        return alike
 
 
 def _unpinned(spec: Fields) -> Json:

@@ -126,16 +126,21 @@ class Residents:
 
     def _entries(self, resident: Resident) -> list[tuple[dict[Any, Group], Hashable]]:
         shape = resident.shape
-        return [
+        entries: list[tuple[dict[Any, Group], Hashable]] = [
             (self._by_node, resident.node),
             (self._by_namespace, shape.namespace),
-            *[(self._by_workload, (shape.namespace, resident.workload))] * bool(resident.workload),
-            *[(self._by_leaving, True)] * resident.terminating,
-            *((self._by_port, each.port) for each in shape.ports),
-            *((self._by_claim, (shape.namespace, claim)) for claim in shape.claims),
-            *((self._by_anti_affinity, term) for term in shape.anti_affinity),
-            *((self._by_label[key], value) for key, value in shape.labels.items() if key in self._by_label),
         ]
+        if resident.workload:
+            entries.append((self._by_workload, (shape.namespace, resident.workload)))
+        if resident.terminating:
+            entries.append((self._by_leaving, True))
+        if shape.ports or shape.claims or shape.anti_affinity:
+            entries += [(self._by_port, each.port) for each in shape.ports]
+            entries += [(self._by_claim, (shape.namespace, claim)) for claim in shape.claims]
+            entries += [(self._by_anti_affinity, term) for term in shape.anti_affinity]
+        for key in self._by_label.keys() & shape.labels.keys():
+            entries.append((self._by_label[key], shape.labels[key]))
+        return entries
 
     def _supersets(self, query: PodQuery) -> Iterable[list[Group]]:
         """Ways to list residents that are each sure to include all that match."""
