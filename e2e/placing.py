@@ -189,12 +189,14 @@ def refusing(world, group, resource, when):
     scope = {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}}
     policy = {
         "matchConstraints": {"resourceRules": [rule, probe_rule], "namespaceSelector": scope},
-        "validations": [{"expression": f"request.operation == 'UPDATE' && !({when})"}],
+        "validations": [
+            {"expression": f"request.operation == 'UPDATE' ? !({when}) : request.name != '{name}'"}
+        ],
     }
 
     def in_force():
         try:
-            world.create(manifest("v1", "Secret", "probe"), dry_run=True)
+            world.create(manifest("v1", "Secret", name), dry_run=True)
         except ApiError:
             return True
         return False

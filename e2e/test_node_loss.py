@@ -7,6 +7,7 @@ from e2e.placing import (
     name_of,
     node_of,
     per_node,
+    refusing,
     submit,
     wait_metric,
     wait_warning,
@@ -103,3 +104,29 @@ def test_a_requeued_jobset_leaves_the_rack_of_its_first_plan(world):
 
     assert set(per_node(wait_running_without(world, gang, 2, "a0"))) == {"a1", "b0"}
     assert evictions(world, gang) == 1
+
+
+def test_a_jobset_that_misses_its_stop_is_stopped_again(world):
+    """As when its controller is away from the eviction until the next admission."""
+    world.set_policy(**QUICK)
+    world.add_nodes(*gpu_nodes("n1"))
+    hold = [{"name": "example.com/hold"}]
+    with (
+        refusing(world, "jobset.x-k8s.io", "jobsets/status", "true"),
+        refusing(world, "batch", "jobs", "object.spec.suspend && !oldObject.spec.suspend"),
+    ):
+        gang = submit(world, jobset("gang", Role("workers", template(gpus=8, schedulingGates=hold), 1)))
+        [old] = world.wait(lambda: world.pods(gang), "its pod")
+        world.add_nodes(*gpu_nodes("n2"))
+
+        world.delete("Node", "n1")
+
+        said = f"pod {name_of(old)} of an earlier plan"
+        world.wait(lambda: any(said in each["message"] for each in world.events(gang)), "a second requeue")
+
+    def replaced():
+        return [each for each in world.pods(gang) if each["spec"]["nodeSelector"][keys.HOSTNAME] == "n2"]
+
+    [new] = world.wait(replaced, "a pod of a later plan")
+    world.patch("Pod", name_of(new), {"spec": {"schedulingGates": None}})
+    assert per_node(world.wait_running(gang, 1)) == {"n2": 1}

@@ -19,7 +19,7 @@ from muster.planner.holding import cleared_room
 from muster.planner.members import Member
 from muster.planner.pins import pinned_node
 from muster.planner.records import Commitment, FailedRepair, Record
-from muster.planner.strays import GRACE_SECONDS
+from muster.planner.strays import GRACE_SECONDS, leftovers
 from muster.solver.verify import violations
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class Run:
         self._measure()
         self._release_surplus()
         self._watch_missing()
+        self._watch_leftovers()
         healthy = self._watch_pinned()
         if self._of_group and self._books.members.queued_for(self._record.workload):
             # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
@@ -105,6 +106,11 @@ class Run:
                 self._give_up(
                     f"only {len(pods)} of the {pod_set.due} pods of {pod_set.name} have been created"
                 )
+
+    def _watch_leftovers(self) -> None:
+        """Only another stop makes the job delete them without counting them as failures."""
+        if pods := leftovers(self._books, self._record):
+            self._trouble("leftovers", f"the job still has pod {pods[0].key[1]} of an earlier plan")
 
     def _watch_pinned(self) -> bool:
         """False if a pod that is out of Muster's hands cannot run. No more are then released."""
@@ -267,5 +273,5 @@ class Run:
 def abandon_pins(books: Books, record: Record, commitment: Commitment) -> None:
     """For a Workload whose step has failed. If that goes on, its pods are better off unpinned than gated."""
     if books.outlasts(record, "failing", record.policy.repair_timeout_seconds):
-        gated = [pod for pod in books.pods_of(record, commitment.spec.plan) if pod.gated]
-        books.effects += [books.members.release(pod) for pod in gated]
+        pods = [*books.pods_of(record, commitment.spec.plan), *leftovers(books, record)]
+        books.effects += [books.members.release(pod) for pod in pods if pod.gated]

@@ -1,11 +1,10 @@
 """Pods that belong to no current plan: none may hang behind Muster's gate, or take room unannounced."""
 
-from muster.classify import class_of_pod
-from muster.model.residents import Resident
 from muster.planner.books import Books
 from muster.planner.checks import is_admitted
 from muster.planner.effects import Key
 from muster.planner.members import Member
+from muster.planner.records import Record
 
 GRACE_SECONDS = 5.0
 """How long a pod whose plan has ended, or has no slot for it, is left for its owner to delete."""
@@ -28,11 +27,11 @@ class Strays:
             return
         if self._since.get(key, ("", 0.0))[0] != pod.uid:
             self._since[key] = (pod.uid, books.now)
-        node, in_time = books.members.location(pod), books.now < self._since[key][1] + _BOOKED_SECONDS
-        if pod.plan and node and in_time and not pod.counted:
-            shape = books.world.shape_of(pod.raw)
-            booking = Resident((Strays, key), node, shape, class_of_pod(pod.raw), booked=True)
+        in_time = books.now < self._since[key][1] + _BOOKED_SECONDS
+        if pod.plan and in_time and (booking := books.booking_for(pod, (Strays, key))):
             books.ledger.hold(booking.key, [booking])
+        if (record := books.records.get((key[0], pod.workload))) and _is_left_over(pod, record):
+            books.wake(record, books.now)
 
     def step(self) -> None:
         books, deadlines = self._books, []
@@ -50,4 +49,23 @@ class Strays:
     def _is_being_stopped(self, pod: Member) -> bool:
         """Its Workload was evicted, so it is about to be deleted. Quota may be reserved again before that."""
         record = self._books.records.get((pod.key[0], pod.workload))
-        return bool(pod.plan) and record is not None and not is_admitted(record.workload)
+        if record is None or not pod.plan:
+            return False
+        return not is_admitted(record.workload) or _is_left_over(pod, record)
+
+
+def leftovers(books: Books, record: Record) -> list[Member]:
+    """Unbound pods of an earlier plan that the job keeps in place of pods of this one.
+
+    A job's controller that looks only after the next admission sees no stop, and keeps its pods.
+    """
+    return [pod for pod in books.members.of_workload(record.key) if _is_left_over(pod, record)]
+
+
+def _is_left_over(pod: Member, record: Record) -> bool:
+    commitment, workload = record.turn.commitment, record.workload
+    if commitment is None or pod.plan in ("", commitment.spec.plan) or pod.node or pod.ended:
+        return False
+    is_job = any(owner.kind not in ("Pod", "Workload") for owner in workload.owners)
+    is_in_the_way = any(name == pod.pod_set for name, _ in commitment.seating.expected)
+    return is_job and is_in_the_way and pod.controlled and pod.may_be_of(workload)
