@@ -3,8 +3,10 @@
 import pytest
 
 from muster.api import keys
+from muster.planner.checks import timestamp
 from tests.builders import template
 from tests.planner.stage import Stage
+from tests.planner.test_room import batch, preempting
 
 OF_JOB = {"ownerReferences": [{"kind": "Job", "name": "gang", "uid": "gang", "controller": True}]}
 
@@ -35,6 +37,51 @@ def test_its_room_is_free_once_it_is_deleted():
     stage.delete("Pod", "first")
     stage.run(5)
     assert (stage.free("n1"), stage.state("next")) == (2, "Ready")
+
+
+def test_a_replacement_is_booked_beside_the_pod_that_is_still_leaving():
+    stage = Stage("n1")
+    stage.start("gang", template(gpus=3))
+    stage.run_pods("gang", 1)
+    stage.patch("Pod", "gang-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    stage.create_pod("gang", 0, "replacement", **OF_JOB)
+    stage.run()
+    assert stage.free("n1") == 2
+
+
+@pytest.mark.parametrize("first_is_bound", [False, True])
+def test_a_second_pod_that_does_not_fit_breaks_no_other_plan(first_is_bound):
+    stage = Stage("n1", "n2")
+    stage.start("gang", template(gpus=6))
+    stage.create_pod("gang", 0, "first", **OF_JOB)
+    if first_is_bound:
+        stage.bind("first")
+    stage.start("other", template(gpus=2), 5)
+    stage.create_pod("gang", 0, "second", **OF_JOB)
+    stage.run_pods("other", 5)
+    assert (stage.state("other"), stage.free("n1"), stage.free("n2")) == ("Ready", 0, 0)
+
+
+def test_a_second_pod_that_the_scheduler_refuses_is_not_booked():
+    stage = Stage("n1")
+    stage.start("gang", template(gpus=3))
+    stage.run_pods("gang", 1)
+    stage.create_pod("gang", 0, "second", **OF_JOB)
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    stage.patch("Pod", "second", status={"conditions": [refused]})
+    stage.run()
+    assert stage.free("n1") == 5
+
+
+def test_a_second_pod_is_preempted_with_its_job():
+    stage = preempting("n1")
+    stage.start("gang", batch(3))
+    stage.run_pods("gang", 1)
+    stage.create_pod("gang", 0, "second", **OF_JOB)
+    stage.run(100)
+    stage.reserve("urgent", batch(8), priority=9)
+    stage.run(5)
+    assert stage.state("gang") == "Retry"
 
 
 def readmitted(size):
@@ -93,3 +140,13 @@ def test_a_pod_that_is_made_later_from_the_old_template_counts_too():
     stage.put(old)
     stage.run(21)
     assert stage.state("gang") == "Retry"
+
+
+def test_the_time_counts_for_each_pod_anew():
+    stage = readmitted(2)
+    old = stage.objects["Pod", "old"]
+    stage.delete("Pod", "old")
+    stage.run(18)
+    stage.put(old | {"metadata": old["metadata"] | {"uid": "another"}})
+    stage.run(5)
+    assert stage.state("gang") == "Ready"

@@ -7,13 +7,14 @@ from itertools import chain
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.classify import class_of_pod, classify
+from muster.classify import classify
 from muster.model.errors import InputError
 from muster.model.residents import Resident
 from muster.model.workload import Owner
 from muster.planner import checks
 from muster.planner.checks import Answer, State
 from muster.planner.effects import Cause, Effect, Evicted, Key, Note, Notice, Outcome
+from muster.planner.extras import extra_bookings
 from muster.planner.ledger import Ledger
 from muster.planner.members import Member, Members
 from muster.planner.placements import Placements
@@ -89,16 +90,8 @@ class Books:
         plan, pods = commitment.plan, self.pods_of(record, commitment.spec.plan)
         commitment.seating = seat(record.workload, plan.nodes, pods, self.members.location, self._is_lost)
         commitment.follow(commitment.seating.applied_to(plan))
-        # A Job can make two pods for one index. Without a gate, both go to the plan's node.
-        surplus = (self.booking_for(pod, (record.key, pod.key)) for pod in commitment.seating.surplus)
-        self.ledger.hold(record.key, chain(_bookings(record.key, commitment), filter(None, surplus)))
-
-    def booking_for(self, pod: Member, key: Hashable) -> Resident | None:
-        """The room that a pod without a slot will take, if it is tied to a node and does not count yet."""
-        node = "" if pod.counted else self.members.location(pod)
-        if not node:
-            return None
-        return Resident(key, node, self.world.shape_of(pod.raw), class_of_pod(pod.raw), booked=True)
+        extras = extra_bookings(self.world, record.key, commitment.seating)
+        self.ledger.hold(record.key, chain(_bookings(record.key, commitment), extras))
 
     def set_hold(self, record: Record, hold: Hold | None, evictions: dict[Key, str] | None = None) -> None:
         old = record.claim.hold

@@ -109,8 +109,8 @@ class Run:
 
     def _watch_leftovers(self) -> None:
         """Only another stop makes the job delete them without counting them as failures."""
-        if pods := leftovers(self._books, self._record):
-            self._trouble("leftovers", f"the job still has pod {pods[0].key[1]} of an earlier plan")
+        for pod in leftovers(self._books, self._record):
+            self._trouble(("left over", pod.uid), f"the job still has pod {pod.key[1]} of an earlier plan")
 
     def _watch_pinned(self) -> bool:
         """False if a pod that is out of Muster's hands cannot run. No more are then released."""

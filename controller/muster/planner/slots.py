@@ -19,6 +19,10 @@ class Seating:
     """Slots without a pod, for which one is still to come."""
     surplus: list[Member] = field(default_factory=list)
     """Pods for which the plan has no slot, now or later."""
+    extras: dict[Member, str] = field(default_factory=dict)
+    """Unbound pods that hold no slot but are tied to a node, and that node."""
+    short: set[str] = field(default_factory=set)
+    """The podSets that have `expected` slots."""
 
     def waiting(self) -> dict[Slot, Member]:
         """The holders that Muster has yet to pin."""
@@ -63,6 +67,7 @@ class _Row:
         self._pod_set = pod_set
         self._nodes = nodes
         self._seating = seating
+        self._seated: set[Member] = set()
         self._free = dict.fromkeys(range(len(nodes)))
         self._free_on: dict[str, dict[int, None]] = {}
         for rank, node in enumerate(nodes):
@@ -89,15 +94,21 @@ class _Row:
         left = give([pod for pod in left if rank[pod] is None or rank[pod] not in leaving], self._any_free)
         if not leaving:
             self._seating.surplus += left
+        self._seating.extras |= {
+            pod: where[pod] for pod in where if where[pod] and not pod.node and pod not in self._seated
+        }
         missing = self._pod_set.due - (len(self._nodes) - len(self._free))
         likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
         self._seating.expected += [(self._pod_set.name, each) for each in likeliest]
+        if likeliest:
+            self._seating.short.add(self._pod_set.name)
 
     def _take(self, rank: int | None, pod: Member, node: str) -> bool:
         if rank is None or rank not in self._free:
             return False
         del self._free[rank], self._free_on[self._nodes[rank]][rank]
         self._seating.holders[self._pod_set.name, rank] = pod
+        self._seated.add(pod)
         if node:
             self._seating.located[self._pod_set.name, rank] = node
         return True

@@ -3,6 +3,7 @@
 from muster.planner.books import Books
 from muster.planner.checks import is_admitted
 from muster.planner.effects import Key
+from muster.planner.extras import booking_for
 from muster.planner.members import Member
 from muster.planner.records import Record
 
@@ -27,8 +28,9 @@ class Strays:
             return
         if self._since.get(key, ("", 0.0))[0] != pod.uid:
             self._since[key] = (pod.uid, books.now)
-        in_time = books.now < self._since[key][1] + _BOOKED_SECONDS
-        if pod.plan and in_time and (booking := books.booking_for(pod, (Strays, key))):
+        node, in_time = books.members.location(pod), books.now < self._since[key][1] + _BOOKED_SECONDS
+        if pod.plan and node and in_time and not pod.counted:
+            booking = booking_for(books.world, pod, node, (Strays, key))
             books.ledger.hold(booking.key, [booking])
         if (record := books.records.get((key[0], pod.workload))) and _is_left_over(pod, record):
             books.wake(record, books.now)
@@ -66,6 +68,6 @@ def _is_left_over(pod: Member, record: Record) -> bool:
     commitment, workload = record.turn.commitment, record.workload
     if commitment is None or pod.plan in ("", commitment.spec.plan) or pod.node or pod.ended:
         return False
-    is_job = any(owner.kind not in ("Pod", "Workload") for owner in workload.owners)
-    is_in_the_way = any(name == pod.pod_set for name, _ in commitment.seating.expected)
-    return is_job and is_in_the_way and pod.controlled and pod.may_be_of(workload)
+    if pod.pod_set not in commitment.seating.short or not pod.controlled:
+        return False
+    return any(each.kind not in ("Pod", "Workload") for each in workload.owners) and pod.may_be_of(workload)
