@@ -84,6 +84,34 @@ def test_a_second_pod_is_preempted_with_its_job():
     assert stage.state("gang") == "Retry"
 
 
+@pytest.mark.parametrize("owner", ["Job", "JobSet"])
+@pytest.mark.parametrize("deleted", ["first", "second"])
+def test_a_jobs_second_pod_keeps_its_gate_until_the_job_deletes_one_of_the_two(deleted, owner):
+    stage = Stage("n1", "n2", "n3")
+    stage.reserve("gang", size=2, owner=owner)
+    stage.run(6)
+    stage.admit("gang")
+    for rank, name in ((0, "first"), (0, "second"), (1, "other")):
+        stage.create_pod("gang", rank, name, **OF_JOB)
+    stage.run(120)
+    assert (stage.pin_of("first"), stage.pin_of("second")) == (stage.nodes("gang")[0], None)
+    stage.delete("Pod", deleted)
+    stage.run()
+    assert stage.pin_of("second" if deleted == "first" else "first") == stage.nodes("gang")[0]
+
+
+@pytest.mark.parametrize("owner", ["JobSet", "RayCluster"])
+def test_a_pod_too_many_that_doubles_no_other_is_released(owner):
+    stage = Stage("n1", "n2", "n3")
+    stage.reserve("gang", size=2, owner=owner)
+    stage.run(6)
+    stage.admit("gang")
+    for rank in range(3):
+        stage.create_pod("gang", rank, **OF_JOB)
+    stage.run(6)
+    assert stage.pin_of("gang-2") == ""
+
+
 def readmitted(size):
     """The job has missed its stop: it is admitted again, and still has a pod of its first plan."""
     stage = Stage("n1", "n2", "n3", repairTimeoutSeconds=20)

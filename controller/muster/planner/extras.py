@@ -1,14 +1,33 @@
-"""Room for pods that have no slot, yet are tied to a node where kube-scheduler will bind them."""
+"""Pods of a plan that have no slot in it, and must not take room that is promised to others."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from muster.classify import class_of_pod
+from muster.model.operators import JOB_INDEX
 from muster.model.residents import Resident
+from muster.model.workload import Workload
 from muster.planner.effects import Key
 from muster.planner.members import Member
 from muster.planner.slots import Seating
 from muster.planner.world import World
+
+
+def without_doubles(workload: Workload, seating: Seating, surplus: list[Member]) -> list[Member]:
+    """Less the pods that a Job has made twice. It deletes one of the two, and may keep the one with no slot.
+
+    A lone Job never wants more pods than its plan has. A restarted JobSet can, so there the index decides.
+    """
+    if not surplus:
+        return []
+    is_lone_job = any(owner.kind == "Job" for owner in workload.owners)
+
+    def task_of(pod: Member) -> Hashable:
+        index = pod.raw["metadata"].get("labels", {}).get(JOB_INDEX, pod.uid)
+        return pod.lineage[1:], None if is_lone_job else index
+
+    seated = {task_of(pod) for pod in seating.holders.values() if pod.controlled}
+    return [pod for pod in surplus if task_of(pod) not in seated]
 
 
 def booking_for(world: World, pod: Member, node: str, key: Hashable, workload: str = "") -> Resident:

@@ -12,6 +12,7 @@ from muster.planner import checks
 from muster.planner.batch import Clock, Request, plan_batch
 from muster.planner.books import Books
 from muster.planner.effects import Cause, Outcome, Verb, Write
+from muster.planner.extras import without_doubles
 from muster.planner.failures import watch_members
 from muster.planner.fitting import grown, outgrows, with_real_pods
 from muster.planner.groups.standing import group_named_by, has_begun, is_whole
@@ -85,8 +86,9 @@ class Run:
         commitment.measured = {pod.uid for pod in unbound.values()}
 
     def _release_surplus(self) -> None:
-        for pod in self._seating.surplus:
-            if pod.gated and self._books.outlasts(self._record, ("surplus", pod.uid), GRACE_SECONDS):
+        gated = [pod for pod in self._seating.surplus if pod.gated]
+        for pod in without_doubles(self._record.workload, self._seating, gated):
+            if self._books.outlasts(self._record, ("surplus", pod.uid), GRACE_SECONDS):
                 self._books.effects.append(self._books.members.release(pod))
 
     def _watch_missing(self) -> None:
