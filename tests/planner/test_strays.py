@@ -11,13 +11,19 @@ from tests.planner.test_room import batch, preempting
 OF_JOB = {"ownerReferences": [{"kind": "Job", "name": "gang", "uid": "gang", "controller": True}]}
 
 
-def test_a_second_pod_of_one_index_is_booked_on_the_node_that_it_is_tied_to():
+def doubled():
+    """A Job has made its one pod twice, and another job asks for room on the same node."""
     stage = Stage("n1")
     stage.start("gang", template(gpus=3))
     for name in ("first", "second"):
         stage.create_pod("gang", 0, name, **OF_JOB)
     stage.reserve("next", template(gpus=3))
     stage.run()
+    return stage
+
+
+def test_a_second_pod_of_one_index_is_booked_on_the_node_that_it_is_tied_to():
+    stage = doubled()
     assert (stage.free("n1"), stage.state("next")) == (2, "Pending")
     stage.bind("second")
     stage.run()
@@ -28,12 +34,7 @@ def test_a_second_pod_of_one_index_is_booked_on_the_node_that_it_is_tied_to():
 
 
 def test_its_room_is_free_once_it_is_deleted():
-    stage = Stage("n1")
-    stage.start("gang", template(gpus=3))
-    for name in ("first", "second"):
-        stage.create_pod("gang", 0, name, **OF_JOB)
-    stage.reserve("next", template(gpus=3))
-    stage.run()
+    stage = doubled()
     stage.delete("Pod", "first")
     stage.run(5)
     assert (stage.free("n1"), stage.state("next")) == (2, "Ready")

@@ -67,7 +67,6 @@ class _Row:
         self._pod_set = pod_set
         self._nodes = nodes
         self._seating = seating
-        self._seated: set[Member] = set()
         self._free = dict.fromkeys(range(len(nodes)))
         self._free_on: dict[str, dict[int, None]] = {}
         for rank, node in enumerate(nodes):
@@ -94,9 +93,9 @@ class _Row:
         left = give([pod for pod in left if rank[pod] is None or rank[pod] not in leaving], self._any_free)
         if not leaving:
             self._seating.surplus += left
-        self._seating.extras |= {
-            pod: where[pod] for pod in where if where[pod] and not pod.node and pod not in self._seated
-        }
+        if tied := [pod for pod in where if where[pod] and not pod.node]:
+            seated = set(self._seating.holders.values())
+            self._seating.extras |= {pod: where[pod] for pod in tied if pod not in seated}
         missing = self._pod_set.due - (len(self._nodes) - len(self._free))
         likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
         self._seating.expected += [(self._pod_set.name, each) for each in likeliest]
@@ -108,7 +107,6 @@ class _Row:
             return False
         del self._free[rank], self._free_on[self._nodes[rank]][rank]
         self._seating.holders[self._pod_set.name, rank] = pod
-        self._seated.add(pod)
         if node:
             self._seating.located[self._pod_set.name, rank] = node
         return True
