@@ -69,6 +69,14 @@ def karpenter_would_provision(a_pod):
     return is_unschedulable(a_pod) and is_free and not a_pod["metadata"].get("ownerReferences")
 
 
+def wait_pending(world, count):
+    def reached():
+        pods = list(filter(karpenter_would_provision, ours(world, "Pod")))
+        return pods if len(pods) == count else None
+
+    return world.wait(reached, f"{count} pending pods")
+
+
 def wait_placeholders(world, **bound):
     world.wait(lambda: per_node(ours(world, "Pod")) == bound, f"placeholders on {bound}")
 
@@ -109,22 +117,30 @@ def test_n8_one_large_node_is_asked_for_and_all_jobs_start_on_it(world):
     wait_tidy(world)
 
 
-def test_pending_pods_ask_for_nodes_outlast_a_restart_and_make_way(world):
+@pytest.mark.parametrize("taker", ["any pod", "a pod of the later order"])
+def test_pending_pods_ask_for_nodes_outlast_a_restart_and_make_way(world, taker):
     taints = [taint("dedicated", "gpu")]
     provision(world, PODS, shape(world, "gpu") | {"taints": taints})
     tolerant = template(gpus=8, tolerations=[{"key": "dedicated", "operator": "Exists"}])
     first = submit(world, job("first", tolerant))
     wait_check(world, first, "Pending", "(1 x gpu)")
+    (oldest,) = wait_pending(world, 1)
     second = submit(world, job("second", tolerant, 2))
-    world.wait(lambda: sum(map(karpenter_would_provision, ours(world, "Pod"))) == 3, "three pending pods")
-    uids = {each["metadata"]["uid"] for each in ours(world, "Pod")}
+    uids = {each["metadata"]["uid"] for each in wait_pending(world, 3)}
 
-    world.restart()
+    world.kill()
+    if taker == "any pod":
+        world.start()
+    else:
+        world.api.delete("Pod", name_of(oldest), keys.PLACEHOLDER_NAMESPACE)
     world.add_nodes(*gpu_nodes("n1", labels={SIZE: "gpu"}, taints=taints))
+    if taker != "any pod":
+        world.wait(lambda: any(map(node_of, ours(world, "Pod"))), "a placeholder on n1")
+        world.start()
     world.wait_running(first, 1)
     wait_check(world, second, "Pending", "(2 x gpu)")
-    world.wait(lambda: sum(map(karpenter_would_provision, ours(world, "Pod"))) == 2, "two pending pods")
-    assert {each["metadata"]["uid"] for each in ours(world, "Pod")} < uids
+    # kube-scheduler may have given n1 to a pod of the later order. Only that one is new.
+    assert uids & {each["metadata"]["uid"] for each in wait_pending(world, 2)}
     world.wait(lambda: any("progress" in name_of(t) for t in ours(world, "PodTemplate")), "n1 on record")
     world.restart()
     world.add_nodes(*gpu_nodes("n2", "n3", labels={SIZE: "gpu"}, taints=taints))

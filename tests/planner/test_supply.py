@@ -9,38 +9,11 @@ from muster.model.podrules import REQUIRED
 from muster.solver.problem import Outcome
 from tests.builders import GPU, condition, node, pod, template
 from tests.planner.stage import Stage
+from tests.planner.supply import PODS, REFUSED, REQUEST, busy_pool, join, names, ours, pool, shape
 
-REQUEST, PODS = "ProvisioningRequest", "PlaceholderPods"
 HALF_NODE = template(gpus=4)
-REFUSED = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "full"}]}
 
 both_methods = pytest.mark.parametrize("method", [REQUEST, PODS])
-
-
-def shape(name="gpu", cost=1):
-    allocatable = {"cpu": 16, GPU: 8}
-    return {"name": name, "allocatable": allocatable, "labels": {"type": name}, "cost": cost, "maxNodes": 9}
-
-
-def pool(method, *shapes, **policy):
-    settings = {"method": method, "shapes": list(shapes) or [shape()], "timeoutSeconds": 300}
-    return Stage(provisioning=settings, **policy)
-
-
-def join(stage, *names):
-    stage.add_nodes(*(node(name, gpus=8, labels={"type": "gpu"}) for name in names))
-
-
-def ours(stage, *kinds):
-    return [
-        obj
-        for (kind, _), obj in stage.objects.items()
-        if obj["metadata"].get("namespace") == keys.PLACEHOLDER_NAMESPACE and kind in (kinds or [kind])
-    ]
-
-
-def names(objects):
-    return [each["metadata"]["name"] for each in objects]
 
 
 def report(stage, request, kind):
@@ -176,27 +149,6 @@ def test_a_request_is_made_only_once_its_templates_exist():
     assert not stage.writes(REQUEST)
 
 
-def test_a_placeholder_makes_way_on_the_first_node_while_the_second_is_awaited():
-    stage = pool(PODS)
-    stage.reserve("a")
-    stage.run(1)
-    stage.reserve("b")
-    stage.run(20)
-    bound, pending = names(ours(stage, "Pod"))
-    join(stage, "n1")
-    stage.patch("Pod", bound, spec={"nodeName": "n1"})
-    stage.run(1)
-    stage.admit("a")
-    stage.create_pod("a", 0)
-    stage.patch("Pod", "a-0", status=REFUSED)
-    stage.run(1)
-    assert names(ours(stage, "Pod")) == [pending]
-    stage.bind("a-0")
-    stage.restart()
-    stage.run(30)
-    assert names(ours(stage, "Pod")) == [pending]
-
-
 def test_no_shape_that_would_do_means_the_usual_wait():
     stage = pool(REQUEST)
     stage.reserve("gang", template(gpus=16))
@@ -295,15 +247,6 @@ def test_nodes_on_their_way_are_used_first_even_without_the_exact_search(monkeyp
 
 
 # Which nodes count for an order
-
-
-def busy_pool(method, *, cordoned):
-    stage = pool(method)
-    join(stage, "old")
-    stage.start("running")
-    stage.run_pods("running", 1)
-    stage.patch("Node", "old", spec={"unschedulable": cordoned})
-    return stage
 
 
 def two_orders():

@@ -1,5 +1,6 @@
 """One policy's orders: gather its blocked gangs, ask for their nodes once, and end each order."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from muster.planner.books import Books
 from muster.planner.effects import Key, Note, Outcome
 from muster.planner.records import Outlook, Record
 from muster.planner.supply import survey
-from muster.planner.supply.census import Census, census, tolerations_for
+from muster.planner.supply.census import Census, census, mark_of, tolerations_for
 from muster.planner.supply.misfits import Deliveries, Misfit, left_out
 from muster.planner.supply.objects import POD, REQUEST, TEMPLATE, Name, Stock, digest
 from muster.planner.supply.orders import (
@@ -23,6 +24,7 @@ from muster.planner.supply.orders import (
     is_provisioned,
     objects_of,
     on_their_way,
+    rebalanced,
     refusal,
 )
 from muster.planner.supply.setbacks import Setbacks
@@ -47,10 +49,13 @@ class Buyer:
         self._paused_until = 0.0
 
     def resume(self, orders: list[Order]) -> None:
-        """Take over the orders from before a restart. Once a node has joined, a missing pod has made way."""
+        """Take over the orders from before a restart. If one has had pods, those missing have made way."""
         self.orders = orders
         self._count_nodes(())
-        self._made = {(POD, pod) for each in self.orders for pod, n in each.pod_names().items() if n.joined}
+        for order in self.orders:
+            pods = {(POD, name) for name in order.pod_names()}
+            if order.revision or not pods.isdisjoint(self._stock.objects):
+                self._made |= pods
 
     def alarm(self) -> float | None:
         times = (self._due(), *self._setbacks.resting.values(), *(each.expires for each in self.orders))
@@ -63,6 +68,7 @@ class Buyer:
         # A gang without an outlook has a new reservation.
         self._setbacks.keep_rounds({each.key for each in blocked if each.turn.outlook})
         self._count_nodes([each.key for each in blocked])
+        self._follow_pods()
         self._end_orders(blocked)
         for record in blocked:
             record.turn.outlook = record.turn.outlook or _GATHERING
@@ -145,6 +151,26 @@ class Buyer:
                 )
                 self._end(order, self._setbacks.trouble)
                 self._gathering_since = 0.0  # its gangs have waited long enough
+
+    def _follow_pods(self) -> None:
+        """The survey counts on the nodes of open orders, so it must hear of those that will not come."""
+        if any(each.method is not Method.PLACEHOLDER_PODS for each in self.orders):
+            return
+        coming = on_their_way(self.orders)
+        self.orders = rebalanced(self.orders, {each.name: self._asking(each) for each in self.orders})
+        if on_their_way(self.orders) != coming:
+            self._surveyed = None
+
+    def _asking(self, order: Order) -> Counter[str]:
+        """By shape, its pods that are pending, yet to be made, or on a node that may still count for it."""
+        asking: Counter[str] = Counter()
+        for name, line in order.pod_names().items():
+            if (pod := self._stock.objects.get((POD, name))) is None:
+                asking[line.shape] += (POD, name) not in self._made
+            else:
+                node = pod["spec"].text("nodeName")
+                asking[line.shape] += not node or mark_of(node) not in (order.seen or ())
+        return asking
 
     def _fail(self, shapes: Collection[str], gangs: Collection[Gang], trouble: str) -> None:
         settings, nodes = self.policy.provisioning, self._census()

@@ -30,7 +30,7 @@ def census(cluster: Cluster, policy: PlacementPolicySpec) -> Census:
     shapes = node_shapes(policy)
 
     def count() -> Census:
-        nodes = {digest(node.name)[:_MARK_LENGTH]: node for node in filter(None, cluster.nodes)}
+        nodes = {mark_of(node.name): node for node in filter(None, cluster.nodes)}
         known: dict[str, set[str]] = {each.name: set() for each in shapes}
         present: dict[str, set[str]] = {each.name: set() for each in shapes}
         for mark, node in nodes.items():
@@ -46,6 +46,10 @@ def census(cluster: Cluster, policy: PlacementPolicySpec) -> Census:
         return Census({each.name: each for each in shapes}, names, known, present)
 
     return cluster.memo(("census", shapes), count)
+
+
+def mark_of(node: str) -> str:
+    return digest(node)[:_MARK_LENGTH]
 
 
 def tolerations_for(shape: Node) -> tuple[Toleration, ...]:

@@ -94,6 +94,25 @@ def _credit(line: Line, seen: frozenset[str] | None, nodes: Census, taken: set[s
     return line.model_copy(update={"joined": (*line.joined, *new)})
 
 
+def rebalanced(orders: Sequence[Order], asking: Mapping[str, Counter[str]]) -> list[Order]:
+    """The orders without the nodes that no pod of theirs asks for. `asking` counts pods by order and shape.
+
+    kube-scheduler gives a node to any pod that fits, whichever order the node counts for. So what one order
+    loses passes to another that has pods to spare.
+    """
+    lost = sum((on_their_way([each]) - asking[each.name] for each in orders), Counter[str]())
+    revised = []
+    for order in orders:
+        lines = []
+        for line in order.lines:
+            change = min(asking[order.name][line.shape] - line.missing, lost[line.shape])
+            lost[line.shape] -= max(0, change)
+            lines.append(line.model_copy(update={"nodes": line.nodes + change}))
+        changes = {"lines": lines, "revision": order.revision + 1}
+        revised.append(order if lines == order.lines else order.model_copy(update=changes))
+    return revised
+
+
 def on_their_way(orders: Iterable[Order]) -> Counter[str]:
     coming: Counter[str] = Counter()
     for line in (line for order in orders for line in order.lines):

@@ -1,0 +1,183 @@
+"""The pending pods of orders, wherever kube-scheduler puts them."""
+
+import random
+
+import pytest
+
+from tests.builders import node
+from tests.planner.supply import PODS, REFUSED, busy_pool, join, names, ours, pool, shape
+
+
+def pending(stage):
+    return names(each for each in ours(stage, "Pod") if not each["spec"].get("nodeName"))
+
+
+def make_way(stage, name):
+    """Starts the gang on nodes that placeholders may have taken."""
+    stage.admit(name)
+    pods = [f"{name}-{rank}" for rank in range(len(stage.nodes(name)))]
+    for rank in range(len(pods)):
+        stage.create_pod(name, rank)
+    stage.run()
+    for each in pods:
+        stage.patch("Pod", each, status=REFUSED)
+    stage.run(1)
+    stage.bind(*pods)
+
+
+def test_a_placeholder_makes_way_on_the_first_node_while_the_second_is_awaited():
+    stage = pool(PODS)
+    stage.reserve("a")
+    stage.run(1)
+    stage.reserve("b")
+    stage.run(20)
+    bound, other = pending(stage)
+    join(stage, "n1")
+    stage.patch("Pod", bound, spec={"nodeName": "n1"})
+    stage.run(1)
+    make_way(stage, "a")
+    assert names(ours(stage, "Pod")) == [other]
+    stage.restart()
+    stage.run(30)
+    assert names(ours(stage, "Pod")) == [other]
+
+
+@pytest.mark.parametrize("restart", ["never", "once it has gone", "at the end"])
+@pytest.mark.parametrize("empty_nodes", [0, 1])
+def test_a_pod_that_is_spent_on_another_orders_node_is_made_up_for(empty_nodes, restart):
+    stage = pool(PODS)
+    stage.reserve("a")
+    stage.run(20)
+    older = pending(stage)
+    stage.reserve("b", size=2 + empty_nodes)
+    if empty_nodes:
+        stage.add_nodes(node("old", gpus=8, labels={"type": "gpu"}, cordoned=True))
+    stage.run(20)
+    spent, *others = (name for name in pending(stage) if name not in older)
+    join(stage, "n1")
+    stage.patch("Pod", spent, spec={"nodeName": "n1"})
+    stage.run(1)
+    make_way(stage, "a")
+    if empty_nodes:
+        stage.patch("Node", "old", spec={"unschedulable": False})
+        stage.patch("Pod", others.pop(), spec={"nodeName": "old"})
+    if restart == "once it has gone":
+        stage.restart()
+    stage.run(30)
+    if restart == "at the end":
+        stage.restart()
+        stage.run(30)
+
+    assert stage.check("b")["message"].endswith("waiting for new nodes (2 x gpu)")
+    assert (len(pending(stage)), spent in pending(stage), others[0] in pending(stage)) == (2, False, True)
+    join(stage, "n2", "n3")
+    stage.run(20)
+    assert (stage.state("b"), ours(stage)) == ("Ready", [])
+
+
+def test_the_pods_of_an_open_order_stand_in_for_one_that_is_spent_on_its_node():
+    stage = pool(PODS)
+    for name in "ab":
+        stage.reserve(name)
+        stage.run(1)
+    stage.run(20)
+    older = pending(stage)
+    stage.reserve("c", size=2)
+    stage.run(20)
+    spent, other = (name for name in pending(stage) if name not in older)
+    join(stage, "n1")
+    stage.patch("Pod", spent, spec={"nodeName": "n1"})
+    stage.run(1)
+    make_way(stage, "a")
+    stage.run(30)
+    assert names(ours(stage, "Pod")) == [*older, other]
+
+
+def test_a_pending_pod_that_someone_deletes_is_made_up_for():
+    stage = pool(PODS)
+    stage.reserve("gang", size=2)
+    stage.run(20)
+    stage.delete("Pod", pending(stage)[0])
+    stage.run(30)
+    assert len(pending(stage)) == 2
+
+
+def test_a_pod_that_takes_an_old_node_is_not_made_up_for_if_its_gang_starts_there():
+    stage = busy_pool(PODS, cordoned=False)
+    for name in "ab":
+        stage.reserve(name)
+        stage.run(1)
+    stage.run(20)
+    spent, other = pending(stage)
+    stage.delete("Workload", "running")
+    stage.delete("Pod", "running-0")
+    stage.patch("Pod", spent, spec={"nodeName": "old"})
+    stage.run(1)
+    make_way(stage, "a")
+    stage.run(30)
+    assert pending(stage) == [other]
+    assert stage.check("b")["message"].endswith("waiting for new nodes (1 x gpu)")
+
+
+def test_an_order_whose_last_pod_takes_another_orders_node_is_not_made_again():
+    stage = pool(PODS)
+    stage.reserve("a", size=2)
+    stage.run(20)
+    older = pending(stage)
+    stage.reserve("b")
+    stage.run(20)
+    (spent,) = (name for name in pending(stage) if name not in older)
+    join(stage, "n1")
+    stage.patch("Pod", spent, spec={"nodeName": "n1"})
+    stage.run(1)
+    make_way(stage, "b")
+    stage.run(30)
+    assert names(ours(stage, "Pod")) == older
+    assert stage.check("a")["message"].endswith("waiting for new nodes (2 x gpu)")
+
+
+def test_a_restart_does_not_make_a_pod_again_that_made_way_on_an_old_node():
+    stage = pool(PODS)
+    join(stage, "old")
+    stage.reserve("large", size=2)
+    stage.run(20)
+    spent, other = pending(stage)
+    stage.patch("Pod", spent, spec={"nodeName": "old"})
+    stage.reserve("small")
+    stage.run(1)
+    make_way(stage, "small")
+    stage.restart()
+    stage.run(30)
+    assert (len(pending(stage)), spent in pending(stage), other in pending(stage)) == (2, False, True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pod_is_pending_for_each_node_that_gangs_lack(seed):
+    rng, stage = random.Random(seed), pool(PODS, shape() | {"maxNodes": 99})
+    stage.patch("PlacementPolicy", "default", spec={"provisioning": {"timeoutSeconds": 9000}})
+    waiting, unused = {}, set()
+
+    def is_busy():
+        before = ours(stage)
+        for free in sorted(unused - {each["spec"].get("nodeName") for each in ours(stage, "Pod")}):
+            if pending(stage):
+                stage.patch("Pod", rng.choice(pending(stage)), spec={"nodeName": free})
+        if rng.random() < 0.1:
+            stage.restart()
+        stage.run(2)
+        for name in [name for name in waiting if stage.state(name) == "Ready"]:
+            make_way(stage, name)
+            unused.difference_update(stage.nodes(name))
+            del waiting[name]
+        stage.run(15)
+        return ours(stage) != before
+
+    for turn in range(12):
+        if not pending(stage) or rng.random() < 0.4:
+            waiting[f"g{turn}"] = rng.randint(1, 3)
+            stage.reserve(f"g{turn}", size=waiting[f"g{turn}"])
+        else:
+            join(stage, f"n{turn}")
+            unused.add(f"n{turn}")
+        assert not all(is_busy() for _ in range(20))
+        assert len(pending(stage)) == sum(waiting.values()) - len(unused)
