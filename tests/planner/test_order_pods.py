@@ -4,12 +4,21 @@ import random
 
 import pytest
 
+from muster.planner.effects import Note, Outcome
 from tests.builders import node
 from tests.planner.supply import PODS, REFUSED, busy_pool, join, names, ours, pool, shape
 
 
 def pending(stage):
     return names(each for each in ours(stage, "Pod") if not each["spec"].get("nodeName"))
+
+
+def endings(stage):
+    return [e.detail for e in stage.effects if isinstance(e, Note) and e.outcome is Outcome.ORDER_ENDED]
+
+
+def boot(stage, *new):
+    stage.add_nodes(*(node(name, gpus=8, labels={"type": "gpu"}, ready=False) for name in new))
 
 
 def make_way(stage, name):
@@ -151,6 +160,129 @@ def test_a_restart_does_not_make_a_pod_again_that_made_way_on_an_old_node():
     assert (len(pending(stage)), spent in pending(stage), other in pending(stage)) == (2, False, True)
 
 
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_node_that_boots_when_its_pod_is_lost_is_still_awaited_at_max_nodes(size, restart):
+    stage = pool(PODS, shape() | {"maxNodes": size}, shape("dear", cost=5))
+    stage.reserve("gang", size=size)
+    stage.run(20)
+    new = [f"n{i}" for i in range(size)]
+    boot(stage, *new)
+    stage.run(1)
+    stage.delete("Pod", pending(stage)[0])
+    if restart:
+        stage.restart()
+    stage.run(200)
+    assert stage.check("gang")["message"].endswith(f"waiting for new nodes ({size} x gpu)")
+    assert (len(pending(stage)), endings(stage)) == (size, [])
+    join(stage, *new)
+    stage.run(20)
+    assert (stage.state("gang"), ours(stage)) == ("Ready", [])
+
+
+def test_an_order_outlasts_its_last_pod_being_bound_while_a_lost_one_is_yet_to_be_replaced():
+    stage = pool(PODS, shape() | {"maxNodes": 2})
+    stage.reserve("gang", size=2)
+    stage.run(20)
+    lost, last = pending(stage)
+    boot(stage, "n1", "n2")
+    stage.delete("Pod", lost)
+    stage.run(1)
+    join(stage, "n1")
+    stage.patch("Pod", last, spec={"nodeName": "n1"})
+    stage.run(200)
+    assert stage.check("gang")["message"].endswith("waiting for new nodes (1 x gpu)")
+    assert len(pending(stage)) == 1
+
+
+def test_a_node_that_is_taken_over_keeps_its_time_to_join():
+    stage = pool(PODS)
+    stage.reserve("a")
+    stage.run(250)
+    older = pending(stage)
+    stage.reserve("b")
+    stage.run(20)
+    (spent,) = (name for name in pending(stage) if name not in older)
+    join(stage, "n1")
+    stage.patch("Pod", spent, spec={"nodeName": "n1"})
+    stage.run(1)
+    make_way(stage, "a")
+    stage.restart()
+    stage.run(280)
+    assert pending(stage) == older
+    assert stage.check("b")["message"].endswith("waiting for new nodes (1 x gpu)")
+    stage.run(20)
+    assert endings(stage)[-1].endswith("did not join within 300s")
+
+
+@pytest.mark.parametrize("boots_before_the_order", [False, True])
+def test_a_binding_that_is_seen_before_its_node_is_ready_adds_no_pod(boots_before_the_order):
+    stage = pool(PODS)
+    stage.reserve("a")
+    stage.run(20)
+    older = pending(stage)
+    if boots_before_the_order:
+        boot(stage, "n1")
+    stage.reserve("b")
+    stage.run(20)
+    (spent,) = (name for name in pending(stage) if name not in older)
+    boot(stage, "n1")
+    stage.patch("Pod", spent, spec={"nodeName": "n1"})
+    stage.run(1)
+    join(stage, "n1")
+    stage.run(1)
+    make_way(stage, "a")
+    stage.run(30)
+    assert pending(stage) == older
+    assert stage.check("b")["message"].endswith("waiting for new nodes (1 x gpu)")
+
+
+def test_a_lost_pod_is_replaced_while_its_shape_rests():
+    stage = pool(PODS)
+    stage.reserve("a")
+    stage.run(200)
+    stage.reserve("b", size=2, priority=10)
+    stage.run(115)
+    assert endings(stage)[-1].endswith("did not join within 300s")
+    lost, kept = pending(stage)
+    stage.delete("Pod", lost)
+    stage.run(30)
+    assert (len(pending(stage)), kept in pending(stage)) == (2, True)
+    assert stage.check("b")["message"].endswith("waiting for new nodes (2 x gpu)")
+
+
+def test_an_order_whose_pods_are_deleted_again_and_again_times_out_and_the_quota_goes_back():
+    stage = pool(PODS)
+    stage.reserve("gang")
+    for _ in range(12):
+        stage.run(30)
+        for name in pending(stage):
+            stage.delete("Pod", name)
+    assert endings(stage) == ["the order for 1 x gpu failed: the nodes did not join within 300s"]
+    assert stage.state("gang") == "Retry"
+
+
+def test_a_pod_that_a_finalizer_keeps_is_replaced():
+    stage = pool(PODS)
+    stage.reserve("gang")
+    stage.run(20)
+    (ending,) = pending(stage)
+    stage.patch("Pod", ending, metadata={"deletionTimestamp": "2027-01-15T08:00:00Z"})
+    stage.run(100)
+    assert len(set(pending(stage)) - {ending}) == 1
+
+
+def test_a_lost_pod_is_replaced_in_its_own_shape():
+    stage = pool(PODS, shape() | {"maxNodes": 1}, shape("dear", cost=5))
+    stage.reserve("gang", size=2)
+    stage.run(20)
+    for lost in pending(stage):
+        stage.delete("Pod", lost)
+        stage.run(30)
+        assert sorted(each["spec"]["nodeSelector"]["type"] for each in ours(stage, "Pod")) == ["dear", "gpu"]
+    assert endings(stage) == []
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_pod_is_pending_for_each_node_that_gangs_lack(seed):
     rng, stage = random.Random(seed), pool(PODS, shape() | {"maxNodes": 99})
@@ -176,6 +308,8 @@ def test_a_pod_is_pending_for_each_node_that_gangs_lack(seed):
         if not pending(stage) or rng.random() < 0.4:
             waiting[f"g{turn}"] = rng.randint(1, 3)
             stage.reserve(f"g{turn}", size=waiting[f"g{turn}"])
+        elif rng.random() < 0.2:
+            stage.delete("Pod", rng.choice(pending(stage)))
         else:
             join(stage, f"n{turn}")
             unused.add(f"n{turn}")

@@ -13,7 +13,7 @@ from muster.planner import admission
 from muster.planner.books import Books
 from muster.planner.effects import Key, Note, Outcome
 from muster.planner.records import Outlook, Record
-from muster.planner.supply import survey
+from muster.planner.supply import pending, survey
 from muster.planner.supply.census import Census, census, mark_of, tolerations_for
 from muster.planner.supply.misfits import Deliveries, Misfit, left_out
 from muster.planner.supply.objects import POD, REQUEST, TEMPLATE, Name, Stock, digest
@@ -24,13 +24,14 @@ from muster.planner.supply.orders import (
     is_provisioned,
     objects_of,
     on_their_way,
-    rebalanced,
     refusal,
 )
 from muster.planner.supply.setbacks import Setbacks
 from muster.solver import filters
+from muster.solver.purchase import Purchase
 
 _GATHERING = Outlook("gathering the gangs to ask for nodes for", hopeful=True)
+_UNWANTED = "withdrawn, since no gang waits for it"
 _SHORTEST_PAUSE_SECONDS = 0.1
 _PAUSE_FACTOR = 4
 
@@ -68,7 +69,7 @@ class Buyer:
         # A gang without an outlook has a new reservation.
         self._setbacks.keep_rounds({each.key for each in blocked if each.turn.outlook})
         self._count_nodes([each.key for each in blocked])
-        self._follow_pods()
+        self.orders = pending.handed_over(self.orders, self._asking())
         self._end_orders(blocked)
         for record in blocked:
             record.turn.outlook = record.turn.outlook or _GATHERING
@@ -120,7 +121,13 @@ class Buyer:
         return frozenset(each.name for each in self.orders)
 
     def _supply(self) -> Hashable:
-        return self._open(), tuple(self._setbacks.resting)
+        return self._open(), tuple(self._setbacks.resting), frozenset(self._unasked(*self.orders).items())
+
+    def _asking(self) -> pending.Asking:
+        return {each.name: pending.asking(each, self._stock.objects, self._made) for each in self.orders}
+
+    def _unasked(self, *orders: Order) -> Counter[str]:
+        return pending.unasked(orders, self._asking())
 
     def _count_nodes(self, waiting: Collection[Key]) -> None:
         """A node counts for an order that the autoscaler says it has filled, else for the oldest."""
@@ -152,26 +159,6 @@ class Buyer:
                 self._end(order, self._setbacks.trouble)
                 self._gathering_since = 0.0  # its gangs have waited long enough
 
-    def _follow_pods(self) -> None:
-        """The survey counts on the nodes of open orders, so it must hear of those that will not come."""
-        if any(each.method is not Method.PLACEHOLDER_PODS for each in self.orders):
-            return
-        coming = on_their_way(self.orders)
-        self.orders = rebalanced(self.orders, {each.name: self._asking(each) for each in self.orders})
-        if on_their_way(self.orders) != coming:
-            self._surveyed = None
-
-    def _asking(self, order: Order) -> Counter[str]:
-        """By shape, its pods that are pending, yet to be made, or on a node that may still count for it."""
-        asking: Counter[str] = Counter()
-        for name, line in order.pod_names().items():
-            if (pod := self._stock.objects.get((POD, name))) is None:
-                asking[line.shape] += (POD, name) not in self._made
-            else:
-                node = pod["spec"].text("nodeName")
-                asking[line.shape] += not node or mark_of(node) not in (order.seen or ())
-        return asking
-
     def _fail(self, shapes: Collection[str], gangs: Collection[Gang], trouble: str) -> None:
         settings, nodes = self.policy.provisioning, self._census()
         on_sale = [
@@ -188,11 +175,14 @@ class Buyer:
         return [gang for record in blocked if (gang := admission.prepare(self._books, record))]
 
     def _has_all_pods_bound(self, order: Order) -> bool:
-        """Then the autoscaler has no more to do. A node that Muster has yet to see is waited for."""
+        """Then the autoscaler has no more to do. A node that Muster has yet to see join is waited for."""
         names, existing = [(POD, name) for name in order.pod_names()], self._stock.objects
         nodes = [existing[name]["spec"].text("nodeName") for name in names if name in existing]
         is_made = all(name in self._made or name in existing for name in names)
-        return bool(names) and is_made and all(map(self._books.cluster.node, nodes))
+        if not (names and is_made and all(map(self._books.cluster.node, nodes))) or self._unasked(order):
+            return False
+        booting = self._census().booting
+        return all(booting(line.shape).isdisjoint(map(mark_of, nodes)) for line in order.lines)
 
     def _problem(self, order: Order) -> str:
         name = (REQUEST, order.name)
@@ -222,20 +212,39 @@ class Buyer:
             {*self._setbacks.resting, *useless},
         )
         holds = {key: hold for key, record in books.holders.items() if (hold := record.claim.hold)}
-        found = survey.survey(books.world, self.policy, gangs, self.orders, holds, self._clock, resting)
+        lost = self._unasked(*self.orders)
+        found = survey.survey(books.world, self.policy, gangs, self.orders, holds, self._clock, resting, lost)
         ended = self._clock()
         self._paused_until = ended + max(_SHORTEST_PAUSE_SECONDS, _PAUSE_FACTOR * (ended - started))
-        for order in list(self.orders) if is_complete else ():
-            if found.purchase.awaited.isdisjoint(line.shape for line in order.lines):
-                self._end(order, "withdrawn, since no gang waits for it")
-        found = replace(found, coming=on_their_way(self.orders))
-        if found.purchase.nodes:
-            self._order(found.purchase.nodes)
+        if is_complete:
+            self._withdraw(found.purchase)
+        found = replace(found, coming=on_their_way(self.orders) - self._unasked(*self.orders))
+        if nodes := self._make_up(Counter(found.purchase.nodes), is_complete):
+            self._order(nodes)
         flaws = {each.gang.key: each.reason for each in misfits}
         for record in blocked:
             if record.key not in found.purchase.served:
                 self._setbacks.end_round(record.key, self._open())
             record.turn.outlook = self._outlook(record.key, found, flaws.get(record.key, ""))
+
+    def _withdraw(self, purchase: Purchase) -> None:
+        for order in list(self.orders):
+            is_awaited = not purchase.awaited.isdisjoint(line.shape for line in order.lines)
+            if not is_awaited and self._unasked(order).keys().isdisjoint(purchase.nodes):
+                self._end(order, _UNWANTED)
+
+    def _make_up(self, needed: Counter[str], is_complete: bool) -> Counter[str]:
+        """Replaces the lost pods whose nodes are `needed`, and returns the nodes that need a new order."""
+        asked = self._asking()
+        for before in list(self.orders):
+            lost = pending.unasked([before], asked)
+            if not is_complete:  # a gang yet to be solved may need the others
+                lost &= needed
+            after = self.orders[self.orders.index(before)] = pending.made_up(before, lost, needed)
+            needed = needed - lost
+            if not on_their_way([after]):
+                self._end(after, _UNWANTED)
+        return needed
 
     def _misfits(self, gangs: Collection[Gang]) -> list[Misfit]:
         """A new one counts as a failure of its shape."""

@@ -24,6 +24,10 @@ class Census:
     present: Mapping[str, set[str]]
     """Those that can take pods."""
 
+    def booting(self, shape: str) -> set[str]:
+        """Those that cannot take pods, as when they have just come."""
+        return self.known[shape] - self.present[shape]
+
 
 def census(cluster: Cluster, policy: PlacementPolicySpec) -> Census:
     """A node is of the shape whose labels it has and whose size it reaches; of several, the closest."""

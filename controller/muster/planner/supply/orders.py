@@ -24,7 +24,7 @@ class Line(ApiModel):
     shape: str
     nodes: int
     pods: int
-    """One for each new node, and one for each node that is there and would take such a pod first."""
+    """One for each new node, for each node that is there and would take it first, and for each pod lost."""
     joined: tuple[str, ...] = ()
     """The marks of the nodes that have come for it. They stay counted, whatever becomes of them."""
     total: int | None = None
@@ -49,6 +49,12 @@ class Order(ApiModel):
     def progress(self) -> Name | None:
         """The PodTemplate that records this revision. Muster may create such objects, but not change them."""
         return (TEMPLATE, f"{self.name}-progress-{self.revision}") if self.revision else None
+
+    def revised(self, **changes: object) -> "Order":
+        """Its next revision, or itself if nothing changes."""
+        if all(getattr(self, name) == value for name, value in changes.items()):
+            return self
+        return self.model_copy(update=changes | {"revision": self.revision + 1})
 
     def pod_names(self) -> dict[str, Line]:
         lines = enumerate(self.lines) if self.method is Method.PLACEHOLDER_PODS else ()
@@ -76,10 +82,7 @@ def credited(orders: Sequence[Order], nodes: Census) -> list[Order]:
     for order, own in zip(orders, lines, strict=True):
         # A node that has gone is forgotten, since a new one may get its name.
         seen = frozenset(nodes.names if order.seen is None else order.seen.intersection(nodes.names)) | taken
-        changes = {"lines": own, "seen": seen, "revision": order.revision + 1}
-        revised.append(
-            order if (own, seen) == (order.lines, order.seen) else order.model_copy(update=changes)
-        )
+        revised.append(order.revised(lines=own, seen=seen))
     return revised
 
 
@@ -92,25 +95,6 @@ def _credit(line: Line, seen: frozenset[str] | None, nodes: Census, taken: set[s
         new = sorted(present - seen - taken)[: line.missing]
     taken.update(new)
     return line.model_copy(update={"joined": (*line.joined, *new)})
-
-
-def rebalanced(orders: Sequence[Order], asking: Mapping[str, Counter[str]]) -> list[Order]:
-    """The orders without the nodes that no pod of theirs asks for. `asking` counts pods by order and shape.
-
-    kube-scheduler gives a node to any pod that fits, whichever order the node counts for. So what one order
-    loses passes to another that has pods to spare.
-    """
-    lost = sum((on_their_way([each]) - asking[each.name] for each in orders), Counter[str]())
-    revised = []
-    for order in orders:
-        lines = []
-        for line in order.lines:
-            change = min(asking[order.name][line.shape] - line.missing, lost[line.shape])
-            lost[line.shape] -= max(0, change)
-            lines.append(line.model_copy(update={"nodes": line.nodes + change}))
-        changes = {"lines": lines, "revision": order.revision + 1}
-        revised.append(order if lines == order.lines else order.model_copy(update=changes))
-    return revised
 
 
 def on_their_way(orders: Iterable[Order]) -> Counter[str]:

@@ -46,18 +46,23 @@ def survey(
     holds: Mapping[Key, Hold],
     clock: Callable[[], float],
     resting: Collection[str] = (),
+    unasked: Counter[str] | None = None,
 ) -> Survey:
-    """No more nodes of the `resting` shapes are to be had for now."""
+    """No more nodes of the `resting` shapes are to be had for now.
+
+    The `unasked` nodes of the orders come only if they are chosen again, which neither a rest nor their own
+    share of `maxNodes` prevents.
+    """
     nodes = census(world.cluster, policy)
     orders = credited(orders, nodes)
-    coming, offers = on_their_way(orders), []
+    ordered, offers = on_their_way(orders), []
+    coming = ordered - (unasked or Counter())
     for shape in policy.provisioning.shapes:
         name = shape.name
-        booting = {
-            m for m in nodes.known[name] - nodes.present[name] if any(m not in (o.seen or ()) for o in orders)
-        }
-        taken = len(nodes.known[name]) + max(0, coming[name] - len(booting))
+        booting = {m for m in nodes.booting(name) if any(m not in (o.seen or ()) for o in orders)}
+        taken = len(nodes.known[name]) + max(0, ordered[name] - len(booting))
         most = 0 if name in resting else max(0, shape.max_nodes - taken)
+        most += ordered[name] - coming[name]
         offers.append(Offer(nodes.shapes[name], round(shape.cost * _COST_UNITS), most, coming[name]))
     limit = policy.time_limit_milliseconds / 1000
     deadline = clock() + limit
