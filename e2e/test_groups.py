@@ -153,8 +153,11 @@ def test_a_time_limit_or_deleting_the_workload_stops_the_group(world):
     world.delete("Workload", "group-g")
     world.wait(lambda: not world.pods() and not world.list("Workload"), "everything to go")
 
-    set_rule(world, "brief", maximumExecutionTimeSeconds=1)
+    set_rule(world, "brief", maximumExecutionTimeSeconds=600)
     first, _ = create_group(world, 2)
+    world.wait_running(None, 2)
+    # A limit short enough to wait for can run out before the pods start, and then they are not stopped.
+    world.patch("Workload", "group-g", {"status": {"accumulatedPastExecutionTimeSeconds": 600}}, "status")
     assert "maximum execution time" in wait_warning(world, first, "Stopped")["message"]
     world.wait(lambda: not world.pods() and not world.list("Workload"), "everything to go")
 
