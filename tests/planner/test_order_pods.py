@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+from muster.model.podrules import REQUIRED
 from muster.planner.effects import Note, Outcome
-from tests.builders import node
+from tests.builders import node, template
+from tests.planner.stage import merged
 from tests.planner.supply import PODS, REFUSED, busy_pool, join, names, ours, pool, shape
 
 
@@ -19,6 +21,29 @@ def endings(stage):
 
 def boot(stage, *new):
     stage.add_nodes(*(node(name, gpus=8, labels={"type": "gpu"}, ready=False) for name in new))
+
+
+def wanting(**labels):
+    return merged(template(gpus=8), {"spec": {"nodeSelector": labels}})
+
+
+def shapes_pending(stage):
+    return sorted(stage.objects["Pod", name]["spec"]["nodeSelector"]["type"] for name in pending(stage))
+
+
+def order_one_more(stage, name, *arguments):
+    """Returns the pod of the order that is made for a further gang."""
+    older = pending(stage)
+    stage.reserve(name, *arguments)
+    stage.run(20)
+    (new,) = (each for each in pending(stage) if each not in older)
+    return new
+
+
+def deliver(stage, name, pod):
+    join(stage, name)
+    stage.patch("Pod", pod, spec={"nodeName": name})
+    stage.run(1)
 
 
 def make_way(stage, name):
@@ -41,9 +66,7 @@ def test_a_placeholder_makes_way_on_the_first_node_while_the_second_is_awaited()
     stage.reserve("b")
     stage.run(20)
     bound, other = pending(stage)
-    join(stage, "n1")
-    stage.patch("Pod", bound, spec={"nodeName": "n1"})
-    stage.run(1)
+    deliver(stage, "n1", bound)
     make_way(stage, "a")
     assert names(ours(stage, "Pod")) == [other]
     stage.restart()
@@ -63,9 +86,7 @@ def test_a_pod_that_is_spent_on_another_orders_node_is_made_up_for(empty_nodes, 
         stage.add_nodes(node("old", gpus=8, labels={"type": "gpu"}, cordoned=True))
     stage.run(20)
     spent, *others = (name for name in pending(stage) if name not in older)
-    join(stage, "n1")
-    stage.patch("Pod", spent, spec={"nodeName": "n1"})
-    stage.run(1)
+    deliver(stage, "n1", spent)
     make_way(stage, "a")
     if empty_nodes:
         stage.patch("Node", "old", spec={"unschedulable": False})
@@ -94,9 +115,7 @@ def test_the_pods_of_an_open_order_stand_in_for_one_that_is_spent_on_its_node():
     stage.reserve("c", size=2)
     stage.run(20)
     spent, other = (name for name in pending(stage) if name not in older)
-    join(stage, "n1")
-    stage.patch("Pod", spent, spec={"nodeName": "n1"})
-    stage.run(1)
+    deliver(stage, "n1", spent)
     make_way(stage, "a")
     stage.run(30)
     assert names(ours(stage, "Pod")) == [*older, other]
@@ -133,12 +152,8 @@ def test_an_order_whose_last_pod_takes_another_orders_node_is_not_made_again():
     stage.reserve("a", size=2)
     stage.run(20)
     older = pending(stage)
-    stage.reserve("b")
-    stage.run(20)
-    (spent,) = (name for name in pending(stage) if name not in older)
-    join(stage, "n1")
-    stage.patch("Pod", spent, spec={"nodeName": "n1"})
-    stage.run(1)
+    spent = order_one_more(stage, "b")
+    deliver(stage, "n1", spent)
     make_way(stage, "b")
     stage.run(30)
     assert names(ours(stage, "Pod")) == older
@@ -200,12 +215,8 @@ def test_a_node_that_is_taken_over_keeps_its_time_to_join():
     stage.reserve("a")
     stage.run(250)
     older = pending(stage)
-    stage.reserve("b")
-    stage.run(20)
-    (spent,) = (name for name in pending(stage) if name not in older)
-    join(stage, "n1")
-    stage.patch("Pod", spent, spec={"nodeName": "n1"})
-    stage.run(1)
+    spent = order_one_more(stage, "b")
+    deliver(stage, "n1", spent)
     make_way(stage, "a")
     stage.restart()
     stage.run(280)
@@ -223,9 +234,7 @@ def test_a_binding_that_is_seen_before_its_node_is_ready_adds_no_pod(boots_befor
     older = pending(stage)
     if boots_before_the_order:
         boot(stage, "n1")
-    stage.reserve("b")
-    stage.run(20)
-    (spent,) = (name for name in pending(stage) if name not in older)
+    spent = order_one_more(stage, "b")
     boot(stage, "n1")
     stage.patch("Pod", spent, spec={"nodeName": "n1"})
     stage.run(1)
@@ -279,8 +288,86 @@ def test_a_lost_pod_is_replaced_in_its_own_shape():
     for lost in pending(stage):
         stage.delete("Pod", lost)
         stage.run(30)
-        assert sorted(each["spec"]["nodeSelector"]["type"] for each in ours(stage, "Pod")) == ["dear", "gpu"]
+        assert shapes_pending(stage) == ["dear", "gpu"]
     assert endings(stage) == []
+
+
+def test_taking_a_node_over_gives_the_orders_other_shapes_no_more_time():
+    stage = pool(PODS, shape(), shape("rare"))
+    stage.reserve("stuck", wanting(type="rare"))
+    stage.reserve("a", wanting(type="gpu"))
+    stage.run(200)
+    deliver(stage, "n1", order_one_more(stage, "b", wanting(type="gpu")))
+    make_way(stage, "a")
+    stage.run(100)
+    assert endings(stage)[-1].endswith("1 x rare failed: the nodes did not join within 300s")
+
+
+def test_a_lost_pod_does_not_turn_the_choice_back_to_a_shape_that_has_failed():
+    stage = pool(PODS, shape(), shape("dear", cost=5))
+    stage.reserve("gang")
+    stage.run(450)
+    stage.delete("Pod", *pending(stage))
+    stage.run(30)
+    assert shapes_pending(stage) == ["dear"]
+    stage.run(150)
+    assert stage.state("gang") == "Retry"
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_lost_pods_are_replaced_only_within_a_lowered_max_nodes(most):
+    stage = pool(PODS)
+    for name in "abc":
+        stage.reserve(name)
+    stage.run(20)
+    stage.patch(
+        "PlacementPolicy", "default", spec={"provisioning": {"shapes": [shape() | {"maxNodes": most}]}}
+    )
+    for name in pending(stage):
+        stage.delete("Pod", name)
+    stage.run(30)
+    assert len(pending(stage)) == most
+
+
+def test_a_lost_pod_is_not_replaced_in_a_shape_whose_nodes_are_of_no_use():
+    stage = pool(PODS, shape(), shape("dear", cost=5))
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "spot", "operator": "DoesNotExist"}]}]}
+    affinity = {"nodeAffinity": {REQUIRED: terms}}
+    stage.reserve("gang", merged(template(gpus=8), {"spec": {"affinity": affinity}}), size=2)
+    stage.run(20)
+    bound, lost = pending(stage)
+    stage.add_nodes(node("n1", gpus=8, labels={"type": "gpu", "spot": "yes"}))
+    stage.patch("Pod", bound, spec={"nodeName": "n1"})
+    stage.run(30)
+    stage.delete("Pod", lost)
+    stage.run(30)
+    assert shapes_pending(stage) == ["dear", "dear"]
+
+
+def test_the_pods_for_empty_nodes_are_replaced_at_once():
+    stage = pool(PODS)
+    join(stage, "o1", "o2", "o3")
+    stage.reserve("gang", size=4)
+    stage.run(20)
+    for name in pending(stage):
+        stage.delete("Pod", name)
+    stage.run(12)
+    assert len(pending(stage)) == 4
+
+
+@pytest.mark.parametrize("more", [0, 2])
+def test_a_pod_on_a_new_node_of_another_shape_asks_for_no_node(more):
+    larger = {"type": "gpu", "size": "large"}
+    stage = pool(PODS, shape(), shape("large", cost=9) | {"labels": larger})
+    stage.reserve("a", size=2)
+    stage.run(20)
+    stage.add_nodes(node("n1", gpus=8, labels=larger))
+    stage.patch("Pod", pending(stage)[0], spec={"nodeName": "n1"})
+    stage.run(20)
+    if more:
+        stage.reserve("b", size=more)
+    stage.run(30)
+    assert len(pending(stage)) == 1 + more
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -38,6 +38,8 @@ class Offer:
     """How many more may be bought."""
     coming: int = 0
     """How many are on their way, and cost nothing more."""
+    free: int = 0
+    """How many of `most` cost nothing either, but are bought only if needed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +107,8 @@ class _Market:
                 if number < offer.coming:
                     self._coming[self._cluster.rows[name]] = offer.node.name
                 else:
-                    self._for_sale[self._cluster.rows[name]] = offer
+                    is_free = number < offer.coming + offer.free
+                    self._for_sale[self._cluster.rows[name]] = replace(offer, cost=0) if is_free else offer
 
     def is_plain(self, gang: Gang) -> bool:
         """Whether each of its pods can go wherever it fits, whatever the others do."""

@@ -39,7 +39,7 @@ def provision(
     blocked = [i for i in blocked if not survey.kueue_provisions(world, _checks(dump, requests[i]))]
     placed = [(i, plan) for i, plan in enumerate(plans) if plan.placed]
     bookings = [each for i, plan in placed for each in plan.bookings(requests[i].gang, (Wanted, i))]
-    orders = [each for each in read_orders(dump.placeholders) if each.expires > dump.now]
+    orders = [each for each in read_orders(dump.placeholders) if each.deadline > dump.now]
     for obj in world.catalog.all("PlacementPolicy"):
         name, policy = obj["metadata"].text("name"), read_policy(obj)
         own = [i for i in blocked if requests[i].policy.provisioning == policy.provisioning]

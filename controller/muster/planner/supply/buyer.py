@@ -14,7 +14,7 @@ from muster.planner.books import Books
 from muster.planner.effects import Key, Note, Outcome
 from muster.planner.records import Outlook, Record
 from muster.planner.supply import pending, survey
-from muster.planner.supply.census import Census, census, mark_of, tolerations_for
+from muster.planner.supply.census import Census, census, tolerations_for
 from muster.planner.supply.misfits import Deliveries, Misfit, left_out
 from muster.planner.supply.objects import POD, REQUEST, TEMPLATE, Name, Stock, digest
 from muster.planner.supply.orders import (
@@ -59,7 +59,7 @@ class Buyer:
                 self._made |= pods
 
     def alarm(self) -> float | None:
-        times = (self._due(), *self._setbacks.resting.values(), *(each.expires for each in self.orders))
+        times = (self._due(), *self._setbacks.resting.values(), *(each.deadline for each in self.orders))
         return min((each for each in times if each is not None), default=None)
 
     def step(self, blocked: Collection[Record], is_complete: bool) -> None:
@@ -124,7 +124,8 @@ class Buyer:
         return self._open(), tuple(self._setbacks.resting), frozenset(self._unasked(*self.orders).items())
 
     def _asking(self) -> pending.Asking:
-        return {each.name: pending.asking(each, self._stock.objects, self._made) for each in self.orders}
+        existing = self._stock.objects
+        return {each.name: pending.asking(each, existing, self._made, self._census()) for each in self.orders}
 
     def _unasked(self, *orders: Order) -> Counter[str]:
         return pending.unasked(orders, self._asking())
@@ -150,7 +151,7 @@ class Buyer:
             missing = {line.shape: line.missing for line in order.lines if line.missing}
             if order.method is not settings.method or any(n.shape not in nodes.shapes for n in order.lines):
                 self._end(order, "withdrawn, since the policy has changed")
-            elif not missing or self._has_all_pods_bound(order):
+            elif not missing:
                 self._end(order, "its nodes have joined")
             elif problem := self._problem(order):
                 self._fail(
@@ -174,22 +175,12 @@ class Buyer:
     def _gangs(self, blocked: Collection[Record]) -> list[Gang]:
         return [gang for record in blocked if (gang := admission.prepare(self._books, record))]
 
-    def _has_all_pods_bound(self, order: Order) -> bool:
-        """Then the autoscaler has no more to do. A node that Muster has yet to see join is waited for."""
-        names, existing = [(POD, name) for name in order.pod_names()], self._stock.objects
-        nodes = [existing[name]["spec"].text("nodeName") for name in names if name in existing]
-        is_made = all(name in self._made or name in existing for name in names)
-        if not (names and is_made and all(map(self._books.cluster.node, nodes))) or self._unasked(order):
-            return False
-        booting = self._census().booting
-        return all(booting(line.shape).isdisjoint(map(mark_of, nodes)) for line in order.lines)
-
     def _problem(self, order: Order) -> str:
         name = (REQUEST, order.name)
         request = self._stock.objects.get(name)
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
-        if self._books.now < order.expires:
+        if self._books.now < order.deadline:
             return refusal(request or Fields(None))
         if request is None and order.method is Method.PROVISIONING_REQUEST:
             return "no ProvisioningRequest could be created; check that the cluster has that CRD"
@@ -207,13 +198,10 @@ class Buyer:
         gangs = self._gangs(blocked)
         misfits = self._misfits(gangs)
         unserved, useless = left_out(misfits, gangs, self._census().shapes.values())
-        gangs, resting = (
-            [each for each in gangs if each.key not in unserved],
-            {*self._setbacks.resting, *useless},
-        )
+        gangs = [each for each in gangs if each.key not in unserved]
         holds = {key: hold for key, record in books.holders.items() if (hold := record.claim.hold)}
-        lost = self._unasked(*self.orders)
-        found = survey.survey(books.world, self.policy, gangs, self.orders, holds, self._clock, resting, lost)
+        limits = self._setbacks.resting, self._unasked(*self.orders), useless
+        found = survey.survey(books.world, self.policy, gangs, self.orders, holds, self._clock, *limits)
         ended = self._clock()
         self._paused_until = ended + max(_SHORTEST_PAUSE_SECONDS, _PAUSE_FACTOR * (ended - started))
         if is_complete:
@@ -236,15 +224,18 @@ class Buyer:
     def _make_up(self, needed: Counter[str], is_complete: bool) -> Counter[str]:
         """Replaces the lost pods whose nodes are `needed`, and returns the nodes that need a new order."""
         asked = self._asking()
+        new = needed - pending.unasked(self.orders, asked)
+        # Empty nodes take pods first. A new order brings the pods for those itself.
+        spare = {shape: self._spare(shape) for shape in needed if shape not in new}
         for before in list(self.orders):
             lost = pending.unasked([before], asked)
-            if not is_complete:  # a gang yet to be solved may need the others
-                lost &= needed
-            after = self.orders[self.orders.index(before)] = pending.made_up(before, lost, needed)
+            pods = Counter({shape: n + spare.pop(shape, 0) for shape, n in (lost & needed).items()})
+            given_up = lost - needed if is_complete else Counter[str]()  # an unsolved gang may need them
+            after = self.orders[self.orders.index(before)] = pending.made_up(before, given_up, pods)
             needed = needed - lost
             if not on_their_way([after]):
                 self._end(after, _UNWANTED)
-        return needed
+        return new
 
     def _misfits(self, gangs: Collection[Gang]) -> list[Misfit]:
         """A new one counts as a failure of its shape."""

@@ -26,7 +26,7 @@ class Census:
 
     def booting(self, shape: str) -> set[str]:
         """Those that cannot take pods, as when they have just come."""
-        return self.known[shape] - self.present[shape]
+        return self.known.get(shape, set()) - self.present.get(shape, set())
 
 
 def census(cluster: Cluster, policy: PlacementPolicySpec) -> Census:

@@ -29,6 +29,8 @@ class Line(ApiModel):
     """The marks of the nodes that have come for it. They stay counted, whatever becomes of them."""
     total: int | None = None
     """Only in an order without `seen`: how many nodes of the shape there are once these have joined."""
+    expires: float | None = None
+    """Replaces the order's, once the line has taken over a node that was ordered later."""
 
     @property
     def missing(self) -> int:
@@ -49,6 +51,11 @@ class Order(ApiModel):
     def progress(self) -> Name | None:
         """The PodTemplate that records this revision. Muster may create such objects, but not change them."""
         return (TEMPLATE, f"{self.name}-progress-{self.revision}") if self.revision else None
+
+    @property
+    def deadline(self) -> float:
+        """When the first node that it lacks is overdue."""
+        return min((n.expires or self.expires for n in self.lines if n.missing), default=self.expires)
 
     def revised(self, **changes: object) -> "Order":
         """Its next revision, or itself if nothing changes."""

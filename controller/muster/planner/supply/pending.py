@@ -9,25 +9,30 @@ from collections.abc import Collection, Mapping, Sequence
 
 from muster.api.provisioning import Method
 from muster.model.fields import Fields
-from muster.planner.supply.census import mark_of
+from muster.planner.supply.census import Census, mark_of
 from muster.planner.supply.objects import POD, Name
-from muster.planner.supply.orders import Order, on_their_way
+from muster.planner.supply.orders import Line, Order, on_their_way
 
 Asking = Mapping[str, Counter[str]]
 """How many nodes are being asked for, by order and shape."""
 
 
-def asking(order: Order, existing: Mapping[Name, Fields], made: Collection[Name]) -> Counter[str]:
+def asking(
+    order: Order, existing: Mapping[Name, Fields], made: Collection[Name], nodes: Census
+) -> Counter[str]:
     """A pod asks if it is pending, yet to be made, or on a node that may still count for the order."""
     if order.method is not Method.PLACEHOLDER_PODS:
         return on_their_way([order])
     found: Counter[str] = Counter()
+    booting = {line.shape: nodes.booting(line.shape) for line in order.lines}
     for name, line in order.pod_names().items():
         if (pod := existing.get((POD, name))) is None:
             found[line.shape] += (POD, name) not in made
         elif "deletionTimestamp" not in pod["metadata"]:
             node = pod["spec"].text("nodeName")
-            found[line.shape] += not node or mark_of(node) not in (order.seen or ())
+            mark = mark_of(node)
+            may_join = mark in booting[line.shape] and mark not in (order.seen or ())
+            found[line.shape] += not node or mark not in nodes.names or may_join
     return found
 
 
@@ -43,21 +48,22 @@ def handed_over(orders: Sequence[Order], asked: Asking) -> list[Order]:
         for taker in current:
             old, new = current[giver], current[taker]
             if moved := unasked([old], asked) & (asked[taker] - on_their_way([new])):
-                current[giver] = _resized(old, nodes={shape: -n for shape, n in moved.items()})
-                current[taker] = _resized(new, nodes=moved).revised(expires=max(old.expires, new.expires))
+                until = {line.shape: line.expires or old.expires for line in old.lines}
+                current[giver] = old.revised(lines=[_more(line, -moved[line.shape]) for line in old.lines])
+                current[taker] = new.revised(lines=[_taking(new, n, moved, until) for n in new.lines])
     return list(current.values())
 
 
-def made_up(order: Order, lost: Counter[str], needed: Counter[str]) -> Order:
-    """With a new pod for each of its `lost` nodes that is `needed`, and without the others."""
-    return _resized(order, nodes={shape: -n for shape, n in (lost - needed).items()}, pods=lost & needed)
+def made_up(order: Order, given_up: Counter[str], pods: Counter[str]) -> Order:
+    """Without the nodes that are `given_up`, and with these further `pods`."""
+    return order.revised(lines=[_more(line, -given_up[line.shape], pods[line.shape]) for line in order.lines])
 
 
-def _resized(order: Order, nodes: Mapping[str, int], pods: Mapping[str, int] | None = None) -> Order:
-    lines = []
-    for line in order.lines:
-        more_nodes, more_pods = nodes.get(line.shape, 0), (pods or {}).get(line.shape, 0)
-        lines.append(
-            line.model_copy(update={"nodes": line.nodes + more_nodes, "pods": line.pods + more_pods})
-        )
-    return order.revised(lines=lines)
+def _taking(order: Order, line: Line, nodes: Counter[str], until: Mapping[str, float]) -> Line:
+    if nodes[line.shape] and until[line.shape] > (line.expires or order.expires):
+        line = line.model_copy(update={"expires": until[line.shape]})
+    return _more(line, nodes[line.shape])
+
+
+def _more(line: Line, nodes: int, pods: int = 0) -> Line:
+    return line.model_copy(update={"nodes": line.nodes + nodes, "pods": line.pods + pods})

@@ -47,11 +47,12 @@ def survey(
     clock: Callable[[], float],
     resting: Collection[str] = (),
     unasked: Counter[str] | None = None,
+    useless: Collection[str] = (),
 ) -> Survey:
-    """No more nodes of the `resting` shapes are to be had for now.
+    """No more nodes of the `resting` shapes are to be had for now, and none at all of the `useless` ones.
 
-    The `unasked` nodes of the orders come only if they are chosen again, which neither a rest nor their own
-    share of `maxNodes` prevents.
+    The `unasked` nodes of the orders come only if they are chosen again. They cost nothing and outlast a
+    rest, so that a lost pod does not turn the choice to another shape.
     """
     nodes = census(world.cluster, policy)
     orders = credited(orders, nodes)
@@ -60,10 +61,11 @@ def survey(
     for shape in policy.provisioning.shapes:
         name = shape.name
         booting = {m for m in nodes.booting(name) if any(m not in (o.seen or ()) for o in orders)}
-        taken = len(nodes.known[name]) + max(0, ordered[name] - len(booting))
-        most = 0 if name in resting else max(0, shape.max_nodes - taken)
-        most += ordered[name] - coming[name]
-        offers.append(Offer(nodes.shapes[name], round(shape.cost * _COST_UNITS), most, coming[name]))
+        room = shape.max_nodes - len(nodes.known[name])
+        free = max(0, min(ordered[name], room + len(booting)) - coming[name])
+        new = 0 if name in resting else max(0, room - max(0, ordered[name] - len(booting)))
+        most = 0 if name in useless else free + new
+        offers.append(Offer(nodes.shapes[name], round(shape.cost * _COST_UNITS), most, coming[name], free))
     limit = policy.time_limit_milliseconds / 1000
     deadline = clock() + limit
     settings = Settings(world.levels(policy), policy.weights, limit, lambda: deadline - clock())
