@@ -55,16 +55,16 @@ class Placements:
             return {name: observed.resources(name) for name in observed.raw}
         return {}
 
-    def vacated(self, records: Mapping[Key, Record]) -> set[str]:
+    def vacated(self, records: Mapping[Key, Record], but: Key | None = None) -> set[str]:
         """The nodes with slots that a plan has given up, and that its Placement still has."""
         nodes: set[str] = set()
-        for record in (records[key] for key in self._behind if key in records):
+        for record in (records[key] for key in self._behind if key in records and key != but):
             stored, commitment = self.spec_of(record), record.turn.commitment
             if stored and stored.reservation == record.turn.reservation:
                 nodes |= {
                     node for _, node in _slots(stored) - _slots(commitment.spec if commitment else None)
                 }
-        return nodes
+        return nodes - {""}
 
     def write_for(self, record: Record) -> Write | None:
         """None if the Placement is as it should be.

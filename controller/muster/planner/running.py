@@ -26,6 +26,7 @@ from muster.solver.verify import violations
 T = TypeVar("T")
 
 _REPAIR_PAUSE_SECONDS = 1.0
+_STORE_POLL_SECONDS = 0.1
 _LAST_CHANCE_SECONDS = 2.0
 _MAKE_PODS_AT_ONCE = ("Job", "JobSet", "TrainJob")
 _MISSING_FACTOR = 4  # the Job controller backs off between its tries
@@ -186,7 +187,7 @@ class Run:
             if plan.placed and plan.pinnable:
                 problems = violations(books.cluster, gang, plan, books.world.levels(record.policy))
             if not problems:
-                return plan
+                return None if self._awaits_vacated_room(gang, plan) else plan
             next_try = books.now + max(_REPAIR_PAUSE_SECONDS, 4 * plan.seconds)
             failed = commitment.failed_repair = FailedRepair(problems[0], books.epoch, next_try)
         books.wake(record, max(failed.next_try, books.now + _REPAIR_PAUSE_SECONDS))
@@ -194,6 +195,15 @@ class Run:
         self._backdate("repair", self._seating.waiting().values())
         self._trouble("repair", reason, hopeless=not self._started)
         return None
+
+    def _awaits_vacated_room(self, gang: Gang, plan: Plan) -> bool:
+        """A repair must wait for room that another Placement still has, or a restart would book it twice."""
+        books = self._books
+        vacated = books.placements.vacated(books.records, but=self._record.key)
+        if taken := vacated.intersection(plan.node(slot) for slot, _ in gang.open_slots()):
+            books.wake(self._record, books.now + max(_STORE_POLL_SECONDS, 4 * plan.seconds))
+            self._trouble("repair", f"its repair needs node {min(taken)}, which another Placement still has")
+        return bool(taken)
 
     def _after_pinned(self, repaired: Plan) -> Plan:
         """The repair took pinned pods as given, so its waves follow theirs. Idle slots keep their node."""
