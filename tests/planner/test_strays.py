@@ -6,6 +6,7 @@ from muster.api import keys
 from muster.planner.checks import timestamp
 from tests.builders import template
 from tests.planner.stage import Stage
+from tests.planner.supply import REFUSED
 from tests.planner.test_room import batch, preempting
 
 OF_JOB = {"ownerReferences": [{"kind": "Job", "name": "gang", "uid": "gang", "controller": True}]}
@@ -179,3 +180,21 @@ def test_the_time_counts_for_each_pod_anew():
     stage.put(old | {"metadata": old["metadata"] | {"uid": "another"}})
     stage.run(5)
     assert stage.state("gang") == "Ready"
+
+
+@pytest.mark.parametrize("refused_after", [None, 0, 100])
+def test_a_pinned_pod_of_an_ended_plan_is_booked_until_the_scheduler_has_refused_it(refused_after):
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 0, **OF_JOB)
+    stage.run()
+    pinned = stage.pin_of("gang-0")
+    stage.delete("Workload", "gang")
+    stage.run(refused_after or 0)
+    assert stage.free(pinned) == 0
+    if refused_after is not None:
+        stage.patch("Pod", "gang-0", status=REFUSED)
+    stage.run(29)
+    assert stage.free(pinned) == (8 if refused_after else 0)
+    stage.run(100)
+    assert stage.free(pinned) == (0 if refused_after is None else 8)

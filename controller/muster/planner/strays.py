@@ -28,8 +28,8 @@ class Strays:
             return
         if self._since.get(key, ("", 0.0))[0] != pod.uid:
             self._since[key] = (pod.uid, books.now)
-        node, in_time = books.members.location(pod), books.now < self._since[key][1] + _BOOKED_SECONDS
-        if pod.plan and node and in_time and not pod.counted:
+        node = books.members.location(pod)
+        if pod.plan and node and self._may_yet_be_bound(pod) and not pod.counted:
             booking = booking_for(books.world, pod, node, (Strays, key))
             books.ledger.hold(booking.key, [booking])
         if (record := books.records.get((key[0], pod.workload))) and _is_left_over(pod, record):
@@ -43,10 +43,15 @@ class Strays:
             lift_at = since + GRACE_SECONDS * bool(pod.plan)
             if pod.gated and books.now >= lift_at and not self._is_being_stopped(pod):
                 books.effects.append(books.members.release(pod))
-            if books.now >= since + _BOOKED_SECONDS:
+            if not self._may_yet_be_bound(pod):
                 books.ledger.release((Strays, key))
             deadlines += [when for when in (lift_at, since + _BOOKED_SECONDS) if when > books.now]
         self.alarm = min(deadlines, default=None)
+
+    def _may_yet_be_bound(self, pod: Member) -> bool:
+        """No time limit holds for a pod that kube-scheduler has yet to look at, as after an outage."""
+        is_due = not (pod.gated or pod.refusal or pod.terminating)
+        return is_due or self._books.now < self._since[pod.key][1] + _BOOKED_SECONDS
 
     def _is_being_stopped(self, pod: Member) -> bool:
         """Its Workload was evicted, so it is about to be deleted. Quota may be reserved again before that."""
