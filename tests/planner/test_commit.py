@@ -227,3 +227,25 @@ def test_a_repair_takes_no_room_that_another_placement_still_has(is_recorded):
         stage.run(30)
         assert stage.state("repaired") == "Retry"
         assert f"node {left}, which another Placement still has" in stage.check("repaired")["message"]
+
+
+@pytest.mark.parametrize("has_landed", [True, False])
+def test_no_plan_takes_the_room_of_a_placement_whose_creation_is_in_doubt(has_landed):
+    stage = Stage("n1", "n2", holds={"enabled": False})
+    stage.withheld = {"Placement"}
+    stage.reserve("withdrawn", size=2)
+    stage.run()
+    creation = stage.writes("Placement")[-1]
+    take(stage, "n1")
+    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "again"}})
+    stage.run()
+    stage.reserve("next")
+    for _ in range(3):
+        stage.step()
+        stage.solve()
+    assert stage.free("n2") == 8 and {each.key[1] for each in stage.writes("Placement")} == {"withdrawn"}
+
+    stage.withheld = set()
+    stage.land(creation if has_landed else stage.writes("Placement")[-1])
+    stage.run(1)
+    assert stage.nodes("next") == ["n2"] and ("Placement", "withdrawn") not in stage.objects

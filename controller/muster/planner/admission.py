@@ -92,7 +92,7 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
         else:
             record.turn.wait = None  # overtaken by events: solve again
         return
-    vacated = books.placements.vacated(books.records)
+    vacated = books.placements.vacated(books.records, but=record.key)
     if any(node in vacated for nodes in plan.nodes.values() for node in nodes):
         record.turn.wait = None  # solve again, or two Placements would have that room for a moment
         return

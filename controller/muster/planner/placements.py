@@ -31,8 +31,13 @@ class Placements:
     def __init__(self) -> None:
         self._stored: dict[Key, _Stored] = {}
         self._behind: set[Key] = set()
+        self._unseen: dict[Key, list[PlacementSpec]] = {}
+        """The plans that were written over the version that is known. One may land, or have landed."""
 
     def put(self, key: Key, obj: Json | None) -> None:
+        known = self._stored.get(key)
+        if (known.version if known else "") != Fields(obj)["metadata"].text("resourceVersion"):
+            self._unseen.pop(key, None)
         if obj is None:
             self._stored.pop(key, None)
             self._behind.discard(key)
@@ -55,15 +60,16 @@ class Placements:
             return {name: observed.resources(name) for name in observed.raw}
         return {}
 
-    def vacated(self, records: Mapping[Key, Record], but: Key | None = None) -> set[str]:
-        """The nodes with slots that a plan has given up, and that its Placement still has."""
+    def vacated(self, records: Mapping[Key, Record], but: Key) -> set[str]:
+        """The nodes with slots that another plan has given up, and that its Placement has or may yet get."""
+        self._unseen = {key: specs for key, specs in self._unseen.items() if key in records}
         nodes: set[str] = set()
-        for record in (records[key] for key in self._behind if key in records and key != but):
-            stored, commitment = self.spec_of(record), record.turn.commitment
-            if stored and stored.reservation == record.turn.reservation:
-                nodes |= {
-                    node for _, node in _slots(stored) - _slots(commitment.spec if commitment else None)
-                }
+        for record in (records[key] for key in {*self._behind, *self._unseen} - {but} if key in records):
+            plan = record.turn.commitment.spec if record.turn.commitment else None
+            for spec in (self.spec_of(record), *self._unseen.get(record.key, ())):
+                is_same = spec and plan and spec.pod_sets == plan.pod_sets
+                if spec and spec.reservation == record.turn.reservation and not is_same:
+                    nodes |= {node for _, node in _slots(spec) - _slots(plan)}
         return nodes - {""}
 
     def write_for(self, record: Record) -> Write | None:
@@ -73,13 +79,15 @@ class Placements:
         """
         stored, current = self._stored.get(record.key), self.spec_of(record)
         memory = _memory(record)
+        unseen = [s for s in self._unseen.pop(record.key, ()) if s.reservation == record.turn.reservation]
         if stored:
             self._behind.add(record.key)
         if commitment := record.turn.commitment:
             nodes = [node for each in commitment.spec.pod_sets for node in each.nodes if node]
             wanted = commitment.spec
             memory |= {"pods": len(nodes), "nodes": len(set(nodes))}
-        elif record.checks and any(memory.values()):
+        # Only a new version settles whether a plan has been created, so a blank one is written after it.
+        elif record.checks and (any(memory.values()) or (unseen and not stored)):
             hold = record.claim.hold
             kind = (
                 hold.gang.workload_class
@@ -91,12 +99,16 @@ class Placements:
             wanted = PlacementSpec(
                 plan="", reservation="", check=record.checks[0], workload_class=kind, pod_sets=[]
             )
+        elif stored:
+            self._unseen[record.key] = unseen
+            return Write(Verb.DELETE, "Placement", record.key, stored.version)
         else:
-            return Write(Verb.DELETE, "Placement", record.key, stored.version) if stored else None
+            return None
         wanted = wanted.model_copy(update=memory)
         if wanted == current:
             self._behind.discard(record.key)
             return None
+        self._unseen[record.key] = [*unseen, wanted] if commitment and wanted not in unseen else unseen
         verb, version = (Verb.REPLACE, stored.version) if stored else (Verb.CREATE, "")
         return Write(verb, "Placement", record.key, version, _manifest(record, wanted))
 
