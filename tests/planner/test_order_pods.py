@@ -7,7 +7,6 @@ import pytest
 from muster.model.podrules import REQUIRED
 from muster.planner.effects import Note, Outcome
 from tests.builders import node, template
-from tests.planner.stage import merged
 from tests.planner.supply import PODS, REFUSED, busy_pool, join, names, ours, pool, shape
 
 
@@ -24,7 +23,7 @@ def boot(stage, *new):
 
 
 def wanting(**labels):
-    return merged(template(gpus=8), {"spec": {"nodeSelector": labels}})
+    return template(gpus=8, nodeSelector=labels)
 
 
 def shapes_pending(stage):
@@ -333,7 +332,7 @@ def test_a_lost_pod_is_not_replaced_in_a_shape_whose_nodes_are_of_no_use():
     stage = pool(PODS, shape(), shape("dear", cost=5))
     terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "spot", "operator": "DoesNotExist"}]}]}
     affinity = {"nodeAffinity": {REQUIRED: terms}}
-    stage.reserve("gang", merged(template(gpus=8), {"spec": {"affinity": affinity}}), size=2)
+    stage.reserve("gang", template(gpus=8, affinity=affinity), size=2)
     stage.run(20)
     bound, lost = pending(stage)
     stage.add_nodes(node("n1", gpus=8, labels={"type": "gpu", "spot": "yes"}))

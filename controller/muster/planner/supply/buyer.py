@@ -121,14 +121,14 @@ class Buyer:
         return frozenset(each.name for each in self.orders)
 
     def _supply(self) -> Hashable:
-        return self._open(), tuple(self._setbacks.resting), frozenset(self._unasked(*self.orders).items())
+        return self._open(), tuple(self._setbacks.resting), frozenset(self._unasked().items())
 
     def _asking(self) -> pending.Asking:
         existing = self._stock.objects
         return {each.name: pending.asking(each, existing, self._made, self._census()) for each in self.orders}
 
-    def _unasked(self, *orders: Order) -> Counter[str]:
-        return pending.unasked(orders, self._asking())
+    def _unasked(self) -> Counter[str]:
+        return pending.unasked(self.orders, self._asking())
 
     def _count_nodes(self, waiting: Collection[Key]) -> None:
         """A node counts for an order that the autoscaler says it has filled, else for the oldest."""
@@ -200,13 +200,13 @@ class Buyer:
         unserved, useless = left_out(misfits, gangs, self._census().shapes.values())
         gangs = [each for each in gangs if each.key not in unserved]
         holds = {key: hold for key, record in books.holders.items() if (hold := record.claim.hold)}
-        limits = self._setbacks.resting, self._unasked(*self.orders), useless
+        limits = self._setbacks.resting, self._unasked(), useless
         found = survey.survey(books.world, self.policy, gangs, self.orders, holds, self._clock, *limits)
         ended = self._clock()
         self._paused_until = ended + max(_SHORTEST_PAUSE_SECONDS, _PAUSE_FACTOR * (ended - started))
         if is_complete:
             self._withdraw(found.purchase)
-        found = replace(found, coming=on_their_way(self.orders) - self._unasked(*self.orders))
+        found = replace(found, coming=on_their_way(self.orders) - self._unasked())
         if nodes := self._make_up(Counter(found.purchase.nodes), is_complete):
             self._order(nodes)
         flaws = {each.gang.key: each.reason for each in misfits}
@@ -216,9 +216,10 @@ class Buyer:
             record.turn.outlook = self._outlook(record.key, found, flaws.get(record.key, ""))
 
     def _withdraw(self, purchase: Purchase) -> None:
+        asked = self._asking()
         for order in list(self.orders):
             is_awaited = not purchase.awaited.isdisjoint(line.shape for line in order.lines)
-            if not is_awaited and self._unasked(order).keys().isdisjoint(purchase.nodes):
+            if not is_awaited and pending.unasked([order], asked).keys().isdisjoint(purchase.nodes):
                 self._end(order, _UNWANTED)
 
     def _make_up(self, needed: Counter[str], is_complete: bool) -> Counter[str]:

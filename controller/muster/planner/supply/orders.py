@@ -55,7 +55,10 @@ class Order(ApiModel):
     @property
     def deadline(self) -> float:
         """When the first node that it lacks is overdue."""
-        return min((n.expires or self.expires for n in self.lines if n.missing), default=self.expires)
+        return min((self.expiry_of(line) for line in self.lines if line.missing), default=self.expires)
+
+    def expiry_of(self, line: Line) -> float:
+        return line.expires or self.expires
 
     def revised(self, **changes: object) -> "Order":
         """Its next revision, or itself if nothing changes."""

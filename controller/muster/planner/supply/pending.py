@@ -29,10 +29,9 @@ def asking(
         if (pod := existing.get((POD, name))) is None:
             found[line.shape] += (POD, name) not in made
         elif "deletionTimestamp" not in pod["metadata"]:
-            node = pod["spec"].text("nodeName")
-            mark = mark_of(node)
+            mark = mark_of(node) if (node := pod["spec"].text("nodeName")) else None
             may_join = mark in booting[line.shape] and mark not in (order.seen or ())
-            found[line.shape] += not node or mark not in nodes.names or may_join
+            found[line.shape] += mark is None or mark not in nodes.names or may_join
     return found
 
 
@@ -48,7 +47,7 @@ def handed_over(orders: Sequence[Order], asked: Asking) -> list[Order]:
         for taker in current:
             old, new = current[giver], current[taker]
             if moved := unasked([old], asked) & (asked[taker] - on_their_way([new])):
-                until = {line.shape: line.expires or old.expires for line in old.lines}
+                until = {line.shape: old.expiry_of(line) for line in old.lines}
                 current[giver] = old.revised(lines=[_more(line, -moved[line.shape]) for line in old.lines])
                 current[taker] = new.revised(lines=[_taking(new, n, moved, until) for n in new.lines])
     return list(current.values())
@@ -60,7 +59,7 @@ def made_up(order: Order, given_up: Counter[str], pods: Counter[str]) -> Order:
 
 
 def _taking(order: Order, line: Line, nodes: Counter[str], until: Mapping[str, float]) -> Line:
-    if nodes[line.shape] and until[line.shape] > (line.expires or order.expires):
+    if nodes[line.shape] and until[line.shape] > order.expiry_of(line):
         line = line.model_copy(update={"expires": until[line.shape]})
     return _more(line, nodes[line.shape])
 
