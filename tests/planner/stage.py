@@ -23,6 +23,11 @@ def merged(old, patch):
     return {key: value for key, value in result.items() if value is not None}
 
 
+def _is_unchanged(old, new):
+    """The API server gives an object no new version for such a write."""
+    return merged(old, {"metadata": {"uid": None, "resourceVersion": None}}) == merged(None, new)
+
+
 class Stage:
     def __init__(self, *nodes, **policy):
         self.now, self.objects, self.effects = START, {}, []
@@ -168,7 +173,7 @@ class Stage:
             return
         if write.verb is Verb.DELETE:
             self.delete(write.kind, name)
-        else:
+        elif not (write.verb is Verb.REPLACE and _is_unchanged(current, write.body)):
             self.put(merged(current if write.verb in (Verb.PATCH, Verb.PATCH_STATUS) else None, write.body))
 
     # Looking

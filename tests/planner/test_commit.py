@@ -1,7 +1,5 @@
 """From a plan to Ready, while the cluster and the Workload change underneath."""
 
-import pytest
-
 from muster.api import keys
 from muster.planner import admission, batch
 from muster.planner.effects import Survey
@@ -189,63 +187,3 @@ def test_room_that_a_dropped_plan_leaves_goes_to_the_rest_of_its_batch():
     stage.delete("Workload", "first")
     stage.run(1)
     assert stage.state("second") == "Ready"
-
-
-def withdraw_a_plan_unrecorded(stage):
-    """The plan of `withdrawn` loses one node, and its Placement still has the other. Returns that one."""
-    stage.reserve("withdrawn", size=2)
-    stage.run()
-    lost, left = stage.nodes("withdrawn")
-    stage.withheld = {"Placement"}
-    take(stage, lost)
-    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "again"}})
-    stage.run()
-    assert (stage.state("withdrawn"), stage.free(left)) == ("Pending", 8)
-    return left
-
-
-@pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_repair_takes_no_room_that_another_placement_still_has(is_recorded):
-    stage = Stage("n1", "n2")
-    stage.start("repaired", size=2)
-    stage.add_nodes("n3", "n4")
-    left = withdraw_a_plan_unrecorded(stage)
-    take(stage, "n1")
-    for rank in range(2):
-        stage.create_pod("repaired", rank)
-    stage.run(1)
-    specs = [each.body["spec"] for each in stage.writes("Placement") if each.key[1] == "repaired"]
-    assert {name for each in specs for name in each["podSets"][0]["nodes"]} == {"n1", "n2"}
-    assert stage.state("repaired") == "Ready"
-
-    if is_recorded:
-        stage.withheld = set()
-        stage.delete("Placement", "withdrawn")
-        stage.run(1)
-        assert {stage.pin_of(f"repaired-{rank}") for rank in range(2)} == {"n2", left}
-    else:
-        stage.run(30)
-        assert stage.state("repaired") == "Retry"
-        assert f"node {left}, which another Placement still has" in stage.check("repaired")["message"]
-
-
-@pytest.mark.parametrize("has_landed", [True, False])
-def test_no_plan_takes_the_room_of_a_placement_whose_creation_is_in_doubt(has_landed):
-    stage = Stage("n1", "n2", holds={"enabled": False})
-    stage.withheld = {"Placement"}
-    stage.reserve("withdrawn", size=2)
-    stage.run()
-    creation = stage.writes("Placement")[-1]
-    take(stage, "n1")
-    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "again"}})
-    stage.run()
-    stage.reserve("next")
-    for _ in range(3):
-        stage.step()
-        stage.solve()
-    assert stage.free("n2") == 8 and {each.key[1] for each in stage.writes("Placement")} == {"withdrawn"}
-
-    stage.withheld = set()
-    stage.land(creation if has_landed else stage.writes("Placement")[-1])
-    stage.run(1)
-    assert stage.nodes("next") == ["n2"] and ("Placement", "withdrawn") not in stage.objects

@@ -30,23 +30,23 @@ class _Stored:
 class Placements:
     def __init__(self) -> None:
         self._stored: dict[Key, _Stored] = {}
-        self._behind: set[Key] = set()
-        self._unseen: dict[Key, list[PlacementSpec]] = {}
-        """The plans that were written over the version that is known. One may land, or have landed."""
+        self._behind: dict[Key, list[PlacementSpec]] = {}
+        """Those that need a write, with the plans sent over the known version. One of them may land."""
 
     def put(self, key: Key, obj: Json | None) -> None:
-        known = self._stored.get(key)
-        if (known.version if known else "") != Fields(obj)["metadata"].text("resourceVersion"):
-            self._unseen.pop(key, None)
+        known, version = self._stored.get(key), Fields(obj)["metadata"].text("resourceVersion")
+        if key in self._behind and version != (known.version if known else ""):
+            self._behind[key] = []
         if obj is None:
             self._stored.pop(key, None)
-            self._behind.discard(key)
+            if known:
+                self._behind.pop(key, None)
             return
         metadata, spec = Fields(obj)["metadata"], None
         with suppress(InputError):
             spec = Fields(obj)["spec"].parse(PlacementSpec)
         owners = frozenset(each.uid for each in read_owners(metadata))
-        self._stored[key] = _Stored(metadata.text("resourceVersion"), owners, spec)
+        self._stored[key] = _Stored(version, owners, spec)
 
     def spec_of(self, record: Record) -> PlacementSpec | None:
         """What is stored for this Workload, as opposed to an earlier one of the same name."""
@@ -62,55 +62,51 @@ class Placements:
 
     def vacated(self, records: Mapping[Key, Record], but: Key) -> set[str]:
         """The nodes with slots that another plan has given up, and that its Placement has or may yet get."""
-        self._unseen = {key: specs for key, specs in self._unseen.items() if key in records}
+        self._behind = {key: specs for key, specs in self._behind.items() if key in records}
         nodes: set[str] = set()
-        for record in (records[key] for key in {*self._behind, *self._unseen} - {but} if key in records):
+        for record in (records[key] for key in self._behind if key != but):
             plan = record.turn.commitment.spec if record.turn.commitment else None
-            for spec in (self.spec_of(record), *self._unseen.get(record.key, ())):
+            for spec in (self.spec_of(record), *self._behind[record.key]):
                 is_same = spec and plan and spec.pod_sets == plan.pod_sets
                 if spec and spec.reservation == record.turn.reservation and not is_same:
                     nodes |= {node for _, node in _slots(spec) - _slots(plan)}
         return nodes - {""}
 
     def write_for(self, record: Record) -> Write | None:
-        """None if the Placement is as it should be.
+        """None if the Placement is as it should be, and no earlier write can change that.
 
-        A plan that has ended leaves no Placement, unless there is something to remember in it.
+        Only a new version settles whether a plan that was sent will land. So one is forced: a blank Placement
+        is created in place of none, and one that is right already gets an annotation.
         """
         stored, current = self._stored.get(record.key), self.spec_of(record)
-        memory = _memory(record)
-        unseen = [s for s in self._unseen.pop(record.key, ()) if s.reservation == record.turn.reservation]
-        if stored:
-            self._behind.add(record.key)
-        if commitment := record.turn.commitment:
-            nodes = [node for each in commitment.spec.pod_sets for node in each.nodes if node]
-            wanted = commitment.spec
-            memory |= {"pods": len(nodes), "nodes": len(set(nodes))}
-        # Only a new version settles whether a plan has been created, so a blank one is written after it.
-        elif record.checks and (any(memory.values()) or (unseen and not stored)):
-            hold = record.claim.hold
-            kind = (
-                hold.gang.workload_class
-                if hold
-                else current.workload_class
-                if current
-                else WorkloadClass.BATCH
-            )
-            wanted = PlacementSpec(
-                plan="", reservation="", check=record.checks[0], workload_class=kind, pod_sets=[]
-            )
-        elif stored:
-            self._unseen[record.key] = unseen
-            return Write(Verb.DELETE, "Placement", record.key, stored.version)
-        else:
+        unseen = [s for s in self._behind.get(record.key, ()) if s.reservation == record.turn.reservation]
+        wanted = _wanted(record, current, must_exist=bool(unseen) and not stored)
+        if (wanted == current and not unseen) if wanted else not stored:
+            self._behind.pop(record.key, None)
             return None
-        wanted = wanted.model_copy(update=memory)
+        self._behind[record.key] = unseen
+        version = stored.version if stored else ""
+        if wanted is None:
+            return Write(Verb.DELETE, "Placement", record.key, version)
+        body = _manifest(record, wanted)
         if wanted == current:
-            self._behind.discard(record.key)
-            return None
-        self._unseen[record.key] = [*unseen, wanted] if commitment and wanted not in unseen else unseen
-        verb, version = (Verb.REPLACE, stored.version) if stored else (Verb.CREATE, "")
-        return Write(verb, "Placement", record.key, version, _manifest(record, wanted))
+            body["metadata"]["annotations"] = {keys.REPLACES: version}
+        elif record.turn.commitment and wanted not in unseen:
+            unseen.append(wanted)
+        return Write(Verb.REPLACE if stored else Verb.CREATE, "Placement", record.key, version, body)
+
+
+def _wanted(record: Record, current: PlacementSpec | None, *, must_exist: bool) -> PlacementSpec | None:
+    """A plan that has ended leaves no Placement, unless there is something to remember in it."""
+    memory, hold = _memory(record), record.claim.hold
+    if commitment := record.turn.commitment:
+        nodes = [node for each in commitment.spec.pod_sets for node in each.nodes if node]
+        return commitment.spec.model_copy(update=memory | {"pods": len(nodes), "nodes": len(set(nodes))})
+    if not (record.checks and (must_exist or any(memory.values()))):
+        return None
+    kind = hold.gang.workload_class if hold else current.workload_class if current else WorkloadClass.BATCH
+    blank = PlacementSpec(plan="", reservation="", check=record.checks[0], workload_class=kind, pod_sets=[])
+    return blank.model_copy(update=memory)
 
 
 def _slots(spec: PlacementSpec | None) -> Counter[tuple[str, str]]:

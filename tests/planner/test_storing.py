@@ -1,0 +1,136 @@
+"""No two Placements have the same room, whichever of their writes are late, lost or refused."""
+
+import pytest
+
+from tests.planner.stage import Stage
+from tests.planner.test_commit import take
+
+
+def withdraw_a_plan_unrecorded(stage):
+    """The plan of `withdrawn` loses one node, and its Placement still has the other. Returns that one."""
+    stage.reserve("withdrawn", size=2)
+    stage.run()
+    lost, left = stage.nodes("withdrawn")
+    stage.withheld = {"Placement"}
+    take(stage, lost)
+    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "again"}})
+    stage.run()
+    assert (stage.state("withdrawn"), stage.free(left)) == ("Pending", 8)
+    return left
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_repair_takes_no_room_that_another_placement_still_has(is_recorded):
+    stage = Stage("n1", "n2")
+    stage.start("repaired", size=2)
+    stage.add_nodes("n3", "n4")
+    left = withdraw_a_plan_unrecorded(stage)
+    take(stage, "n1")
+    for rank in range(2):
+        stage.create_pod("repaired", rank)
+    stage.run(1)
+    specs = [each.body["spec"] for each in stage.writes("Placement") if each.key[1] == "repaired"]
+    assert {name for each in specs for name in each["podSets"][0]["nodes"]} == {"n1", "n2"}
+    assert stage.state("repaired") == "Ready"
+
+    if is_recorded:
+        stage.withheld = set()
+        stage.delete("Placement", "withdrawn")
+        stage.run(1)
+        assert {stage.pin_of(f"repaired-{rank}") for rank in range(2)} == {"n2", left}
+    else:
+        stage.run(30)
+        assert stage.state("repaired") == "Retry"
+        assert f"node {left}, which another Placement still has" in stage.check("repaired")["message"]
+
+
+def withdraw_a_plan_in_flight(stage):
+    """The plan of `withdrawn` loses n1. Returns its write, which has not landed."""
+    stage.withheld = {"Placement"}
+    stage.run()
+    write = stage.writes("Placement")[-1]
+    take(stage, "n1")
+    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "again"}})
+    stage.run()
+    return write
+
+
+def leave_a_blank_placement(stage):
+    stage.admit("withdrawn")
+    stage.run_pods("withdrawn", 2)
+    stage.evict("withdrawn")
+    stage.patch("Workload", "withdrawn", status={"conditions": []})
+    for rank in range(2):
+        stage.delete("Pod", f"withdrawn-{rank}")
+    stage.run(5)
+    assert stage.objects["Placement", "withdrawn"]["spec"]["podSets"] == []
+
+
+def has_asked_for(stage, name, node):
+    specs = [each.body["spec"] for each in stage.writes("Placement") if each.key[1] == name]
+    return any(node in pod_set["nodes"] for each in specs for pod_set in each["podSets"])
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("lands", [True, False])
+def test_no_plan_takes_the_room_of_a_write_that_is_in_doubt(is_first, lands):
+    stage = Stage("n1", "n2", holds={"enabled": False}, waiting={} if is_first else {"deadlineSeconds": 3600})
+    stage.reserve("withdrawn", size=2)
+    if not is_first:
+        stage.run()
+        leave_a_blank_placement(stage)
+        stage.reserve_again("withdrawn")
+    write = withdraw_a_plan_in_flight(stage)
+    stage.reserve("next")
+    stage.step()
+    stage.solve()
+    if lands:
+        stage.land(write)
+    stage.step()
+    stage.solve()
+    stage.step()
+    assert stage.free("n2") == 8 and not has_asked_for(stage, "next", "n2")
+
+    stage.withheld = set()
+    stage.land(stage.writes("Placement")[-1])
+    stage.land(write)  # too late
+    stage.run(1)
+    assert stage.nodes("next") == ["n2"]
+    left = stage.objects.get(("Placement", "withdrawn"))
+    assert left is None if is_first else left["spec"]["podSets"] == []
+
+
+def test_no_repair_takes_that_room_in_the_step_that_sees_the_write_land():
+    stage = Stage("n3", "n4", holds={"enabled": False})
+    stage.start("repaired", size=2)
+    stage.add_nodes("n1", "n2")
+    stage.reserve("withdrawn", size=2)
+    write = withdraw_a_plan_in_flight(stage)
+    take(stage, "n3")
+    for rank in range(2):
+        stage.create_pod("repaired", rank)
+    stage.land(write)
+    stage.step()
+    assert not has_asked_for(stage, "repaired", "n2")
+
+    stage.withheld = set()
+    stage.land(stage.writes("Placement")[-1])
+    stage.run(1)
+    assert set(stage.nodes("repaired")) == {"n2", "n4"}
+
+
+def test_a_write_stays_in_doubt_while_the_placement_is_being_deleted():
+    stage = Stage("n0", "n1", holds={"enabled": False})
+    stage.reserve("withdrawn", size=2)
+    stage.run()
+    stage.withheld = {"Placement"}
+    stage.add_nodes("n2")
+    take(stage, "n0")
+    stage.patch("Workload", "withdrawn", metadata={"labels": {"seen": "first"}})
+    write = withdraw_a_plan_in_flight(stage)
+    assert set(write.body["spec"]["podSets"][0]["nodes"]) == {"n1", "n2"}
+    stage.reserve("next")
+    for _ in range(3):
+        stage.step()
+        stage.solve()
+    assert stage.free("n2") == 8 and not has_asked_for(stage, "next", "n2")
