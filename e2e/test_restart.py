@@ -11,6 +11,7 @@ from e2e.placing import (
     manual_job,
     metric,
     name_of,
+    occupy,
     placement,
     planned,
     refusing,
@@ -18,6 +19,7 @@ from e2e.placing import (
     wait_check,
     wait_metric,
     wait_started,
+    wait_warning,
 )
 from tests.builders import job, template
 
@@ -71,6 +73,20 @@ def test_a_refused_write_is_repeated(world):
         world.wait(lambda: metric(world, "muster_api_writes_total", kind="Pod", result="error") > failures)
 
     assert by_rank(world.wait_running(gang, 2)) == planned(world, gang)
+
+
+def test_a_gang_whose_repaired_placement_is_refused_is_requeued(world):
+    world.set_policy(repairTimeoutSeconds=2)
+    world.add_nodes(*gpu_nodes("n1", "n2", "n3"))
+    gang = submit(world, manual_job("gang", WHOLE_NODE, 2))
+    wait_started(world, gang)
+    occupy(world, planned(world, gang)[0], gpus=1)
+
+    with refusing(world, "muster.dev", "placements", "true"):
+        create_pods(world, gang, [0, 1])
+        assert "does not take its Placement" in wait_warning(world, gang, "Requeued")["message"]
+        world.wait(lambda: evictions(world, gang), "the eviction")
+        assert all(map(is_gated, world.pods(gang)))
 
 
 def test_a_booking_keeps_its_host_port_across_a_restart(world):

@@ -127,10 +127,10 @@ class Stage:
 
     # The driver
 
-    def step(self):
+    def step(self, revisit=()):
         """One `advance`, whose writes land unless they are withheld."""
         changes, self._changes = self._changes, []
-        self._take(self.planner.advance(changes))
+        self._take(self.planner.advance(changes, revisit))
 
     def observe(self):
         changes, self._changes = self._changes, []

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.builders import template
 from tests.planner.stage import Stage
 from tests.planner.test_commit import take
 
@@ -134,3 +135,64 @@ def test_a_write_stays_in_doubt_while_the_placement_is_being_deleted():
         stage.step()
         stage.solve()
     assert stage.free("n2") == 8 and not has_asked_for(stage, "next", "n2")
+
+
+class Refusing(Stage):
+    """The API server takes no write to the Placement that is named `refused`."""
+
+    refused = ""
+
+    def land(self, write):
+        if (write.kind, write.key[1]) != ("Placement", self.refused):
+            super().land(write)
+
+
+def test_a_gang_whose_placement_is_refused_gives_way_to_one_that_waits_for_its_first_node():
+    stage = Refusing("n1", "n2", holds={"enabled": False})
+    stage.refused = "refused"
+    stage.reserve("refused", template(gpus=4))
+    stage.run()
+    (first,) = stage.writes("Placement")[-1].body["spec"]["podSets"][0]["nodes"]
+    stage.patch("Node", first, spec={"unschedulable": True})
+    stage.patch("Workload", "refused", metadata={"labels": {"seen": "again"}})
+    stage.run()
+    stage.patch("Node", first, spec={"unschedulable": False})
+    solved = len(stage.batches())
+    stage.reserve("next")
+    stage.run(29)
+    assert stage.check("next")["message"] == f"Waiting for node {first}, which another Placement still has"
+    assert len(stage.batches()) == solved + 1 and stage.warnings() == []
+
+    stage.run(7)
+    assert "the API server does not take its Placement" in stage.check("refused")["message"]
+    stage.patch("Workload", "refused", status={"conditions": []})
+    stage.run(1)
+    assert stage.state("next") == "Ready"
+
+
+def test_a_gang_keeps_its_quota_for_a_minute_while_another_placement_has_its_room():
+    stage = Refusing("n1", "n2", "n3", repairTimeoutSeconds=600)
+    stage.start("refused", size=2)
+    stage.refused, taken = "refused", stage.nodes("refused")[0]
+    take(stage, taken)
+    stage.create_pod("refused", 0)
+    stage.reserve("small", template(gpus=4))
+    stage.run(59)
+    assert stage.state("small") == "Pending"
+    stage.run(1.2)
+    assert f"its plan needs node {taken}, which another Placement" in stage.check("small")["message"]
+
+
+def test_a_gang_whose_repair_is_refused_is_requeued():
+    stage = Refusing("n1", "n2", "n3")
+    stage.start("refused", size=2)
+    stage.refused = "refused"
+    take(stage, stage.nodes("refused")[0])
+    stage.create_pod("refused", 0)
+    stage.run()
+    stage.step(revisit=[("Placement", stage.writes("Placement")[-1].key)])  # as the driver does on an error
+    stage.run(29)
+    assert stage.state("refused") == "Ready"
+    stage.run(7)
+    assert "the API server does not take its Placement" in stage.check("refused")["message"]
+    assert stage.pin_of("refused-0") is None

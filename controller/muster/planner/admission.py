@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from muster.api.placement import PlacementSpec
 from muster.api.provisioning import Method
@@ -16,6 +17,7 @@ from muster.planner.effects import Note, Outcome, Waited
 from muster.planner.fitting import confined, grown
 from muster.planner.gangs import Unplannable, gang_of
 from muster.planner.holding import keeps_quota_until, starved_holder
+from muster.planner.placements import NOT_STORED, POLL_SECONDS
 from muster.planner.records import Commitment, Record
 from muster.planner.shapes import lacks_details
 from muster.planner.supply import survey
@@ -25,6 +27,9 @@ from muster.solver.verify import violations
 
 _PODS_LAG_SECONDS = 5.0
 _PODS_POLL_SECONDS = 0.05
+_STORE_SECONDS = 30.0
+_VACATED_QUIET_SECONDS = 1.0
+_VACATED_SECONDS = 2 * _STORE_SECONDS  # so that a gang whose Placement is refused gives way first
 _FAULT_SECONDS = 5.0
 """How long a Workload that cannot be planned at all keeps its quota, in case a watch was merely behind."""
 
@@ -46,7 +51,7 @@ def step(books: Books, record: Record) -> bool:
     elif is_ready:  # left from an earlier reservation
         books.answer(record, Answer(State.PENDING, "Waiting for a plan"))
     else:
-        return solvable and not _pods_are_missing(books, record)
+        return solvable and not (_pods_are_missing(books, record) or _awaits_vacated_room(books, record))
     return False
 
 
@@ -93,8 +98,8 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
             record.turn.wait = None  # overtaken by events: solve again
         return
     vacated = books.placements.vacated(books.records, but=record.key)
-    if any(node in vacated for nodes in plan.nodes.values() for node in nodes):
-        record.turn.wait = None  # solve again, or two Placements would have that room for a moment
+    if awaited := vacated.intersection(chain(*plan.nodes.values())):
+        record.turn.wait, record.turn.awaited = None, awaited  # or two Placements would have that room
         return
     try:
         spec = PlacementSpec(
@@ -150,7 +155,10 @@ def _offer(books: Books, record: Record, commitment: Commitment) -> bool:
     elif answer is None:
         books.commit(record, None)
         return False
-    elif books.placements.write_for(record) is None and record.key not in books.obstructed:
+    elif write := books.placements.write_for(record):
+        if books.outlasts(record, (NOT_STORED, write.version), _STORE_SECONDS):
+            books.requeue(record, NOT_STORED)
+    elif record.key not in books.obstructed:
         commitment.offer = (version, answer)
         books.answer(record, answer)
     return True
@@ -240,6 +248,22 @@ def _pods_are_missing(books: Books, record: Record) -> bool:
     if complete or books.outlasts(record, "pods missing", _PODS_LAG_SECONDS):
         return False
     books.wake(record, books.now + _PODS_POLL_SECONDS)
+    return True
+
+
+def _awaits_vacated_room(books: Books, record: Record) -> bool:
+    """Solving again is of no use while another Placement has the room that the last plan needed."""
+    turn = record.turn
+    if turn.awaited:
+        turn.awaited &= books.placements.vacated(books.records, but=record.key)
+    if not turn.awaited:
+        return False
+    room = f"node {min(turn.awaited)}, which another Placement still has"
+    if books.outlasts(record, "vacated", _VACATED_SECONDS):
+        books.requeue(record, f"its plan needs {room}")
+    elif books.outlasts(record, "vacated", _VACATED_QUIET_SECONDS):
+        books.answer(record, Answer(State.PENDING, f"Waiting for {room}"))
+    books.wake(record, books.now + POLL_SECONDS)
     return True
 
 
