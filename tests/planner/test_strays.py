@@ -198,3 +198,18 @@ def test_a_pinned_pod_of_an_ended_plan_is_booked_until_the_scheduler_has_refused
     assert stage.free(pinned) == (8 if refused_after else 0)
     stage.run(100)
     assert stage.free(pinned) == (0 if refused_after is None else 8)
+
+
+@pytest.mark.parametrize("is_pin_seen", [True, False])
+def test_a_pinned_pod_that_the_scheduler_never_judges_is_booked_for_ten_minutes(is_pin_seen):
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.withheld = set() if is_pin_seen else {"Pod"}
+    stage.create_pod("gang", 0, **OF_JOB)
+    stage.run()
+    pinned = stage.nodes("gang")[0]
+    stage.delete("Workload", "gang")
+    stage.run(599)
+    assert stage.free(pinned) == 0
+    stage.run(2)
+    assert stage.free(pinned) == 8

@@ -10,7 +10,9 @@ from muster.planner.records import Record
 GRACE_SECONDS = 5.0
 """How long a pod whose plan has ended, or has no slot for it, is left for its owner to delete."""
 
-_BOOKED_SECONDS = 30.0
+_REFUSED_SECONDS = 30.0
+_DUE_SECONDS = 600.0
+"""How long a pod is booked that kube-scheduler has not refused. After an outage it can be minutes behind."""
 
 
 class Strays:
@@ -29,7 +31,7 @@ class Strays:
         if self._since.get(key, ("", 0.0))[0] != pod.uid:
             self._since[key] = (pod.uid, books.now)
         node = books.members.location(pod)
-        if pod.plan and node and self._may_yet_be_bound(pod) and not pod.counted:
+        if pod.plan and node and books.now < self._booked_until(pod) and not pod.counted:
             booking = booking_for(books.world, pod, node, (Strays, key))
             books.ledger.hold(booking.key, [booking])
         if (record := books.records.get((key[0], pod.workload))) and _is_left_over(pod, record):
@@ -43,15 +45,13 @@ class Strays:
             lift_at = since + GRACE_SECONDS * bool(pod.plan)
             if pod.gated and books.now >= lift_at and not self._is_being_stopped(pod):
                 books.effects.append(books.members.release(pod))
-            if not self._may_yet_be_bound(pod):
+            if books.now >= (booked_until := self._booked_until(pod)):
                 books.ledger.release((Strays, key))
-            deadlines += [when for when in (lift_at, since + _BOOKED_SECONDS) if when > books.now]
+            deadlines += [when for when in (lift_at, booked_until) if when > books.now]
         self.alarm = min(deadlines, default=None)
 
-    def _may_yet_be_bound(self, pod: Member) -> bool:
-        """No time limit holds for a pod that kube-scheduler has yet to look at, as after an outage."""
-        is_due = not (pod.gated or pod.refusal or pod.terminating)
-        return is_due or self._books.now < self._since[pod.key][1] + _BOOKED_SECONDS
+    def _booked_until(self, pod: Member) -> float:
+        return self._since[pod.key][1] + (_REFUSED_SECONDS if pod.refusal else _DUE_SECONDS)
 
     def _is_being_stopped(self, pod: Member) -> bool:
         """Its Workload was evicted, so it is about to be deleted. Quota may be reserved again before that."""
