@@ -291,7 +291,8 @@ def test_a_lost_pod_is_replaced_in_its_own_shape():
     assert endings(stage) == []
 
 
-def test_taking_a_node_over_gives_the_orders_other_shapes_no_more_time():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_each_shape_of_an_order_that_took_a_node_over_fails_in_its_own_time(restarts):
     stage = pool(PODS, shape(), shape("rare"))
     stage.reserve("stuck", wanting(type="rare"))
     stage.reserve("a", wanting(type="gpu"))
@@ -299,7 +300,17 @@ def test_taking_a_node_over_gives_the_orders_other_shapes_no_more_time():
     deliver(stage, "n1", order_one_more(stage, "b", wanting(type="gpu")))
     make_way(stage, "a")
     stage.run(100)
-    assert endings(stage)[-1].endswith("1 x rare failed: the nodes did not join within 300s")
+    late = "failed: the nodes did not join within 300s"
+    assert f"the order for 1 x rare {late}" in stage.check("stuck")["message"]
+    if restarts:
+        stage.delete("Workload", "stuck")
+        stage.restart()
+        stage.run()
+    assert shapes_pending(stage) == ["gpu"] and stage.state("b") == "Pending"
+    stage.run(150)
+    assert "gpu" in shapes_pending(stage) and stage.state("b") == "Pending"
+    stage.run(70)
+    assert f"the order for 1 x gpu {late}" in endings(stage)
 
 
 def test_a_lost_pod_does_not_turn_the_choice_back_to_a_shape_that_has_failed():

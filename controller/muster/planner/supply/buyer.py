@@ -148,16 +148,19 @@ class Buyer:
         settings = self.policy.provisioning
         for order in list(self.orders):
             nodes = self._census()
-            missing = {line.shape: line.missing for line in order.lines if line.missing}
             if order.method is not settings.method or any(n.shape not in nodes.shapes for n in order.lines):
                 self._end(order, "withdrawn, since the policy has changed")
-            elif not missing:
+            elif not on_their_way([order]):
                 self._end(order, "its nodes have joined")
             elif problem := self._problem(order):
-                self._fail(
-                    missing, self._gangs(blocked), f"the order for {survey.listed(missing)} failed: {problem}"
-                )
-                self._end(order, self._setbacks.trouble)
+                rest = order.without_overdue(self._books.now)
+                failed = on_their_way([order]) - on_their_way([rest]) or on_their_way([order])
+                trouble = f"the order for {survey.listed(failed)} failed: {problem}"
+                self._fail(failed, self._gangs(blocked), trouble)
+                if failed == on_their_way([order]):
+                    self._end(order, trouble)
+                else:
+                    self.orders[self.orders.index(order)] = rest
                 self._gathering_since = 0.0  # its gangs have waited long enough
 
     def _fail(self, shapes: Collection[str], gangs: Collection[Gang], trouble: str) -> None:

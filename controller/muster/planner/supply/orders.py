@@ -60,6 +60,15 @@ class Order(ApiModel):
     def expiry_of(self, line: Line) -> float:
         return line.expires or self.expires
 
+    def without_overdue(self, now: float) -> "Order":
+        """Without the pods and the missing nodes of the lines whose time is up."""
+        overdue = {n.shape for n in self.lines if n.missing and now >= self.expiry_of(n)}
+        lines = [
+            n.model_copy(update={"nodes": len(n.joined), "pods": 0}) if n.shape in overdue else n
+            for n in self.lines
+        ]
+        return self.revised(lines=lines)
+
     def revised(self, **changes: object) -> "Order":
         """Its next revision, or itself if nothing changes."""
         if all(getattr(self, name) == value for name, value in changes.items()):
