@@ -1,5 +1,7 @@
 """No two Placements have the same room, whichever of their writes are late, lost or refused."""
 
+import random
+
 import pytest
 
 from tests.builders import template
@@ -196,3 +198,37 @@ def test_a_gang_whose_repair_is_refused_is_requeued():
     stage.run(7)
     assert "the API server does not take its Placement" in stage.check("refused")["message"]
     assert stage.pin_of("refused-0") is None
+
+
+def stored_nodes(stage):
+    placements = [each["spec"] for (kind, _), each in stage.objects.items() if kind == "Placement"]
+    return [node for spec in placements for each in spec["podSets"] for node in each["nodes"]]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_node_is_stored_twice_whenever_the_writes_land(seed):
+    rng, nodes = random.Random(seed), ["n1", "n2", "n3", "n4", "n5"]
+    stage = Stage(*nodes, holds={"enabled": False}, waiting={"keepQuotaSeconds": 600})
+    stage.withheld = {"Placement", "Workload"}  # no Ready is seen, so any plan can still be withdrawn
+    gangs = ["a", "b", "c"]
+    for name in gangs:
+        stage.reserve(name, size=2)
+    for turn in range(150):
+        if (roll := rng.random()) < 0.3:
+            stage.patch("Node", rng.choice(nodes), spec={"unschedulable": rng.random() < 0.3})
+        elif roll < 0.6:
+            stage.patch("Workload", rng.choice(gangs), metadata={"labels": {"seen": str(turn)}})
+        elif writes := stage.writes("Placement"):
+            stage.land(rng.choice(writes[-6:]))
+        assert len(set(stored_nodes(stage))) == len(stored_nodes(stage))
+        stage.now += 0.1
+        stage.step()
+        stage.solve()
+
+    stage.withheld = set()
+    for name in nodes:
+        stage.patch("Node", name, spec={"unschedulable": False})
+    for name in gangs:
+        stage.patch("Workload", name, metadata={"labels": {"seen": "last"}})
+    stage.run(5)
+    assert sorted(map(stage.state, gangs)) == ["Pending", "Ready", "Ready"]
