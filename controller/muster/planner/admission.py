@@ -17,7 +17,7 @@ from muster.planner.effects import Note, Outcome, Waited
 from muster.planner.fitting import confined, grown
 from muster.planner.gangs import Unplannable, gang_of
 from muster.planner.holding import keeps_quota_until, starved_holder
-from muster.planner.placements import NOT_STORED, POLL_SECONDS
+from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, Record
 from muster.planner.shapes import lacks_details
 from muster.planner.supply import survey
@@ -28,7 +28,8 @@ from muster.solver.verify import violations
 _PODS_LAG_SECONDS = 5.0
 _PODS_POLL_SECONDS = 0.05
 _STORE_SECONDS = 30.0
-_VACATED_QUIET_SECONDS = 1.0
+_VACATED_EAGER_SECONDS = 5.0
+_VACATED_PAUSE_SECONDS = 1.0
 _VACATED_SECONDS = 2 * _STORE_SECONDS  # so that a gang whose Placement is refused gives way first
 _FAULT_SECONDS = 5.0
 """How long a Workload that cannot be planned at all keeps its quota, in case a watch was merely behind."""
@@ -78,6 +79,7 @@ def prepare(books: Books, record: Record) -> Gang | None:
 
 def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float) -> None:
     """Take the solver's answer for the cluster as it was at `epoch`: book it if it still holds."""
+    record.turn.awaited = None
     if not plan.placed:
         lead = "No room" if plan.verdict is Verdict.NO_FIT else "Undecided"
         # A gang needs the quota that goes with the headroom.
@@ -99,7 +101,8 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
         return
     vacated = books.placements.vacated(books.records, but=record.key)
     if awaited := vacated.intersection(chain(*plan.nodes.values())):
-        record.turn.wait, record.turn.awaited = None, awaited  # or two Placements would have that room
+        # Solve again, or two Placements would have that room for a moment.
+        record.turn.wait, record.turn.awaited = None, (min(awaited), books.now)
         return
     try:
         spec = PlacementSpec(
@@ -252,19 +255,22 @@ def _pods_are_missing(books: Books, record: Record) -> bool:
 
 
 def _awaits_vacated_room(books: Books, record: Record) -> bool:
-    """Solving again is of no use while another Placement has the room that the last plan needed."""
-    turn = record.turn
-    if turn.awaited:
-        turn.awaited &= books.placements.vacated(books.records, but=record.key)
-    if not turn.awaited:
+    """True if a gang whose plan needs room that another Placement still has is not to be solved just now.
+
+    At first it is in every batch, so that no lesser gang takes the rest of its nodes. A write that takes
+    longer than that has failed, and may go on failing.
+    """
+    if not (record.turn.awaited and books.outlasts(record, "vacated", _VACATED_EAGER_SECONDS)):
         return False
-    room = f"node {min(turn.awaited)}, which another Placement still has"
+    node, tried_at = record.turn.awaited
+    room = f"node {node}, which another Placement still has"
     if books.outlasts(record, "vacated", _VACATED_SECONDS):
         books.requeue(record, f"its plan needs {room}")
-    elif books.outlasts(record, "vacated", _VACATED_QUIET_SECONDS):
-        books.answer(record, Answer(State.PENDING, f"Waiting for {room}"))
-    books.wake(record, books.now + POLL_SECONDS)
-    return True
+        return True
+    books.answer(record, Answer(State.PENDING, f"Waiting for {room}"))
+    if is_early := books.now < (next_try := tried_at + _VACATED_PAUSE_SECONDS):
+        books.wake(record, next_try)
+    return is_early
 
 
 def _summary(spec: PlacementSpec) -> str:

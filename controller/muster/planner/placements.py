@@ -20,8 +20,6 @@ from muster.planner.room.ladder import MOVE_WINDOW_SECONDS
 from muster.planner.room.stored import hold_spec
 
 NOT_STORED = "the API server does not take its Placement"
-POLL_SECONDS = 0.1
-"""How often a gang looks whether another Placement has let go of the room that it needs."""
 
 
 @dataclass(frozen=True, slots=True)

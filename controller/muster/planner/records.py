@@ -81,8 +81,8 @@ class Turn:
     looked_for_placement: bool = False
     commitment: Commitment | None = None
     wait: Wait | None = None
-    awaited: set[str] = field(default_factory=set)
-    """The nodes that its last plan needed, and that another Placement still has."""
+    awaited: tuple[str, float] | None = None
+    """A node that its last plan needed and another Placement still had, and when that was."""
     shortage: str = ""
     """Why it waits, once it has been proved not to fit."""
     outlook: Outlook | None = None

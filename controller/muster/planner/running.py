@@ -19,7 +19,7 @@ from muster.planner.groups.standing import group_named_by, has_begun, is_whole
 from muster.planner.holding import cleared_room
 from muster.planner.members import Member
 from muster.planner.pins import pinned_node
-from muster.planner.placements import NOT_STORED, POLL_SECONDS
+from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, FailedRepair, Record
 from muster.planner.strays import GRACE_SECONDS, leftovers
 from muster.solver.verify import violations
@@ -27,6 +27,7 @@ from muster.solver.verify import violations
 T = TypeVar("T")
 
 _REPAIR_PAUSE_SECONDS = 1.0
+_STORE_POLL_SECONDS = 0.1
 _LAST_CHANCE_SECONDS = 2.0
 _MAKE_PODS_AT_ONCE = ("Job", "JobSet", "TrainJob")
 _MISSING_FACTOR = 4  # the Job controller backs off between its tries
@@ -201,7 +202,7 @@ class Run:
         books = self._books
         vacated = books.placements.vacated(books.records, but=self._record.key)
         if taken := vacated.intersection(plan.node(slot) for slot, _ in gang.open_slots()):
-            books.wake(self._record, books.now + max(POLL_SECONDS, 4 * plan.seconds))
+            books.wake(self._record, books.now + max(_STORE_POLL_SECONDS, 4 * plan.seconds))
             self._trouble("repair", f"its repair needs node {min(taken)}, which another Placement still has")
         return bool(taken)
 
