@@ -7,6 +7,7 @@ import pytest
 from tests.builders import node, template
 from tests.planner.stage import Stage
 from tests.planner.test_commit import take
+from tests.planner.test_group_room import executor, spark_on_two_nodes, steal
 
 
 def withdraw_a_plan_unrecorded(stage):
@@ -239,6 +240,20 @@ def test_a_gang_whose_repair_is_refused_is_requeued():
     stage.run(7)
     assert "the API server does not take its Placement" in stage.check("refused")["message"]
     assert stage.pin_of("refused-0") is None
+
+
+def test_a_running_group_whose_repair_is_refused_loses_no_pod():
+    stage, app, free = spark_on_two_nodes()
+    stage.withheld = {"Placement"}
+    steal(stage, free)
+    stage.add_nodes("n3")
+    late = executor(app, 2, 4)
+    late["metadata"]["ownerReferences"][0]["controller"] = True
+    stage.create(late)
+    stage.run()
+    stage.step(revisit=[("Placement", stage.writes("Placement")[-1].key)])
+    stage.run(40)
+    assert "app-exec-2" in stage.names("Pod") and stage.warnings() == ["Stuck"]
 
 
 def stored_nodes(stage):

@@ -225,9 +225,17 @@ class Run:
         """Only once the Placement says so too, since a restart goes by that."""
         books, plan = self._books, self._commitment.plan
         if write := books.placements.write_for(self._record):
-            self._trouble((NOT_STORED, write.version), NOT_STORED)
+            self._await_store(write)
         elif self._record.key not in books.obstructed:
             books.effects += [books.members.release(pod, plan.node(slot)) for slot, pod in pods.items()]
+
+    def _await_store(self, write: Write) -> None:
+        """The pods are not at fault and have room, so none is lost over it."""
+        subject = (NOT_STORED, write.version)
+        if not (self._group_runs or self._pods_are_bare()):
+            self._trouble(subject, NOT_STORED)
+        elif self._books.outlasts(self._record, subject, self._patience):
+            self._warn_stuck(f"Not requeued, since that would delete its pods: {NOT_STORED}")
 
     def _backdate(self, subject: object, pods: Iterable[Member]) -> None:
         """A gang that a leader finds half bound has been so since these pods came, whoever led then."""
