@@ -213,3 +213,16 @@ def test_a_pinned_pod_that_the_scheduler_never_judges_is_booked_for_ten_minutes(
     assert stage.free(pinned) == 0
     stage.run(2)
     assert stage.free(pinned) == 8
+
+
+def test_an_outage_does_not_use_up_a_pinned_pods_booking():
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 0, **OF_JOB)
+    stage.run()
+    stage.delete("Workload", "gang")
+    stage.run(1)
+    stage.now += 601
+    stage.planner.resume()
+    stage.run(1)
+    assert stage.free(stage.pin_of("gang-0")) == 0

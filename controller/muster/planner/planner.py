@@ -102,6 +102,7 @@ class Planner:
     def restart_time_limits(self) -> None:
         for record in self.books.records.values():
             record.turn.since.clear()
+        self._strays.restart_time_limits(self._clock())
 
     def advance(self, changes: Iterable[Change], revisit: Iterable[tuple[str, Key]] = ()) -> list[Effect]:
         """Every object must be known by the first call. `revisit` names those whose write may be lost."""

@@ -37,6 +37,9 @@ class Strays:
         if (record := books.records.get((key[0], pod.workload))) and _is_left_over(pod, record):
             books.wake(record, books.now)
 
+    def restart_time_limits(self, now: float) -> None:
+        self._since = {key: (uid, now) for key, (uid, _) in self._since.items()}
+
     def step(self) -> None:
         books, deadlines = self._books, []
         for key, (_, since) in self._since.items():
