@@ -291,8 +291,7 @@ def test_a_lost_pod_is_replaced_in_its_own_shape():
     assert endings(stage) == []
 
 
-@pytest.mark.parametrize("restarts", [False, True])
-def test_each_shape_of_an_order_that_took_a_node_over_fails_in_its_own_time(restarts):
+def outlast_an_older_shape():
     stage = pool(PODS, shape(), shape("rare"))
     stage.reserve("stuck", wanting(type="rare"))
     stage.reserve("a", wanting(type="gpu"))
@@ -300,6 +299,26 @@ def test_each_shape_of_an_order_that_took_a_node_over_fails_in_its_own_time(rest
     deliver(stage, "n1", order_one_more(stage, "b", wanting(type="gpu")))
     make_way(stage, "a")
     stage.run(100)
+    return stage
+
+
+def test_a_shape_that_has_timed_out_is_logged_and_keeps_its_order_open_no_longer():
+    stage = outlast_an_older_shape()
+    (note,) = (e for e in stage.effects if isinstance(e, Note) and e.outcome is Outcome.ORDER_REDUCED)
+    assert note.detail.startswith("the order for 1 x rare failed")
+    stage.delete("Workload", "stuck")
+    stage.restart()  # which forgets that the shape rests
+    stage.reserve("again", wanting(type="rare"))
+    stage.run(30)
+    assert shapes_pending(stage) == ["gpu", "rare"]
+    stage.delete("Workload", "b")
+    stage.run(30)
+    assert shapes_pending(stage) == ["rare"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_each_shape_of_an_order_that_took_a_node_over_fails_in_its_own_time(restarts):
+    stage = outlast_an_older_shape()
     late = "failed: the nodes did not join within 300s"
     assert f"the order for 1 x rare {late}" in stage.check("stuck")["message"]
     if restarts:

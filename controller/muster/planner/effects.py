@@ -57,6 +57,7 @@ class Outcome(StrEnum):
     MOVED = "moved"
     REJECTED = "rejected"
     ORDERED = "nodes_ordered"
+    ORDER_REDUCED = "order_reduced"
     ORDER_ENDED = "order_ended"
     FAILED = "failed"
 

@@ -161,6 +161,7 @@ class Buyer:
                     self._end(order, trouble)
                 else:
                     self.orders[self.orders.index(order)] = rest
+                    self._books.effects.append(Note(Outcome.ORDER_REDUCED, (self._name, order.name), trouble))
                 self._gathering_since = 0.0  # its gangs have waited long enough
 
     def _fail(self, shapes: Collection[str], gangs: Collection[Gang], trouble: str) -> None:
@@ -221,7 +222,7 @@ class Buyer:
     def _withdraw(self, purchase: Purchase) -> None:
         asked = self._asking()
         for order in list(self.orders):
-            is_awaited = not purchase.awaited.isdisjoint(line.shape for line in order.lines)
+            is_awaited = not purchase.awaited.isdisjoint(line.shape for line in order.lines if line.pods)
             if not is_awaited and pending.unasked([order], asked).keys().isdisjoint(purchase.nodes):
                 self._end(order, _UNWANTED)
 
