@@ -14,12 +14,14 @@ from tests.builders import (
     workload,
 )
 
+NOW = datetime(2027, 1, 15, tzinfo=UTC)
+"""What the commands' clock says as each test begins."""
 MOVABLE = {"muster.dev/movable": "true"}
 LOWER_PRIORITY = {"withinClusterQueue": "LowerPriority"}
 
 
 def ago(seconds):
-    return (datetime.now(UTC) - timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return (NOW - timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def gpu_nodes(count, **levels):
