@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ import yaml
 from e2e.cluster.api import manifest
 from e2e.cluster.chart import CHART, helm
 from e2e.cluster.control_plane import start_controllers
-from e2e.cluster.steps import wait_for
+from e2e.cluster.steps import WaitTimeout, wait_for
 from e2e.installing import SECRET, Replica, bundles, empty_cluster
 from muster.api import keys
 
@@ -76,4 +77,6 @@ def test_one_command_installs_one_upgrades_and_one_leaves_no_trace(site, tmp_pat
 
     helm("uninstall", "muster", "--wait", *release)
     wait_for(lambda: not site.api.list("Pod", NAMESPACE), "the pods to go")
+    with suppress(WaitTimeout):  # Helm's --wait can return while a namespace is still terminating
+        wait_for(lambda: not traces(site), "the rest to go")
     assert traces(site) == []
