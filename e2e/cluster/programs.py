@@ -26,15 +26,23 @@ class GoProgram:
     version: str
     package: str = ""  # the main package's folder inside the module
     manifests: str = ""  # a folder of the module to keep beside the program
-    installable: bool = True  # `go install` refuses a module that has replace directives
     # Built with the library versions of Kueue's go.mod, it shares Kueue's compiled packages and takes
     # seconds in place of minutes. `but` has the libraries, as module@version, of which it needs its own.
     like_kueue: bool = False
     but: tuple[str, ...] = ()
 
 
-ETCD = GoProgram("etcd", "go.etcd.io/etcd/server/v3", "v3.6.17", installable=False)
-KWOK = GoProgram("kwok", "sigs.k8s.io/kwok", "v0.8.0", "/cmd/kwok", "kustomize")
+_ETCD_VERSION = "v3.6.17"
+_ETCD_PARTS = tuple(f"go.etcd.io/etcd/{part}/v3@{_ETCD_VERSION}" for part in ("api", "client", "client/pkg"))
+# KWOK's own version of it needs a newer OpenTelemetry than Kueue's.
+_OLDER_TRACING = (
+    "go.opentelemetry.io/contrib/instrumentation/github.com/emicklei/go-restful/otelrestful@v0.59.0"
+)
+
+ETCD = GoProgram("etcd", "go.etcd.io/etcd/server/v3", _ETCD_VERSION, like_kueue=True, but=_ETCD_PARTS)
+KWOK = GoProgram(
+    "kwok", "sigs.k8s.io/kwok", "v0.8.0", "/cmd/kwok", "kustomize", like_kueue=True, but=(_OLDER_TRACING,)
+)
 _KUEUE = GoProgram("kueue", "sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", "config")
 
 
@@ -146,11 +154,8 @@ def _compile(program: GoProgram, folder: Path) -> None:
         if program.like_kueue:
             _take_kueue_libraries(go, program)
             go.run("install", "-mod=mod", stripped, package)
-        elif program.installable:
-            go.run("install", stripped, f"{package}@{program.version}")
         else:
-            go.run("get", "-tool", f"{package}@{program.version}")
-            go.run("install", stripped, package)
+            go.run("install", stripped, f"{package}@{program.version}")
         if program.manifests:
             source = go.source(program.module, program.version)
             _copy_writable(source / program.manifests, folder / "manifests")
@@ -163,7 +168,10 @@ def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
     kueue = go.source(_KUEUE.module, _KUEUE.version)
     for name in ("go.mod", "go.sum"):
         shutil.copyfile(kueue / name, go.work / name)
-    fixed = [f"{program.module}@{program.version}", *program.but]
+    # A mere requirement would give way to a program that asks for a newer version. The last replacement wins.
+    required = json.loads(go.run("mod", "edit", "-json"))["Require"]
+    fixed = [f"{each['Path']}@{each['Version']}" for each in required]
+    fixed += [f"{program.module}@{program.version}", *program.but]
     go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
 
 
