@@ -226,3 +226,29 @@ def test_an_outage_does_not_use_up_a_pinned_pods_booking():
     stage.planner.resume()
     stage.run(1)
     assert stage.free(stage.pin_of("gang-0")) == 0
+
+
+def test_an_outage_brings_back_no_booking_that_has_lapsed():
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 0, **OF_JOB)
+    stage.run()
+    stage.delete("Workload", "gang")
+    stage.patch("Pod", "gang-0", status=REFUSED)
+    stage.run(31)
+    stage.start("next", size=2)
+    stage.planner.resume()
+    stage.patch("Pod", "gang-0", metadata={"annotations": {"seen": "again"}})
+    stage.run(1)
+    assert stage.free(stage.pin_of("gang-0")) == 0
+
+
+def test_a_watch_that_stays_down_keeps_no_stray_behind_its_gate():
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 0)
+    stage.delete("Workload", "gang")
+    for _ in range(7):
+        stage.planner.restart_time_limits()
+        stage.run(1)
+    assert stage.pin_of("gang-0") == ""

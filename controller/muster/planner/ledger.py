@@ -24,6 +24,9 @@ class Ledger:
     def __len__(self) -> int:
         return self._count
 
+    def __contains__(self, owner: Hashable) -> bool:
+        return owner in self._held
+
     def hold(self, owner: Hashable, bookings: Iterable[Resident]) -> None:
         """Make these the owner's only bookings."""
         old, new = self._held.pop(owner, {}), {each.key: each for each in bookings}

@@ -38,7 +38,11 @@ class Strays:
             books.wake(record, books.now)
 
     def restart_time_limits(self, now: float) -> None:
-        self._since = {key: (uid, now) for key, (uid, _) in self._since.items()}
+        """Not for a booking that has lapsed, whose room may be another gang's by now."""
+        for key, (uid, _) in self._since.items():
+            pod = self._books.members.get(key)
+            if pod and not pod.gated and (Strays, key) in self._books.ledger:
+                self._since[key] = (uid, now)
 
     def step(self) -> None:
         books, deadlines = self._books, []
