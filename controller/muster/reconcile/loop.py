@@ -106,8 +106,7 @@ class Loop:
             record(effect, self._metrics)
 
     async def _advance(self) -> None:
-        # A pod that seems stuck may long be running, and a Placement that seems refused long be stored.
-        if not all(self._reflectors[kind].is_current() for kind in ("Pod", "Placement")):
+        if not self._reflectors["Pod"].is_current():  # a pod that seems stuck may long be running
             self._planner.restart_time_limits()
         revisit, self._revisit = self._revisit, set()
         self._carry_out(await asyncio.to_thread(self._planner.advance, self._take_changes(), revisit))
