@@ -147,12 +147,6 @@ class Refusing(Stage):
 
     refused = ""
 
-    def __init__(self, *nodes, **policy):
-        super().__init__(*nodes, batching={"windowMilliseconds": 100}, **policy)
-
-    def run(self, seconds=0.2):
-        super().run(seconds)
-
     def land(self, write):
         if (write.kind, write.key[1]) != ("Placement", self.refused):
             super().land(write)
@@ -225,6 +219,34 @@ def test_a_gang_that_waits_for_a_failing_write_takes_other_room():
     stage.add_nodes("n2")
     stage.run(2)
     assert stage.nodes("next") == ["n2"]
+
+
+def test_a_gang_goes_round_the_node_that_stuck_bare_pods_have_left():
+    stage = Refusing("n1", "n2", "n3", "n4")
+    stage.reserve("refused", size=2, owner="Pod")
+    stage.run(6)
+    stage.admit("refused")
+    stage.refused, left = "refused", stage.nodes("refused")[0]
+    stage.patch("Node", left, spec={"unschedulable": True})
+    stage.create_pod("refused", 0, uid="refused")
+    stage.run()
+    stage.step(revisit=[("Placement", stage.writes("Placement")[-1].key)])
+    stage.run(40)
+    assert stage.warnings() == ["Stuck"]
+
+    stage.patch("Node", left, spec={"unschedulable": False})
+    stage.reserve("other")
+    stage.run(1)
+    assert stage.state("other") == "Ready" and stage.nodes("other") != [left]
+
+
+def test_gangs_that_wait_for_a_write_are_not_solved_without_pause():
+    stage = vacate_n1_slowly()
+    for index in range(5):
+        stage.reserve(f"small-{index}", template(gpus=1))
+    solved = len(stage.batches())
+    stage.run(1)
+    assert 1 < len(stage.batches()) - solved <= 11
 
 
 def test_a_gang_whose_repair_is_refused_is_requeued():

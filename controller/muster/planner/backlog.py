@@ -22,6 +22,7 @@ class Backlog:
         self._batchers: dict[str, Batcher] = {}
         self._waiting: dict[Key, Record] = {}
         self._rested_at = 0.0
+        self._paused_until = 0.0
 
     @property
     def queued(self) -> int:
@@ -46,13 +47,19 @@ class Backlog:
     def rest(self, now: float, seconds_wasted: float) -> None:
         self._rested_at = max(self._rested_at, now) + _REST_FACTOR * seconds_wasted
 
+    def pause(self, now: float) -> None:
+        """Start no batch for a moment. It holds for all gangs, so that none overtakes another."""
+        self._paused_until = now + _SHORTEST_REST_SECONDS
+
     def due_at(self) -> float | None:
         """When `take` will have a batch, or a round of waiting gangs to start."""
         times = [batcher.due_at() for batcher in self._batchers.values()] + [self._round_at()]
-        return min((each for each in times if each is not None), default=None)
+        return min((max(each, self._paused_until) for each in times if each is not None), default=None)
 
     def take(self, now: float) -> list[Record]:
         """The batch that has been due longest; empty if none is."""
+        if now < self._paused_until:
+            return []
         if (round_at := self._round_at()) is not None and now >= round_at:
             self._rested_at = now + _SHORTEST_REST_SECONDS
             for record in self._outdated():

@@ -1,9 +1,11 @@
 """Plans the gangs of one batch, so that as many start as can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from muster.model.plan import Plan, Verdict
+from muster.model.residents import Resident
+from muster.model.shape import PodShape
 from muster.planner.room.headroom import Margin
 from muster.planner.room.holds import Hold, bookings_of
 from muster.planner.room.ladder import Ladder, Request
@@ -76,7 +78,7 @@ class _Batch:
             self._cluster.remove(booking.key)
 
     def _solve(self, i: int, settings: Settings | None = None, *, any_fit: bool = False) -> Plan:
-        """A gang that may pass over a hold does so only if it fits nowhere else."""
+        """A gang uses a shunned node, or a hold that it may pass over, only if it fits nowhere else."""
         gang, settings = self._requests[i].gang, settings or self._settings(i)
         should, must = (self._holds_against([i], insisting=each) for each in (False, True))
         margin = self._margin(i)
@@ -84,14 +86,24 @@ class _Batch:
         def search(any_fit: bool) -> Plan:
             return solve(self._cluster, gang, settings, any_fit=any_fit)
 
-        for holds in (should, must) if len(should) > len(must) else (must,):
-            with self._cluster.hosting(bookings_of(holds)):
+        tries = [bookings_of(each) for each in ((should, must) if len(should) > len(must) else (must,))]
+        if fillers := self._fillers(self._requests[i].shunned):
+            tries.insert(0, tries[0] + fillers)
+        for bookings in tries:
+            with self._cluster.hosting(bookings):
                 plan = search(any_fit)
                 if plan.placed and margin:
                     plan = margin.enforce(self._cluster, plan, search)
             if plan.placed:
                 break
         return plan
+
+    def _fillers(self, names: Collection[str]) -> list[Resident]:
+        """Bookings that leave no room on these nodes."""
+        return [
+            Resident((_Batch, node.name), node.name, PodShape("", requests=node.allocatable), booked=True)
+            for node in filter(None, map(self._cluster.node, sorted(names)))
+        ]
 
     def _margin(self, i: int) -> Margin | None:
         return self._ladder.margin(self._requests[i]) if self._ladder else None

@@ -36,7 +36,8 @@ def request_for(books: Books, record: Record, gang: Gang) -> Request:
     claimant = claimant_of(record.workload, books.world, waited)
     if record.claim.rests_until.get(True):  # its victims have outlasted its hold, and must not go in vain
         claimant = replace(claimant, leaves_headroom=False)
-    return Request(gang, record.policy, claimant)
+    vacated = books.placements.vacated(books.records, but=record.key) if record.turn.awaited else ()
+    return Request(gang, record.policy, claimant, frozenset(vacated))
 
 
 def ladder(books: Books) -> Ladder:

@@ -131,6 +131,8 @@ class Planner:
             if each.record.turn is each.turn and _awaits_plan(each.record):
                 with self._contained(each.record):
                     admission.accept(books, each.record, each.plan, each.epoch, each.at)
+                if each.turn.awaited:
+                    self.backlog.pause(books.now)
             if each.plan.placed and not each.turn.commitment:
                 books.changes += 1  # the rest of the batch was solved around room that is free after all
         # 4. See to nodes for the gangs that found no room.

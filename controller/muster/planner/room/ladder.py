@@ -32,6 +32,8 @@ class Request:
     gang: Gang
     policy: PlacementPolicySpec
     claimant: Claimant = field(default_factory=Claimant)
+    shunned: frozenset[str] = frozenset()
+    """Nodes to use only if the gang fits nowhere else."""
 
 
 class Ladder:
