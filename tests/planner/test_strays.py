@@ -215,12 +215,17 @@ def test_a_pinned_pod_that_the_scheduler_never_judges_is_booked_for_ten_minutes(
     assert stage.free(pinned) == 8
 
 
-def test_an_outage_does_not_use_up_a_pinned_pods_booking():
+def end_the_plan_of_a_pinned_pod():
     stage = Stage("n1", "n2")
     stage.start("gang", size=2)
     stage.create_pod("gang", 0, **OF_JOB)
     stage.run()
     stage.delete("Workload", "gang")
+    return stage
+
+
+def test_an_outage_does_not_use_up_a_pinned_pods_booking():
+    stage = end_the_plan_of_a_pinned_pod()
     stage.run(1)
     stage.now += 601
     stage.planner.resume()
@@ -229,11 +234,7 @@ def test_an_outage_does_not_use_up_a_pinned_pods_booking():
 
 
 def test_an_outage_brings_back_no_booking_that_has_lapsed():
-    stage = Stage("n1", "n2")
-    stage.start("gang", size=2)
-    stage.create_pod("gang", 0, **OF_JOB)
-    stage.run()
-    stage.delete("Workload", "gang")
+    stage = end_the_plan_of_a_pinned_pod()
     stage.patch("Pod", "gang-0", status=REFUSED)
     stage.run(31)
     stage.start("next", size=2)
