@@ -43,7 +43,7 @@ class Operator:
     @property
     def program(self) -> GoProgram:
         source = (self.kinds.module, self.kinds.version, self.package, self.manifests)
-        return GoProgram(self.name, *source, like_kueue=True, but=self.own_libraries)
+        return GoProgram(self.name, *source, own_libraries=self.own_libraries)
 
 
 _OLDER_RUNTIME = (

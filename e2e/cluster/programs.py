@@ -26,10 +26,8 @@ class GoProgram:
     version: str
     package: str = ""  # the main package's folder inside the module
     manifests: str = ""  # a folder of the module to keep beside the program
-    # Built with the library versions of Kueue's go.mod, it shares Kueue's compiled packages and takes
-    # seconds in place of minutes. `but` has the libraries, as module@version, of which it needs its own.
-    like_kueue: bool = False
-    but: tuple[str, ...] = ()
+    # All are built with the library versions of Kueue's go.mod, so that they share compiled packages.
+    own_libraries: tuple[str, ...] = ()  # as module@version: those of which Kueue's version will not do
 
 
 _ETCD_VERSION = "v3.6.17"
@@ -39,9 +37,9 @@ _OLDER_TRACING = (
     "go.opentelemetry.io/contrib/instrumentation/github.com/emicklei/go-restful/otelrestful@v0.59.0"
 )
 
-ETCD = GoProgram("etcd", "go.etcd.io/etcd/server/v3", _ETCD_VERSION, like_kueue=True, but=_ETCD_PARTS)
+ETCD = GoProgram("etcd", "go.etcd.io/etcd/server/v3", _ETCD_VERSION, own_libraries=_ETCD_PARTS)
 KWOK = GoProgram(
-    "kwok", "sigs.k8s.io/kwok", "v0.8.0", "/cmd/kwok", "kustomize", like_kueue=True, but=(_OLDER_TRACING,)
+    "kwok", "sigs.k8s.io/kwok", "v0.8.0", "/cmd/kwok", "kustomize", own_libraries=(_OLDER_TRACING,)
 )
 _KUEUE = GoProgram("kueue", "sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", "config")
 
@@ -151,11 +149,11 @@ def _go(work: Path) -> Iterator[_Go]:
 def _compile(program: GoProgram, folder: Path) -> None:
     package, stripped = program.module + program.package, "-ldflags=-s -w"
     with _go(folder / "work") as go:
-        if program.like_kueue:
+        if program.module == _KUEUE.module:
+            go.run("install", stripped, f"{package}@{program.version}")
+        else:
             _take_kueue_libraries(go, program)
             go.run("install", "-mod=mod", stripped, package)
-        else:
-            go.run("install", stripped, f"{package}@{program.version}")
         if program.manifests:
             source = go.source(program.module, program.version)
             _copy_writable(source / program.manifests, folder / "manifests")
@@ -171,7 +169,7 @@ def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
     # A mere requirement would give way to a program that asks for a newer version. The last replacement wins.
     required = json.loads(go.run("mod", "edit", "-json"))["Require"]
     fixed = [f"{each['Path']}@{each['Version']}" for each in required]
-    fixed += [f"{program.module}@{program.version}", *program.but]
+    fixed += [f"{program.module}@{program.version}", *program.own_libraries]
     go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
 
 
