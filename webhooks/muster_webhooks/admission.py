@@ -11,7 +11,7 @@ from muster.classify.rules import Submitter
 from muster.classify.trust import Trust
 from muster.model.fields import Fields, Json
 from muster.model.kinds import Path
-from muster_webhooks import applied, claims, holding, marks, members, topology
+from muster_webhooks import applied, claims, holding, marks, members, pinning, topology
 from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
 
 _QUEUE: Path = (*LABELS, keys.KUEUE_QUEUE)
@@ -44,12 +44,9 @@ Entry = Callable[[Request, Directory], list[str]]
 
 
 def pin(request: Request, directory: Directory) -> list[str]:
-    """A pod whose plan gives it a node of its own waits for the controller to name that node."""
-    if request.old is None and request.draft.get(*LABELS, keys.PIN_LABEL) == "true":
-        _gate(request.draft)
-        for key in filter(None, (request.draft.get(*ANNOTATIONS, keys.UNSELECT) or "").split(",")):
-            if not directory.is_flavor_label(key):  # anyone can write the annotation
-                request.draft.remove(("spec", "nodeSelector", key))
+    """A new pod of a plan, in any namespace."""
+    if request.old is None:
+        pinning.pin(request.draft, directory)
     return []
 
 
@@ -89,7 +86,7 @@ def opted_in(request: Request, directory: Directory) -> list[str]:
     if old and top_level:
         warnings += _keep_running(request, old, directory)
     if old is None and draft.kind == "Pod" and _waits_for_plan(request, queue, directory):
-        _gate(draft)
+        pinning.gate(draft)
     return warnings
 
 
@@ -103,7 +100,7 @@ def named_queue(request: Request, directory: Directory) -> list[str]:
         warnings += _keep_running(request, request.old, directory) if request.old else []
     in_group = request.old is None and draft.kind == "Pod" and pod_group(draft.root["metadata"])
     if in_group and directory.is_checked(request.namespace, queue) and _kueue_manages(request, directory):
-        _gate(draft)
+        pinning.gate(draft)
     return warnings
 
 
@@ -151,8 +148,3 @@ def _waits_for_plan(request: Request, queue: str, directory: Directory) -> bool:
 def _kueue_manages(request: Request, directory: Directory) -> bool:
     """If not, the object never gets a Workload, and nothing would lift a gate or resume it."""
     return directory.kueue.manages(request.draft.kind, directory.namespace_labels(request.namespace))
-
-
-def _gate(draft: Draft) -> None:
-    if not draft.get("spec", "nodeName"):  # the API server refuses a gate on a pod that has a node
-        draft.include(("spec", "schedulingGates"), {"name": keys.GATE})
