@@ -1550,7 +1550,7 @@ webhooks:
   - name: opted-in.muster.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Ignore
+    failurePolicy: Fail
     timeoutSeconds: 5
     clientConfig:
       service: {namespace: "muster-system", name: muster-webhooks, path: /opted-in}

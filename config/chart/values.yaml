@@ -27,7 +27,7 @@ controller:
 webhooks:
   replicas: 2
   # Fail refuses workloads in opted-in namespaces while no replica answers. Ignore lets them pass unchanged.
-  failurePolicy: Ignore
+  failurePolicy: Fail
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   priorityClassName: ""
