@@ -237,7 +237,8 @@ spec:
                     type: boolean
                   image:
                     default: registry.k8s.io/pause:3.10
-                    description: 'Their image. It must keep running as any user. Default: "registry.k8s.io/pause:3.10".'
+                    description: 'Their image. Its USER must be a number other than 0, and it must keep running
+                      as any user. Default: "registry.k8s.io/pause:3.10".'
                     minLength: 1
                     type: string
                 type: object

@@ -105,4 +105,4 @@ class Placeholders(ApiModel):
     defend: bool = False
     """Whether they keep pods that bypass Kueue out of held room, and out of slots whose pods come later."""
     image: str = Field("registry.k8s.io/pause:3.10", min_length=1)
-    """Their image. It must keep running as any user."""
+    """Their image. Its USER must be a number other than 0, and it must keep running as any user."""

@@ -57,16 +57,20 @@ class _BoundSpec(TypedDict, total=False):
 class _Condition(TypedDict, total=False):
     type: str
     status: str
+    reason: str
 
 
 class _ContainerStatus(TypedDict, total=False):
     name: str
     resources: Any
+    allocatedResources: Any
     state: Any
 
 
 class _PodStatus(TypedDict, total=False):
     phase: str
+    resources: Any
+    allocatedResources: Any
     conditions: list[_Condition]
     containerStatuses: list[_ContainerStatus]
     initContainerStatuses: list[_ContainerStatus]

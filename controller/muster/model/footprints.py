@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from muster.model.fields import Fields, Json
 from muster.model.podrules import REQUIRED
+from muster.model.resources import is_resize_infeasible
 from muster.model.shape import PodShape, read_shape
 
 _MOST_KEPT = 4096
 _OWN_FIELDS = ("nodeName", "nodeSelector")
+_HELD_FIELDS = ("name", "resources", "allocatedResources")
 _NAME_TERMS = "matchFields"
 
 
@@ -27,9 +29,9 @@ class Footprints:
             pod = Fields({**pod.raw, "spec": _unpinned(spec)}, pod.path)
             spec = pod["spec"]
         statuses = status.each("containerStatuses") + status.each("initContainerStatuses")
-        held = [(each.raw.get("name"), each.raw.get("resources")) for each in statuses]
+        held = [[each.raw.get(field) for field in _HELD_FIELDS] for each in (status, *statuses)]
         shared = {key: value for key, value in spec.raw.items() if key not in _OWN_FIELDS}
-        key = repr((metadata.text("namespace"), shared, held))
+        key = repr((metadata.text("namespace"), shared, held, is_resize_infeasible(pod)))
         if "LabelKeys" in key:  # matchLabelKeys and mismatchLabelKeys make its rules depend on its labels
             return own_shape(pod)
         if (alike := self._alike.get(key)) is None:

@@ -10,12 +10,12 @@ _GRAMMAR = re.compile(
 )
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)}
-_LARGEST = 2**63 - 1
+_LARGEST = Fraction(2**63 - 1)
 
 
 @lru_cache(maxsize=8192)
 def parse_amount(resource: str, text: str) -> int:
-    """Thousandths of `cpu` or whole units of anything else, rounded up as kube-scheduler does."""
+    """Thousandths of `cpu` or whole units of anything else, rounded up and capped as Kubernetes does."""
     match = _GRAMMAR.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text[:60]!r} is not a quantity (examples: 2, 500m, 1.5Gi, 1e3)")
@@ -25,8 +25,7 @@ def parse_amount(resource: str, text: str) -> int:
         value *= _BINARY.get(suffix) or _DECIMAL[suffix]
     if value < 0:
         raise ValueError(f"{text!r} is negative")
-    if value > _LARGEST:
-        raise ValueError(f"{text!r} is too large")
+    value = min(value, _LARGEST)
     return math.ceil(value * 1000 if resource == "cpu" else value)
 
 

@@ -68,7 +68,9 @@ def read_demand(
     total = peak((each.requests, each.transient) for each in containers)
     pod_level = pod["spec"]["resources"]
     if pod_level:
-        total = Counter(pod_level.resources("limits") | total | pod_level.resources("requests"))
+        asked = pod_level.resources("requests")
+        held = _while_resized(pod, asked, pod["status"])
+        total = Counter(pod_level.resources("limits") | total | {name: held.get(name, 0) for name in asked})
     total.update(overhead)
     total[PODS] = 1
     # The CPU and memory managers align Guaranteed pods only, and skip those with pod-level resources.
@@ -98,9 +100,8 @@ def _read_containers(pod: Fields, defaults: Defaults) -> list[_Container]:
     spec, status = pod["spec"], pod["status"]
     if not spec.each("containers"):
         raise spec.error("containers", "a pod needs at least one container")
-    # While a resize in place is under way, a container holds the larger of its old and new size.
-    held = {
-        each.text("name"): each["resources"].resources("requests")
+    statuses = {
+        each.text("name"): each
         for each in status.each("containerStatuses") + status.each("initContainerStatuses")
     }
     found = []
@@ -108,11 +109,32 @@ def _read_containers(pod: Fields, defaults: Defaults) -> list[_Container]:
         for container in spec.each(key):
             limits = container["resources"].resources("limits")
             requests = defaults.requests | limits | container["resources"].resources("requests")
-            for name, amount in held.get(container.text("name"), {}).items():
-                requests[name] = max(amount, requests.get(name, 0))
             transient = key == "initContainers" and container.text("restartPolicy") != "Always"
+            if not transient and container.text("name") in statuses:
+                requests = _while_resized(pod, requests, statuses[container.text("name")])
             found.append(_Container(requests, defaults.limits | limits, transient))
     return found
+
+
+def _while_resized(pod: Fields, requests: Mapping[str, int], status: Fields) -> dict[str, int]:
+    """The largest of what a container or pod asks for, has been allocated, and runs with.
+
+    What it asks for does not count once the kubelet has refused it for good.
+    """
+    if "resources" not in status:
+        return dict(requests)
+    if is_resize_infeasible(pod):
+        requests = {name: amount for name, amount in requests.items() if name not in _COMPUTE}
+    return dict(
+        largest(requests, status["resources"].resources("requests"), status.resources("allocatedResources"))
+    )
+
+
+def is_resize_infeasible(pod: Fields) -> bool:
+    return any(
+        each.text("type") == "PodResizePending" and each.text("reason") == "Infeasible"
+        for each in pod["status"].each("conditions")
+    )
 
 
 def _aligned_part(requests: Mapping[str, int], guaranteed: bool) -> Resources:

@@ -1,5 +1,6 @@
 """Taints and tolerations."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from muster.model.fields import Fields
 
 SOFT_EFFECT = "PreferNoSchedule"
 _EFFECTS = ("NoSchedule", "NoExecute", SOFT_EFFECT)
+_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,18 +24,31 @@ class Taint:
 
 @dataclass(frozen=True, slots=True)
 class Toleration:
-    """An empty key or effect, and a value of None, match any."""
+    """An empty key or effect matches any."""
 
     key: str = ""
-    value: str | None = None
+    value: str = ""
     effect: str = ""
+    operator: str = "Equal"
 
     def tolerates(self, taint: Taint) -> bool:
         return (
-            self.key in ("", taint.key)
-            and self.effect in ("", taint.effect)
-            and self.value in (None, taint.value)
+            self.key in ("", taint.key) and self.effect in ("", taint.effect) and self._accepts(taint.value)
         )
+
+    def _accepts(self, value: str) -> bool:
+        if self.operator == "Exists":
+            return True
+        if self.operator == "Equal":
+            return value == self.value
+        if not (_is_int64(value) and _is_int64(self.value)):
+            return False
+        return int(value) > int(self.value) if self.operator == "Gt" else int(value) < int(self.value)
+
+
+def _is_int64(text: str) -> bool:
+    """Unlike a node selector, a toleration compares no number with a plus sign or a leading zero."""
+    return bool(_INTEGER.fullmatch(text)) and -(2**63) <= int(text) < 2**63
 
 
 def untolerated(
@@ -57,8 +73,9 @@ def read_tolerations(parent: Fields) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(
             each.text("key"),
-            None if each.choice("operator", ("Equal", "Exists"), "Equal") == "Exists" else each.text("value"),
+            each.text("value"),
             each.choice("effect", _EFFECTS, ""),
+            each.choice("operator", _OPERATORS, "Equal"),
         )
         for each in parent.each("tolerations")
     )

@@ -18,7 +18,6 @@ Name = tuple[str, str]
 """A kind and a name."""
 
 _ACCOUNT = _PRIORITY_CLASS = "muster-placeholder"
-_NOBODY = 65535
 
 
 def is_ours(obj: Fields) -> bool:
@@ -89,17 +88,13 @@ def pod_spec(requests: Mapping[str, int], tolerations: Iterable[Toleration], ima
     return {
         "containers": [container],
         "tolerations": [
-            {"key": each.key, "effect": each.effect}
-            | ({"operator": "Exists"} if each.value is None else {"value": each.value})
+            {"key": each.key, "operator": each.operator, "value": each.value, "effect": each.effect}
             for each in tolerations
         ],
         "priorityClassName": _PRIORITY_CLASS,
         "serviceAccountName": _ACCOUNT,
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 0,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _NOBODY,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        # No runAsUser: OpenShift refuses any but the one that it assigns.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }
