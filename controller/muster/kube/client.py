@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from kubernetes.aio.client import ApiClient, Configuration
 
+from muster.kube.credentials import Credential, Credentials
 from muster.model.fields import Json
 
 Object = dict[str, Any]
@@ -64,18 +65,23 @@ def decode_whole(text: msgspec.Raw) -> Object:
 
 
 class Client:
-    """Every failure is an ApiError. A throttled call is repeated when the server says it may be."""
+    """Every failure is an ApiError. A throttled call is repeated when the server says it may be.
 
-    def __init__(self, api: ApiClient, fence: Callable[[], float] | None = None) -> None:
-        self._api, self._fence = api, fence
+    A call whose credential is refused is repeated once, with a new one.
+    """
+
+    def __init__(
+        self, api: ApiClient, credentials: Credentials, fence: Callable[[], float] | None = None
+    ) -> None:
+        self._api, self.credentials, self._fence = api, credentials, fence
 
     def fenced(self, seconds_left: Callable[[], float]) -> "Client":
         """A client that sends a write only while there are `seconds_left`, and abandons it when they end."""
-        return Client(self._api, seconds_left)
+        return Client(self._api, self.credentials, seconds_left)
 
     @property
     def configuration(self) -> Configuration:
-        """The server's address and the credentials."""
+        """The server's address, and the way there."""
         return self._api.configuration
 
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Object:
@@ -190,13 +196,30 @@ class Client:
         *,
         seconds: float = _CALL_SECONDS,
     ) -> aiohttp.ClientResponse:
+        credential = await self.credentials.current()
+        try:
+            return await self._send(method, path, body, content_type, seconds, credential)
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            credential = await self.credentials.renewed(credential)
+            if credential.problem:
+                raise ApiError(401, f"{error.message}, and {credential.problem}") from None
+        return await self._send(method, path, body, content_type, seconds, credential)
+
+    async def _send(
+        self, method: str, path: str, body: object, content_type: str, seconds: float, credential: Credential
+    ) -> aiohttp.ClientResponse:
         attempts = 0
         while True:
             _, url, headers, _, _ = await self._api.param_serialize(
                 method,
                 path,
-                header_params={"Accept": "application/json", "Content-Type": content_type},
-                auth_settings=["BearerToken"],
+                header_params={
+                    "Accept": "application/json",
+                    "Content-Type": content_type,
+                    **credential.headers,
+                },
             )
             if self._fence and method != "GET":  # asked last of all, and again for each attempt
                 if (seconds := self._fence()) <= 0:

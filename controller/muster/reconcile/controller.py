@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from muster.kube.client import Client
 from muster.kube.connection import connect
 from muster.kube.lease import Deposed, Lease
-from muster.reconcile import active, queue_policies
+from muster.reconcile import active, login, queue_policies
 from muster.reconcile.loop import Loop
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.operator import Register, run_operator
@@ -20,7 +20,7 @@ from muster.solver.engine import ENGINE
 
 LEASE = "muster-controller"
 
-_HANDLERS: tuple[Register, ...] = (active.register, queue_policies.register)
+_HANDLERS: tuple[Register, ...] = (login.register, active.register, queue_policies.register)
 
 log = logging.getLogger(__name__)
 
