@@ -63,13 +63,9 @@ def test_names_that_are_no_label_values_stay_apart():
 @pytest.mark.parametrize(
     ("obj", "why"),
     [
-        (member("p", minimum=0), "muster.dev/min-available: expected a number from 1"),
         (member("p", labels={keys.GROUP_LABEL: "g"}), "its group has no minimum"),
         (member("p", schedulerName="yunikorn"), "the scheduler yunikorn"),
         (member("p", nodeName="n1"), "it names its own node"),
-        (driver("app", -1), "muster.dev/min-executors: expected a number from 0"),
-        (driver("app", 1, "lots"), "executor-requests.cpu: 'lots' is not a quantity"),
-        (driver("app", annotations={keys.EXECUTOR_REQUESTS: "4"}), "such as cpu=2,memory=4Gi"),
         (driver("app", annotations={TASK_GROUPS: "[{"}), "task-groups: is not JSON"),
         (driver("app", annotations={TASK_GROUPS: '{"name": "a"}'}), "task-groups: expected a list"),
         (driver("app", annotations={TASK_GROUPS: "[{}]"}), "task-groups[0].name: is required"),

@@ -121,4 +121,4 @@ def test_marks_on_a_job_reach_its_templates_only_at_creation(entry, key):
     marked = gang(**{key: "true"})
     stored = admit(marked, queue_policy(rule("a")), entry=entry)
     assert marks(stored) == marks(admit(marked, old=stored, entry=entry)) == {key: "true"}
-    assert not marks(admit(marked, old=gang(), entry=entry))
+    assert not marks(admit(marked, old=marked, entry=entry))

@@ -1,29 +1,59 @@
-"""Annotations that count on pod templates, and that people put on the job itself."""
+"""Muster's keys on an object under admission: copied to the pod templates, where they count, or refused."""
 
 from muster.api import keys
-from muster.model.fields import Json
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
+from muster.classify import job_keys
+from muster.model.fields import Fields, Json
+from muster.model.kinds import Path
+from muster.model.kinds.metadata import pod_templates
+from muster.model.wishes import required_topology
+from muster_webhooks.draft import LABELS, Draft, lookup
 
-_MARKS = (keys.DO_NOT_EVICT, keys.MOVABLE, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
+_ROLLED_OUT = ("Deployment.apps", "StatefulSet.apps", "LeaderWorkerSet.leaderworkerset.x-k8s.io")
 
 
 def hand_down(draft: Draft, old: Json | None) -> list[str]:
-    """Copy them to the templates of a new object. An update only gets back what was copied then."""
-    if draft.kind == "Pod":
-        return []
-    warnings = []
-    for key in _MARKS:
-        value, before = _mark(draft.obj, key), _mark(old, key)
-        if not (value or before):
-            continue
-        paths = [(*role.annotations, key) for role in draft.pod_paths]
-        for path in paths:
-            draft.fill(path, value if old is None else before and lookup(old, path))
-        if value and value != before and all(draft.get(*path) != value for path in paths):
-            why = "is copied to the pod templates only at creation" if old else "counts on a pod template"
-            warnings.append(f"{key}={value} has no effect here: it {why}")
+    """Raises InputError, or returns warnings. An update only gets back what was copied at creation."""
+    if old is None:
+        for path, value in job_keys.copies(draft.obj).items():
+            draft.put(path, value)
+        return job_keys.check(draft.obj)
+    restore(draft, old)
+    warnings = job_keys.check(draft.obj, old)
+    if lookup(old, (*LABELS, keys.KUEUE_QUEUE)) and draft.kind not in _ROLLED_OUT:
+        _refuse_late_requests(draft, old)
     return warnings
 
 
-def _mark(obj: Json | None, key: str) -> str:
-    return str(lookup(obj, (*ANNOTATIONS, key)) or lookup(obj, (*LABELS, key)) or "")
+def restore(draft: Draft, old: Json) -> None:
+    """Put back the copies that a manifest lacks. Templates may be immutable, and a change is a rollout."""
+    copied = {
+        (template.annotations, entry.meant)
+        for entry in job_keys.entries_of(old)
+        for template in entry.templates
+        if entry.is_for_pods and entry.fields.raw is not lookup(old, template.annotations)
+    }
+    present = {template.annotations for template in pod_templates(draft.obj)} if copied else set()
+    for annotations, key in sorted(copied, key=str):
+        paths = [(*annotations, spelling) for spelling in job_keys.spellings(key)]
+        if annotations in present and not any(draft.get(*path) for path in paths):
+            for path in paths:
+                draft.fill(path, lookup(old, path))
+
+
+def _refuse_late_requests(draft: Draft, old: Json) -> None:
+    """Kueue does not copy a changed annotation to the Workload, which is what gets placed."""
+    stored = {each.annotations: each.template["metadata"]["annotations"] for each in pod_templates(old)}
+    for template in pod_templates(draft.obj):
+        if template.annotations not in stored:
+            continue
+        before = required_topology(stored[template.annotations])
+        notes: Fields = template.template["metadata"]["annotations"]
+        for key in map(str, notes.raw):
+            asked = required_topology(Fields({key: notes.raw[key]}))
+            if not asked.items() <= before.items() and not _is_kueues(draft, (*template.annotations, key)):
+                raise notes.error(key, "cannot be added or changed once the job is queued; create it again")
+
+
+def _is_kueues(draft: Draft, path: Path) -> bool:
+    """When it stops a job, Kueue writes the Workload's annotations back."""
+    return any(entry.get("manager", "").startswith("kueue") for entry in draft.managers(path))

@@ -10,12 +10,12 @@ from muster.api import keys
 from muster.classify.directory import Directory
 from muster.model.fields import Json
 from muster.model.kinds import Path
+from muster.model.kinds.metadata import pod_templates
 from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
 
 _MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)  # one to a podSet
 _QUEUE: Path = (*LABELS, keys.KUEUE_QUEUE)
 _LAST_APPLIED: Path = (*ANNOTATIONS, "kubectl.kubernetes.io/last-applied-configuration")
-_TRAINER_PATCH: Path = ("trainingRuntimeSpec", "template", "spec", "replicatedJobs")
 
 
 def translate(draft: Draft, old: Json | None, namespace: str, queue: str, directory: Directory) -> None:
@@ -59,23 +59,7 @@ def _drop_withdrawn(draft: Draft, old: Json, path: Path) -> None:
 
 
 def _annotation_paths(draft: Draft) -> Iterator[Path]:
-    if draft.kind == "TrainJob.trainer.kubeflow.org":
-        for i, _ in enumerate(draft.get("spec", "podTemplateOverrides") or ()):
-            yield ("spec", "podTemplateOverrides", i, *ANNOTATIONS)
-        for i, patch in enumerate(draft.get("spec", "runtimePatches") or ()):
-            for j, _ in enumerate(lookup(patch, _TRAINER_PATCH) or ()):
-                yield (
-                    "spec",
-                    "runtimePatches",
-                    i,
-                    *_TRAINER_PATCH,
-                    j,
-                    "template",
-                    "spec",
-                    "template",
-                    *ANNOTATIONS,
-                )
-    for role in draft.pod_paths:
-        yield role.annotations
+    for template in pod_templates(draft.obj):
+        yield template.annotations
         if draft.kind == "SparkApplication.sparkoperator.k8s.io":
-            yield (*role.spec, "template", *ANNOTATIONS)
+            yield (*template.annotations[:-1], "template", *ANNOTATIONS)

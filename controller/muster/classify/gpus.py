@@ -12,7 +12,7 @@ _GPU_RESOURCE = re.compile(
 _IN_PATCH = re.compile(r"""([\w./-]+)["']?\s*:\s*["']?([^\s"',}]*)""")  # in YAML or JSON
 _SPARK_GPUS = ("spark.driver.resource.gpu.amount", "spark.executor.resource.gpu.amount")
 _ZERO = re.compile(r"(0+\.?0*[a-zA-Z]{0,2})?")
-_GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations
+GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations
 _GPU_WORDS = frozenset(("gpu", "gpus", "mig"))
 
 
@@ -51,7 +51,7 @@ def _evidence(subject: Subject) -> Iterator[str]:
     yield from _in_settings(subject)
     for pod in subject.pods:
         yield from (
-            f"it has the annotation {key}" for key in _GPU_SHARES if key in pod["metadata"]["annotations"]
+            f"it has the annotation {key}" for key in GPU_SHARES if key in pod["metadata"]["annotations"]
         )
         # The device class is in another object; the claim's names are all that the pod says.
         for claim in pod["spec"].each("resourceClaims"):

@@ -97,11 +97,11 @@ def declaration_of(metadata: Fields) -> Declaration:
     marks = _marks(metadata)
     objects = ((kind, marks.text(key)) for key, kind in _NAMES.items() if kind and marks.text(key))
     found = Declaration(
-        minimum=next((_count(marks, key, least=1) for key in _MINIMUMS if key in marks), 0),
+        minimum=next((read_count(marks, key, least=1) for key in _MINIMUMS if key in marks), 0),
         pod_group=next(objects, None),
         task_groups=_task_groups(marks),
-        executors=_count(marks, keys.MIN_EXECUTORS, least=0) if keys.MIN_EXECUTORS in marks else None,
-        executor_requests=_executor_requests(marks),
+        executors=read_count(marks, keys.MIN_EXECUTORS, least=0) if keys.MIN_EXECUTORS in marks else None,
+        executor_requests=read_executor_requests(marks, keys.EXECUTOR_REQUESTS),
     )
     if not (found.minimum or found.pod_group or found.task_groups or named_role(metadata)):
         raise marks.error("", f"its group has no minimum; set {keys.MIN_AVAILABLE}")
@@ -124,15 +124,14 @@ def _first(marks: Fields, names: Iterable[str]) -> str:
     return next(filter(None, map(marks.text, names)), "")
 
 
-def _count(marks: Fields, key: str, *, least: int) -> int:
+def read_count(marks: Fields, key: str, *, least: int) -> int:
     text = marks.text(key)
     if not (re.fullmatch(r"[0-9]{1,9}", text) and least <= int(text) <= MOST_PODS):
         raise marks.error(key, f"expected a number from {least} to {MOST_PODS}, found {text[:40]!r}")
     return int(text)
 
 
-def _executor_requests(marks: Fields) -> Resources:
-    key = keys.EXECUTOR_REQUESTS
+def read_executor_requests(marks: Fields, key: str) -> Resources:
     pairs = [
         [part.strip() for part in each.split("=")] for each in marks.text(key).split(",") if each.strip()
     ]

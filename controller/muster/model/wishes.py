@@ -11,8 +11,16 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import Confinement, Slicing
 
-_KUEUE_SPELLING = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
-_WISHES = (*_KUEUE_SPELLING, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
+KUEUE_SPELLING = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
+TOPOLOGY_KEYS = (*KUEUE_SPELLING, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
+REQUIRING_KEYS = (
+    keys.REQUIRED_TOPOLOGY,
+    keys.GANG_REQUIRED_TOPOLOGY,
+    keys.SLICE_TOPOLOGY,
+    keys.SLICE_SIZE,
+    keys.SLICE_CONSTRAINTS,
+)
+"""Those that make a hard request."""
 _MOST_SLICE_LAYERS = 3
 
 LevelCheck = Callable[[str], str]
@@ -28,13 +36,21 @@ def read_confinements(annotations: Mapping[str, Fields], check: LevelCheck) -> t
         _refuse_misspellings(notes)
         for key, required in ((keys.GANG_REQUIRED_TOPOLOGY, True), (keys.GANG_PREFERRED_TOPOLOGY, False)):
             if key in notes:
-                found.append(Confinement(everyone, _level(notes, key, check), required))
+                found.append(Confinement(everyone, read_level(notes, key, check), required))
         group = notes.text(_spelled(notes, keys.PODSET_GROUP))
         for ours, required in ((keys.REQUIRED_TOPOLOGY, True), (keys.PREFERRED_TOPOLOGY, False)):
             if (key := _spelled(notes, ours)) in notes:
-                members[f"group {group}" if group else name, _level(notes, key, check), required].append(name)
+                members[f"group {group}" if group else name, read_level(notes, key, check), required].append(
+                    name
+                )
     found += [Confinement(tuple(names), level, required) for (_, level, required), names in members.items()]
     return tuple(dict.fromkeys(found))
+
+
+def required_topology(notes: Fields) -> dict[str, str]:
+    """The hard requests among a pod template's annotations, by Muster's keys."""
+    spelled = ((key, _spelled(notes, key)) for key in REQUIRING_KEYS)
+    return {ours: notes.text(key).strip() for ours, key in spelled if key in notes}
 
 
 def read_slices(notes: Fields, child_job_size: int | None, check: LevelCheck) -> tuple[Slicing, ...]:
@@ -45,20 +61,25 @@ def read_slices(notes: Fields, child_job_size: int | None, check: LevelCheck) ->
     if layers in notes:
         if level in notes:
             raise notes.error(layers, f"cannot be combined with {level}")
-        return _read_layers(notes, layers, check)
+        return read_layers(notes, layers, check)
     if level not in notes:
         if size in notes:
             raise notes.error(size, f"needs {keys.SLICE_TOPOLOGY} beside it")
         return ()
-    text = notes.text(size, str(child_job_size or "")).strip()
-    if not text:
+    count = read_slice_size(notes, size) if size in notes else child_job_size
+    if not count:
         raise notes.error(level, f"needs {keys.SLICE_SIZE} beside it")
+    return (Slicing(read_level(notes, level, check), count),)
+
+
+def read_slice_size(notes: Fields, key: str) -> int:
+    text = notes.text(key).strip()
     if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) > 0):
-        raise notes.error(size, f"expected a whole number above 0, found {text[:60]!r}")
-    return (Slicing(_level(notes, level, check), int(text)),)
+        raise notes.error(key, f"expected a whole number above 0, found {text[:60]!r}")
+    return int(text)
 
 
-def _read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, ...]:
+def read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, ...]:
     try:
         decoded = json.loads(notes.text(key))
     except InputError:
@@ -68,7 +89,9 @@ def _read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, .
     layers = Fields({key: decoded}, notes.path).each(key)
     if not 1 <= len(layers) <= _MOST_SLICE_LAYERS:
         raise notes.error(key, f"expected 1 to {_MOST_SLICE_LAYERS} layers, found {len(layers)}")
-    slices = [Slicing(_level(layer, "topology", check), layer.integer("size", least=1)) for layer in layers]
+    slices = [
+        Slicing(read_level(layer, "topology", check), layer.integer("size", least=1)) for layer in layers
+    ]
     if not all(each.size for each in slices):
         raise notes.error(key, "every layer needs a size")
     if any(outer.size % inner.size for outer, inner in pairwise(slices)):
@@ -79,16 +102,17 @@ def _read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, .
 def _refuse_misspellings(notes: Fields) -> None:
     """A wish that went unread would scatter the gang without a word."""
     for key in map(str, notes.raw):
-        if key.startswith(f"{keys.GROUP}/") and key not in _WISHES:
-            for meant in get_close_matches(key, _WISHES, n=1, cutoff=0.85):
+        if key.startswith(f"{keys.GROUP}/") and key not in TOPOLOGY_KEYS:
+            for meant in get_close_matches(key, TOPOLOGY_KEYS, n=1, cutoff=0.85):
                 raise notes.error(key, f"is not an annotation of Muster's; did you mean {meant}?")
 
 
 def _spelled(notes: Fields, ours: str) -> str:
-    return _KUEUE_SPELLING[ours] if ours not in notes and _KUEUE_SPELLING[ours] in notes else ours
+    theirs = KUEUE_SPELLING.get(ours, ours)
+    return theirs if ours not in notes and theirs in notes else ours
 
 
-def _level(parent: Fields, key: str, check: LevelCheck) -> str:
+def read_level(parent: Fields, key: str, check: LevelCheck) -> str:
     level = parent.text(key).strip()
     if problem := check(level) if level else "expected the key of a topology level":
         raise parent.error(key, problem)

@@ -46,8 +46,7 @@ def _daemon_set(root: Place) -> list[Template]:
     return [root["spec"]["template"].as_template(MAIN, 0)]
 
 
-def _job(root: Place, name: str = MAIN, copies: int = 1) -> list[Template]:
-    spec = root["spec"]
+def _job(spec: Place, name: str = MAIN, copies: int = 1) -> list[Template]:
     parallelism = spec.fields.integer("parallelism", 1)
     count = min(parallelism, spec.fields.integer("completions", parallelism))
     return [spec["template"].as_template(name, count * copies, max(copies, 1))]
@@ -57,7 +56,7 @@ def _job_set(root: Place) -> list[Template]:
     return [
         template
         for job in _required_list(root["spec"], "replicatedJobs")
-        for template in _job(job["template"], _name(job, "name"), job.fields.integer("replicas", 1))
+        for template in _job(job["template"]["spec"], _name(job, "name"), job.fields.integer("replicas", 1))
     ]
 
 
@@ -93,8 +92,7 @@ def _ray_cluster(cluster: Place) -> list[Template]:
     return templates
 
 
-def _ray_job(root: Place) -> list[Template]:
-    spec = root["spec"]
+def _ray_job(spec: Place) -> list[Template]:
     if spec.fields["clusterSelector"] and "rayClusterSpec" not in spec.fields:
         return []  # it runs on a cluster that exists
     templates = _ray_cluster(spec["rayClusterSpec"])
@@ -163,8 +161,9 @@ _READERS: dict[Kind, Callable[[Place], list[Template]]] = {
     "ReplicaSet.apps": _replicated,
     "StatefulSet.apps": _replicated,
     "DaemonSet.apps": _daemon_set,
-    "Job.batch": _job,
-    "CronJob.batch": lambda root: _job(root["spec"]["jobTemplate"]),
+    "Job.batch": lambda root: _job(root["spec"]),
+    "CronJob.batch": lambda root: _job(root["spec"]["jobTemplate"]["spec"]),
+    "ScaledJob.keda.sh": lambda root: _job(root["spec"]["jobTargetRef"]),
     "JobSet.jobset.x-k8s.io": _job_set,
     "LeaderWorkerSet.leaderworkerset.x-k8s.io": _leader_worker_set,
     "PyTorchJob.kubeflow.org": partial(_kubeflow, "pytorchReplicaSpecs"),
@@ -177,13 +176,15 @@ _READERS: dict[Kind, Callable[[Place], list[Template]]] = {
     "TrainJob.trainer.kubeflow.org": lambda root: [made_up.trainer_node(root["spec"]["trainer"])],
     "RayCluster.ray.io": lambda root: _ray_cluster(root["spec"]),
     "RayService.ray.io": lambda root: _ray_cluster(root["spec"]["rayClusterConfig"]),
-    "RayJob.ray.io": _ray_job,
+    "RayJob.ray.io": lambda root: _ray_job(root["spec"]),
+    "RayCronJob.ray.io": lambda root: _ray_job(root["spec"]["jobTemplate"]),
     "SparkApplication.sparkoperator.k8s.io": lambda root: made_up.spark_roles(root["spec"]),
     "ScheduledSparkApplication.sparkoperator.k8s.io": lambda root: made_up.spark_roles(
         root["spec"]["template"]
     ),
     "AppWrapper.workload.codeflare.dev": _app_wrapper,
     "Job.batch.volcano.sh": _volcano_job,
+    "CronJob.batch.volcano.sh": lambda root: _volcano_job(root["spec"]["jobTemplate"]),
     "Workload.kueue.x-k8s.io": _workload,
 }
 # A kind in the wrong case or without its group would otherwise be passed over in silence.

@@ -1,0 +1,62 @@
+"""Muster's keys through the webhook: what is copied stays, and a hard request that comes late is refused."""
+
+import pytest
+
+from muster.api import keys
+from muster.model.errors import InputError
+from muster_webhooks import unread
+from muster_webhooks.draft import Draft
+from tests.builders import RACK, ZONE, deployment, job, template
+from tests.classify.directories import directory
+from tests.classify.manifests import queue_policy, rule
+from tests.webhooks.test_admission import OURS, QUEUE, THEIRS, admit
+
+POLICY = queue_policy(rule("a"))
+
+
+def notes(obj):
+    return obj["spec"]["template"]["metadata"].get("annotations", {})
+
+
+def test_kueues_key_on_the_job_is_copied_renamed_and_kept_when_the_manifest_comes_again():
+    manifest = job("j", annotations={THEIRS: RACK})
+    stored = admit(manifest, POLICY)
+    assert notes(stored) == notes(admit(manifest, old=stored)) == {OURS: RACK}
+
+
+def test_a_templates_own_key_can_be_removed():
+    stored = admit(deployment("d", template(annotations={OURS: RACK})), POLICY)
+    assert OURS not in notes(admit(deployment("d"), old=stored))
+
+
+@pytest.mark.parametrize(
+    ("update", "message"),
+    [
+        (job("j", annotations={keys.GANG_REQUIRED_TOPOLOGY: RACK}), "only at creation"),
+        (job("j", labels={keys.DO_NOT_EVICT: "true"}), "on their Workload"),
+        (job("j", template(annotations={THEIRS: RACK})), "once the job is queued"),
+    ],
+)
+def test_a_hard_request_that_comes_too_late_is_refused(update, message):
+    with pytest.raises(InputError, match=message):
+        admit(update, old=admit(job("j"), POLICY))
+
+
+def test_kueue_may_write_back_what_the_workload_has():
+    owned = {"f:spec": {"f:template": {"f:metadata": {"f:annotations": {f"f:{OURS}": {}}}}}}
+    back = job(
+        "j", template(annotations={OURS: ZONE}), managedFields=[{"manager": "kueue", "fieldsV1": owned}]
+    )
+    assert notes(admit(back, old=admit(job("j"), POLICY))) == {OURS: ZONE}
+
+
+@pytest.mark.parametrize(("queue", "message"), [("", "not queued together"), ("unchecked", THEIRS)])
+def test_a_required_level_needs_a_queue_that_muster_checks(queue, message):
+    def refuse(count, queue):
+        gang = job("j", template(annotations={OURS: RACK}), count, labels={QUEUE: queue})
+        unread.refuse(Draft(gang), None, "default", queue, directory())
+
+    refuse(2, "a")
+    refuse(1, queue)
+    with pytest.raises(InputError, match=message):
+        refuse(2, queue)

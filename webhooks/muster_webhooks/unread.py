@@ -1,0 +1,67 @@
+"""Refuse a hard request that nobody would read, given where the object is about to be sent."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from muster.api import keys
+from muster.classify.directory import Directory
+from muster.classify.foreign import check_honoured
+from muster.classify.gangs import group_marker
+from muster.classify.kueue import is_suspended
+from muster.classify.subject import Subject, owner_kind
+from muster.model.fields import Json
+from muster.model.kinds.metadata import pod_templates
+from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
+from muster_webhooks.applied import RECORD, Record
+from muster_webhooks.draft import Draft
+
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+# Each replica of the first is placed alone, and the others' pods or Jobs are queued when they come.
+_NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.sparkoperator.k8s.io")
+
+
+def refuse(draft: Draft, old: Json | None, namespace: str, queue: str, directory: Directory) -> None:
+    """Raises InputError. The top-level object has its rule's settings, and `queue` is the one it goes to."""
+    check_honoured(draft.obj, old, _redirected(draft))
+    is_controllers_pod = draft.kind == "Pod" and owner_kind(draft.root["metadata"])
+    if old is not None or is_controllers_pod:  # its template may be a stored one
+        return
+    for template in pod_templates(draft.obj):
+        notes = template.template["metadata"]["annotations"]
+        for key in filter(notes.__contains__, REQUIRING_KEYS):
+            if why := _why_unplaced(Subject(draft.root), key, namespace, queue, directory):
+                raise notes.error(key, f"would have no effect: {why}")
+
+
+def _redirected(draft: Draft) -> list[str]:
+    with suppress(ValidationError):
+        return Record.model_validate_json(draft.get(*RECORD) or "").settings.redirect_schedulers or []
+    return []
+
+
+def _why_unplaced(subject: Subject, key: str, namespace: str, queue: str, directory: Directory) -> str:
+    in_group = any(group_marker(pod["metadata"]) for pod in subject.pods)
+    if subject.pod_count < 2 and not in_group:
+        return ""
+    if not queue:
+        is_queued_later = subject.kind in _NEVER_QUEUED_WHOLE or is_suspended(subject)
+        if is_queued_later or (in_group and subject.kind != "Pod"):
+            return ""
+        return (
+            f"its pods are not queued together; name a LocalQueue in the label {keys.KUEUE_QUEUE}, "
+            f"or give them {keys.GROUP_LABEL} and {keys.MIN_AVAILABLE}"
+        )
+    if directory.is_checked(namespace, queue) is not False or _is_dispatched(namespace, queue, directory):
+        return ""
+    why = f"the ClusterQueue of {queue} lacks Muster's AdmissionCheck; add the check"
+    theirs = KUEUE_SPELLING.get(key)
+    return f"{why}, or write {theirs} for a flavor with a topologyName" if theirs else why
+
+
+def _is_dispatched(namespace: str, queue: str, directory: Directory) -> bool:
+    """MultiKueue sends it to another cluster, where Muster may run."""
+    name = directory.get("LocalQueue", queue, namespace)["spec"].text("clusterQueue")
+    entries = directory.get("ClusterQueue", name)["spec"]["admissionChecksStrategy"].each("admissionChecks")
+    checks = (directory.get("AdmissionCheck", entry.text("name")) for entry in entries)
+    return any(check["spec"].text("controllerName") == _MULTIKUEUE for check in checks)
