@@ -142,5 +142,9 @@ def test_aliases_merges_and_keys(read, written, meaning):
 def test_file_arguments():
     parser = argparse.ArgumentParser()
     add_file_arguments(parser)
-    assert vars(parser.parse_args(["-f", "a", "--filename", "-"])) == {"files": ["a", "-"], "output": "table"}
+    assert vars(parser.parse_args(["-f", "a", "--filename", "-"])) == {
+        "files": ["a", "-"],
+        "output": "table",
+        "validate": "strict",
+    }
     assert parser.parse_args(["-f", "a", "-o", "json"]).output == "json"

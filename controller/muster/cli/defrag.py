@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cli.answers import show
-from muster.cli.documents import add_file_arguments, read_documents
+from muster.cli.documents import add_file_arguments
+from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted
 from muster.cli.table import render
 from muster.model.errors import InputError
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
             }
         )
 
-    report = plan_objects(as_submitted(read_documents(args.files)), time.time, moves_only)
+    report = plan_objects(as_submitted(read_manifests(args.files, args.validate)), time.time, moves_only)
     rows = [(each.level, each.nodes, each.accelerators) for each in report.largest]
     table = render(("LARGEST GANG NOW, IN ONE", "WHOLE NODES", "ACCELERATORS"), rows)
     return show(report, args.output, {"largestGang": [asdict(each) for each in report.largest]}, [table])

@@ -36,6 +36,12 @@ def add_file_arguments(parser: argparse.ArgumentParser, *, required: bool = True
         metavar="FILE",
         help="a YAML or JSON file, a directory of them, or - for stdin; may be repeated",
     )
+    parser.add_argument(
+        "--validate",
+        choices=("strict", "warn", "ignore"),
+        default="strict",
+        help="what an unknown kind or field in a file is: an error (the default), a warning, or nothing",
+    )
     parser.add_argument("-o", "--output", choices=("table", "json"), default="table", help="default: table")
 
 

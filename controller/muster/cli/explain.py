@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from muster.classify.known import KINDS as JOB_KINDS
-from muster.cli.documents import Document, add_file_arguments, read_documents
+from muster.cli.documents import Document, add_file_arguments
 from muster.cli.live import ask_cluster, placed, plurals, read_cluster, refuse_both_sources
+from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted, directory_of
 from muster.explain.family import Lineage, NotFound
 from muster.explain.story import Sight, State, Story
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _from_files(args: argparse.Namespace) -> Story:
-    documents = read_documents(args.files)
+    documents = read_manifests(args.files, args.validate)
     dump = Dump(as_submitted(documents), time.time())
     family = Lineage(dump, args.namespace).family(args.job)
     kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {each.kind for each in documents}

@@ -9,8 +9,9 @@ import time
 from typing import Any
 
 from muster.api import keys
-from muster.cli.documents import add_file_arguments, read_documents
+from muster.cli.documents import add_file_arguments
 from muster.cli.live import placed, refuse_both_sources, whole_cluster
+from muster.cli.manifests import read_manifests
 from muster.cli.output import add_html_argument, write_file
 from muster.kube.options import add_user_arguments
 from muster.model.errors import InputError
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     refuse_both_sources(args)
     if args.files:
-        objects = [(each.place, dict(each.body)) for each in read_documents(args.files)]
+        objects = [(each.place, dict(each.body)) for each in read_manifests(args.files, args.validate)]
         dump = Dump(objects, time.time())
     else:
         dump = Dump(placed(whole_cluster(args, _KINDS)), time.time())

@@ -5,7 +5,8 @@ import time
 from importlib.resources import as_file, files
 
 from muster.cli.answers import show
-from muster.cli.documents import Document, add_file_arguments, read_documents
+from muster.cli.documents import Document, add_file_arguments
+from muster.cli.manifests import read_manifests
 from muster.cli.output import add_html_argument, write_file
 from muster.cli.submission import as_submitted
 from muster.model.errors import InputError
@@ -33,4 +34,4 @@ def _documents(args: argparse.Namespace) -> list[Document]:
     if not args.sample and not args.files:
         raise InputError("name the files with -f, or try --sample")
     with as_file(files("muster") / "samples" / "cluster.yaml") as sample:
-        return read_documents([str(sample)] * args.sample + (args.files or []))
+        return read_manifests([str(sample)] * args.sample + (args.files or []), args.validate)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.cli import limits
-from muster.cli.documents import add_file_arguments, read_documents
+from muster.cli.documents import add_file_arguments
+from muster.cli.manifests import read_manifests
 from muster.cli.output import add_html_argument, write_file
 from muster.cli.progress import progress_bar
 from muster.cli.table import render
@@ -112,7 +113,9 @@ def _setup(args: argparse.Namespace) -> Setup:
     if [*files, sheet, args.pods if args.test == "fill" else args.trace].count("-") > 1:
         raise InputError("only one of the files can be stdin")
     nodes, levels = ([], ()) if sheet is None else read_nodes(*_read(sheet))
-    return Setup(nodes, levels, [(each.place, each.body) for each in read_documents(files)], args.empty)
+    return Setup(
+        nodes, levels, [(each.place, each.body) for each in read_manifests(files, args.validate)], args.empty
+    )
 
 
 def _read(path: str) -> tuple[str, bytes]:

@@ -1,0 +1,82 @@
+"""Judges objects. What the API server would refuse is an error, if it can change an answer."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from muster.cli.validation import fields, kinds
+from muster.model.fields import Json
+from muster.model.kinds import kind_of
+from muster.planner.offline.unread import holds_containers
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    text: str
+    is_error: bool
+
+
+class Validator:
+    """Of a mistake that many objects share, it keeps the first and counts the others."""
+
+    def __init__(self, definitions: kinds.Definitions) -> None:
+        self._look_up = cache(partial(kinds.look_up, definitions=definitions))
+        self._first: dict[tuple[object, ...], Problem | None] = {}
+        self._counts: Counter[tuple[object, ...]] = Counter()
+
+    def is_namesake(self, body: Json) -> bool:
+        return self._lookup_of(body).is_namesake
+
+    def check(self, place: str, body: dict[str, Any]) -> None:
+        metadata = body.get("metadata")
+        is_stored = isinstance(metadata, dict) and bool(
+            metadata.get("resourceVersion") or metadata.get("uid")
+        )
+        self._check(place, body, is_stored, None)
+
+    def problems(self) -> Iterator[Problem]:
+        for key, problem in self._first.items():
+            if problem:
+                others = self._counts[key] - 1
+                yield Problem(
+                    problem.text + (f" (and {others:,} more like it)" if others else ""), problem.is_error
+                )
+
+    def _check(self, place: str, body: dict[str, Any], is_stored: bool, at: fields.Step | None) -> None:
+        lookup, found = self._lookup_of(body), fields.Findings([], [])
+        if lookup.problem and not is_stored:
+            is_error = lookup.is_refused or (
+                not (lookup.schema or lookup.is_namesake) and holds_containers(body)
+            )
+            text = ".".join(filter(None, (fields.path_of(at), lookup.problem)))
+            self._add((lookup.problem, is_error), lambda: Problem(f"{place}: {text}", is_error))
+        if lookup.schema and (lookup.is_read or not is_stored):
+            fields.search(
+                body | {"status": None} if is_stored and "status" in body else body, lookup.schema, found, at
+            )
+        for step in found.unknown:
+            key = (kind_of(body), fields.path_of(step, indices=False), is_stored)
+            self._add(key, partial(_unknown_field, place, step, is_stored, lookup.is_read))
+        for step, inner in found.whole_objects:
+            if inner.get("kind"):
+                self._check(place, inner, is_stored, step)
+
+    def _lookup_of(self, body: Json) -> kinds.Lookup:
+        return self._look_up(str(body.get("apiVersion") or ""), str(body["kind"]))
+
+    def _add(self, key: tuple[object, ...], describe: Callable[[], Problem | None]) -> None:
+        self._counts[key] += 1
+        if key not in self._first:
+            self._first[key] = describe()
+
+
+def _unknown_field(place: str, step: fields.Step, is_stored: bool, is_read: bool) -> Problem | None:
+    """An API server has accepted a stored object, so a field of it is new unless it was edited since."""
+    meant = fields.meant_by(step)
+    if not meant and (is_stored or not step.schema.is_complete):
+        return None
+    meant = meant or fields.nearest(step)
+    text = f"{place}: {fields.path_of(step)}: unknown field" + (meant and f"; did you mean {meant}?")
+    return Problem(text, is_read and not is_stored)
