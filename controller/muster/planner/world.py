@@ -25,6 +25,7 @@ from muster.model.resources import read_limit_ranges
 from muster.model.selectors import read_selector
 from muster.model.shape import PodShape, read_shape
 from muster.model.taints import read_tolerations
+from muster.model.unreadable import unreadable_node, unreadable_pod
 from muster.model.workload import is_marked
 
 Key = tuple[str, str]
@@ -160,7 +161,7 @@ class World:
             case "Node" if obj is None:
                 self.cluster.remove_node(name)
             case "Node" if obj is not None:
-                self.cluster.set_node(read_node(obj))
+                self._set_node(name, obj)
             case "NodeResourceTopology":
                 self.cluster.set_numa(name, read_numa(obj) if obj else None)
             case "ResourceSlice":
@@ -179,6 +180,14 @@ class World:
                 self.catalog.put(kind, name, namespace, obj)
                 self.cluster.version += _essence(old) != _essence(obj)
 
+    def _set_node(self, name: str, node: Fields) -> None:
+        try:
+            self.cluster.set_node(read_node(node))
+        except InputError:
+            labels = node["metadata"].labels("labels")
+            self.cluster.set_node(unreadable_node(name, labels, self.cluster.node(name)))
+            raise
+
     def _set_pod(self, key: Key, pod: Fields | None) -> None:
         # kube-scheduler keeps room for a pod that it has nominated to a node, so that counts too.
         bound = pod["spec"].text("nodeName") if pod else ""
@@ -187,17 +196,21 @@ class World:
             self.cluster.remove(pod_key(*key))
             return
         metadata = pod["metadata"]
-        resident = Resident(
-            key=pod_key(*key),
-            node=node,
-            shape=self._footprints.shape_of(pod),
-            workload_class=class_of_pod(pod.raw),
-            booked=not bound,
-            gone_by=metadata.timestamp("deletionTimestamp"),
-            created=metadata.timestamp("creationTimestamp") or 0.0,
-            workload=metadata["annotations"].text(keys.KUEUE_WORKLOAD),
-            protected=is_marked(pod, keys.DO_NOT_EVICT),
-        )
+        try:
+            resident = Resident(
+                key=pod_key(*key),
+                node=node,
+                shape=self._footprints.shape_of(pod),
+                workload_class=class_of_pod(pod.raw),
+                booked=not bound,
+                gone_by=metadata.timestamp("deletionTimestamp"),
+                created=metadata.timestamp("creationTimestamp") or 0.0,
+                workload=metadata["annotations"].text(keys.KUEUE_WORKLOAD),
+                protected=is_marked(pod, keys.DO_NOT_EVICT),
+            )
+        except InputError:
+            self.cluster.add(unreadable_pod(pod_key(*key), node, pod))
+            raise
         if resident != self.cluster.residents.get(resident.key):
             self.cluster.add(resident)
 
