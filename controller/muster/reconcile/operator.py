@@ -8,7 +8,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -47,32 +47,18 @@ async def _operate(
     settings.process.ultimate_exiting_timeout = None
     registry = kopf.OperatorRegistry()
     async with connect(kubeconfig) as client:
-
-        @kopf.on.login(registry=registry)
-        async def login(**_: Any) -> kopf.ConnectionInfo:
-            return await _credentials(client)
-
         for register in modules:
             register(registry, client.fenced(fence))
         try:
             await kopf.operator(
-                registry=registry, settings=settings, standalone=True, clusterwide=True, stop_flag=stop
+                registry=registry,
+                settings=settings,
+                standalone=True,
+                clusterwide=True,
+                stop_flag=stop,
+                identity=cast(
+                    Any, "muster"
+                ),  # kopf would look up the user's name, and an assigned id has none
             )
         finally:
             stop.set()  # a thread of kopf's waits for it, and the loop cannot close before that ends
-
-
-async def _credentials(client: Client) -> kopf.ConnectionInfo:
-    """kopf asks again after a 401, and then gets the token that has been rotated in."""
-    configuration = client.configuration
-    scheme, _, token = (await configuration.get_api_key_with_prefix("BearerToken") or "").partition(" ")
-    return kopf.ConnectionInfo(
-        server=configuration.host,
-        ca_path=configuration.ssl_ca_cert,
-        insecure=not configuration.verify_ssl,
-        scheme=scheme or None,
-        token=token or None,
-        certificate_path=configuration.cert_file,
-        private_key_path=configuration.key_file,
-        proxy_url=configuration.proxy,
-    )
