@@ -130,11 +130,13 @@ def test_a_class_label_that_another_check_sets_is_not_contradicted():
     assert stage.objects["Workload", "gang"]["status"]["admissionChecks"][1] == other
 
 
-def test_a_gang_that_would_be_refused_once_pinned_passes_through():
+def test_a_gang_that_would_be_refused_once_pinned_is_booked_and_left_unpinned():
     stage = Stage(node("n1", zone="a"), node("n2", zone="b"))
     rule = spread(ZONE, {"app": "x"}, minDomains=2)
     stage.start("gang", template(labels={"app": "x"}, topologySpreadConstraints=[rule]), 4)
-    assert stage.check("gang")["message"].startswith("Passed through")
+    (update,) = stage.check("gang")["podSetUpdates"]
+    assert keys.PIN_LABEL not in update["labels"] and "nodeSelector" not in update
+    assert sorted(stage.nodes("gang")) == ["n1", "n1", "n2", "n2"]
 
 
 def test_pods_that_come_first_are_waited_for():
@@ -157,6 +159,7 @@ def test_a_crash_of_the_solver_is_told_on_that_workload_alone(monkeypatch):
     stage.reserve("good")
     stage.run()
     assert "ZeroDivisionError" in stage.check("bad")["message"] and stage.state("good") == "Ready"
+    assert stage.nodes("good") == ["n2"]
 
 
 def test_a_plan_that_the_verifier_refuses_is_never_committed(monkeypatch):
@@ -169,7 +172,7 @@ def test_a_plan_that_the_verifier_refuses_is_never_committed(monkeypatch):
 
 
 def test_an_unreadable_object_disturbs_no_other():
-    stage = Stage("n1")
+    stage = Stage("n1", "n2")
     stage.tolerates_failures = True
     stage.put(pod("bad", template("lots"), node="n1"))
     stage.reserve("bad", template("lots"))

@@ -90,6 +90,19 @@ def domain_path(node: Node, levels: Levels, key: str) -> tuple[str, ...] | None:
     return None if any(value in _UNKNOWN_VALUES for value in path) else tuple(map(str, path))
 
 
+def domain_labels(node: Node, levels: Levels, key: str) -> dict[str, str]:
+    """The nodeSelector for the node's domain at level `key`. Empty if the node is a domain by itself."""
+    names = levels[: levels.index(key) + 1] if key in levels else (key,)
+    return dict(zip(names, domain_path(node, levels, key) or (), strict=False))
+
+
+def carried_keys(cluster: Cluster) -> frozenset[str]:
+    """The label keys that some node has."""
+    return cluster.memo(
+        "label keys", lambda: frozenset(key for node in cluster.nodes if node for key in node.labels)
+    )
+
+
 def level_name(key: str) -> str:
     """What a person calls one domain of this level: `rack` for `example.com/topology-rack`."""
     if key == keys.HOSTNAME:

@@ -1,13 +1,16 @@
 """A Kueue Workload, as far as placement cares."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from muster.api import keys
 from muster.model.fields import Fields, Json
+from muster.model.frozen import FrozenMap, Labels
 
 _INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
+_SLICE_LAYERS = "podsetSliceRequiredTopologyConstraints"
 _REQUEST_FIELDS = {
     "required": keys.REQUIRED_TOPOLOGY,
     "preferred": keys.PREFERRED_TOPOLOGY,
@@ -38,6 +41,26 @@ class WorkloadPodSet:
     index_label: str = ""
     group_label: str = ""
     request: Fields | None = None
+    assignment: Fields | None = None
+    """Its entry in `status.admission.podSetAssignments`."""
+
+    @property
+    def is_placed_by_kueue(self) -> bool:
+        """Whether Kueue's topology-aware scheduling has chosen its domains, or will once nodes have come."""
+        assignment = self.assignment or Fields(None)
+        return "topologyAssignment" in assignment or "delayedTopologyRequest" in assignment
+
+    def assigned_domains(self) -> list[Labels]:
+        """The node labels that Kueue's topology assignment gives each pod, in rank order."""
+        assigned = (self.assignment or Fields(None))["topologyAssignment"]
+        domains: list[Labels] = []
+        for part in assigned.each("slices"):
+            size, counts = part.integer("domainCount"), part["podCounts"]
+            columns = [_level_values(level, size) for level in part.each("valuesPerLevel")]
+            pods = counts.raw.get("individual") or [counts.integer("universal")] * size
+            for count, *values in zip(pods, *columns, strict=True):
+                domains += [FrozenMap(dict(zip(assigned.texts("levels"), values, strict=True)))] * count
+        return domains
 
     def rank_of(self, pod: Json) -> int | None:
         """The rank that a pod's labels give it, if they give one within the podSet."""
@@ -58,7 +81,17 @@ class WorkloadPodSet:
     def requested_topology(self) -> dict[str, str]:
         """The podSet's `topologyRequest`, as the annotations that mean the same."""
         request = self.request or Fields(None)
-        return {key: request.text(name) for name, key in _REQUEST_FIELDS.items() if name in request}
+        wishes = {key: request.text(name) for name, key in _REQUEST_FIELDS.items() if name in request}
+        if _SLICE_LAYERS in request:
+            wishes[keys.SLICE_CONSTRAINTS] = json.dumps([layer.raw for layer in request.each(_SLICE_LAYERS)])
+        return wishes
+
+
+def _level_values(level: Fields, size: int) -> list[str]:
+    if "universal" in level:
+        return [level.text("universal")] * size
+    values = level["individual"]
+    return [values.text("prefix") + root + values.text("suffix") for root in values.texts("roots")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +152,7 @@ def read_workload(raw: Json) -> Workload:
             index_label=request.text("podIndexLabel"),
             group_label=request.text("subGroupIndexLabel"),
             request=request,
+            assignment=assignment,
         )
 
     if not spec.each("podSets"):

@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from muster.api.placement import PlacementSpec
+from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.api.provisioning import Method
 from muster.model.errors import InputError
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
-from muster.planner import checks
+from muster.planner import checks, elastic, known_levels, placers, required, unpinned
 from muster.planner.books import Books
 from muster.planner.checks import Answer, State
 from muster.planner.effects import Note, Outcome, Waited
 from muster.planner.fitting import confined, grown
-from muster.planner.gangs import Unplannable, gang_of
+from muster.planner.gangs import HeldBack, Unplannable, gang_of
 from muster.planner.holding import keeps_quota_until, starved_holder
 from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, Record
@@ -84,7 +84,9 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
         lead = "No room" if plan.verdict is Verdict.NO_FIT else "Undecided"
         # A gang needs the quota that goes with the headroom.
         seconds = 0 if plan.withheld else record.policy.waiting.keep_quota_seconds
-        wait = _defer(record, f"{lead}: {plan.reason}", epoch, seconds)
+        is_assigned = any(each.assigned_domains() for each in record.workload.pod_sets)
+        hint = f"; Kueue has chosen its nodes: {placers.KUEUES_SPELLING}" if is_assigned else ""
+        wait = _defer(record, f"{lead}: {plan.reason}{hint}", epoch, seconds)
         wait.tried_at, wait.hopeless = tried_at, plan.hopeless
         if plan.verdict is Verdict.NO_FIT or record.turn.shortage:
             record.turn.shortage = wait.reason
@@ -104,6 +106,10 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
         # Solve again, or two Placements would have that room for a moment.
         record.turn.wait, record.turn.awaited = None, (min(awaited), books.now)
         return
+    if elastic.is_later_slice(record.workload):
+        reason = "it fits, but as an elastic job that was scaled up it can take no new plan"
+        _pass_through(books, record, Unplannable(reason))
+        return
     try:
         spec = PlacementSpec(
             plan=checks.plan_id(record.turn.reservation),
@@ -111,18 +117,34 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
             check=record.checks[0],
             workload_class=gang.workload_class,
             optimal=plan.optimal,
-            pod_sets=lay_out(books.cluster, gang, plan, levels),
+            pod_sets=_lay_out(books, record, gang, plan),
         )
         _ready(books, record, spec)
-    except Unplannable as reason:
-        _pass_through(books, record, reason)
+    except (InputError, Unplannable) as error:
+        fault(books, record, str(error))
         return
     record.turn.wait = None
     books.set_hold(record, None)
     books.commit(record, Commitment(spec, partial(confined, gang, spec)))
     books.note(record, Outcome.PLACED, _summary(spec))
     books.inform(record, "Placed", _summary(spec))
+    if problem := known_levels.missing_for(books.world, record.policy, gang):
+        books.warn(record, "UnknownLevel", f"It was placed, but {problem}")
     books.effects.append(Waited(gang.workload_class, max(books.now - record.waiting_since, 0.0)))
+
+
+def _lay_out(books: Books, record: Record, gang: Gang, plan: Plan) -> list[PodSetPlacement]:
+    workload, levels = record.workload, books.world.levels(record.policy)
+    if not plan.pinnable and (needed := required.levels_of(gang)):
+        raise HeldBack(
+            f"only pins would keep its pods to the required {needed[0]}, and by the minDomains of its "
+            "spread constraint kube-scheduler would refuse pinned pods; set nodeAffinityPolicy: Ignore there"
+        )
+    ungated = {pod.pod_set for pod in books.members.queued_for(workload) if not pod.gated}
+    if ungated and len(workload.pod_sets) == 1:
+        ungated = {workload.pod_sets[0].name}
+    laid_out = lay_out(books.cluster, gang, replace(plan, pinnable=True), levels)
+    return unpinned.within_reach(laid_out, workload, ungated, books.cluster, gang, plan, levels)
 
 
 def fault(books: Books, record: Record, problem: str) -> None:
@@ -173,11 +195,13 @@ def _vetted(books: Books, record: Record, commitment: Commitment) -> Answer | No
         return None
     gang, levels = confined(gang, commitment.spec), books.world.levels(record.policy)
     with books.ledger.lifted(record.key, [(record.key, *slot) for slot in commitment.seating.unbound()]):
-        if violations(books.cluster, gang, commitment.plan, levels):
+        if violations(
+            books.cluster, gang, unpinned.as_planned(commitment.plan, commitment.spec.pod_sets), levels
+        ):
             return None
     try:
         return _ready(books, record, commitment.spec)
-    except Unplannable:
+    except (InputError, Unplannable):
         return None
 
 
@@ -228,6 +252,8 @@ def _wait(books: Books, record: Record, wait: Wait) -> None:
 def _pass_through(books: Books, record: Record, reason: Unplannable) -> None:
     record.turn.passing, record.turn.wait = str(reason), None
     books.note(record, Outcome.PASSED_THROUGH, str(reason))
+    if reason.warning:
+        books.warn(record, "TopologyNotPlanned", f"Passed through unpinned: {reason}")
 
 
 def unready_checks(record: Record) -> list[str]:
@@ -276,4 +302,6 @@ def _awaits_vacated_room(books: Books, record: Record) -> bool:
 def _summary(spec: PlacementSpec) -> str:
     nodes = [node for each in spec.pod_sets for node in each.nodes if node]
     where = f"node {nodes[0]}" if len(set(nodes)) == 1 else f"{len(set(nodes))} nodes"
-    return f"Placed {len(nodes)} pod{'s' * (len(nodes) != 1)} on {where}"
+    left = ", ".join(each.name for each in spec.pod_sets if unpinned.is_left_unpinned(each))
+    remark = f"; the room is booked, but Muster does not pin the pods of {left}" if left else ""
+    return f"Placed {len(nodes)} pod{'s' * (len(nodes) != 1)} on {where}{remark}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from muster.model.plan import Plan, Verdict
 from muster.model.residents import Resident
 from muster.model.shape import PodShape
+from muster.planner.known_levels import missing_for
 from muster.planner.room.headroom import Margin
 from muster.planner.room.holds import Hold, bookings_of
 from muster.planner.room.ladder import Ladder, Request
@@ -70,7 +71,10 @@ class _Batch:
                 self.plans[i] = self._ladder.climb(self._requests[i], plan, lambda: self._settings(i))
         except Exception as failure:  # whatever went wrong, the other gangs still get their answer
             self.plans[i] = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
-        self.plans[i] = replace(self.plans[i], seconds=self._clock() - started)
+        plan, request = self.plans[i], self._requests[i]
+        if not plan.placed and (problem := missing_for(self._world, request.policy, request.gang)):
+            plan = replace(plan, reason=f"{plan.reason}; {problem}")
+        self.plans[i] = replace(plan, seconds=self._clock() - started)
 
     def unbook(self, i: int) -> None:
         self.booked.remove(i)

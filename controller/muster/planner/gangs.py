@@ -1,31 +1,29 @@
 """Turns a Workload into the gang that the solver places."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from muster.api import keys
+from muster.api.placement_policy import PlacementPolicySpec
 from muster.classify import classify
 from muster.model import operators
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.gang import MOST_PODS, Confinement, Gang, PodSet
-from muster.model.levels import Levels
 from muster.model.podrules import PodQuery
 from muster.model.selectors import Selector
 from muster.model.shape import PodShape
-from muster.model.wishes import LevelCheck, read_confinements, read_slices
+from muster.model.wishes import read_confinements, read_slices
 from muster.model.workload import Workload, WorkloadPodSet
+from muster.planner import known_levels, placers, required
+from muster.planner.placers import HeldBack, Unplannable
 from muster.planner.shapes import ShapeMaker
 from muster.planner.world import World
 
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
-_ELASTIC = "kueue.x-k8s.io/elastic-job"
+__all__ = ["HeldBack", "Unplannable", "gang_of", "our_check", "with_shapes"]
+
 _APP_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/component")
 _OWN_LABEL_PREFIXES = ("kueue.x-k8s.io/", "muster.dev/", "statefulset.kubernetes.io/", "apps.kubernetes.io/")
-
-
-class Unplannable(Exception):
-    """Muster cannot plan this Workload, which must pass through unpinned. The message says why."""
 
 
 def our_check(workload: Workload, world: World) -> str:
@@ -37,18 +35,42 @@ def gang_of(workload: Workload, world: World, pods: Sequence[Json] = (), *, chec
     """The gang of a Workload. `pods` are those that existed before it, as in a pod group.
 
     Each podSet has `count` shapes, however many are still due. `check` picks the policy.
+    Raises Unplannable if it passes through, and InputError if it must wait.
     """
-    _refuse_unplannable(workload, world)
+    placers.leave_to_others(workload, world)
+    members = {each.name: _members(workload, each, pods) for each in workload.pod_sets}
+    notes = {each.name: required.annotations_of(each, members[each.name]) for each in workload.pod_sets}
+    unmodelled = placers.why_unmodelled(workload, world)
+    if not any(placers.needs_muster(each, notes[each.name], world) for each in workload.pod_sets):
+        if placers.is_placed_by_kueue(workload, world):
+            raise Unplannable("Kueue's own topology-aware scheduling places its pods")
+        if unmodelled:
+            raise Unplannable(unmodelled)
+    policy = world.policy_for(our_check(workload, world) if check is None else check)
+    gang = _gang(workload, world, policy, pods, members, notes)
+    if unmodelled:
+        raise placers.without_plan(unmodelled, gang, world.cluster, world.levels(policy))
+    if workload.checks and "Admitted" not in workload.conditions:
+        placers.check_reachable(workload, gang, members, world)
+    return gang
+
+
+def _gang(
+    workload: Workload,
+    world: World,
+    policy: PlacementPolicySpec,
+    pods: Sequence[Json],
+    members: Mapping[str, list[Fields]],
+    notes: Mapping[str, Fields],
+) -> Gang:
     names = [each.name for each in workload.pod_sets]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two podSets are called {twice[0]}")
     if (total := sum(each.count for each in workload.pod_sets)) > MOST_PODS:
         raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
 
-    policy = world.policy_for(our_check(workload, world) if check is None else check)
-    level_check = _level_check(world, world.levels(policy), explicit=policy.topology_levels is not None)
-    members = {each.name: _members(workload, each, pods) for each in workload.pod_sets}
-    notes = {each.name: _annotations(each, members[each.name]) for each in workload.pod_sets}
+    has_kueues_levels = any(placers.has_kueue_topology(each, world) for each in workload.pod_sets)
+    level_check = known_levels.level_check(world, policy, any_label=has_kueues_levels)
     shapes = ShapeMaker(workload, world, members).shapes()
     kinds = {owner.kind for owner in workload.owners}
     child_jobs = bool(kinds & {"JobSet", "TrainJob"})
@@ -86,22 +108,6 @@ def with_shapes(gang: Gang, shapes: dict[str, tuple[PodShape, ...]]) -> Gang:
     )
 
 
-def _refuse_unplannable(workload: Workload, world: World) -> None:
-    if any(world.controller_of(name) == _MULTIKUEUE for name in workload.checks):
-        raise Unplannable("MultiKueue runs its pods on another cluster")
-    if Fields(workload.raw)["metadata"]["annotations"].text(_ELASTIC) == "true":
-        raise Unplannable("it is an elastic job, whose slices change while it runs")
-    for pod_set in workload.pod_sets:
-        for name in pod_set.flavors:
-            flavor = world.catalog.get("ResourceFlavor", name)
-            if flavor and "topologyName" in flavor["spec"]:
-                raise Unplannable(f"ResourceFlavor {name} uses Kueue's own topology-aware scheduling")
-        if pod_set.template["spec"].each("resourceClaims"):
-            raise Unplannable(f"podSet {pod_set.name} has DRA resource claims")
-        if pod_set.template["spec"].text("nodeName"):
-            raise Unplannable(f"podSet {pod_set.name} names its own node")
-
-
 def _members(workload: Workload, pod_set: WorkloadPodSet, pods: Sequence[Json]) -> list[Fields]:
     def belongs(pod: Fields) -> bool:
         metadata = pod["metadata"]
@@ -112,28 +118,6 @@ def _members(workload: Workload, pod_set: WorkloadPodSet, pods: Sequence[Json]) 
         return len(workload.pod_sets) == 1 or pod_set.name in named
 
     return sorted(filter(belongs, map(Fields, pods)), key=lambda pod: pod["metadata"].text("name"))
-
-
-def _annotations(pod_set: WorkloadPodSet, members: list[Fields]) -> Fields:
-    own = (members[0] if members else pod_set.template)["metadata"]["annotations"]
-    spelled = {keys.FROM_KUEUE_TOPOLOGY.get(key, key) for key in own.raw}
-    requested = {key: value for key, value in pod_set.requested_topology().items() if key not in spelled}
-    return Fields({**requested, **own.raw}, own.path)
-
-
-def _level_check(world: World, levels: Levels, *, explicit: bool) -> LevelCheck:
-    def check(key: str) -> str:
-        known = ", ".join((*levels, keys.HOSTNAME))
-        if key in levels or key == keys.HOSTNAME:
-            return ""
-        if explicit:
-            return f"{key!r} is not a topology level; the PlacementPolicy has {known}"
-        nodes = [node for node in world.cluster.nodes if node]
-        if nodes and not any(key in node.labels for node in nodes):
-            return f"{key!r} is not a topology level, and no node has that label; the levels are {known}"
-        return ""
-
-    return check
 
 
 def _siblings(shape: PodShape) -> PodQuery | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from muster.model import operators
 from muster.model.errors import InputError
@@ -10,9 +11,11 @@ from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap
 from muster.model.kinds import templates_of
 from muster.model.resources import largest
+from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Selector
 from muster.model.shape import PodShape
-from muster.model.taints import read_tolerations
+from muster.model.taints import Toleration, read_tolerations
 from muster.model.workload import Owner, Workload, WorkloadPodSet
+from muster.planner.groups.standing import is_extra
 from muster.planner.world import World
 
 _MAKE_NO_CLAIMS = ("", "Job", "JobSet", "Pod", "Deployment", "ReplicaSet", "CronJob")
@@ -32,6 +35,25 @@ def _details(workload: Workload, world: World) -> Fields:
     owner = _owner_of(workload)
     kind = operators.DETAILED_IN.get(owner.kind, "")
     return world.catalog.get(kind, owner.name, workload.namespace) or Fields(None)
+
+
+def _as_assigned(pod_set: WorkloadPodSet, shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
+    """Each rank in the domain that Kueue's topology-aware scheduling has given it, if it has."""
+    domains = pod_set.assigned_domains()
+    if not domains:
+        return shapes
+    narrowed = cache(lambda shape, domain: shape.narrowed(domain, "Kueue's topology assignment"))
+    return (*map(narrowed, shapes, domains), *shapes[len(domains) :])
+
+
+def _on_named_node(shape: PodShape, name: str) -> PodShape:
+    """Such a pod never meets kube-scheduler, and a kubelet ignores NoSchedule taints."""
+    term = NodeTerm(name=Selector.of({NODE_NAME: name}))
+    return replace(
+        shape,
+        node_affinity=(*shape.node_affinity, NodeRule(f"nodeName {name}", (term,))),
+        tolerations=(*shape.tolerations, Toleration(effect="NoSchedule")),
+    )
 
 
 class ShapeMaker:
@@ -63,7 +85,7 @@ class ShapeMaker:
         if operators.subgroup_exclusive_key(self._member):
             read.add(operators.SUBGROUP_KEY)
         return {
-            pod_set.name: self._ranks(pod_set, first, read)
+            pod_set.name: _as_assigned(pod_set, self._ranks(pod_set, first, read))
             for pod_set, first in zip(self._workload.pod_sets, firsts, strict=True)
         }
 
@@ -129,6 +151,8 @@ class ShapeMaker:
         )
         if self._owner.kind == "SparkApplication":
             shape = self._as_spark_asks(pod_set, shape)
+        if node := pod_set.template["spec"].text("nodeName"):
+            shape = _on_named_node(shape, node)
         return self._admitted(pod_set, self._exclusive(pod_set, shape))
 
     def _exclusive(self, pod_set: WorkloadPodSet, shape: PodShape) -> PodShape:
@@ -159,6 +183,9 @@ class ShapeMaker:
 
     def _admitted(self, pod_set: WorkloadPodSet, shape: PodShape) -> PodShape:
         """The shape with the selectors and tolerations that Kueue merges in from flavors and checks."""
+        if is_extra(self._workload):
+            selector = pod_set.template["spec"].labels("nodeSelector")
+            shape = shape.narrowed(selector, "the topology that its group requires")
         for name in pod_set.flavors:
             flavor = self._world.catalog.get("ResourceFlavor", name)
             if flavor is None:

@@ -1,0 +1,81 @@
+"""A group's topology: what Kueue's topology-aware scheduling needs and gives, and where extras may go."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from muster.api import keys
+from muster.model.fields import Fields, Json
+from muster.model.wishes import read_confinements
+from muster.model.workload import Workload, WorkloadPodSet
+from muster.planner import required
+from muster.planner.books import Books
+from muster.planner.effects import Write
+from muster.planner.gangs import our_check
+from muster.planner.groups.pods import GroupPod
+from muster.planner.pins import node_with_hostname
+
+_KUEUES = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
+_MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)
+_SIGNS_OF_TAS = tuple(_KUEUES[key] for key in (*_MODES, *required.SLICE_KEYS))
+
+
+def request_of(pod: Fields, count: int) -> Json:
+    """The `topologyRequest` of a podSet of `count` such pods, from their annotations in Kueue's spelling.
+
+    Muster's spelling stays out of it: with a request, Kueue considers only flavors that have a topology.
+    """
+    notes = pod["metadata"]["annotations"]
+    request: dict[str, Any] = {}
+    if level := notes.text(_KUEUES[keys.REQUIRED_TOPOLOGY]):
+        request["required"] = level
+    elif level := notes.text(_KUEUES[keys.PREFERRED_TOPOLOGY]):
+        request["preferred"] = level
+    elif notes.text(_KUEUES[keys.UNCONSTRAINED_TOPOLOGY]) == "true":
+        request["unconstrained"] = True
+    level, size = notes.text(_KUEUES[keys.SLICE_TOPOLOGY]), notes.text(_KUEUES[keys.SLICE_SIZE])
+    if level and size.isdecimal() and len(size) < 10 and 0 < int(size) <= count:
+        request |= {"podSetSliceRequiredTopology": level, "podSetSliceSize": int(size)}
+    return request
+
+
+def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fields]:
+    """What a pod gets as it starts, in the form of podSetUpdates: the domains that were chosen for it."""
+    yield Fields({"nodeSelector": pod_set.template["spec"].labels("nodeSelector")})
+    for domain in pod_set.assigned_domains()[rank : rank + 1]:
+        yield Fields({"nodeSelector": domain})
+        # Kueue counts a pod with none of these as a stranger's, on top of the assignment.
+        if not any(key in pod["metadata"]["annotations"] for key in _SIGNS_OF_TAS):
+            yield Fields({"annotations": {_KUEUES[keys.UNCONSTRAINED_TOPOLOGY]: "true"}})
+
+
+def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books) -> Write:
+    """The write that creates an extra's Workload, with a nodeSelector for the domains that bind its pod."""
+    wishes = {pod_set.name: required.annotations_of(pod_set) for pod_set in minimum.pod_sets}
+    wishes.setdefault(pod.role, pod.root["metadata"]["annotations"])
+    selector: dict[str, str] = {}
+    for rule in read_confinements(wishes, lambda _: ""):
+        if rule.required and pod.role in rule.pod_sets and (node := _node_of(minimum, rule.pod_sets, books)):
+            levels = books.world.levels(books.world.policy_for(our_check(minimum, books.world)))
+            selector |= required.domain_of(books.cluster, node, levels, rule.level)
+    if not selector:
+        return extra
+    body = deepcopy(extra.body)
+    spec = body["spec"]["podSets"][0]["template"]["spec"]
+    spec["nodeSelector"] = {**Fields(spec).labels("nodeSelector"), **selector}
+    return replace(extra, body=body)
+
+
+def _node_of(minimum: Workload, pod_sets: tuple[str, ...], books: Books) -> str:
+    """A node that these podSets of the minimum run on, or were given. Empty if there is none."""
+    cluster, key = books.cluster, (minimum.namespace, minimum.name)
+    record, pods = books.records.get(key), cluster.residents.of_workload(*key)
+    planned = record.turn.commitment.plan.nodes if record and record.turn.commitment else {}
+    names = [pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) in pod_sets]
+    for pod_set in minimum.pod_sets:
+        if pod_set.name in pod_sets:
+            hostnames = (domain.get(keys.HOSTNAME, "") for domain in pod_set.assigned_domains())
+            names += [node_with_hostname(cluster, hostname) for hostname in hostnames]
+            names += planned.get(pod_set.name, ())
+    return next((name for name in names if cluster.node(name)), "")

@@ -1,0 +1,94 @@
+"""What a gang requires of the topology, and the nodeSelectors that keep pods to it without a pin."""
+
+from collections.abc import Mapping, Sequence
+
+from muster.api import keys
+from muster.model.cluster import Cluster
+from muster.model.fields import Fields, Json
+from muster.model.gang import Confinement, Gang, PodSet
+from muster.model.levels import Levels, domain_labels, domain_path
+from muster.model.plan import Plan
+from muster.model.workload import WorkloadPodSet
+from muster.planner.pins import hostname_of
+
+LEVEL_KEYS = (keys.REQUIRED_TOPOLOGY, keys.GANG_REQUIRED_TOPOLOGY)
+SLICE_KEYS = (keys.SLICE_TOPOLOGY, keys.SLICE_CONSTRAINTS)
+HARD_KEYS = (*LEVEL_KEYS, *SLICE_KEYS, keys.SLICE_SIZE)
+
+
+def in_musters_spelling(annotations: Fields) -> dict[str, str]:
+    return {keys.FROM_KUEUE_TOPOLOGY.get(key, key): annotations.text(key) for key in annotations.raw}
+
+
+def annotations_of(pod_set: WorkloadPodSet, pods: Sequence[Fields] = ()) -> Fields:
+    """What a podSet asks for: on any of its `pods`, else on its template, or in its `topologyRequest`."""
+    first, *others = [each["metadata"]["annotations"] for each in pods or [pod_set.template]]
+    found, spelled = dict(first.raw), in_musters_spelling(first)
+    for annotations in others:
+        for key, value in in_musters_spelling(annotations).items():
+            if key in HARD_KEYS and key not in spelled:
+                found[key] = spelled[key] = value
+            elif key in HARD_KEYS and spelled[key] != value:
+                problem = f"is {value!r} on one pod of podSet {pod_set.name} and {spelled[key]!r} on another"
+                raise annotations.error(key, problem)
+    requested = {key: value for key, value in pod_set.requested_topology().items() if key not in spelled}
+    return Fields(requested | found, first.path)
+
+
+def confinements(gang: Gang) -> list[Confinement]:
+    """The required ones that a placement can break. One pod is always in one domain."""
+    sizes = {pod_set.name: len(pod_set.shapes) for pod_set in gang.pod_sets}
+    return [
+        rule for rule in gang.confinements if rule.required and sum(sizes[name] for name in rule.pod_sets) > 1
+    ]
+
+
+def has_slices(pod_set: PodSet) -> bool:
+    """Whether it requires slices that a placement can break."""
+    return len(pod_set.shapes) > 1 and any(layer.size > 1 for layer in pod_set.slices)
+
+
+def levels_of(gang: Gang) -> list[str]:
+    """The levels that the gang requires and that a placement can break."""
+    sliced = [layer.level for pod_set in gang.pod_sets if has_slices(pod_set) for layer in pod_set.slices]
+    return list(dict.fromkeys([*(rule.level for rule in confinements(gang)), *sliced]))
+
+
+def is_selected(rule: Confinement, gang: Gang, cluster: Cluster, levels: Levels) -> bool:
+    """Whether the pods' own nodeSelectors, with their flavors', name one domain of the rule's level."""
+    shapes = {shape for each in gang.pod_sets if each.name in rule.pod_sets for shape in each.shapes}
+    for key in (keys.HOSTNAME, rule.level):
+        values = {shape.node_selector.get(key) for shape in shapes}
+        if len(values) == 1 and (value := values.pop()):
+            nodes = (node for node in cluster.nodes if node and node.labels.get(key) == value)
+            return len({domain_path(node, levels, rule.level) or node.name for node in nodes}) <= 1
+    return False
+
+
+def domain_of(cluster: Cluster, node_name: str, levels: Levels, key: str) -> dict[str, str]:
+    """The nodeSelector for the domain that holds this node. Empty if labels cannot name it."""
+    node, hostname = cluster.node(node_name), hostname_of(cluster, node_name)
+    labels = domain_labels(node, levels, key) if node else {}
+    return labels or ({keys.HOSTNAME: hostname} if hostname else {})
+
+
+def selectors(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> Mapping[str, dict[str, str]]:
+    """By podSet, the nodeSelector for the plan's domains at the levels that the podSet requires."""
+    found: dict[str, dict[str, str]] = {pod_set.name: {} for pod_set in gang.pod_sets}
+    for rule in gang.confinements:
+        nodes = (node for name in rule.pod_sets for node in plan.nodes[name] if node)
+        if rule.required and (node := next(nodes, "")):
+            for name in rule.pod_sets:
+                found[name] |= domain_of(cluster, node, levels, rule.level)
+    return found
+
+
+def needs_pin(pod: Json) -> bool:
+    """Whether a pod of a plan requires a topology that its own nodeSelector would not keep it to."""
+    root = Fields(pod)
+    selector = root["spec"]["nodeSelector"]
+    if keys.PLAN_LABEL not in root["metadata"]["labels"] or keys.HOSTNAME in selector:
+        return False
+    wishes = in_musters_spelling(root["metadata"]["annotations"])
+    is_sliced = any(key in wishes for key in SLICE_KEYS)
+    return is_sliced or any(wishes[key].strip() not in selector for key in LEVEL_KEYS if key in wishes)
