@@ -44,6 +44,7 @@ GATE = "muster.dev/placement"
 GROUP_GATE = "muster.dev/admission"  # holds a pod of a group until its Workload is admitted
 MEMBER_OF = "muster.dev/member-of"  # the group of a pod, or of a Workload that Muster has made
 APPLIED = "muster.dev/applied"  # what the webhook gave an object when it was created
+TEMPLATE_HASH = "muster.dev/template-hash"  # a toleration that has Kueue see an edit to a suspended job
 REPLACES = "muster.dev/replaces"  # the version of a Placement that was written again unchanged
 PLACEHOLDER_NAMESPACE = "muster-placeholders"
 PLACEHOLDER = "muster.dev/placeholder"  # "node" asks for one, "slot" defends room; only in that namespace
