@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from muster.api import keys
+from muster.classify.foreign import left_to_scheduler
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.levels import Levels
+from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.planner import elastic, required
 from muster.planner.world import World
 
 KUEUES_SPELLING = (
     "on a flavor with a topologyName, ask with Kueue's own annotations, such as "
-    "kueue.x-k8s.io/podset-required-topology"
+    f"{KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]}"
 )
 
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
@@ -38,7 +40,7 @@ def leave_to_others(workload: Workload, world: World) -> None:
     """Raises Unplannable where pods run whatever Muster answers, and a Retry would only stop them."""
     templates = [pod_set.template["metadata"]["annotations"] for pod_set in workload.pod_sets]
     if any(world.controller_of(name) == _MULTIKUEUE for name in workload.checks):
-        key = next((key for key in required.HARD_KEYS for notes in templates if key in notes), "")
+        key = next((key for key in REQUIRING_KEYS for notes in templates if key in notes), "")
         warning = f"only a worker cluster with Muster's check keeps its {key}; Kueue's spelling needs none"
         raise Unplannable("MultiKueue runs its pods on another cluster", warning if key else "")
     if elastic.grows_running_job(workload):
@@ -81,6 +83,8 @@ def why_unmodelled(workload: Workload, world: World) -> str:
     specs = {pod_set.name: pod_set.template["spec"] for pod_set in workload.pod_sets}
     if name := next((name for name, spec in specs.items() if spec.each("resourceClaims")), ""):
         return f"podSet {name} has DRA resource claims"
+    if reason := next(filter(None, (left_to_scheduler(each.template) for each in workload.pod_sets)), ""):
+        return reason
     nodes = [world.cluster.node(spec.text("nodeName")) for spec in specs.values()]
     if all(node and node.ready and not node.usable for node in nodes):
         return "its pods name their own node, which is cordoned"
@@ -92,7 +96,7 @@ def without_plan(reason: str, gang: Gang, cluster: Cluster, levels: Levels) -> E
     rules = [rule for rule in gang.confinements if not required.is_selected(rule, gang, cluster, levels)]
     if unkept := required.levels_of(replace(gang, confinements=tuple(rules))):
         return HeldBack(
-            f"{reason}, which Muster does not plan, so nothing would keep its pods to the required "
+            f"{reason}, so Muster makes no plan, and nothing would keep its pods to the required "
             f"{unkept[0]}; name one such domain in its nodeSelector, only prefer that level, or use "
             "Kueue's annotation on a flavor with a topologyName"
         )

@@ -8,12 +8,12 @@ from muster.model.fields import Fields, Json
 from muster.model.gang import Confinement, Gang, PodSet
 from muster.model.levels import Levels, domain_labels, domain_path
 from muster.model.plan import Plan
+from muster.model.wishes import REQUIRING_KEYS, required_topology
 from muster.model.workload import WorkloadPodSet
 from muster.planner.pins import hostname_of
 
 LEVEL_KEYS = (keys.REQUIRED_TOPOLOGY, keys.GANG_REQUIRED_TOPOLOGY)
 SLICE_KEYS = (keys.SLICE_TOPOLOGY, keys.SLICE_CONSTRAINTS)
-HARD_KEYS = (*LEVEL_KEYS, *SLICE_KEYS, keys.SLICE_SIZE)
 
 
 def in_musters_spelling(annotations: Fields) -> dict[str, str]:
@@ -26,9 +26,9 @@ def annotations_of(pod_set: WorkloadPodSet, pods: Sequence[Fields] = ()) -> Fiel
     found, spelled = dict(first.raw), in_musters_spelling(first)
     for annotations in others:
         for key, value in in_musters_spelling(annotations).items():
-            if key in HARD_KEYS and key not in spelled:
+            if key in REQUIRING_KEYS and key not in spelled:
                 found[key] = spelled[key] = value
-            elif key in HARD_KEYS and spelled[key] != value:
+            elif key in REQUIRING_KEYS and spelled[key] != value:
                 problem = f"is {value!r} on one pod of podSet {pod_set.name} and {spelled[key]!r} on another"
                 raise annotations.error(key, problem)
     requested = {key: value for key, value in pod_set.requested_topology().items() if key not in spelled}
@@ -89,6 +89,6 @@ def needs_pin(pod: Json) -> bool:
     selector = root["spec"]["nodeSelector"]
     if keys.PLAN_LABEL not in root["metadata"]["labels"] or keys.HOSTNAME in selector:
         return False
-    wishes = in_musters_spelling(root["metadata"]["annotations"])
+    wishes = required_topology(root["metadata"]["annotations"])
     is_sliced = any(key in wishes for key in SLICE_KEYS)
-    return is_sliced or any(wishes[key].strip() not in selector for key in LEVEL_KEYS if key in wishes)
+    return is_sliced or any(wishes[key] not in selector for key in LEVEL_KEYS if key in wishes)

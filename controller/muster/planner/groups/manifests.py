@@ -12,6 +12,7 @@ from muster.model.workload import Owner, Workload
 from muster.planner.effects import Verb, Write
 from muster.planner.groups.minimum import Incomplete, Role, role_of
 from muster.planner.groups.pods import GroupPod
+from muster.planner.groups.topology import request_of
 
 PRIORITY_CLASS = "WorkloadPriorityClass"
 RANK_LABEL = "kueue.x-k8s.io/pod-group-pod-index"
@@ -69,7 +70,7 @@ def _create(name: str, roles: Sequence[Role], spec: Json, owners: Sequence[Owner
             "name": role.name,
             "count": role.count,
             "template": role.template,
-            "topologyRequest": {"podIndexLabel": RANK_LABEL},
+            "topologyRequest": {"podIndexLabel": RANK_LABEL, **request_of(role.pods, role.count)},
         }
         for role in roles
     ]

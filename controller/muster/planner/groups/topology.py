@@ -1,13 +1,13 @@
 """A group's topology: what Kueue's topology-aware scheduling needs and gives, and where extras may go."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from muster.api import keys
 from muster.model.fields import Fields, Json
-from muster.model.wishes import read_confinements
+from muster.model.wishes import KUEUE_SPELLING, read_confinements
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.planner import required
 from muster.planner.books import Books
@@ -16,25 +16,24 @@ from muster.planner.gangs import our_check
 from muster.planner.groups.pods import GroupPod
 from muster.planner.pins import node_with_hostname
 
-_KUEUES = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
 _MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)
-_SIGNS_OF_TAS = tuple(_KUEUES[key] for key in (*_MODES, *required.SLICE_KEYS))
+_SIGNS_OF_TAS = tuple(KUEUE_SPELLING[key] for key in (*_MODES, *required.SLICE_KEYS))
 
 
-def request_of(pod: Fields, count: int) -> Json:
+def request_of(pods: Sequence[GroupPod], count: int) -> Json:
     """The `topologyRequest` of a podSet of `count` such pods, from their annotations in Kueue's spelling.
 
     Muster's spelling stays out of it: with a request, Kueue considers only flavors that have a topology.
     """
-    notes = pod["metadata"]["annotations"]
+    notes = pods[0].root["metadata"]["annotations"] if pods else Fields(None)
     request: dict[str, Any] = {}
-    if level := notes.text(_KUEUES[keys.REQUIRED_TOPOLOGY]):
+    if level := notes.text(KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]):
         request["required"] = level
-    elif level := notes.text(_KUEUES[keys.PREFERRED_TOPOLOGY]):
+    elif level := notes.text(KUEUE_SPELLING[keys.PREFERRED_TOPOLOGY]):
         request["preferred"] = level
-    elif notes.text(_KUEUES[keys.UNCONSTRAINED_TOPOLOGY]) == "true":
+    elif notes.text(KUEUE_SPELLING[keys.UNCONSTRAINED_TOPOLOGY]) == "true":
         request["unconstrained"] = True
-    level, size = notes.text(_KUEUES[keys.SLICE_TOPOLOGY]), notes.text(_KUEUES[keys.SLICE_SIZE])
+    level, size = notes.text(KUEUE_SPELLING[keys.SLICE_TOPOLOGY]), notes.text(KUEUE_SPELLING[keys.SLICE_SIZE])
     if level and size.isdecimal() and len(size) < 10 and 0 < int(size) <= count:
         request |= {"podSetSliceRequiredTopology": level, "podSetSliceSize": int(size)}
     return request
@@ -47,7 +46,7 @@ def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fie
         yield Fields({"nodeSelector": domain})
         # Kueue counts a pod with none of these as a stranger's, on top of the assignment.
         if not any(key in pod["metadata"]["annotations"] for key in _SIGNS_OF_TAS):
-            yield Fields({"annotations": {_KUEUES[keys.UNCONSTRAINED_TOPOLOGY]: "true"}})
+            yield Fields({"annotations": {KUEUE_SPELLING[keys.UNCONSTRAINED_TOPOLOGY]: "true"}})
 
 
 def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books) -> Write:
