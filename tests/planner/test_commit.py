@@ -159,7 +159,6 @@ def test_a_crash_of_the_solver_is_told_on_that_workload_alone(monkeypatch):
     stage.reserve("good")
     stage.run()
     assert "ZeroDivisionError" in stage.check("bad")["message"] and stage.state("good") == "Ready"
-    assert stage.nodes("good") == ["n2"]
 
 
 def test_a_plan_that_the_verifier_refuses_is_never_committed(monkeypatch):
@@ -179,6 +178,7 @@ def test_an_unreadable_object_disturbs_no_other():
     stage.reserve("good")
     stage.run()
     assert "'lots' is not a quantity" in stage.check("bad")["message"] and stage.state("good") == "Ready"
+    assert stage.nodes("good") == ["n2"]
 
 
 def test_room_that_a_dropped_plan_leaves_goes_to_the_rest_of_its_batch():
