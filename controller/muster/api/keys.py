@@ -39,12 +39,13 @@ EXECUTOR_REQUESTS = "muster.dev/executor-requests"
 # Written by Muster.
 PLAN_LABEL = "muster.dev/plan"  # the id of the plan that a pod belongs to
 PIN_LABEL = "muster.dev/pin"  # "true" asks the pod webhook for the gate
-UNSELECT = "muster.dev/unselect"  # nodeSelector keys that an earlier plan may have left in a JobSet's Jobs
+UNSELECT = "muster.dev/unselect"  # nodeSelector keys that Muster chose, which the webhook takes off a pod
 GATE = "muster.dev/placement"
 GROUP_GATE = "muster.dev/admission"  # holds a pod of a group until its Workload is admitted
 MEMBER_OF = "muster.dev/member-of"  # the group of a pod, or of a Workload that Muster has made
 APPLIED = "muster.dev/applied"  # what the webhook gave an object when it was created
 TEMPLATE_HASH = "muster.dev/template-hash"  # a toleration that has Kueue see an edit to a suspended job
+DISCARDED = "muster.dev/discarded"  # the uid of a pod that cannot start, and is about to be deleted
 REPLACES = "muster.dev/replaces"  # the version of a Placement that was written again unchanged
 PLACEHOLDER_NAMESPACE = "muster-placeholders"
 PLACEHOLDER = "muster.dev/placeholder"  # "node" asks for one, "slot" defends room; only in that namespace
