@@ -1,12 +1,15 @@
 """Whether a workload's pods are of use only together."""
 
+import math
 import re
 from collections.abc import Callable
 
 from muster.api import keys
 from muster.classify.subject import Finding, Subject, script_of, short
 from muster.model.fields import Fields
+from muster.model.frozen import Resources
 from muster.model.kinds import Kind
+from muster.model.resources import Defaults, is_accelerator, read_demand
 
 # Labels or annotations that put a pod in a group.
 _GROUP_MARKERS = (
@@ -41,6 +44,7 @@ _TOPOLOGY_MARKERS = (
 )
 _RENDEZVOUS = frozenset(("MASTER_ADDR", "WORLD_SIZE", "TF_CONFIG", "JAX_COORDINATOR_ADDRESS", "PET_NNODES"))
 _SEVERAL_NODES = re.compile(r"--(nnodes|num[_-]nodes|num[_-]machines)[= ]+(?![\"']?1\b)")
+_PARALLELISM = re.compile(r"""(tensor|pipeline)[_-]parallel(?:ism|[_-]size)["':= ]{1,9}([0-9]{1,6})\b""")
 _ONE_POD = Finding(False, "it has one pod")
 _INDEPENDENT = Finding(False, "its pods run independently")
 
@@ -113,7 +117,30 @@ def _ray_service(subject: Subject) -> Finding[bool]:
     groups = subject.spec["rayClusterConfig"].each("workerGroupSpecs")
     if any(group.integer("numOfHosts") > 1 for group in groups):
         return Finding(True, "a replica spans several hosts")
+    settings = subject.spec.text("serveConfigV2")
+    if "STRICT_SPREAD" in settings:
+        return Finding(True, "a replica's placement group spans several nodes")
+    variables = (variable for container in subject.containers for variable in container.each("env"))
+    texts = [settings, *(f"{variable.text('name')}={variable.text('value')}" for variable in variables)]
+    wanted, most = _gpus_of_a_replica("\n".join(texts)), max(map(_gpus_of, subject.pods))
+    if wanted > most > 0:
+        return Finding(True, f"a replica needs {wanted} GPUs, and its largest pod has {most}")
     return Finding(False, "it serves with as many workers as it has")
+
+
+def _gpus_of_a_replica(settings: str) -> int:
+    """Tensor times pipeline parallelism, for the largest model. A repeated setting is the next model's."""
+    models: list[dict[str, int]] = [{}]
+    for name, size in _PARALLELISM.findall(settings.lower()):
+        if name in models[-1]:
+            models.append({})
+        models[-1][name] = int(size)
+    return max(math.prod(model.values()) for model in models)
+
+
+def _gpus_of(pod: Fields) -> int:
+    requests, _ = read_demand(pod, Defaults(), Resources())
+    return sum(amount for name, amount in requests.items() if is_accelerator(name))
 
 
 def _spark(subject: Subject) -> Finding[bool]:
