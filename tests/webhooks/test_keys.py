@@ -34,7 +34,7 @@ def test_a_templates_own_key_can_be_removed():
     [
         (job("j", annotations={keys.GANG_REQUIRED_TOPOLOGY: RACK}), "only at creation"),
         (job("j", labels={keys.DO_NOT_EVICT: "true"}), "on their Workload"),
-        (job("j", template(annotations={THEIRS: RACK})), "once the job is queued"),
+        (job("j", template(annotations={THEIRS: RACK})), "too late for its Workload"),
     ],
 )
 def test_a_hard_request_that_comes_too_late_is_refused(update, message):
@@ -42,12 +42,9 @@ def test_a_hard_request_that_comes_too_late_is_refused(update, message):
         admit(update, old=admit(job("j"), POLICY))
 
 
-def test_kueue_may_write_back_what_the_workload_has():
-    owned = {"f:spec": {"f:template": {"f:metadata": {"f:annotations": {f"f:{OURS}": {}}}}}}
-    back = job(
-        "j", template(annotations={OURS: ZONE}), managedFields=[{"manager": "kueue", "fieldsV1": owned}]
-    )
-    assert notes(admit(back, old=admit(job("j"), POLICY))) == {OURS: ZONE}
+def test_a_suspended_jobs_template_may_gain_one():
+    edited = job("j", template(annotations={OURS: ZONE}), spec={"suspend": True})
+    assert notes(admit(edited, old=admit(job("j"), POLICY))) == {OURS: ZONE}
 
 
 @pytest.mark.parametrize(("queue", "message"), [("", "not queued together"), ("unchecked", THEIRS)])

@@ -2,8 +2,8 @@
 
 from muster.api import keys
 from muster.classify import job_keys
+from muster.classify.kueue import suspend_field
 from muster.model.fields import Fields, Json
-from muster.model.kinds import Path
 from muster.model.kinds.metadata import pod_templates
 from muster.model.wishes import required_topology
 from muster_webhooks.draft import LABELS, Draft, lookup
@@ -19,7 +19,8 @@ def hand_down(draft: Draft, old: Json | None) -> list[str]:
         return job_keys.check(draft.obj)
     restore(draft, old)
     warnings = job_keys.check(draft.obj, old)
-    if lookup(old, (*LABELS, keys.KUEUE_QUEUE)) and draft.kind not in _ROLLED_OUT:
+    is_queued = lookup(old, (*LABELS, keys.KUEUE_QUEUE)) and draft.kind not in _ROLLED_OUT
+    if is_queued and not draft.get(*suspend_field(draft.kind)):
         _refuse_late_requests(draft, old)
     return warnings
 
@@ -41,19 +42,14 @@ def restore(draft: Draft, old: Json) -> None:
 
 
 def _refuse_late_requests(draft: Draft, old: Json) -> None:
-    """Kueue does not copy a changed annotation to the Workload, which is what gets placed."""
+    """The Workload of a pod or of a running job keeps its annotations, and that is what gets placed."""
     stored = {each.annotations: each.template["metadata"]["annotations"] for each in pod_templates(old)}
     for template in pod_templates(draft.obj):
         if template.annotations not in stored:
             continue
         before = required_topology(stored[template.annotations])
-        notes: Fields = template.template["metadata"]["annotations"]
+        notes = template.template["metadata"]["annotations"]
         for key in map(str, notes.raw):
             asked = required_topology(Fields({key: notes.raw[key]}))
-            if not asked.items() <= before.items() and not _is_kueues(draft, (*template.annotations, key)):
-                raise notes.error(key, "cannot be added or changed once the job is queued; create it again")
-
-
-def _is_kueues(draft: Draft, path: Path) -> bool:
-    """When it stops a job, Kueue writes the Workload's annotations back."""
-    return any(entry.get("manager", "").startswith("kueue") for entry in draft.managers(path))
+            if not asked.items() <= before.items():
+                raise notes.error(key, "comes too late for its Workload; create the object again")
