@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from muster.api import keys
+from muster.classify.executors import read_executor_requests
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.frozen import FrozenMap, Resources
 from muster.model.gang import MOST_PODS
+from muster.model.kinds.spark import JVM_OVERHEAD
 from muster.model.shape import read_shape
 
 DRIVER, EXECUTOR = "driver", "executor"
@@ -92,7 +94,7 @@ def makes_promises(metadata: Fields) -> bool:
     return spark_role(metadata) == DRIVER or bool(_task_groups(_marks(metadata)))
 
 
-def declaration_of(metadata: Fields) -> Declaration:
+def declaration_of(metadata: Fields, overhead_factor: float = JVM_OVERHEAD) -> Declaration:
     """Raises InputError if it is malformed, or leaves the minimum open."""
     marks = _marks(metadata)
     objects = ((kind, marks.text(key)) for key, kind in _NAMES.items() if kind and marks.text(key))
@@ -101,7 +103,7 @@ def declaration_of(metadata: Fields) -> Declaration:
         pod_group=next(objects, None),
         task_groups=_task_groups(marks),
         executors=read_count(marks, keys.MIN_EXECUTORS, least=0) if keys.MIN_EXECUTORS in marks else None,
-        executor_requests=read_executor_requests(marks, keys.EXECUTOR_REQUESTS),
+        executor_requests=read_executor_requests(marks, keys.EXECUTOR_REQUESTS, overhead_factor),
     )
     if not (found.minimum or found.pod_group or found.task_groups or named_role(metadata)):
         raise marks.error("", f"its group has no minimum; set {keys.MIN_AVAILABLE}")
@@ -129,15 +131,6 @@ def read_count(marks: Fields, key: str, *, least: int) -> int:
     if not (re.fullmatch(r"[0-9]{1,9}", text) and least <= int(text) <= MOST_PODS):
         raise marks.error(key, f"expected a number from {least} to {MOST_PODS}, found {text[:40]!r}")
     return int(text)
-
-
-def read_executor_requests(marks: Fields, key: str) -> Resources:
-    pairs = [
-        [part.strip() for part in each.split("=")] for each in marks.text(key).split(",") if each.strip()
-    ]
-    if any(len(pair) != 2 or not all(pair) for pair in pairs):
-        raise marks.error(key, "expected a list such as cpu=2,memory=4Gi")
-    return Fields({key: dict(pairs)}).resources(key)
 
 
 def _task_groups(marks: Fields) -> tuple[Promise, ...]:

@@ -8,7 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from muster.api import keys
 from muster.api.meta import LabelKey
-from muster.classify.groups import read_count, read_executor_requests
+from muster.classify.executors import read_executor_requests
+from muster.classify.groups import read_count
 from muster.model.fields import Fields
 from muster.model.wishes import KUEUE_SPELLING, read_layers, read_level, read_slice_size
 

@@ -7,6 +7,7 @@ from functools import partial
 from muster.api import keys
 from muster.model.fields import Fields, Json
 from muster.model.kinds import made_up
+from muster.model.kinds.spark import spark_roles
 from muster.model.kinds.template import Kind, Place, Template, kind_of
 
 MAIN = "main"
@@ -178,10 +179,8 @@ _READERS: dict[Kind, Callable[[Place], list[Template]]] = {
     "RayService.ray.io": lambda root: _ray_cluster(root["spec"]["rayClusterConfig"]),
     "RayJob.ray.io": lambda root: _ray_job(root["spec"]),
     "RayCronJob.ray.io": lambda root: _ray_job(root["spec"]["jobTemplate"]),
-    "SparkApplication.sparkoperator.k8s.io": lambda root: made_up.spark_roles(root["spec"]),
-    "ScheduledSparkApplication.sparkoperator.k8s.io": lambda root: made_up.spark_roles(
-        root["spec"]["template"]
-    ),
+    "SparkApplication.sparkoperator.k8s.io": lambda root: spark_roles(root["spec"]),
+    "ScheduledSparkApplication.sparkoperator.k8s.io": lambda root: spark_roles(root["spec"]["template"]),
     "AppWrapper.workload.codeflare.dev": _app_wrapper,
     "Job.batch.volcano.sh": _volcano_job,
     "CronJob.batch.volcano.sh": lambda root: _volcano_job(root["spec"]["jobTemplate"]),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from muster.api import keys
+from muster.classify.executors import overhead_factor_of
 from muster.classify.groups import (
     DRIVER,
     EXECUTOR,
@@ -44,7 +45,7 @@ def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> l
     `waiting` is oldest first. `running` pods have outlived an earlier minimum, and count towards this one.
     """
     if driver := next((pod for pod in waiting if pod.spark_role == DRIVER), None):
-        declared = declaration_of(driver.root["metadata"])
+        declared = declaration_of(driver.root["metadata"], overhead_factor_of(driver.root))
         return _promised(driver, declared.task_groups or _executors(driver, declared, catalog), [driver])
     [(queue, _)] = Counter(pod.queue for pod in waiting).most_common(1)
     pods = {pod: declaration_of(pod.root["metadata"]) for pod in waiting if pod.queue == queue}
