@@ -14,6 +14,12 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -292,6 +298,7 @@ spec:
                 items:
                   maxLength: 317
                   minLength: 1
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                   type: string
                 maxItems: 16
                 type: array
@@ -361,6 +368,52 @@ spec:
             - message: headroom.nodes must be 0 with provisioning
               rule: '!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || self.provisioning.method
                 == ''None'''
+          status:
+            description: What Muster finds wrong with the policy.
+            properties:
+              conditions:
+                description: Ready is False if the policy is Invalid, or has an UnknownLevel. With the latter it
+                  still applies.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that was judged.
+                      type: integer
+                    reason:
+                      description: Why, in one word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

@@ -52,7 +52,11 @@ def _config(health: str, port: int, certificates: Path, kinds: list[Kinds]) -> J
         "namespace": NAMESPACE,
         "integrations": {"frameworks": frameworks},
         "controller": {"groupKindConcurrency": _CONCURRENCY},
-        "featureGates": {"VisibilityOnDemand": False, "SparkApplicationIntegration": True},
+        "featureGates": {
+            "VisibilityOnDemand": False,
+            "SparkApplicationIntegration": True,
+            "ElasticJobsViaWorkloadSlices": True,
+        },
     }
 
 

@@ -76,12 +76,12 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # Checking QueuePolicies, and creating the LocalQueues that they ask for.
+  # Checking policies, and creating the LocalQueues that QueuePolicies ask for.
   - apiGroups: [muster.dev]
     resources: [queuepolicies]
     verbs: [get, list, watch]
   - apiGroups: [muster.dev]
-    resources: [queuepolicies/status]
+    resources: [placementpolicies/status, queuepolicies/status]
     verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, workloadpriorityclasses]

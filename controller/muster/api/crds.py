@@ -13,13 +13,14 @@ import yaml
 from muster.api import keys
 from muster.api.base import ApiModel
 from muster.api.placement import PlacementSpec
-from muster.api.placement_policy import PlacementPolicySpec
+from muster.api.placement_policy import PlacementPolicySpec, PlacementPolicyStatus
 from muster.api.queue_policy import QueuePolicySpec, QueuePolicyStatus
 
 Schema = dict[str, Any]
 
 _COMMAND = "python -m muster.api.crds crds"
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_READY_COLUMNS = (("Ready", "string", f"{_READY}.status"), ("Message", "string", f"{_READY}.message"))
 
 # What a model's validators refuse, said again for the API server.
 _RULES: dict[str, Schema] = {
@@ -55,7 +56,14 @@ class _Definition:
 
 
 _DEFINITIONS = (
-    _Definition("PlacementPolicy", "placementpolicies", "Cluster", PlacementPolicySpec),
+    _Definition(
+        "PlacementPolicy",
+        "placementpolicies",
+        "Cluster",
+        PlacementPolicySpec,
+        PlacementPolicyStatus,
+        _READY_COLUMNS,
+    ),
     _Definition(
         "Placement",
         "placements",
@@ -76,7 +84,7 @@ _DEFINITIONS = (
         "Cluster",
         QueuePolicySpec,
         QueuePolicyStatus,
-        columns=(("Ready", "string", f"{_READY}.status"), ("Message", "string", f"{_READY}.message")),
+        _READY_COLUMNS,
     ),
 )
 

@@ -10,9 +10,11 @@ _DNS = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _QUANTITY = r"^([0-9]{1,18}|[0-9]{1,6}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?)$"
 
+LABEL_KEY = f"^({_DNS}/)?{_WORD}$"
+
 Name = Annotated[str, Field(max_length=253, pattern=f"^{_DNS}$")]
 ShortName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS}$")]  # also fits in a label
-LabelKey = Annotated[str, Field(max_length=317, pattern=f"^({_DNS}/)?{_WORD}$")]
+LabelKey = Annotated[str, Field(max_length=317, pattern=LABEL_KEY)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=f"^({_WORD})?$")]
 Quantity = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_QUANTITY)]
 

@@ -7,7 +7,11 @@ from pydantic import Field, field_validator, model_validator
 
 from muster.api import keys
 from muster.api.base import ApiModel
+from muster.api.meta import LABEL_KEY, Condition
 from muster.api.provisioning import Method, Placeholders, Provisioning
+
+# Only the API server checks the pattern, so that a policy which it stored without one can still be read.
+_Level = Annotated[str, Field(min_length=1, max_length=317, json_schema_extra={"pattern": LABEL_KEY})]
 
 
 class Batching(ApiModel):
@@ -107,9 +111,7 @@ class MemberFailure(ApiModel):
 class PlacementPolicySpec(ApiModel):
     """How the gangs behind an AdmissionCheck are placed."""
 
-    topology_levels: list[Annotated[str, Field(min_length=1, max_length=317)]] | None = Field(
-        None, max_length=16
-    )
+    topology_levels: list[_Level] | None = Field(None, max_length=16)
     """Node label keys, widest first; the hostname is implied. Unset: detected from well-known labels."""
     time_limit_milliseconds: int = Field(2000, ge=1, le=600_000)
     """How long one gang's search may take. The best verified answer so far is used."""
@@ -154,3 +156,12 @@ class PlacementPolicySpec(ApiModel):
                 "headroom.nodes must be 0 with provisioning, or a job would be refused its new node"
             )
         return self
+
+
+class PlacementPolicyStatus(ApiModel):
+    """What Muster finds wrong with the policy."""
+
+    conditions: list[Condition] | None = Field(
+        None, json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """Ready is False if the policy is Invalid, or has an UnknownLevel. With the latter it still applies."""

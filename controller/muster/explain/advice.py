@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from muster.api import keys
+from muster.model.wishes import KUEUE_SPELLING
 from muster.planner.room.wording import HOPELESS
 from muster.solver.filters import TAINTED
 
@@ -45,6 +46,14 @@ _UNDER_WAY: Remedies = (
 )
 _ROOM: Remedies = (
     (r"Cannot plan: ", "Correct that, and create the job again."),
+    (
+        r"no node has the label (\S+) of",
+        r"An administrator can label the nodes with \1, or correct that level.",
+    ),
+    (
+        r"Kueue has chosen its nodes",
+        f"Kueue does not read Muster's annotations. Ask with {KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]}.",
+    ),
     (r"cannot start: ([^;]+)", r"Put this right: \1."),
     (re.escape(HOPELESS), "Waiting for other jobs will not help. Change the job, or have nodes added."),
     (r"it fits at (\S+) level", r"Require one \1 instead, or only prefer the narrower level."),

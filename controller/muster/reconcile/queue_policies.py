@@ -1,15 +1,15 @@
-"""Keep each QueuePolicy's status, and create the LocalQueues that its rules ask for."""
+"""Keep the status of the policies, and create the LocalQueues that a QueuePolicy's rules ask for."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import kopf
 
 from muster.api import keys
-from muster.api.meta import Condition
+from muster.api.placement_policy import PlacementPolicySpec
 from muster.classify.audit import missing_queues, problems_of
 from muster.classify.directory import Directory, Key
 from muster.classify.rules import Policy
@@ -19,18 +19,22 @@ from muster.kube.resources import (
     CLUSTER_QUEUES,
     LOCAL_QUEUES,
     NAMESPACES,
+    PLACEMENT_POLICIES,
     PRIORITY_CLASSES,
     QUEUE_POLICIES,
     WORKLOAD_PRIORITY_CLASSES,
 )
 from muster.model.errors import InputError
 from muster.model.fields import Json
+from muster.reconcile import placement_policies
+from muster.reconcile.placement_policies import NodeLabels
+from muster.reconcile.ready import report
 
 _NAMED = (NAMESPACES, CLUSTER_QUEUES, LOCAL_QUEUES, PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES)
 _PAUSE_SECONDS = 0.5  # gathers a burst of changes into one pass
 _RETRY_SECONDS = 5
 _RESYNC_SECONDS = 60  # kopf can miss a deletion
-_LONGEST_MESSAGE = 4000
+_NODE_POLL_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ def register(registry: kopf.OperatorRegistry, client: Client) -> None:
         if event["type"] != "DELETED":
             seen[metadata["uid"]] = state
 
-    for resource in (QUEUE_POLICIES, *_NAMED):
+    for resource in (QUEUE_POLICIES, PLACEMENT_POLICIES, *_NAMED):
         group, _, version = resource.api_version.rpartition("/")
         kopf.on.event(group, version, resource.plural, id=f"policies-{resource.plural}", registry=registry)(
             notice
@@ -72,18 +76,17 @@ async def _keep_auditing(client: Client, changed: asyncio.Event) -> None:
             await asyncio.wait_for(changed.wait(), patience)
         changed.clear()
         try:
-            await _audit(client)
-            patience = _RESYNC_SECONDS
+            nodes = NodeLabels(client)
+            await _audit(client, nodes, await placement_policies.audit(client, nodes))
+            patience = _NODE_POLL_SECONDS if nodes.lacks_any else _RESYNC_SECONDS
         except Exception as error:
             extra = {"error": str(error)}
-            log.warning(
-                "cannot check the QueuePolicies", extra=extra, exc_info=not isinstance(error, ApiError)
-            )
+            log.warning("cannot check the policies", extra=extra, exc_info=not isinstance(error, ApiError))
             patience = _RETRY_SECONDS
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def _audit(client: Client) -> None:
+async def _audit(client: Client, nodes: NodeLabels, placing: Sequence[PlacementPolicySpec]) -> None:
     stored = sorted(await client.list(QUEUE_POLICIES), key=key_of)
     if not stored:
         return
@@ -98,14 +101,18 @@ async def _audit(client: Client) -> None:
         try:
             readable.append((obj, Policy.read(obj)))
         except InputError as problem:
-            await _report(client, obj, "Invalid", f"the whole policy is ignored: {problem}")
+            await report(client, QUEUE_POLICIES, obj, "Invalid", f"the whole policy is ignored: {problem}")
     directory = Directory(objects, [policy for _, policy in readable])
     for (namespace, name), cluster_queue in missing_queues(directory).items():
         if created := await _create_queue(client, namespace, name, cluster_queue):
             objects[LOCAL_QUEUES.kind, namespace, name] = created
     for obj, policy in readable:
         problems = problems_of(policy, directory)
-        await _report(client, obj, "BrokenRules" if problems else "", "; ".join(problems))
+        for rule in (matcher.rule for matcher in policy.matchers):
+            asked = rule.settings.topology.to_json().values() if rule.settings.topology else ()
+            absent = await nodes.missing(asked, placing)
+            problems += (f"rule {rule.name}: set.topology: no node has the label {key}" for key in absent)
+        await report(client, QUEUE_POLICIES, obj, "BrokenRules" if problems else "", "; ".join(problems))
 
 
 async def _create_queue(client: Client, namespace: str, name: str, cluster_queue: str) -> Object | None:
@@ -127,28 +134,3 @@ async def _create_queue(client: Client, namespace: str, name: str, cluster_queue
             return queue
         log.warning("cannot create a LocalQueue", extra={"queue": f"{namespace}/{name}", "error": str(error)})
         return None
-
-
-async def _report(client: Client, policy: Object, fault: str, message: str) -> None:
-    metadata = policy["metadata"]
-    before: Json = next(iter(policy.get("status", {}).get("conditions") or ()), {})
-    status = "False" if fault else "True"
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    ready = Condition.model_validate(
-        {
-            "type": "Ready",
-            "status": status,
-            "reason": fault or "Valid",
-            "message": message[:_LONGEST_MESSAGE],
-            "observedGeneration": metadata["generation"],
-            "lastTransitionTime": before["lastTransitionTime"] if before.get("status") == status else now,
-        }
-    ).to_json()
-    if ready == before:
-        return
-    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": {"conditions": [ready]}}
-    try:
-        await client.patch(QUEUE_POLICIES, metadata["name"], patch, subresource="status")
-    except ApiError as error:
-        if error.status not in (404, 409):  # whatever changed it has also asked for another pass
-            raise

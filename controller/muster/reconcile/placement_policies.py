@@ -1,0 +1,55 @@
+"""Keeps each PlacementPolicy's status, and finds the topology levels that no node has."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from muster.api.meta import LABEL_KEY
+from muster.api.placement_policy import PlacementPolicySpec
+from muster.kube.client import Client
+from muster.kube.resources import NODES, PLACEMENT_POLICIES
+from muster.model.errors import InputError
+from muster.model.fields import Fields
+from muster.model.node_shapes import read_policy
+from muster.planner import known_levels
+from muster.reconcile.ready import report
+
+
+class NodeLabels:
+    """Asks the API server once about each key. kopf is too slow to watch a large cluster's nodes."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._answers: dict[str, bool] = {}
+
+    @property
+    def lacks_any(self) -> bool:
+        """Whether some answer was no, which a node that joins can change."""
+        return not all(self._answers.values())
+
+    async def missing(self, levels: Collection[str], policies: Sequence[PlacementPolicySpec]) -> list[str]:
+        """The levels that no node has, and no shape of these policies. None in a cluster without nodes."""
+        carried = [key for key in levels if re.fullmatch(LABEL_KEY, key) and await self._selects_a_node(key)]
+        absent = known_levels.missing(levels, carried, policies)
+        return absent if absent and await self._selects_a_node("") else []
+
+    async def _selects_a_node(self, selector: str) -> bool:
+        if selector not in self._answers:
+            pages = self._client.pages(NODES, label_selector=selector or None)
+            self._answers[selector] = await anext((True async for nodes, _ in pages if nodes), False)
+        return self._answers[selector]
+
+
+async def audit(client: Client, nodes: NodeLabels) -> list[PlacementPolicySpec]:
+    """Reports on every policy, and gives the valid ones."""
+    valid = []
+    for obj in await client.list(PLACEMENT_POLICIES):
+        try:
+            policy = read_policy(Fields(obj))
+        except InputError as problem:
+            await report(client, PLACEMENT_POLICIES, obj, "Invalid", str(problem))
+            continue
+        valid.append(policy)
+        absent = await nodes.missing(policy.topology_levels or (), [policy])
+        message = "; ".join(f"topologyLevels: no node has the label {key}" for key in absent)
+        await report(client, PLACEMENT_POLICIES, obj, "UnknownLevel" if absent else "", message)
+    return valid
