@@ -23,7 +23,9 @@ from tests.builders import (
     template,
     workload,
 )
+from tests.grouped import member
 from tests.planner.stage import Stage
+from tests.planner.test_groups import GroupStage
 
 KUEUES_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 CLAIMS = [{"name": "imex", "resourceClaimTemplateName": "imex"}]
@@ -35,10 +37,10 @@ ELASTIC = {"kueue.x-k8s.io/elastic-job": "true"}
 LATER_SLICE = ELASTIC | {"kueue.x-k8s.io/workload-slice-replacement-for": "default/first"}
 
 
-def racks(**policy):
+def racks(kind=Stage, **policy):
     """Rack r1 has the node n1, and r2 has n2 and n3."""
     nodes = {"n1": "r1", "n2": "r2", "n3": "r2"}
-    return Stage(*(node(name, gpus=8, zone="a", block="b", rack=r) for name, r in nodes.items()), **policy)
+    return kind(*(node(name, gpus=8, zone="a", block="b", rack=r) for name, r in nodes.items()), **policy)
 
 
 @pytest.fixture
@@ -277,3 +279,29 @@ def test_a_level_that_new_nodes_will_have_is_no_fault(levels):
     stage.reserve("gang", template(gpus=8, annotations=IN_ONE_RACK), 2)
     stage.run(20)
     assert "waiting for new nodes (2 x gpu)" in said(stage) and "no node has the label" not in said(stage)
+
+
+def test_a_pod_whose_plan_has_ended_keeps_its_gate_if_only_a_pin_would_keep_its_topology(stage):
+    for name, annotations in {"free": None, "sliced": SLICED}.items():
+        gated = template(schedulingGates=[{"name": keys.GATE}])
+        stage.put(pod(name, gated, labels={keys.PLAN_LABEL: "ended"}, annotations=annotations))
+    stage.run(60)
+    assert (stage.pin_of("free"), stage.pin_of("sliced")) == ("", None)
+
+
+@pytest.mark.parametrize(
+    ("key", "cpu", "selector"),
+    [
+        (keys.REQUIRED_TOPOLOGY, 9, RACK_2),
+        (keys.REQUIRED_TOPOLOGY, 1, None),
+        (keys.GANG_REQUIRED_TOPOLOGY, 1, RACK_2),
+        (keys.GANG_PREFERRED_TOPOLOGY, 9, None),
+    ],
+)
+def test_an_extra_is_bound_by_what_the_gang_or_its_own_role_requires(key, cpu, selector):
+    stage, group = racks(GroupStage), {keys.GROUP_LABEL: "g", keys.MIN_AVAILABLE: "2"}
+    stage.create(*(member(f"p{i}", cpu=9, labels=group, annotations={key: RACK}) for i in range(2)))
+    stage.grant("group-g")
+    stage.create(member("late", cpu=cpu, labels=group, annotations={key: RACK} if cpu == 9 else None))
+    extra = stage.objects["Workload", stage.extra("late")]
+    assert extra["spec"]["podSets"][0]["template"]["spec"].get("nodeSelector") == selector

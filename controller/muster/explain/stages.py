@@ -60,14 +60,17 @@ def _deactivated(workload: Workload) -> Chapter:
 
 def _admitted(dump: Dump, workload: Workload, pods: Sequence[Item], sight: Sight) -> Chapter:
     chapter = Chapter(workload.name, State.RUNNING)
+    messages = [each.text("message") for each in workload.checks.values()]
     if not _add_placement(chapter, dump, workload, sight):
-        messages = [each.text("message") for each in workload.checks.values()]
         own = next((each for each in messages if each.startswith((_PASSED, "Placed "))), "")
-        if not own.startswith("Placed "):
+        if any(each.is_placed_by_kueue for each in workload.pod_sets):
+            chapter.why.append("Kueue's topology assignment says where its pods go.")
+        elif not own.startswith("Placed "):
             chapter.why.append("Muster made no plan for it, so kube-scheduler chooses its nodes.")
         chapter.why.append(sentence(own) if own else "Its ClusterQueue gave it no check of Muster's.")
         if nodes := [node for pod in pods if (node := pod.root["spec"].text("nodeName"))]:
             chapter.why.append(f"Its pods are on {where(dump, (), nodes)}.")
+    chapter.why += [sentence(each) for each in messages if each.startswith("Stuck: ")]
     due = sum(each.due for each in workload.pod_sets)
     if not sight.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
         chapter.state = State.STARTING

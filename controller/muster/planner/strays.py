@@ -1,4 +1,4 @@
-"""Pods that belong to no current plan: none may hang behind Muster's gate, or take room unannounced."""
+"""Pods that belong to no current plan: none may stay gated without cause, or take room unannounced."""
 
 from muster.planner.books import Books
 from muster.planner.checks import is_admitted
@@ -6,6 +6,7 @@ from muster.planner.effects import Key
 from muster.planner.extras import booking_for
 from muster.planner.members import Member
 from muster.planner.records import Record
+from muster.planner.required import needs_pin
 
 GRACE_SECONDS = 5.0
 """How long a pod whose plan has ended, or has no slot for it, is left for its owner to delete."""
@@ -50,7 +51,8 @@ class Strays:
             pod = books.members.get(key)
             assert pod is not None
             lift_at = since + GRACE_SECONDS * bool(pod.plan)
-            if pod.gated and books.now >= lift_at and not self._is_being_stopped(pod):
+            is_due = pod.gated and books.now >= lift_at
+            if is_due and not (self._is_being_stopped(pod) or needs_pin(pod.raw)):
                 books.effects.append(books.members.release(pod))
             if books.now >= (booked_until := self._booked_until(pod)):
                 books.ledger.release((Strays, key))

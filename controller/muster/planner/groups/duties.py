@@ -13,6 +13,7 @@ from muster.planner.effects import Verb, Write
 from muster.planner.groups.manifests import RANK_LABEL, references
 from muster.planner.groups.minimum import Incomplete
 from muster.planner.groups.pods import GroupPod
+from muster.planner.groups.topology import updates_for
 
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 _DEACTIVATED = "Deactivated"
@@ -25,7 +26,7 @@ def start(pod: GroupPod, workload: Workload, pod_set: WorkloadPodSet, rank: int,
     tolerations = [each.raw for each in spec.each("tolerations")]
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    for update in _updates(workload, pod_set, catalog):
+    for update in (*_updates(workload, pod_set, catalog), *updates_for(pod.root, pod_set, rank)):
         for key, value in update.labels("nodeSelector").items():
             if selector.setdefault(key, value) != value:
                 raise InputError(f"pod {pod.key[1]} selects {key}={selector[key]}, but was given {value}")

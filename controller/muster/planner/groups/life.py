@@ -15,7 +15,7 @@ from muster.model.workload import Workload
 from muster.planner import checks
 from muster.planner.books import Books
 from muster.planner.effects import Key, Notice, Write
-from muster.planner.groups import duties, manifests
+from muster.planner.groups import duties, manifests, topology
 from muster.planner.groups.minimum import Incomplete, minimum_of
 from muster.planner.groups.pods import GroupPod
 from muster.planner.groups.seats import EmptySince, Seats
@@ -178,7 +178,8 @@ class Step:
             self._do(duties.let_go(pod))
             return
         with self._explained(pod):
-            self._create(pod, manifests.create_extra(pod, minimum, self._catalog))
+            write = manifests.create_extra(pod, minimum, self._catalog)
+            self._create(pod, topology.within_minimum(write, pod, minimum, self._books) if minimum else write)
 
     def _serve_extra(self, extra: Workload, in_minimum: set[GroupPod]) -> None:
         pods = self._seated(extra)

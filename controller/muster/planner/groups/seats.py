@@ -43,7 +43,9 @@ class Seats:
         expected = self._commitment.seating.expected if self._commitment else []
         ranks = sorted(rank for name, rank in expected if name == pod_set.name)
         waiting = sorted((pod for pod in self._own(pod_set) if pod.waiting), key=lambda pod: pod.key)
-        return zip(waiting, chain(ranks, range(pod_set.count)), strict=False)
+        taken = {pod_set.rank_of(pod.root.raw) for pod in self._own(pod_set) if pod.alive and not pod.held}
+        free = sorted(range(pod_set.count), key=taken.__contains__)
+        return zip(waiting, chain(ranks, free), strict=False)
 
     def displaced(self) -> list[GroupPod]:
         """The pods whose slots were given back before they had started."""
