@@ -1,14 +1,18 @@
 """The text behind a `-f` argument."""
 
 import codecs
+import io
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from muster.cli import limits
 from muster.model.errors import InputError
 
 _STDIN = "-"
+_PART_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _ENCODINGS = {  # UTF-32 comes first: its little-endian mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -20,42 +24,60 @@ _ENCODINGS = {  # UTF-32 comes first: its little-endian mark starts with UTF-16'
 
 def read_texts(path: str) -> Iterator[tuple[str, str]]:
     """The name and text of a file, of stdin, or of each YAML and JSON file directly in a directory."""
+    for file in _files_at(path):
+        name, data = read_bytes(file)
+        try:
+            text = _decode(data)
+        except InputError as failure:
+            raise failure.within(name) from None
+        del data  # or it stays in memory while the text is parsed
+        yield name, text
+
+
+def read_bytes(path: str) -> tuple[str, bytes]:
+    """The name and content of a file, or of stdin."""
     if not path:
-        raise InputError("-f: the file name is empty")
+        raise InputError("the file name is empty")
     name = "stdin" if path == _STDIN else path
     try:
         if path == _STDIN:
-            yield name, _decode(sys.stdin.buffer.read(limits.MAX_BYTES + 1))
-            return
-        for file in _files_at(path):
-            name = str(file)
-            yield name, _decode(_read(file))
+            return name, _read(sys.stdin.buffer)
+        if Path(path).stat().st_size > limits.MAX_BYTES:
+            raise InputError(limits.TOO_LARGE)
+        with open(path, "rb") as stream:
+            return name, _read(stream)
     except OSError as failure:
         raise InputError(f"{name}: {failure.strerror or failure}") from None
     except InputError as failure:
         raise failure.within(name) from None
 
 
-def _files_at(path: str) -> list[Path]:
-    if not Path(path).is_dir():
-        return [Path(path)]
-    visible = (file for file in Path(path).iterdir() if not file.name.startswith(".") and not file.is_dir())
-    files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
+def _files_at(path: str) -> list[str]:
+    if path == _STDIN or not os.path.isdir(path):
+        return [path]
+    try:
+        visible = [
+            file for file in Path(path).iterdir() if not file.name.startswith(".") and not file.is_dir()
+        ]
+    except OSError as failure:
+        raise InputError(f"{path}: {failure.strerror or failure}") from None
+    files = sorted(str(file) for file in visible if file.suffix.lower() in _SUFFIXES)
     if not files:
-        raise InputError("the directory holds no .yaml, .yml or .json file")
+        raise InputError(f"{path}: the directory holds no .yaml, .yml or .json file")
     return files
 
 
-def _read(file: Path) -> bytes:
-    if file.stat().st_size > limits.MAX_BYTES:
+def _read(stream: BinaryIO) -> bytes:
+    """In parts: a pipe has no size to ask for, and one read reserves all the memory that it may need."""
+    content = io.BytesIO()
+    while part := stream.read(min(_PART_BYTES, limits.MAX_BYTES + 1 - content.tell())):
+        content.write(part)
+    if content.tell() > limits.MAX_BYTES:
         raise InputError(limits.TOO_LARGE)
-    with file.open("rb") as stream:
-        return stream.read(limits.MAX_BYTES + 1)  # a pipe has no size to ask for
+    return content.getvalue()
 
 
 def _decode(data: bytes) -> str:
-    if len(data) > limits.MAX_BYTES:
-        raise InputError(limits.TOO_LARGE)
     encoding = next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), "UTF-8")
     try:
         text = data.decode(encoding)

@@ -5,8 +5,10 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
+from muster.cli.memory import OUT_OF_MEMORY, within_available_memory
 from muster.model.errors import InputError
 from muster.model.text import printable
 
@@ -22,6 +24,7 @@ _COMMANDS = {
     "doctor": "find the usual mistakes in an installation, and say how to mend each",
     "uninstall": "take Muster out of a cluster without disturbing its jobs",
 }
+_READING_FILES = ("plan", "defrag", "explain", "map", "simulate", "classify")
 BAD_INPUT = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -29,6 +32,16 @@ _PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments or arguments[0] not in _READING_FILES:
+        return _run(_parse(arguments))
+    # It is told below, once the traceback has let go of what was read.
+    with suppress(MemoryError), within_available_memory():
+        return _run(_parse(arguments))
+    print(f"muster {arguments[0]}: {OUT_OF_MEMORY}", file=sys.stderr)
+    return BAD_INPUT
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="muster", description="Queue classification and gang placement for Kueue."
     )
@@ -40,7 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"muster.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         code = int(args.run(args))
         sys.stdout.flush()

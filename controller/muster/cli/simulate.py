@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.cli import limits
 from muster.cli.documents import add_file_arguments
+from muster.cli.files import read_bytes
 from muster.cli.manifests import read_manifests
 from muster.cli.output import add_html_argument, write_file
 from muster.cli.progress import progress_bar
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _fill(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> None:
-    pods, runs = read_pods(*_read(args.pods)), []
+    pods, runs = read_pods(*read_bytes(args.pods)), []
     for policy in policies:
         with progress_bar(policy) as progress:
             runs.append(fill(Site(setup), pods, policy, args.seed, progress))
@@ -71,7 +71,7 @@ def _fill(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> No
 
 def _replay(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> None:
     sites, runs = [Site(setup) for _ in policies], []
-    jobs = read_trace(*_read(args.trace), sites[0].node_gpus)
+    jobs = read_trace(*read_bytes(args.trace), sites[0].node_gpus)
     for policy, site in zip(policies, sites, strict=True):
         if args.load:
             shrink_to_load(site, jobs, args.load)
@@ -112,22 +112,10 @@ def _setup(args: argparse.Namespace) -> Setup:
         raise InputError("name the cluster, with --nodes CSV or with -f FILE")
     if [*files, sheet, args.pods if args.test == "fill" else args.trace].count("-") > 1:
         raise InputError("only one of the files can be stdin")
-    nodes, levels = ([], ()) if sheet is None else read_nodes(*_read(sheet))
+    nodes, levels = ([], ()) if sheet is None else read_nodes(*read_bytes(sheet))
     return Setup(
         nodes, levels, [(each.place, each.body) for each in read_manifests(files, args.validate)], args.empty
     )
-
-
-def _read(path: str) -> tuple[str, bytes]:
-    name = "stdin" if path == "-" else path
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
-            data = stream.read(limits.MAX_BYTES + 1)
-    except OSError as failure:
-        raise InputError(f"{name or 'the file name is empty'}: {failure.strerror or failure}") from None
-    if len(data) > limits.MAX_BYTES:
-        raise InputError(f"{name}: is larger than the limit of {limits.MAX_BYTES // 2**20} MiB")
-    return name, data
 
 
 def _warn(text: str) -> None:

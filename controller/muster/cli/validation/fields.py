@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from muster.cli.validation.schema import WHOLE_OBJECT, Schema
 
@@ -19,12 +19,8 @@ _PLACED_BY_OUTLINES = frozenset(
 )
 
 
-class Step(NamedTuple):
-    """A key or an index, the schema of what it is in, and the way there."""
-
-    key: str | int
-    schema: Schema
-    before: "Step | None"
+Step = tuple[str | int, Schema, "Step | None"]
+"""A key or an index, the schema of what it is in, and the way there. A large dump has millions."""
 
 
 @dataclass(slots=True)
@@ -37,34 +33,37 @@ def search(value: object, schema: Schema, found: Findings, before: Step | None =
     """Add what is in the value to `found`. A value of the wrong type is left to the code that reads it."""
     if type(value) is list:
         for index, item in enumerate(value):
-            search(item, schema, found, Step(index, schema, before))
+            search(item, schema, found, (index, schema, before))
     elif type(value) is dict and schema is WHOLE_OBJECT and before:
         found.whole_objects.append((before, value))
     elif type(value) is dict:
         fields = schema.fields
         for key, member in value.items():
             if inner := fields.get(key, schema.values):
-                search(member, inner, found, Step(key, schema, before))
+                search(member, inner, found, (key, schema, before))
             elif key not in fields and (schema.is_complete or _is_mistaken(key, schema)):
-                found.unknown.append(Step(key, schema, before))
+                found.unknown.append((key, schema, before))
 
 
 def path_of(step: Step | None, *, indices: bool = True) -> str:
     if step is None:
         return ""
-    before = path_of(step.before, indices=indices)
-    if isinstance(step.key, int):
-        return f"{before}[{step.key if indices else ''}]"
-    return f"{before}.{step.key}" if before else step.key
+    key, _, before = step
+    above = path_of(before, indices=indices)
+    if isinstance(key, int):
+        return f"{above}[{key if indices else ''}]"
+    return f"{above}.{key}" if above else key
 
 
 def meant_by(step: Step) -> str:
     """The field that an unknown one misspells, or else the path at which it belongs. Empty if neither."""
-    return misspelt(str(step.key), step.schema.fields) or _right_place(step)
+    key, schema, _ = step
+    return misspelt(str(key), schema.fields) or _right_place(str(key), step)
 
 
 def nearest(step: Step) -> str:
-    return next(iter(get_close_matches(str(step.key), step.schema.fields, 1)), "")
+    key, schema, _ = step
+    return next(iter(get_close_matches(str(key), schema.fields, 1)), "")
 
 
 def misspelt(word: str, names: Iterable[str]) -> str:
@@ -84,17 +83,15 @@ def _is_mistaken(key: str, outline: Schema) -> bool:
     return key in _PLACED_BY_OUTLINES or bool(misspelt(key, outline.fields))
 
 
-def _right_place(step: Step) -> str:
+def _right_place(key: str, around: Step | None) -> str:
     """The closest path that ends in the key, looking inside the mappings around it."""
     places, climbed = [], 0
-    around: Step | None = step
     while around:
-        if isinstance(around.key, str):
-            above = path_of(around.before)
-            for below in _paths_to(str(step.key), around.schema, _FARTHEST_MOVE - climbed):
-                places.append((climbed + len(below), ".".join(filter(None, (above, *below)))))
+        inner_key, schema, around = around
+        if isinstance(inner_key, str):
+            for below in _paths_to(key, schema, _FARTHEST_MOVE - climbed):
+                places.append((climbed + len(below), ".".join(filter(None, (path_of(around), *below)))))
             climbed += 1
-        around = around.before
     return min(places, key=lambda place: place[0], default=(0, ""))[1]
 
 

@@ -74,8 +74,8 @@ class Validator:
 
 def _unknown_field(place: str, step: fields.Step, is_stored: bool, is_read: bool) -> Problem | None:
     """An API server has accepted a stored object, so a field of it is new unless it was edited since."""
-    meant = fields.meant_by(step)
-    if not meant and (is_stored or not step.schema.is_complete):
+    meant, (_, schema, _) = fields.meant_by(step), step
+    if not meant and (is_stored or not schema.is_complete):
         return None
     meant = meant or fields.nearest(step)
     text = f"{place}: {fields.path_of(step)}: unknown field" + (meant and f"; did you mean {meant}?")
