@@ -48,12 +48,12 @@ def stage():
     return racks()
 
 
-def edit(stage, *, request=None, nodes=None):
+def edit(stage, *, request=None, nodes=None, name="gang"):
     """Give the first podSet a topologyRequest, and a topology assignment of one pod to each node."""
-    found = stage.objects["Workload", "gang"]
+    found = stage.objects["Workload", name]
     found["spec"]["podSets"][0]["topologyRequest"] = request or {}
     if nodes:
-        values = {"individual": {"prefix": "n", "roots": [name[1:] for name in nodes]}}
+        values = {"individual": {"prefix": "n", "roots": [each[1:] for each in nodes]}}
         part = {"domainCount": len(nodes), "valuesPerLevel": [values], "podCounts": {"universal": 1}}
         assignment = found["status"]["admission"]["podSetAssignments"][0]
         assignment["topologyAssignment"] = {"levels": [HOSTNAME], "slices": [part]}
@@ -137,7 +137,7 @@ def test_a_gang_that_cannot_be_pinned_waits_if_it_requires_a_topology():
     rule = spread(HOSTNAME, {"app": "x"}, minDomains=2)
     pods = template(labels={"app": "x"}, annotations=IN_ONE_RACK, topologySpreadConstraints=[rule])
     stage.reserve("gang", pods, 4)
-    assert said(stage).startswith("Pending: Cannot plan") and "nodeAffinityPolicy: Ignore" in said(stage)
+    assert said(stage).startswith("Pending: No room") and "nodeAffinityPolicy: Ignore" in said(stage)
 
 
 def ungated_group(stage, *annotations):
@@ -305,3 +305,23 @@ def test_an_extra_is_bound_by_what_the_gang_or_its_own_role_requires(key, cpu, s
     stage.create(member("late", cpu=cpu, labels=group, annotations={key: RACK} if cpu == 9 else None))
     extra = stage.objects["Workload", stage.extra("late")]
     assert extra["spec"]["podSets"][0]["template"]["spec"].get("nodeSelector") == selector
+
+
+def test_a_groups_pods_get_kueues_domains_and_a_replacement_the_one_that_is_empty():
+    stage, group = racks(GroupStage), {keys.GROUP_LABEL: "g", keys.MIN_AVAILABLE: "2"}
+    stage.create(*(member(f"p{i}", labels=group) for i in range(2)))
+    (pod_set,) = stage.objects["Workload", "group-g"]["spec"]["podSets"]
+    admission = {"clusterQueue": "a", "podSetAssignments": [{"name": pod_set["name"]}]}
+    stage.patch("Workload", "group-g", status={"admission": admission})
+    edit(stage, request=pod_set["topologyRequest"], nodes=["n3", "n1"], name="group-g")
+    stage.grant("group-g")
+    assert [stage.pin_of(name) for name in ("p0", "p1")] == ["n3", "n1"]
+    assert (
+        "kueue.x-k8s.io/podset-unconstrained-topology"
+        in stage.objects["Pod", "p0"]["metadata"]["annotations"]
+    )
+
+    stage.delete("Pod", "p0")
+    edit(stage, request=pod_set["topologyRequest"], nodes=["n1", "n2"], name="group-g")
+    stage.create(member("p2", labels=group))
+    assert stage.pin_of("p2") == "n2"

@@ -54,6 +54,7 @@ _ROOM: Remedies = (
         r"Kueue has chosen its nodes",
         f"Kueue does not read Muster's annotations. Ask with {KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]}.",
     ),
+    (r"set nodeAffinityPolicy: Ignore", "Set nodeAffinityPolicy: Ignore in its topology spread constraint."),
     (r"cannot start: ([^;]+)", r"Put this right: \1."),
     (re.escape(HOPELESS), "Waiting for other jobs will not help. Change the job, or have nodes added."),
     (r"it fits at (\S+) level", r"Require one \1 instead, or only prefer the narrower level."),

@@ -15,7 +15,7 @@ from muster.planner.books import Books
 from muster.planner.checks import Answer, State
 from muster.planner.effects import Note, Outcome, Waited
 from muster.planner.fitting import confined, grown
-from muster.planner.gangs import HeldBack, Unplannable, gang_of
+from muster.planner.gangs import Unplannable, gang_of
 from muster.planner.holding import keeps_quota_until, starved_holder
 from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, Record
@@ -84,9 +84,7 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
         lead = "No room" if plan.verdict is Verdict.NO_FIT else "Undecided"
         # A gang needs the quota that goes with the headroom.
         seconds = 0 if plan.withheld else record.policy.waiting.keep_quota_seconds
-        is_assigned = any(each.assigned_domains() for each in record.workload.pod_sets)
-        hint = f"; Kueue has chosen its nodes: {placers.KUEUES_SPELLING}" if is_assigned else ""
-        wait = _defer(record, f"{lead}: {plan.reason}{hint}", epoch, seconds)
+        wait = _defer(record, f"{lead}: {plan.reason}{_assignment_hint(books, record)}", epoch, seconds)
         wait.tried_at, wait.hopeless = tried_at, plan.hopeless
         if plan.verdict is Verdict.NO_FIT or record.turn.shortage:
             record.turn.shortage = wait.reason
@@ -133,13 +131,16 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
     books.effects.append(Waited(gang.workload_class, max(books.now - record.waiting_since, 0.0)))
 
 
+def _assignment_hint(books: Books, record: Record) -> str:
+    """Kueue chooses domains without knowing what only Muster's annotations require."""
+    is_assigned = any(each.assigned_domains() for each in record.workload.pod_sets)
+    if is_assigned and (gang := prepare(books, record)) and required.levels_of(gang):
+        return f"; Kueue has chosen its nodes: {placers.KUEUES_SPELLING}"
+    return ""
+
+
 def _lay_out(books: Books, record: Record, gang: Gang, plan: Plan) -> list[PodSetPlacement]:
     workload, levels = record.workload, books.world.levels(record.policy)
-    if not plan.pinnable and (needed := required.levels_of(gang)):
-        raise HeldBack(
-            f"only pins would keep its pods to the required {needed[0]}, and by the minDomains of its "
-            "spread constraint kube-scheduler would refuse pinned pods; set nodeAffinityPolicy: Ignore there"
-        )
     ungated = {pod.pod_set for pod in books.members.queued_for(workload) if not pod.gated}
     if ungated and len(workload.pod_sets) == 1:
         ungated = {workload.pod_sets[0].name}

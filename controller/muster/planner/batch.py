@@ -6,6 +6,7 @@ from dataclasses import replace
 from muster.model.plan import Plan, Verdict
 from muster.model.residents import Resident
 from muster.model.shape import PodShape
+from muster.planner import unpinned
 from muster.planner.known_levels import missing_for
 from muster.planner.room.headroom import Margin
 from muster.planner.room.holds import Hold, bookings_of
@@ -88,7 +89,7 @@ class _Batch:
         margin = self._margin(i)
 
         def search(any_fit: bool) -> Plan:
-            return solve(self._cluster, gang, settings, any_fit=any_fit)
+            return unpinned.unless_confined(solve(self._cluster, gang, settings, any_fit=any_fit), gang)
 
         tries = [bookings_of(each) for each in ((should, must) if len(should) > len(must) else (must,))]
         if fillers := self._fillers(self._requests[i].shunned):

@@ -8,7 +8,7 @@ from muster.api.placement import PodSetPlacement
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.levels import Levels
-from muster.model.plan import Plan
+from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
 from muster.planner import elastic, required
 
@@ -47,6 +47,17 @@ def within_reach(
         return placed.model_copy(update=changes)
 
     return [adjusted(placed) for placed in laid_out]
+
+
+def unless_confined(plan: Plan, gang: Gang) -> Plan:
+    """The solver's answer, unless it does without pins and only pins would keep a required topology."""
+    if plan.pinnable or not (levels := required.levels_of(gang)):
+        return plan
+    return Plan(
+        Verdict.NO_FIT,
+        f"only pins would keep its pods to the required {levels[0]}, and by the minDomains of its spread "
+        "constraint kube-scheduler would refuse pinned pods; set nodeAffinityPolicy: Ignore there",
+    )
 
 
 def as_planned(plan: Plan, pod_sets: Sequence[PodSetPlacement]) -> Plan:

@@ -9,7 +9,7 @@ from muster.classify.groups import DRIVER
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.planner import checks
 from muster.planner.books import Books
-from muster.planner.groups import manifests
+from muster.planner.groups import manifests, topology
 from muster.planner.groups.pods import GroupPod
 
 EmptySince = dict[tuple[str, str], float | None]
@@ -43,9 +43,8 @@ class Seats:
         expected = self._commitment.seating.expected if self._commitment else []
         ranks = sorted(rank for name, rank in expected if name == pod_set.name)
         waiting = sorted((pod for pod in self._own(pod_set) if pod.waiting), key=lambda pod: pod.key)
-        taken = {pod_set.rank_of(pod.root.raw) for pod in self._own(pod_set) if pod.alive and not pod.held}
-        free = sorted(range(pod_set.count), key=taken.__contains__)
-        return zip(waiting, chain(ranks, free), strict=False)
+        started = [pod.root for pod in self._own(pod_set) if pod.alive and not pod.held]
+        return zip(waiting, chain(ranks, topology.free_ranks(pod_set, started)), strict=False)
 
     def displaced(self) -> list[GroupPod]:
         """The pods whose slots were given back before they had started."""

@@ -1,5 +1,6 @@
 """A group's topology: what Kueue's topology-aware scheduling needs and gives, and where extras may go."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -37,6 +38,25 @@ def request_of(pods: Sequence[GroupPod], count: int) -> Json:
     if level and size.isdecimal() and len(size) < 10 and 0 < int(size) <= count:
         request |= {"podSetSliceRequiredTopology": level, "podSetSliceSize": int(size)}
     return request
+
+
+def free_ranks(pod_set: WorkloadPodSet, started: Sequence[Fields]) -> list[int]:
+    """All ranks, and first those that no started pod has.
+
+    Under a topology assignment a pod has a rank of its domain: Kueue may reorder them as it replaces a node.
+    """
+    domains = pod_set.assigned_domains()
+    if not domains:
+        taken = {pod_set.rank_of(pod.raw) for pod in started}
+        return sorted(range(pod_set.count), key=taken.__contains__)
+    selectors = (pod["spec"].labels("nodeSelector") for pod in started)
+    pods = Counter(tuple(map(selector.get, domains[0])) for selector in selectors)
+    free, full = list[int](), list[int]()
+    for rank, domain in enumerate(domains):
+        values = tuple(domain.values())
+        (full if pods[values] > 0 else free).append(rank)
+        pods[values] -= 1
+    return free + full
 
 
 def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fields]:
