@@ -19,6 +19,8 @@ DRIVER, EXECUTOR = "driver", "executor"
 COSCHEDULING, VOLCANO = "PodGroup", "VolcanoPodGroup"
 DEFAULT_SCHEDULER = "default-scheduler"
 MOST_ROLES = 8  # podSets in the oldest Kueue that Muster supports
+_WORKLOAD_BYTES = 1_530_000  # etcd takes 1.5 MiB, and the status needs the rest
+_OWNER_BYTES = 146  # an owner reference without its name, and its entry in managedFields
 
 # Each key that names a group, and the kind of object of that name which may hold its minimum.
 _NAMES = {
@@ -89,6 +91,11 @@ def named_role(metadata: Fields) -> str:
     return role and dns_label(role)
 
 
+def task_of(metadata: Fields) -> str:
+    """The name by which a Volcano PodGroup's `minTaskMember` counts the pod."""
+    return _marks(metadata).text("volcano.sh/task-spec")
+
+
 def makes_promises(metadata: Fields) -> bool:
     """Whether the pod's minimum starts before all of its pods exist."""
     return spark_role(metadata) == DRIVER or bool(_task_groups(_marks(metadata)))
@@ -107,7 +114,20 @@ def declaration_of(metadata: Fields, overhead_factor: float = JVM_OVERHEAD) -> D
     )
     if not (found.minimum or found.pod_group or found.task_groups or named_role(metadata)):
         raise marks.error("", f"its group has no minimum; set {keys.MIN_AVAILABLE}")
+    promised = sum(each.count for each in found.task_groups)
+    name = metadata.text("name") or metadata.text("generateName")
+    check_size(max(found.minimum, promised, (found.executors or 0) + 1), len(name))
     return found
+
+
+def check_size(pods: int, name_length: int, other_bytes: int = 0) -> None:
+    """Raises InputError if the API server could not store a Workload with so many pods as its owners."""
+    most = (_WORKLOAD_BYTES - other_bytes) // (_OWNER_BYTES + name_length)
+    if pods > most:
+        raise InputError(
+            f"its minimum is {pods:,} pods, and a Workload can list {most:,} with names this long; "
+            "lower the minimum, since more pods can run beyond it, or use a Job"
+        )
 
 
 def dns_label(text: str, longest: int = 63) -> str:

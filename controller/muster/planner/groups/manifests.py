@@ -1,11 +1,12 @@
 """The Workloads that Muster makes for a group: one for its minimum, and one for each extra pod."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from muster.api import keys
-from muster.classify.groups import dns_label
+from muster.classify.groups import check_size, dns_label
 from muster.model.catalog import Catalog
 from muster.model.fields import Fields, Json
 from muster.model.workload import Owner, Workload
@@ -37,6 +38,8 @@ def references(owners: Iterable[Owner]) -> list[Json]:
 def create_minimum(roles: Sequence[Role], catalog: Catalog) -> Write:
     """It has the lowest priority and the shortest time limit of its pods, so joining gains a pod nothing."""
     pods = [pod for role in roles for pod in role.pods]
+    templates = json.dumps([role.template for role in roles])
+    check_size(sum(role.count for role in roles), max(len(pod.key[1]) for pod in pods), len(templates))
     spec = {"queueName": pods[0].queue, **_lowest(_priority(pod, catalog) for pod in pods), **_limit(pods)}
     return _create(minimum_name(pods[0].group), roles, spec, [pod.as_owner for pod in pods])
 

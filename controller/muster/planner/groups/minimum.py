@@ -1,11 +1,12 @@
 """Which pods, present or to come, make up a group's minimum."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.api import keys
 from muster.classify.executors import overhead_factor_of
+from muster.classify.foreign import check_pod_group
 from muster.classify.groups import (
     DRIVER,
     EXECUTOR,
@@ -14,15 +15,17 @@ from muster.classify.groups import (
     Declaration,
     Promise,
     declaration_of,
+    task_of,
 )
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.frozen import Resources
 from muster.model.quantity import format_amount
-from muster.planner.groups.pods import GroupPod
+from muster.planner.groups.pods import GroupPod, hard_requests
 
 _COMPUTE = ("cpu", "memory")
+_INHERITED = ("priorityClassName", "runtimeClassName", "overhead")
 _OF_THE_GANG = (keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY, keys.DO_NOT_EVICT)
 
 
@@ -44,20 +47,26 @@ def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> l
 
     `waiting` is oldest first. `running` pods have outlived an earlier minimum, and count towards this one.
     """
-    if driver := next((pod for pod in waiting if pod.spark_role == DRIVER), None):
+    driver = next((pod for pod in waiting if pod.spark_role == DRIVER), None)
+    _check_pod_group(driver or waiting[0], catalog)
+    if driver:
         declared = declaration_of(driver.root["metadata"], overhead_factor_of(driver.root))
         return _promised(driver, declared.task_groups or _executors(driver, declared, catalog), [driver])
     [(queue, _)] = Counter(pod.queue for pod in waiting).most_common(1)
     pods = {pod: declaration_of(pod.root["metadata"]) for pod in waiting if pod.queue == queue}
     if leader := next((pod for pod, declared in pods.items() if declared.task_groups), None):
         return _promised(leader, pods[leader].task_groups, list(pods))
-    least = max(each.minimum for each in pods.values())
-    if not least:
-        pod, declared = next(iter(pods.items()))
-        if declared.pod_group is None:
-            raise Incomplete("none of its pods has the annotation yunikorn.apache.org/task-groups")
-        least = _pod_group(pod, declared.pod_group, catalog).integer("minMember") or 1
-    return _present(list(pods), max(least - running, 1))
+    first, declared = next(iter(pods.items()))
+    if least := max(each.minimum for each in pods.values()):
+        return _present(list(pods), max(least - running, 1), {})
+    if declared.pod_group is None:
+        raise Incomplete("none of its pods has the annotation yunikorn.apache.org/task-groups")
+    spec = _pod_group(first, declared.pod_group, catalog)
+    least = spec.integer("minMember") or 1
+    tasks = {str(name): spec["minTaskMember"].integer(name) for name in spec["minTaskMember"].raw}
+    # Volcano too ignores those that add up to more. Of pods that run, the tasks are not known here.
+    is_binding = sum(tasks.values()) <= least and not running
+    return _present(list(pods), max(least - running, 1), tasks if is_binding else {})
 
 
 def role_of(pods: Sequence[GroupPod], count: int = 0) -> Role:
@@ -69,6 +78,8 @@ def role_of(pods: Sequence[GroupPod], count: int = 0) -> Role:
         for key, value in metadata.labels("annotations").items()
         if key.startswith(f"{keys.GROUP}/") and key != keys.APPLIED
     }
+    for pod in pods:
+        annotations = hard_requests(pod.root) | annotations
     template = {
         "metadata": {"labels": dict(metadata.labels("labels")), "annotations": annotations},
         "spec": {key: value for key, value in first.root["spec"].raw.items() if key != "schedulingGates"},
@@ -76,9 +87,17 @@ def role_of(pods: Sequence[GroupPod], count: int = 0) -> Role:
     return Role(first.role, count or len(pods), template, tuple(pods))
 
 
-def _present(pods: Sequence[GroupPod], least: int) -> list[Role]:
+def _present(pods: Sequence[GroupPod], least: int, tasks: Mapping[str, int]) -> list[Role]:
+    """The oldest pods, but first as many of each of Volcano's tasks as it needs."""
     alike = _by_role(pods)
-    chosen = [pod for pod in pods if pod in alike[pod.role]][:least]
+    eligible, needed = [pod for pod in pods if pod in alike[pod.role]], []
+    for task, count in tasks.items():
+        own = [pod for pod in eligible if task_of(pod.root["metadata"]) == task][:count]
+        if len(own) < count:
+            raise Incomplete(f"{len(own)} of the {count} pods that its task {task} needs are waiting")
+        needed += own
+    taken = set(list(dict.fromkeys([*needed, *eligible]))[:least])
+    chosen = [pod for pod in eligible if pod in taken]
     if len(chosen) < least:
         raise Incomplete(f"{len(chosen)} of the {least} pods that it needs are waiting")
     return _checked([role_of(list(each)) for each in _by_role(chosen).values()])
@@ -99,7 +118,7 @@ def _by_role(pods: Sequence[GroupPod]) -> dict[str, dict[GroupPod, None]]:
     found: dict[str, dict[GroupPod, None]] = {}
     for pod in pods:
         alike = found.setdefault(pod.role, {})
-        if not alike or pod.fits(next(iter(alike)).root):
+        if not alike or pod.is_covered_by(next(iter(alike)).root):
             alike[pod] = None
     return found
 
@@ -113,7 +132,7 @@ def _checked(roles: list[Role]) -> list[Role]:
 def _to_come(promise: Promise, leader: GroupPod) -> Role:
     metadata, spec = leader.root["metadata"], leader.root["spec"]
     requests = {name: format_amount(name, amount) for name, amount in promise.requests.items()}
-    inherited = {key: spec.raw[key] for key in ("priorityClassName", "runtimeClassName") if key in spec}
+    inherited = {key: spec.raw[key] for key in _INHERITED if key in spec}
     tolerations = [*spec.raw.get("tolerations", ()), *promise.rules.get("tolerations", ())]
     marks = metadata.labels("annotations")
     template = {
@@ -133,7 +152,10 @@ def _to_come(promise: Promise, leader: GroupPod) -> Role:
 
 def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> list[Promise]:
     """What the driver does not say of its executors is taken to be as it is for the driver."""
-    size = {name: driver.requests[name] for name in _COMPUTE if name in driver.requests}
+    overhead = driver.root["spec"].resources("overhead")  # the template has it apart
+    size = {
+        name: driver.requests[name] - overhead.get(name, 0) for name in _COMPUTE if name in driver.requests
+    }
     size |= declared.executor_requests
     count = declared.executors
     if count is None and declared.minimum:
@@ -155,6 +177,15 @@ def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> lis
     labels = {**driver.root["metadata"].labels("labels"), "spark-role": EXECUTOR}
     promise = Promise(EXECUTOR, 1 if count is None else count, Resources(size), rules, labels)
     return [promise] if promise.count else []
+
+
+def _check_pod_group(pod: GroupPod, catalog: Catalog) -> None:
+    reference = declaration_of(pod.root["metadata"]).pod_group
+    if reference and (found := catalog.get(*reference, pod.key[0])):
+        try:
+            check_pod_group(found, pod.root)
+        except InputError as error:
+            raise error.within(f"PodGroup {reference[1]}") from None
 
 
 def _pod_group(pod: GroupPod, reference: tuple[str, str], catalog: Catalog) -> Fields:

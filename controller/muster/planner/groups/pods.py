@@ -1,6 +1,7 @@
 """A pod that the webhook has put into a group."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from muster.api import keys
@@ -8,6 +9,7 @@ from muster.classify.groups import spark_role
 from muster.model.fields import Fields, Json
 from muster.model.frozen import Resources
 from muster.model.resources import Defaults, read_demand
+from muster.model.wishes import REQUIRING_KEYS
 from muster.model.workload import Owner, read_owners
 from muster.planner.effects import Key
 
@@ -61,18 +63,38 @@ class GroupPod:
         return Owner("v1", "Pod", self.key[1], self.uid)
 
     def fits(self, template: Fields) -> bool:
+        """Whether the pod may take a slot that was planned for this template."""
+        planned = hard_requests(template)
+        if level := planned.get(keys.GANG_REQUIRED_TOPOLOGY):
+            planned.setdefault(keys.REQUIRED_TOPOLOGY, level)
+        return self.is_covered_by(template) and hard_requests(self.root).items() <= planned.items()
+
+    def is_covered_by(self, template: Fields) -> bool:
         """Whether the quota and the room that were found for this template will do for the pod."""
         own, booked, limit = self.root["spec"], template["spec"], requests_of(template)
         affinity = own["affinity"]["nodeAffinity"].raw
         return (
             all(amount <= limit.get(name, 0) for name, amount in self.requests.items())
+            and _claim_templates(own) <= _claim_templates(booked)
             and own.labels("nodeSelector").items() <= booked.labels("nodeSelector").items()
             and (not affinity or affinity == booked["affinity"]["nodeAffinity"].raw)
         )
 
 
 def requests_of(pod: Fields) -> Resources:
-    return read_demand(pod, Defaults(), Resources())[0]
+    return read_demand(pod, Defaults(), pod["spec"].resources("overhead"))[0]
+
+
+def hard_requests(pod: Fields) -> dict[str, str]:
+    """The topology that it requires in Muster's spelling, which is all that a Workload's template has."""
+    notes = pod["metadata"]["annotations"]
+    return {key: notes.text(key) for key in REQUIRING_KEYS if key in notes}
+
+
+def _claim_templates(spec: Fields) -> Counter[str]:
+    """Kueue counts the devices of these."""
+    names = (claim.text("resourceClaimTemplateName") for claim in spec.each("resourceClaims"))
+    return Counter(filter(None, names))
 
 
 def read_group_pod(raw: Json) -> GroupPod | None:
