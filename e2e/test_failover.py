@@ -2,14 +2,15 @@
 
 import asyncio
 import signal
+import sys
 import time
 from itertools import cycle
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.cluster.api import read_yaml
-from e2e.cluster.muster import NAMESPACE, LocalMuster
+from e2e.cluster.api import answers, read_yaml
+from e2e.cluster.muster import NAMESPACE, LocalMuster, account_kubeconfig
 from e2e.history import audit, recording
 from e2e.placing import (
     WHOLE_NODE,
@@ -135,6 +136,36 @@ def test_a_leader_that_wakes_from_a_pause_writes_nothing_and_becomes_the_standby
     world.wait(lambda: leads(world, 0), "it to lead again")
     assert holder(world).startswith("muster-controller_")
     assert_bookings_hold(world, gang, rival)
+
+
+def test_a_leader_whose_planner_hangs_gives_up_the_lease_and_fails_its_probe(world, muster):
+    processes, name, url = world.site.processes, muster.process("controller"), muster.url("controller")
+    processes.stop(name)
+    command = [
+        sys.executable,
+        "-m",
+        "e2e.hanging_planner",
+        "controller",
+        "--listen",
+        url.removeprefix("http://"),
+    ]
+    processes.start(name, [*command, "--kubeconfig", account_kubeconfig(world.site, "muster-controller")])
+    try:
+        world.wait(lambda: answers(f"{url}/readyz") and leads(world, 0), "it to lead")
+        muster.start("controller", 1)
+        gang = booked_gang(world)  # that solve is slow, and no hang
+        assert leads(world, 0) and answers(f"{url}/healthz")
+
+        rival = submit(world, job("hangs", WHOLE_NODE))
+
+        world.wait(lambda: leads(world, 1), "the standby to lead")
+        assert_bookings_hold(world, gang, rival)
+        assert not (leads(world, 0) or answers(f"{url}/healthz") or answers(f"{url}/readyz"))
+        assert "in plan_or_hang" in muster.log("controller").read_text()
+    finally:
+        status = processes.stop(name)
+        muster.start("controller")
+    assert status == 1
 
 
 async def test_a_lease_that_is_emptied_is_waited_out_like_one_that_is_held(world):

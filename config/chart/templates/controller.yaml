@@ -10,7 +10,7 @@
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
-            failureThreshold: 12
+            failureThreshold: 6
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

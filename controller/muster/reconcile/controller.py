@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from muster.reconcile.metrics import Metrics
 from muster.reconcile.operator import Register, run_operator
 from muster.reconcile.sandbox import Sandbox
 from muster.reconcile.server import serving
+from muster.reconcile.watchdog import Hung, Watchdog
 from muster.solver.engine import ENGINE
 
 LEASE = "muster-controller"
@@ -39,6 +41,7 @@ class Controller:
     def __init__(self, options: Options) -> None:
         self._options, self._metrics = options, Metrics()
         self._loop: Loop | None = None
+        self._is_hung = False
 
     async def run(self) -> None:
         """Runs until SIGINT or SIGTERM. There is nothing to save: the cluster's objects are the state."""
@@ -50,25 +53,33 @@ class Controller:
         with suppress(asyncio.CancelledError):
             async with (
                 connect(options.kubeconfig) as client,
-                serving(*options.listen, self._metrics, self._unsynced),
+                serving(*options.listen, self._metrics, self._unsynced, lambda: self._is_hung),
             ):
                 await self._serve(client, is_new=True)
                 while not main.cancelling():
+                    if self._is_hung:
+                        await asyncio.Future()  # until the kubelet acts on the probe
                     await self._serve(client, is_new=False)
+        if self._is_hung:
+            os._exit(1)  # any other way out waits for the planner's thread
 
     async def _serve(self, client: Client, *, is_new: bool) -> None:
-        """From an empty cache, as a standby and then as the leader. Returns if another takes the lead."""
+        """From an empty cache, as a standby and then as the leader. Returns if it is deposed or hangs."""
         lease = Lease(client, self._options.namespace, LEASE, self._options.pod, is_new=is_new)
+        watchdog, shadow = Watchdog(), self._options.shadow
         try:
             with Sandbox() as sandbox:
-                ENGINE.set(sandbox.solve)
+                ENGINE.set(watchdog.excusing(sandbox.solve))
                 async with asyncio.TaskGroup() as tasks:
-                    loop = self._loop = Loop(client, lease, tasks, self._metrics, shadow=self._options.shadow)
+                    loop = self._loop = Loop(client, lease, tasks, self._metrics, watchdog, shadow=shadow)
                     tasks.create_task(loop.run())
                     await loop.has_led.wait()
                     await run_operator(self._options.kubeconfig, _HANDLERS, lease.seconds_left)
         except* Deposed as group:
             log.warning("lost the lead", extra={"leader": str(group.exceptions[0])})
+        except* Hung as group:
+            self._is_hung = True
+            log.error("the planner hangs", extra={"stack": str(group.exceptions[0])})
         finally:
             await lease.release()
             gc.unfreeze()

@@ -17,10 +17,13 @@ from muster.planner.planner import KINDS, Change, Planner
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
+from muster.reconcile.watchdog import Watchdog
 from muster.reconcile.writes import Target, Writer
 
 _HOLD_BOOKINGS = ("Workload", "Placement")
 """A pod is pinned only as its stored Placement says, so these show all that a leader has promised."""
+_CHANGES_PER_STEP = 5000
+"""A first listing is taken in by parts, so that no step is long enough to pass for a hang."""
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +32,18 @@ class Loop:
     """Watches and writes only queue things. The planner runs in a thread, where nothing else touches it."""
 
     def __init__(
-        self, client: Client, lease: Lease, tasks: asyncio.TaskGroup, metrics: Metrics, *, shadow: bool
+        self,
+        client: Client,
+        lease: Lease,
+        tasks: asyncio.TaskGroup,
+        metrics: Metrics,
+        watchdog: Watchdog,
+        *,
+        shadow: bool,
     ) -> None:
         self.has_led = asyncio.Event()
         self._lease, self._tasks, self._metrics = lease, tasks, metrics
-        self._planner = Planner(time.time, shadow=shadow)
+        self._planner, self._step = Planner(watchdog.clock, shadow=shadow), watchdog.run
         self._changes: dict[Target, Object | None] = {}
         self._revisit: set[Target] = set()
         self._stirred = asyncio.Event()
@@ -85,7 +95,7 @@ class Loop:
             self.has_led.set()
             due = self._planner.backlog.due_at()
             if due is not None and due <= time.time():
-                self._carry_out(await asyncio.to_thread(self._planner.solve))
+                self._carry_out(await self._step(self._planner.solve))
             await self._rest(0 if self._planner.is_releasing_waves else pause)
 
     async def _catch_up(self) -> None:
@@ -102,14 +112,17 @@ class Loop:
 
     async def _observe(self) -> None:
         await self._stirred.wait()
-        for effect in await asyncio.to_thread(self._planner.observe, self._take_changes()):
-            record(effect, self._metrics)
+        changes = self._take_changes()
+        while changes:
+            part, changes = changes[:_CHANGES_PER_STEP], changes[_CHANGES_PER_STEP:]
+            for effect in await self._step(self._planner.observe, part):
+                record(effect, self._metrics)
 
     async def _advance(self) -> None:
         if not self._reflectors["Pod"].is_current():  # a pod that seems stuck may long be running
             self._planner.restart_time_limits()
         revisit, self._revisit = self._revisit, set()
-        self._carry_out(await asyncio.to_thread(self._planner.advance, self._take_changes(), revisit))
+        self._carry_out(await self._step(self._planner.advance, self._take_changes(), revisit))
 
     def _take_changes(self) -> list[Change]:
         self._stirred.clear()

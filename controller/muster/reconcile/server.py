@@ -12,17 +12,19 @@ from muster.reconcile.metrics import Metrics
 
 @asynccontextmanager
 async def serving(
-    host: str, port: int, metrics: Metrics, unsynced: Callable[[], list[str]]
+    host: str, port: int, metrics: Metrics, unsynced: Callable[[], list[str]], is_hung: Callable[[], bool]
 ) -> AsyncIterator[None]:
     """`unsynced` names the kinds that have not been listed yet."""
 
     async def healthy(_: web.Request) -> web.Response:
+        if is_hung():
+            return web.Response(status=503, text="the planner hangs\n")
         return web.Response(text="ok\n")
 
-    async def ready(_: web.Request) -> web.Response:
-        if kinds := unsynced():
+    async def ready(request: web.Request) -> web.Response:
+        if not is_hung() and (kinds := unsynced()):
             return web.Response(status=503, text=f"not yet listed: {', '.join(kinds)}\n")
-        return web.Response(text="ok\n")
+        return await healthy(request)
 
     app = web.Application()
     app.router.add_get("/metrics", make_aiohttp_handler(metrics.registry))

@@ -1,0 +1,66 @@
+"""Tells a planner that hangs from one that has much to do."""
+
+import asyncio
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+HUNG_SECONDS = 60
+
+
+class Hung(Exception):
+    """A step has stopped making progress. Its thread cannot be ended. The message is that thread's stack."""
+
+
+class Watchdog:
+    """A step may take any time while it keeps reading the clock, as all work under a time limit does.
+
+    Seconds are counted and not measured, so a pause of the whole process is no hang.
+    """
+
+    def __init__(self) -> None:
+        self._silent_seconds = 0
+        self._is_excused = False
+        self._thread = 0
+
+    def clock(self) -> float:
+        """The planner's clock."""
+        self._silent_seconds = 0
+        return time.time()
+
+    def excusing(self, call: Callable[P, T]) -> Callable[P, T]:
+        """For a call that ends by a timer of its own."""
+
+        def excused(*args: P.args, **kwargs: P.kwargs) -> T:
+            self._is_excused = True
+            try:
+                return call(*args, **kwargs)
+            finally:
+                self._is_excused = False
+
+        return excused
+
+    async def run(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs one step at a time in a thread, and raises Hung if it hangs."""
+
+        def work() -> T:
+            self._thread = threading.get_ident()
+            return step(*args, **kwargs)
+
+        self._silent_seconds = 0
+        running = asyncio.create_task(asyncio.to_thread(work))
+        try:
+            while self._silent_seconds < HUNG_SECONDS:
+                await asyncio.wait([running], timeout=1)
+                if running.done():
+                    return running.result()
+                self._silent_seconds = 0 if self._is_excused else self._silent_seconds + 1
+        finally:
+            running.cancel()
+        raise Hung("".join(traceback.format_stack(sys._current_frames().get(self._thread))))
