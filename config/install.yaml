@@ -18,6 +18,18 @@ value: 0
 preemptionPolicy: Never
 description: Muster's placeholder pods, which evict nothing and yield to any pod of a higher priority.
 ---
+# Source: muster/templates/priority.yaml
+# The highest value that a class may have, short of the system's own, which GKE allows only in kube-system.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: muster
+  labels:
+    app.kubernetes.io/name: muster
+value: 1000000000
+description: Muster's own pods. No job in its queues starts without them, so none may preempt them.
+
+---
 # Source: muster/templates/placeholders.yaml
 # Placeholder pods and orders for nodes. Muster does not count the pods here, so let no tenant write to it.
 apiVersion: v1
@@ -107,6 +119,9 @@ kind: CustomResourceDefinition
 metadata:
   labels:
     app.kubernetes.io/name: muster
+    app.kubernetes.io/component: crds
+  annotations:
+    helm.sh/resource-policy: keep
   name: placementpolicies.muster.dev
 spec:
   group: muster.dev
@@ -530,6 +545,9 @@ kind: CustomResourceDefinition
 metadata:
   labels:
     app.kubernetes.io/name: muster
+    app.kubernetes.io/component: crds
+  annotations:
+    helm.sh/resource-policy: keep
   name: placements.muster.dev
 spec:
   group: muster.dev
@@ -739,6 +757,9 @@ kind: CustomResourceDefinition
 metadata:
   labels:
     app.kubernetes.io/name: muster
+    app.kubernetes.io/component: crds
+  annotations:
+    helm.sh/resource-policy: keep
   name: queuepolicies.muster.dev
 spec:
   group: muster.dev
@@ -1464,11 +1485,10 @@ spec:
         app.kubernetes.io/component: controller
     spec:
       serviceAccountName: muster-controller
-      securityContext:
+      securityContext: # the user is the image's, or the one that the cluster assigns
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      priorityClassName: muster
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -1489,7 +1509,7 @@ spec:
           resources:
             requests:
               cpu: 500m
-              memory: 512Mi
+              memory: 1280Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -1507,7 +1527,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
-            failureThreshold: 12
+            failureThreshold: 6
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -1537,11 +1557,10 @@ spec:
         app.kubernetes.io/component: webhooks
     spec:
       serviceAccountName: muster-webhooks
-      securityContext:
+      securityContext: # the user is the image's, or the one that the cluster assigns
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      priorityClassName: muster
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -1573,7 +1592,8 @@ spec:
             - --kueue-config=kueue-system/kueue-manager-config
           command: [muster-webhooks]
           ports:
-            - {name: https, containerPort: 9443}
+            - name: https
+              containerPort: 9443
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 2

@@ -1,6 +1,7 @@
 """What the chart renders, and the workflow. e2e/test_helm.py installs the chart."""
 
 import json
+import re
 import subprocess
 import tomllib
 
@@ -70,6 +71,29 @@ def test_each_part_has_two_confined_replicas_and_a_budget():
             container["readinessProbe"] and container["livenessProbe"] and container["resources"]["requests"]
         )
         assert [each["name"] for each in container["env"]] == ["POD_NAME", "POD_NAMESPACE"]
+
+
+def test_the_pods_name_no_user_and_the_image_names_one_by_number():
+    """OpenShift refuses a pod that chooses its own, and a kubelet cannot check a name for runAsNonRoot."""
+    assert not re.search("runAsUser|runAsGroup|fsGroup", INSTALL.read_text())
+    assert re.search(r"^USER [1-9]\d*:", (REPOSITORY / "Dockerfile").read_text(), re.MULTILINE)
+
+
+def test_the_priority_class_is_made_only_for_pods_that_name_it():
+    def classes(*parts):
+        objects = load_yaml(render(*(f"--set={part}.priorityClassName=own" for part in parts)))
+        return {each["metadata"]["name"] for each in of_kind(objects, "PriorityClass")}
+
+    assert classes("controller") - classes("controller", "webhooks") == {"muster"}
+
+
+def test_on_the_hosts_network_the_webhook_claims_the_port_that_it_listens_on():
+    objects = load_yaml(render("--set=webhooks.hostNetwork=true,webhooks.port=9555"))
+    controller, webhooks = (each["spec"]["template"]["spec"] for each in of_kind(objects, "Deployment"))
+    (container,) = webhooks["containers"]
+    assert "hostNetwork" not in controller and webhooks["dnsPolicy"] == "ClusterFirstWithHostNet"
+    assert container["ports"] == [{"name": "https", "containerPort": 9555, "hostPort": 9555}]
+    assert "--listen=:9555" in container["args"]
 
 
 def test_everything_is_labelled_and_follows_the_releases_namespace(everything):

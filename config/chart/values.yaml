@@ -12,13 +12,13 @@ logLevel: info
 # The ConfigMap that says which kinds and namespaces Kueue manages, as NAMESPACE/NAME.
 kueueConfig: kueue-system/kueue-manager-config
 # Leave the CRDs, and so all policies and Placements, when the release is uninstalled.
-keepCRDs: false
+keepCRDs: true
 
 controller:
   replicas: 2
   resources:
-    requests: {cpu: 500m, memory: 512Mi}
-  priorityClassName: ""
+    requests: {cpu: 500m, memory: 1280Mi} # for 5,000 nodes and 150,000 pods
+  priorityClassName: muster
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -28,9 +28,12 @@ webhooks:
   replicas: 2
   # Fail refuses workloads in opted-in namespaces while no replica answers. Ignore lets them pass unchanged.
   failurePolicy: Fail
+  # For an API server that cannot reach the pod network. Each replica then needs a node of its own.
+  hostNetwork: false
+  port: 9443
   resources:
     requests: {cpu: 100m, memory: 256Mi}
-  priorityClassName: ""
+  priorityClassName: muster
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -113,6 +113,9 @@ class PodMuster:
         objects = [_on_real_node(obj) for obj in read_yaml(INSTALL)]
         for obj in objects:
             if obj["kind"] == "Deployment":
+                obj["spec"]["template"]["spec"]["securityContext"]["runAsUser"] = (
+                    1000670000  # as on OpenShift
+                )
                 obj["spec"]["replicas"] = 0
         self._site.api.apply_all(objects)
         for part in PARTS:

@@ -4,7 +4,7 @@
 app.kubernetes.io/name: muster
 {{- end }}
 
-{{/* Takes the part: controller or webhooks. */}}
+{{/* Takes the part: controller, webhooks or crds. */}}
 {{- define "muster.partLabels" -}}
 {{ include "muster.labels" . }}
 app.kubernetes.io/component: {{ . }}

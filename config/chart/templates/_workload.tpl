@@ -22,7 +22,12 @@ spec:
   replicas: {{ $values.replicas }}
   strategy:
     type: RollingUpdate
+    {{- if $values.hostNetwork }}
+    # A new pod may have no node but the one whose port an old pod holds.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "muster.partLabels" $part | nindent 6 }}
@@ -36,10 +41,12 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
-      securityContext:
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      securityContext: # the user is the image's, or the one that the cluster assigns
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       {{- $given := pick $values "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- range $field, $value := set $given "imagePullSecrets" $root.Values.imagePullSecrets }}

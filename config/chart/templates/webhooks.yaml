@@ -1,12 +1,17 @@
+{{- $port := required "the values are those of an older chart; upgrade with --reset-then-reuse-values, not --reuse-values" .Values.webhooks.port | int -}}
 {{ include "muster.workload" (list . "webhooks") }}
-            - --listen=:9443
+            - --listen=:{{ $port }}
             - --kueue-config={{ .Values.kueueConfig }}
             {{- if .Values.certManager.enabled }}
             - --cert-dir=/etc/muster/tls
             {{- end }}
           command: [muster-webhooks]
           ports:
-            - {name: https, containerPort: 9443}
+            - name: https
+              containerPort: {{ $port }}
+              {{- if .Values.webhooks.hostNetwork }}
+              hostPort: {{ $port }} # which keeps a second replica off the node
+              {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 2
