@@ -128,9 +128,10 @@ class Client:
         *,
         label_selector: str | None = None,
         decode: Decoder = decode_whole,
+        size: int = _PAGE_SIZE,
     ) -> AsyncIterator[tuple[Sequence[Object], str]]:
         """One consistent listing, page by page, each with the resourceVersion to watch from."""
-        query = {"limit": _PAGE_SIZE, "labelSelector": label_selector}
+        query = {"limit": size, "labelSelector": label_selector}
         while True:
             with _as_api_errors():
                 async with await self._open("GET", _with_query(resource.path(namespace), query)) as response:
