@@ -83,12 +83,16 @@ def test_the_table_and_the_page_call_the_models_models(test, tmp_path):
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
     screen, terminal = pty.openpty()
     with open(terminal, "w") as stream, open(screen, "rb"):
         monkeypatch.setattr(sys, "stderr", stream)
-        with progress_bar("muster") as progress:
+        with progress_bar("[red]muster") as progress:
             progress(1, 2)
-        assert b"# " in os.read(screen, 1000)
+        shown = b""
+        while b"1/2" not in shown:
+            shown += os.read(screen, 4096)
+        assert b"[red]muster" in shown
 
 
 @pytest.mark.parametrize("title", ["nvidia.com/gpu", "amd.com/gpu", "Accelerators"])

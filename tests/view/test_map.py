@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
+from rich.cells import cell_len
 
 from muster.cli.main import main
-from muster.view.text import width_of
 from tests.builders import RACK, Role, node, placement_policy, pod, template, workload
 from tests.plan.harness import busy, cases, muster, racked
 from tests.view.scenery import busy_cluster, holding, placement, running
@@ -107,7 +107,7 @@ def test_it_fits_any_terminal(run, objects):
     for width in (30, 47, 80, 200):
         code, out, err = run(objects, width=width)
         assert (code, err) == (0, "")
-        assert max(map(width_of, out.splitlines())) <= width and 3 <= len(out.splitlines()) <= 100
+        assert max(map(cell_len, out.splitlines())) <= width and 3 <= len(out.splitlines()) <= 100
 
 
 def test_a_rare_state_shows_however_many_nodes_a_character_stands_for(run):

@@ -1,7 +1,7 @@
 """The text behind a `-f` argument."""
 
-import codecs
 import io
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -14,12 +14,6 @@ from muster.model.errors import InputError
 _STDIN = "-"
 _PART_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
-_ENCODINGS = {  # UTF-32 comes first: its little-endian mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
 
 
 def read_texts(path: str) -> Iterator[tuple[str, str]]:
@@ -78,11 +72,13 @@ def _read(stream: BinaryIO) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), "UTF-8")
+    encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, by the rule that YAML has too
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as failure:
-        line = data[: failure.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(f"line {line}: is not {encoding} text; save the file as UTF-8") from None
+        line = failure.object[: failure.start].decode(failure.encoding, "replace").count("\n") + 1
+        raise InputError(
+            f"line {line}: is not {failure.encoding.upper()} text; save the file as UTF-8"
+        ) from None
     # Files that were joined with `cat` bring their byte order marks along.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return text.replace("\n\ufeff", "\n")

@@ -1,37 +1,25 @@
 """A progress bar on stderr, if that is a terminal."""
 
-import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_WIDTH = 30
-_REDRAW_SECONDS = 0.1
-_CLEAR_LINE = "\r\x1b[K"
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Gives a function to tell how much is done, and of how much. The bar is wiped at the end."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    started, drawn = time.monotonic(), float("-inf")
-
-    def show(done: int, total: int) -> None:
-        nonlocal drawn
-        if (now := time.monotonic()) >= drawn + _REDRAW_SECONDS:
-            drawn, bar = now, "#" * (_WIDTH * done // max(total, 1))
-            line = f"{title} [{bar:<{_WIDTH}}] {done:,}/{total:,} {now - started:.0f} s"
-            print(
-                _CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-
-    try:
-        yield show
-    finally:
-        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    console = Console(stderr=True, force_terminal=sys.stderr.isatty())
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_interactive
+    ) as progress:
+        task = progress.add_task(title, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ Columns = Mapping[str, Sequence[str]]
 """Each column's name, and its other spellings."""
 
 _DELIMITERS = ",;\t|"
+_AS_WINDOWS_1252 = "muster-windows-1252"
 _MOST_TITLE_ROWS = 30
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SUBTOTALS = ("Subtotal", "Sub-total", "Sub total", "SUBTOTAL")
@@ -150,17 +152,15 @@ def _sums_up(row: Row, above: Row) -> bool:
 def _decode(name: str, data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{name}: is a workbook or an archive; save it as CSV")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            return _INVISIBLE.sub("", data.decode(encoding))
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{name}: is not text in a known encoding; save it as CSV in UTF-8")
+    try:
+        return _INVISIBLE.sub("", data.decode(json.detect_encoding(data), _AS_WINDOWS_1252))
+    except UnicodeDecodeError:
+        raise InputError(f"{name}: is not text in a known encoding; save it as CSV in UTF-8") from None
+
+
+def _as_windows_1252(failure: UnicodeError) -> tuple[str, int]:
+    assert isinstance(failure, UnicodeDecodeError)
+    return failure.object[failure.start : failure.end].decode("cp1252"), failure.end
+
+
+codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from muster.model.text import printable
-from muster.view.text import clip, pad, width_of
+from muster.view.text import clip, pad
 
 GAP = "  "
 _LEAST_TEXT = 12
@@ -17,7 +19,7 @@ def fit(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int, spare
     columns = {
         header: [header.lstrip(">"), *(printable(row[i]) for row in rows)] for i, header in enumerate(headers)
     }
-    widths = {header: max(map(width_of, cells)) for header, cells in columns.items()}
+    widths = {header: max(map(cell_len, cells)) for header, cells in columns.items()}
 
     def excess(longest: int) -> int:
         return sum(min(each, longest) + len(GAP) for each in widths.values()) - len(GAP) - width

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rich.cells import cell_len
+
 from muster.api import keys
 from muster.model.levels import level_name
 from muster.model.text import printable
 from muster.view.columns import GAP, fit
-from muster.view.text import counted, width_of, wrap
+from muster.view.text import counted, wrap
 from muster.view.usage import ClusterMap, Domain, GangUse, NodeUse, Use
 from muster.view.wording import shortage
 
@@ -129,7 +131,7 @@ def _tree(cluster: ClusterMap, depth: int, width: int, colour: bool) -> list[str
     )
     if not longest:
         return [head, *lines]
-    scale = math.ceil(longest / (width - width_of(head) - len(GAP)))
+    scale = math.ceil(longest / (width - cell_len(head) - len(GAP)))
     strips = [_scaled(row.glyphs, scale) for row in rows]
     drawn = [line + GAP + _painted(strip, colour) for line, strip in zip(lines, strips, strict=True)]
     unit = counted(scale, "GPU" if by_node else "node")
