@@ -87,7 +87,7 @@ def test_one_tenants_mistake_stops_a_plan_only_if_it_was_written_by_hand(stored)
     version = {"resourceVersion": "1"} if stored else {}
     code, out, err = run(
         node("n"),
-        pod("vast", template(memory="1e30"), node="n", **version),
+        pod("vast", template(memory="lots"), node="n", **version),
         pod("odd", labels={"muster.dev/class": "odd"}, **version),
         workload("fine", Role("main", template()), **version),
     )
