@@ -858,8 +858,8 @@ spec:
                           minItems: 1
                           type: array
                         kinds:
-                          description: The object's kind. A StatefulSet is queued only by a rule that lists StatefulSet
-                            here.
+                          description: The object's kind. For a pod with a controller, the kind of the object that
+                            was submitted.
                           items:
                             maxLength: 63
                             pattern: ^[A-Z][A-Za-z0-9]*$
@@ -1017,11 +1017,12 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     set:
-                      description: 'What the workload is given. Unset: nothing, and no later rule is tried.'
+                      description: What the workload is given. With no localQueue it is exempt from quota; no later
+                        rule is tried.
                       properties:
                         localQueue:
                           description: The LocalQueue, in the workload's namespace. If it is missing, the workload
-                            is left alone.
+                            is refused.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -1298,6 +1299,45 @@ rules:
   - apiGroups: [muster.dev]
     resources: [queuepolicies]
     verbs: [get, list, watch]
+  # Whether a new pod's owners have a queue.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: ["pods"]
+    verbs: [get]
+  - apiGroups: ["apps"]
+    resources: ["deployments","statefulsets"]
+    verbs: [get]
+  - apiGroups: ["batch"]
+    resources: ["jobs"]
+    verbs: [get]
+  - apiGroups: ["jobset.x-k8s.io"]
+    resources: ["jobsets"]
+    verbs: [get]
+  - apiGroups: ["leaderworkerset.x-k8s.io"]
+    resources: ["leaderworkersets"]
+    verbs: [get]
+  - apiGroups: ["kubeflow.org"]
+    resources: ["jaxjobs","mpijobs","paddlejobs","pytorchjobs","tfjobs","xgboostjobs"]
+    verbs: [get]
+  - apiGroups: ["trainer.kubeflow.org"]
+    resources: ["trainjobs"]
+    verbs: [get]
+  - apiGroups: ["ray.io"]
+    resources: ["rayclusters","rayjobs","rayservices"]
+    verbs: [get]
+  - apiGroups: ["sparkoperator.k8s.io"]
+    resources: ["sparkapplications"]
+    verbs: [get]
+  - apiGroups: ["workload.codeflare.dev"]
+    resources: ["appwrappers"]
+    verbs: [get]
+  # How many roles this version of Kueue takes.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [workloads.kueue.x-k8s.io]
+    verbs: [get]
   # In shadow mode, which groups of pods Muster had taken on before. Their later pods still join them.
   - apiGroups: [""]
     resources: [pods]
@@ -1621,11 +1661,12 @@ metadata:
     app.kubernetes.io/name: muster
 webhooks:
   # Class, queue and defaults, in namespaces that opted in. Muster's own pods never wait for Muster.
+  # This entry gets all that could start a pod outside quota. Shadow mode must hold up nothing.
   - name: opted-in.muster.dev
+    failurePolicy: Fail
+    timeoutSeconds: 10
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 5
     clientConfig:
       service: {namespace: "muster-system", name: muster-webhooks, path: /opted-in}
     namespaceSelector:
@@ -1683,6 +1724,108 @@ webhooks:
         apiVersions: [v1beta2]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - apiGroups: [batch]
+        resources: [cronjobs]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [""]
+        resources: [pods/resize]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: could-pass-the-quota
+        expression: >-
+          request.namespace != 'kube-system' && (
+          request.operation == 'CREATE' ?
+          request.resource.resource != 'pods' ||
+          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['DaemonSet', 'Node']) :
+          request.?subResource.orValue('') != '' ?
+          request.subResource == 'resize' && 'kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({}) :
+          request.resource.resource in ['deployments', 'statefulsets'] ?
+          object.spec.template != oldObject.spec.template :
+          request.resource.resource == 'leaderworkersets' ?
+          object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
+          !(request.resource.resource in ['pods', 'cronjobs']) &&
+          !('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
+          [oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
+          job.?spec.?runPolicy.?suspend.orValue(false) ||
+          job.?spec.?rayClusterConfig.?suspend.orValue(false)) == [true, false])
+
+  # The rest, which goes on while Muster is down: deleting, scaling, other updates, and the nodes' own pods.
+  - name: opted-in-running.muster.dev
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /opted-in}
+    namespaceSelector:
+      matchLabels: {muster.dev/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["muster-system"]}
+    rules:
+      - apiGroups: [""]
+        resources: [pods]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [apps]
+        resources: [deployments, statefulsets]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [batch]
+        resources: [jobs]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [jobset.x-k8s.io]
+        resources: [jobsets]
+        apiVersions: [v1alpha2]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
+        resources: [leaderworkersets]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+        apiVersions: [v1, v2beta1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        resources: [trainjobs]
+        apiVersions: [v1alpha1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [ray.io]
+        resources: [rayclusters, rayjobs, rayservices]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        resources: [sparkapplications]
+        apiVersions: [v1beta2]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        resources: [appwrappers]
+        apiVersions: [v1beta2]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [batch]
+        resources: [cronjobs]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      - apiGroups: [apps]
+        resources: [statefulsets/scale]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
     matchConditions:
       # Most pod updates are none of Muster's business.
       - name: pod-updates-with-something-to-keep
@@ -1695,15 +1838,25 @@ webhooks:
           oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeSelector.orValue({}))) ||
           'muster.dev/member-of' in object.metadata.?labels.orValue({}) ||
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('kueue.x-k8s.io/podset-'))
-      - name: not-a-batch-pod-of-an-admitted-job
+      - name: cannot-pass-the-quota
         expression: >-
-          request.resource.resource != 'pods' || request.operation == 'UPDATE' ||
-          !has(object.metadata.ownerReferences) ||
-          object.metadata.?labels[?'muster.dev/class'].orValue('batch') != 'batch' ||
-          'muster.dev/applied' in object.metadata.?annotations.orValue({}) ||
-          !('kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({}))
+          !(request.namespace != 'kube-system' && (
+          request.operation == 'CREATE' ?
+          request.resource.resource != 'pods' ||
+          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['DaemonSet', 'Node']) :
+          request.?subResource.orValue('') != '' ?
+          request.subResource == 'resize' && 'kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({}) :
+          request.resource.resource in ['deployments', 'statefulsets'] ?
+          object.spec.template != oldObject.spec.template :
+          request.resource.resource == 'leaderworkersets' ?
+          object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
+          !(request.resource.resource in ['pods', 'cronjobs']) &&
+          !('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
+          [oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
+          job.?spec.?runPolicy.?suspend.orValue(false) ||
+          job.?spec.?rayClusterConfig.?suspend.orValue(false)) == [true, false]))
 
-  # Only the entry above puts this label on pods. This one is called again after Kueue's webhook, and takes
+  # Only the first entry puts this label on pods. This one is called again after Kueue's webhook, and takes
   # Kueue's gate off them: otherwise each would be queued twice.
   - name: group-member.muster.dev
     admissionReviewVersions: [v1]
@@ -1821,6 +1974,9 @@ webhooks:
         apiVersions: [v1]
         operations: [CREATE]
         scope: Namespaced
+    matchConditions:
+      - name: not-gated-by-the-first-entry
+        expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'muster.dev/placement')"
 
 ---
 # Source: muster/templates/controller.yaml

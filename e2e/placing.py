@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.cluster.api import ApiError, has_condition, manifest
 from e2e.cluster.objects import with_metadata
+from e2e.cluster.world import FOREIGN
 from muster.api import keys
 from tests.builders import condition, job, node, pod, template
 
@@ -25,7 +26,7 @@ def submit(world, obj):
 
 def occupy(world, node_name, name="foreign", **requests):
     """A pod that no queue and no scheduler has seen."""
-    foreign = world.create(pod(name, template(**requests), node=node_name))
+    foreign = world.create(pod(name, template(**requests), node=node_name, labels=FOREIGN))
     return world.wait_running(foreign, 1)[0]
 
 

@@ -7,7 +7,7 @@ import pytest
 from e2e.cluster.api import manifest
 from e2e.cluster.world import QUOTA
 from e2e.placing import evictions, is_gated, name_of, node_of, wait_check, wait_metric, wait_warning
-from e2e.submitting import kubectl, set_rule
+from e2e.submitting import set_rule
 from muster.api import keys
 from tests.builders import GPU, deployment, job, node, taint, template
 from tests.grouped import driver, executor, member
@@ -211,12 +211,3 @@ def test_spark_keeps_its_slots_through_a_restart_then_grows_and_gives_back_what_
 
     world.delete("Pod", name_of(app))
     world.wait(lambda: not world.pods() and not world.list("Workload"), "everything to go")
-
-
-def test_a_group_that_cannot_be_queued_is_left_alone_with_a_warning(world):
-    for made, why in [
-        (member("a", minimum="many"), "muster.dev/min-available: expected a number"),
-        (member("b", schedulerName="volcano"), "no rule lists under redirectSchedulers"),
-    ]:
-        assert why in kubectl(world, "create", manifest=made).stderr
-        assert not is_gated(world.get("Pod", name_of(made)))

@@ -9,7 +9,7 @@ import pytest
 
 from e2e.kinds import assert_followed_plans, ray, ray_cluster_spec
 from e2e.placing import gpu_nodes, name_of, node_of, per_node, planned
-from e2e.submitting import await_rule, labels
+from e2e.submitting import labels
 from muster.api import keys
 from muster.model.kinds import templates_of
 from tests.builders import IMAGE, Role, deployment, job, namespaced_object, pod, template
@@ -141,13 +141,11 @@ def test_a_spark_application_is_planned_with_its_memory_overhead(world):
     assert_runs_packed(world, WORKERS + 1)
 
 
-def test_a_stateful_set_that_a_rule_names(world):
+def test_a_stateful_set_that_requires_a_topology_is_placed_whole(world):
     """Its controller is Kubernetes' own, so that one does run."""
-    world.add_nodes(*gpu_nodes("n1", "n2", "n3"))
-    rule = {"name": "sets", "match": {"kinds": ["StatefulSet", "Job"]}, "set": {"localQueue": world.queue}}
-    world.set_rules(rule)
-    await_rule(world, "sets")
-    store = world.create(deployment("store", WORKER, WORKERS) | {"kind": "StatefulSet"})
+    world.add_nodes(*gpu_nodes("n1", "n2", "n3", zone="z"))
+    in_a_zone = template(gpus=4, annotations={keys.REQUIRED_TOPOLOGY: keys.ZONE})
+    store = world.create(deployment("store", in_a_zone, WORKERS) | {"kind": "StatefulSet"})
     pods = world.wait_running(store, WORKERS)
     assert_followed_plans(world, pods)
     assert [node_of(each) for each in pods] == planned(world, store)

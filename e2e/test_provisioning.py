@@ -4,7 +4,7 @@ import pytest
 
 from e2e.cluster.api import manifest
 from e2e.cluster.objects import is_running
-from e2e.cluster.world import WORLD_LABEL
+from e2e.cluster.world import FOREIGN, WORLD_LABEL
 from e2e.placing import (
     WHOLE_NODE,
     create_pods,
@@ -259,7 +259,9 @@ def test_a_placeholder_goes_before_a_pod_that_could_preempt_its_neighbour(world)
 
 def test_a_tenants_pod_with_the_placeholder_label_still_counts(world):
     world.add_nodes(*gpu_nodes("n1"))
-    lookalike = world.create(pod("lookalike", WHOLE_NODE, node="n1", labels={keys.PLACEHOLDER: "slot"}))
+    lookalike = world.create(
+        pod("lookalike", WHOLE_NODE, node="n1", labels=FOREIGN | {keys.PLACEHOLDER: "slot"})
+    )
     world.wait_running(lookalike, 1)
 
     wait_check(world, submit(world, job("gang", WHOLE_NODE)), "Pending", "No room")

@@ -86,7 +86,7 @@ def test_no_way_of_submitting_again_changes_a_running_workload(generous):
     assert not before & {each["metadata"]["uid"] for each in world.wait_running(rolled, 3)}
 
 
-def test_a_stateful_set_gets_no_queue_and_keeps_scaling(generous):
+def test_a_stateful_set_gets_the_rules_settings_and_keeps_them(generous):
     world = generous
     database = world.apply(stateful_set("db"))
     first, second = world.wait_running(database, 2)
@@ -100,12 +100,12 @@ def test_a_stateful_set_gets_no_queue_and_keeps_scaling(generous):
     scaled = world.apply(stateful_set("db", replicas=3))
     assert scaled["spec"]["template"] == database["spec"]["template"]
     world.wait_running(database, 3)
-    assert not world.list("Workload")
+    assert [each["spec"]["priority"] for each in world.list("Workload")] == [70] * 3
 
 
 def test_whose_queue_wins(world):
-    def queue(manifest, *flags):
-        return kubectl(world, "create", "--dry-run=server", "-o=yaml", *flags, manifest=manifest)
+    def queue(manifest, *flags, check=True):
+        return kubectl(world, "create", "--dry-run=server", "-o=yaml", *flags, manifest=manifest, check=check)
 
     world.apply(local_queue("default", world.name))
     assert f"{QUEUE}: {world.queue}" in queue(job("j")).stdout
@@ -122,8 +122,8 @@ def test_whose_queue_wins(world):
     assert f"{QUEUE}: {world.queue}" in forged.stdout and f"{CLASS}: service" not in forged.stdout
     assert "Warning: Muster: muster.dev/class=service is not allowed here" in forged.stderr
 
-    lost = queue(job("j"), "--as=nobody", "--as-group=system:masters")
-    assert "names the LocalQueue missing" in lost.stderr and "muster.dev" not in lost.stdout
+    lost = queue(job("j"), "--as=nobody", "--as-group=system:masters", check=False)
+    assert "names the LocalQueue missing" in lost.stderr and lost.returncode
     assert not world.list("Job") and not world.list("Workload")
 
 
@@ -145,11 +145,7 @@ def test_a_tas_manifest_works_unchanged_and_other_namespaces_are_never_held_up(w
     pinned = pod("pinned", namespace=outside, labels={keys.PIN_LABEL: "true"})
     assert world.create(pinned, dry_run=True)["spec"]["schedulingGates"] == [{"name": keys.GATE}]
     world.kill("webhooks")
-    for manifest in (
-        job("a", namespace=outside, labels={QUEUE: "named"}),
-        pod("b", namespace=outside),
-        job("c"),
-    ):
+    for manifest in (job("a", namespace=outside, labels={QUEUE: "named"}), pod("b", namespace=outside)):
         assert "muster.dev" not in str(world.create(manifest, dry_run=True))
     with pytest.raises(ApiError, match=r"pin\.muster\.dev"):
         world.create(pinned, dry_run=True)
@@ -157,7 +153,7 @@ def test_a_tas_manifest_works_unchanged_and_other_namespaces_are_never_held_up(w
 
 def test_pods_that_come_before_their_plan_are_pinned(world):
     world.add_nodes(*(node(f"n{i}", cpu=1) for i in range(4)))
-    world.apply(stateful_set("db", labels={QUEUE: world.queue}))
+    world.apply(stateful_set("db", template(labels={keys.GROUP_LABEL: "db"}), labels={QUEUE: world.queue}))
     group = {
         "labels": {keys.KUEUE_POD_GROUP: "g"},
         "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
@@ -172,11 +168,9 @@ def test_pods_that_come_before_their_plan_are_pinned(world):
 def test_no_label_gains_a_class_that_the_policy_does_not_allow(world):
     world.add_nodes(node("n1"))
     (running,) = world.wait_running(world.apply(job("j")), 1)
-    unruled = world.apply(job("paused", spec={"suspend": True}))
-    assert QUEUE not in labels(unruled)
-    for kind, name, kept in (("Pod", running["metadata"]["name"], "batch"), ("Job", "paused", None)):
+    for kind, name in (("Pod", running["metadata"]["name"]), ("Job", "j")):
         said = kubectl(world, "label", kind, name, f"{CLASS}=service", "--overwrite", f"-n={world.namespace}")
-        assert "is not allowed here" in said.stderr and labels(world.get(kind, name)).get(CLASS) == kept
+        assert "Warning: Muster" in said.stderr and labels(world.get(kind, name))[CLASS] == "batch"
 
     claims = {CLASS: "system", QUEUE: world.queue, keys.KUEUE_PODSET: "main"}
     child = pod("child", labels=claims, ownerReferences=running["metadata"]["ownerReferences"])

@@ -52,12 +52,8 @@ def kueue_first(configured):
 
 def test_nothing_escapes_its_queue_when_kueue_runs_first(kueue_first):
     world = kueue_first
-    unmanaged = kubectl(
-        world, "create", "--dry-run=server", "-o=yaml", manifest=jobset("s", Role("a", template()))
-    )
-    assert (
-        "Kueue does not manage the kind JobSet" in unmanaged.stderr and "muster.dev" not in unmanaged.stdout
-    )
+    unmanaged = kubectl(world, "create", manifest=jobset("s", Role("a", template(), 2)), check=False)
+    assert "Kueue does not manage the kind JobSet" in unmanaged.stderr and unmanaged.returncode
 
     world.add_nodes(node("n1"))
     group = {

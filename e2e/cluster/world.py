@@ -14,6 +14,8 @@ from muster.api import keys
 T = TypeVar("T")
 
 WORLD_LABEL = "e2e.muster.dev/world"
+FOREIGN = {"e2e.muster.dev/foreign": "true"}
+"""Labels that exempt an object from quota, until a test sets other rules."""
 QUOTA = dict.fromkeys(["cpu", "memory", "ephemeral-storage", "nvidia.com/gpu"], "1P")
 LEVELS = [keys.ZONE, "example.com/block", "example.com/rack"]
 
@@ -41,7 +43,8 @@ class World:
         )
         self.set_quota(QUOTA)
         self.apply(self._kueue_object("LocalQueue", clusterQueue=self.name))
-        self.set_rules({"name": "all", "set": {"localQueue": self.queue}})
+        foreign = {"name": "foreign", "match": {"labelSelector": {"matchLabels": FOREIGN}}}
+        self.set_rules(foreign, {"name": "all", "set": {"localQueue": self.queue}})
         self.wait_condition("LocalQueue", self.queue, "Active")
         objects.await_labelling(self.api, self.namespace)
 

@@ -21,11 +21,15 @@ OBJECTS = [
 ]
 
 
+def _keys_of(obj):
+    space, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+    yield obj["kind"], space, name
+    for asked in (name, f"{name}/{obj['metadata'].get('uid')}"):  # as a pod's owner
+        yield f"{obj.get('apiVersion')}/{obj['kind']}", space, asked
+
+
 def directory(*objects, kueue=None):
     """OBJECTS and these, policies among them."""
-    keyed = {
-        (o["kind"], o["metadata"].get("namespace", ""), o["metadata"]["name"]): o
-        for o in (*OBJECTS, *objects)
-    }
+    keyed = {key: obj for obj in (*OBJECTS, *objects) for key in _keys_of(obj)}
     policies = [Policy.read(obj) for key, obj in sorted(keyed.items()) if key[0] == "QueuePolicy"]
     return Directory(keyed, policies, kueue or KueueScope())

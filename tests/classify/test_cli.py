@@ -40,10 +40,10 @@ def test_each_workload_is_listed_with_its_queue(run):
     ]
 
 
-def test_a_missing_queue_is_a_warning(run):
+def test_a_missing_queue_is_shown_as_a_refusal(run):
     code, out, err = run(queue_policy(rule("jobs")), local_queue("other", "c"), job("j"), flags=())
     assert (code, out.splitlines()[1].split()[:7]) == (0, ["Job", "j", "batch", "none", "no", "no", "-"])
-    assert "Job default/j: not queued: rule default/r1 names the LocalQueue jobs" in err
+    assert "Job default/j: refused: it cannot be queued: rule default/r1 names the LocalQueue jobs" in err
 
 
 def test_a_bad_policy_is_named_with_its_field(run):
@@ -58,5 +58,5 @@ def test_a_warning_sends_no_control_character_to_the_terminal(command, tmp_path,
     (tmp_path / "in.yaml").write_text(yaml.safe_dump_all([node("n"), queue_policy(rule("jobs")), hostile]))
     main([command, "-f", str(tmp_path / "in.yaml")])
     out, err = capsys.readouterr()
-    assert r"muster.dev/class=\x1b[31m" in err
+    assert "muster.dev/class" in err and r"\x1b[31m" in err
     assert "\x1b" not in out + err

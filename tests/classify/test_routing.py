@@ -5,9 +5,9 @@ from muster.classify.kueue import KueueScope
 from muster.classify.routing import route
 from muster.classify.rules import Submitter
 from muster.model.fields import Fields
-from tests.builders import Role, deployment, expression, job, jobset, local_queue, namespace, pod, template
+from tests.builders import deployment, expression, job, namespace, pod, template
 from tests.classify.directories import directory
-from tests.classify.manifests import queue_policy, ray_job, rule, spark, stateful_set
+from tests.classify.manifests import queue_policy, rule, spark
 
 CLASS, QUEUE = "muster.dev/class", "kueue.x-k8s.io/queue-name"
 ALICE = Submitter("alice", ("ml",))
@@ -76,23 +76,6 @@ def test_another_teams_policy_does_not_restrict_labels():
     assert (found.classification.workload_class, found.warnings) == ("service", ())
 
 
-@pytest.mark.parametrize(
-    ("obj", "why"),
-    [
-        (spark(), "does not manage the kind SparkApplication"),
-        (ray_job(shutdownAfterJobFinishes=False), "shutdownAfterJobFinishes"),
-        (jobset("s", *(Role(f"r{i}", template()) for i in range(9))), "more than 8 roles"),
-        (pod("p", node="n1"), "names its own node"),
-        (pod("p", labels={"spark-role": "driver"}), "one pod of a spark application"),
-        (deployment("d", template(labels={"scheduling.x-k8s.io/pod-group": "g"})), "one by one"),
-    ],
-)
-def test_what_kueue_would_refuse_or_split_is_left_alone(obj, why):
-    found = routed(obj, queue_policy(rule("a")))
-    assert found.left_alone and not found.queue
-    assert why in found.warnings[0]
-
-
 def test_kueues_configuration_says_what_it_manages():
     def queue(obj, **configuration):
         return routed(obj, queue_policy(rule("a")), kueue=KueueScope.read(Fields(configuration), "k")).queue
@@ -100,11 +83,6 @@ def test_kueues_configuration_says_what_it_manages():
     assert (queue(job("j")), queue(pod("p"))) == ("a", "")
     assert queue(spark(), integrations={"frameworks": ["sparkoperator.k8s.io/sparkapplication"]}) == "a"
     assert queue(job("j"), managedJobsNamespaceSelector={"matchLabels": {"team": "web"}}) == ""
-
-
-def test_a_stateful_set_is_queued_only_by_name():
-    assert routed(stateful_set(), queue_policy(rule("a"))).queue == ""
-    assert routed(stateful_set(), queue_policy(rule("a", {"kinds": ["StatefulSet"]}))).queue == "a"
 
 
 @pytest.mark.parametrize(("second", "queue"), [([rule("a")], "a"), ([rule("b")], ""), ([], "")])
@@ -165,16 +143,3 @@ def test_a_critical_priority_is_a_claim_like_a_label(allowed, wanted):
     obj = deployment("d", template(priorityClassName="system-cluster-critical"))
     found = routed(obj, queue_policy(rule("a"), allowedClassLabels=allowed))
     assert (found.classification.workload_class, found.queue) == wanted
-
-
-def test_a_suspended_job_is_queued_only_if_it_names_a_queue_or_kueue_takes_it_anyway():
-    paused, policy = {"suspend": True}, queue_policy(rule("a"))
-    assert "it is suspended" in routed(job("j", spec=paused), policy).warnings[0]
-    assert not routed(job("j", spec=paused, labels={QUEUE: "b"}), policy).left_alone
-    assert routed(job("j", spec=paused), policy, local_queue("default", "checked")).queue == "a"
-    assert routed(job("j", spec=paused), policy, kueue=KueueScope(suspends_all=True)).queue == "a"
-
-
-def test_the_warning_names_the_queue_that_kueue_falls_back_on():
-    (warning,) = routed(job("j"), queue_policy(rule("gone")), local_queue("default", "checked")).warnings
-    assert warning.startswith("left to Kueue, which puts it in the LocalQueue default: rule default/r1")

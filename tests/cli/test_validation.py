@@ -59,7 +59,9 @@ def test_an_object_without_an_api_version_is_validated_as_it_is_read():
         assert text in run(obj).err
 
 
-@pytest.mark.parametrize("command", ["plan", "defrag", "map", "explain j", "simulate fill --pods none"])
+@pytest.mark.parametrize(
+    "command", ["plan", "classify", "defrag", "map", "explain j", "simulate fill --pods none"]
+)
 def test_every_command_that_reads_files_validates_them(tmp_path, command):
     file = write(tmp_path, node("a"), changed(JOB, "spec.paralellism", 2))
     code, _, err = muster(*command.split(), "-f", file)

@@ -117,12 +117,9 @@ def test_an_object_from_before_the_opt_in_is_never_changed(obj):
     [
         job("j", ownerReferences=owned_by("jobset.x-k8s.io/v1alpha2", "JobSet")),
         stateful_set(ownerReferences=owned_by("v1", "Pod")),
-        pod("p", ownerReferences=owned_by("apps/v1", "ReplicaSet")),
-        pod("p", ownerReferences=owned_by("example.com/v1", "Gang")),
-        pod("p", labels={"sparkoperator.k8s.io/app-name": "s", keys.PLAN_LABEL: "1"}),
     ],
 )
-def test_children_are_left_alone(child):
+def test_a_part_of_another_object_gets_no_queue(child):
     assert admit(child, POLICY) == child
 
 
@@ -132,10 +129,9 @@ def test_jobs_of_a_cron_job_and_steps_of_a_workflow_are_top_level():
     assert [admit(obj, POLICY)["metadata"]["labels"][QUEUE] for obj in (nightly, step)] == ["a", "a"]
 
 
-def test_an_object_is_suspended_only_if_kueue_is_known_to_release_it():
-    assert admit(job("j"), POLICY)["spec"]["suspend"] is True
-    assert "suspend" not in admit(job("j"), POLICY, kueue=KueueScope())["spec"]
-    assert admit(job("j"), queue_policy(rule("gone", podPriorityClass="high"))) == job("j")
+@pytest.mark.parametrize("kueue", [EVERYTHING, KueueScope()])
+def test_what_is_queued_is_suspended_even_if_kueues_configuration_is_only_assumed(kueue):
+    assert admit(job("j"), POLICY, kueue=kueue)["spec"]["suspend"] is True
 
 
 @pytest.mark.parametrize(("asked", "given"), [("30", "30"), ("61", "60")])
@@ -179,10 +175,9 @@ def test_a_train_jobs_patches_are_translated():
             runtimePatches=[{"trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}]
         )
 
-    assert (
-        admit(patched({THEIRS: "rack"}), POLICY, kueue=KueueScope())["spec"]
-        == patched({OURS: "rack"})["spec"]
-    )
+    assert admit(patched({THEIRS: "rack"}), POLICY)["spec"] == patched({OURS: "rack"})["spec"] | {
+        "suspend": True
+    }
 
 
 def member(**labels):
@@ -208,7 +203,7 @@ def replica(parent, **labels):
     ],
 )
 def test_pods_that_come_before_their_plan_are_gated(obj, gated):
-    assert gates(admit(obj)) == [keys.GATE] * gated
+    assert gates(admit(obj)).count(keys.GATE) == gated
 
 
 def test_a_pinned_pod_is_gated_once_unless_it_has_a_node():

@@ -1,11 +1,11 @@
+import re
+
 import pytest
 
 from muster.api import keys
-from muster.classify.routing import route
-from muster.classify.rules import Submitter
+from muster.model.errors import InputError
 from muster_webhooks import admission
 from tests.builders import job, local_queue, template
-from tests.classify.directories import directory
 from tests.classify.manifests import owned_by, queue_policy, rule
 from tests.grouped import driver, member
 from tests.planner.stage import merged
@@ -65,7 +65,7 @@ def test_names_that_are_no_label_values_stay_apart():
     [
         (member("p", labels={keys.GROUP_LABEL: "g"}), "its group has no minimum"),
         (member("p", schedulerName="yunikorn"), "the scheduler yunikorn"),
-        (member("p", nodeName="n1"), "it names its own node"),
+        (member("p", nodeName="n1"), "a pod with a nodeName cannot wait"),
         (driver("app", annotations={TASK_GROUPS: "[{"}), "task-groups: is not JSON"),
         (driver("app", annotations={TASK_GROUPS: '{"name": "a"}'}), "task-groups: expected a list"),
         (driver("app", annotations={TASK_GROUPS: "[{}]"}), "task-groups[0].name: is required"),
@@ -78,21 +78,20 @@ def test_names_that_are_no_label_values_stay_apart():
         (with_task('"topologySpreadConstraints": [1]'), "topologySpreadConstraints[0]: expected a mapping"),
     ],
 )
-def test_a_group_that_cannot_be_queued_is_left_alone(obj, why):
-    [warning] = route(obj, "default", Submitter("", ()), directory(POLICY)).warnings
-    assert warning.startswith("not queued: ") and why in warning
-    made = admit_member(obj, POLICY)
-    assert (group_of(made), gates(made), made["spec"]) == (None, [], obj["spec"])
+def test_a_group_that_cannot_be_queued_is_refused(obj, why):
+    with pytest.raises(InputError, match=re.escape(why)):
+        admit_member(obj, POLICY)
 
 
 @pytest.mark.parametrize(
     "metadata",
     [
-        {"ownerReferences": owned_by("batch/v1", "Job"), "labels": {keys.KUEUE_PODSET: "main"}},
         {"ownerReferences": owned_by("apps/v1", "DaemonSet")},
         {"annotations": {keys.KUEUE_SUSPENDING_PARENT: "deployment"}},
-        {"labels": {keys.KUEUE_POD_GROUP: "theirs"}},
-        {"labels": {"sparkoperator.k8s.io/app-name": "app", keys.KUEUE_PODSET: "driver"}},
+        {
+            "labels": {keys.KUEUE_POD_GROUP: "theirs"},
+            "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
+        },
     ],
 )
 def test_what_kueue_queues_is_not_queued_again(metadata):

@@ -11,9 +11,10 @@ from cryptography import x509
 from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.cluster.certificates import write_key_pair
+from muster.kube.client import ApiError
 from muster.model.errors import InputError
 from muster_webhooks.main import main
-from muster_webhooks.server import application
+from muster_webhooks.server import ENTRIES, application
 from muster_webhooks.tls import Certificate, Serving
 from tests.builders import job, local_queue
 from tests.classify.directories import directory
@@ -33,13 +34,17 @@ class LaggingCache:
         return {key: local_queue("new", "checked") for key in keys if key[2] == "new"}
 
 
-async def review(obj, cache):
+async def post(obj, cache, old=None):
+    """The status, and the body as text."""
+    request = {"uid": "1", "namespace": "default", "object": obj, "oldObject": old}
     async with TestClient(TestServer(application(cache, Serving()))) as client:
         assert (await client.post("/opted-in", data="{")).status == 400
-        answer = await client.post(
-            "/opted-in", json={"request": {"uid": "1", "namespace": "default", "object": obj}}
-        )
-        return (await answer.json())["response"]
+        answer = await client.post("/opted-in", json={"request": request})
+        return answer.status, await answer.text()
+
+
+async def review(obj, cache, old=None):
+    return json.loads((await post(obj, cache, old))[1])["response"]
 
 
 async def test_a_queue_that_the_cache_lacks_is_fetched():
@@ -48,18 +53,31 @@ async def test_a_queue_that_the_cache_lacks_is_fetched():
     assert added in json.loads(base64.b64decode(response["patch"]))
 
 
+async def unreachable(*_):
+    raise ApiError(0, "no answer")
+
+
 @pytest.mark.parametrize(
-    ("obj", "fault", "warning"),
+    ("fault", "status", "text"),
     [
-        (job("j", spec={"parallelism": "many"}), {}, "spec.parallelism: expected a whole number"),
-        (job("j"), {"directory": None}, "internal error"),
-        (job("j"), {"unsynced": lambda _: ["QueuePolicy"]}, "has not read"),
+        ({"directory": None}, 500, "internal error"),
+        ({"unsynced": lambda _: ["QueuePolicy"]}, 503, "has not read"),
+        ({"fetch": unreachable}, 503, "try again"),
     ],
 )
-async def test_no_failure_denies_or_half_changes_an_object(obj, fault, warning):
-    response = await review(obj, type("Faulty", (LaggingCache,), fault)())
-    assert warning in response.pop("warnings")[0]
-    assert response == {"uid": "1", "allowed": True}
+async def test_a_fault_of_the_webhook_is_left_to_the_failure_policy(fault, status, text):
+    answer = await post(job("j"), type("Faulty", (LaggingCache,), fault)())
+    assert answer[0] == status and text in answer[1]
+
+
+async def test_a_malformed_object_is_refused_unless_it_is_stored_that_way():
+    bad = job("j", spec={"parallelism": "many"})
+    for old in (None, job("j")):
+        response = await review(bad, LaggingCache(), old)
+        assert (response["allowed"], response["status"]["code"], "patch" in response) == (False, 403, False)
+        assert "spec.parallelism: expected a whole number" in response["status"]["message"]
+    response = await review(bad, LaggingCache(), bad)
+    assert (response["allowed"], "patch" in response) == (True, False)
 
 
 async def test_a_new_certificate_is_served_and_a_broken_one_is_not(tmp_path):
@@ -111,8 +129,13 @@ async def test_every_answer_is_counted_by_its_path_and_result(tmp_path):
         for each in samples
         if each.name == "muster_webhook_request_duration_seconds_count"
     }
-    seen = {("/opted-in", "patched"): 1, ("/opted-in", "error"): 2, ("/pin", "unchanged"): 1}
-    assert len(counts) == 12 and {key: count for key, count in counts.items() if count} == seen
+    seen = {
+        ("/opted-in", "patched"): 1,
+        ("/opted-in", "refused"): 1,
+        ("/opted-in", "error"): 1,
+        ("/pin", "unchanged"): 1,
+    }
+    assert len(counts) == 4 * len(ENTRIES) and {key: count for key, count in counts.items() if count} == seen
     (expiry,) = (s.value for s in samples if s.name == "muster_webhook_certificate_expiry_timestamp_seconds")
     served = x509.load_pem_x509_certificate((tmp_path / "tls.crt").read_bytes())
     assert expiry == served.not_valid_after_utc.timestamp()

@@ -6,6 +6,7 @@ import pytest
 
 from muster.api import keys
 from muster.classify import class_of_pod
+from muster.model.errors import InputError
 from muster_webhooks import admission
 from tests.builders import Role, deployment, job, jobset, pod, template
 from tests.classify.manifests import owned_by, queue_policy, rule
@@ -47,7 +48,7 @@ def test_looking_like_a_child_gains_no_class(child):
 
 def test_a_child_keeps_the_class_of_its_kind():
     replica = pod("p", labels=SERVICE, **OF_A_REPLICA_SET)
-    assert admit(replica, POLICY) == replica
+    assert admit(replica, POLICY)["metadata"]["labels"][CLASS] == "service"
 
 
 @pytest.mark.parametrize("labels", [SERVICE, {}])
@@ -61,7 +62,8 @@ def test_a_pod_cannot_be_relabelled(stored, labels):
 def test_a_class_in_a_selector_stays_on_the_pods_and_does_not_count():
     web = deployment("d", template(labels={CLASS: "system"}))
     web["spec"]["selector"]["matchLabels"][CLASS] = "system"
-    assert admit(web, POLICY) == web
+    with pytest.raises(InputError, match="out of its selector"):
+        admit(web, POLICY)
     made = pod("p", pods_of(web), generateName="d-", **OF_A_REPLICA_SET)
     stored = admit(made, POLICY)
     assert (stored["metadata"]["labels"][CLASS], class_of_pod(stored)) == ("system", "service")
@@ -93,10 +95,12 @@ def test_a_manifest_neither_starts_nor_stops_a_queued_job(entry, stored, manager
 
     def suspended(**labels):
         old = job("j", spec={"suspend": stored}, labels=labels)
-        new = job("j", spec={"suspend": not stored}, labels=labels, managedFields=[owner])
+        pods = template(labels={keys.KUEUE_PODSET: "main"} if manager == "kueue" else {})
+        new = job("j", pods, spec={"suspend": not stored}, labels=labels, managedFields=[owner])
         return admit(new, old=old, entry=entry, options={"fieldManager": manager})["spec"]["suspend"]
 
-    assert suspended(**{QUEUE: "a"}) == (stored if kept else not stored)
+    only_kueue_starts_it = stored and manager != "kueue"
+    assert suspended(**{QUEUE: "a"}) == (stored if kept or only_kueue_starts_it else not stored)
     assert suspended() != stored
 
 

@@ -1,46 +1,28 @@
 """What each of the webhook's entries does to an object. No I/O happens here."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
 from muster.api import keys
 from muster.classify.directory import Directory
-from muster.classify.kueue import DEFAULT_QUEUE, INTEGRATIONS, is_child, pod_group
-from muster.classify.routing import route
-from muster.classify.rules import Submitter
+from muster.classify.kueue import INTEGRATIONS, is_child, pod_group
+from muster.classify.owners import Ownership, ownership_of
 from muster.classify.trust import Trust
-from muster.model.fields import Fields, Json
-from muster.model.kinds import Path
-from muster_webhooks import applied, claims, holding, marks, members, pinning, topology
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
+from muster.model.errors import InputError
+from muster.model.fields import Json
+from muster_webhooks import (
+    claims,
+    edits,
+    holding,
+    marks,
+    members,
+    pinning,
+    queueing,
+    resizing,
+    topology,
+    unread,
+)
+from muster_webhooks.draft import ANNOTATIONS, QUEUE, lookup
+from muster_webhooks.request import Request
 
-_QUEUE: Path = (*LABELS, keys.KUEUE_QUEUE)
 GROUP_PARENTS = (INTEGRATIONS["StatefulSet.apps"], INTEGRATIONS["LeaderWorkerSet.leaderworkerset.x-k8s.io"])
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    draft: Draft
-    old: Json | None
-    """The stored object, on an update."""
-    namespace: str
-    submitter: Submitter
-    manager: str
-    """The field manager that the client names, if any."""
-    withheld: dict[str, object] = field(default_factory=dict)
-    """For the log: what shadow mode has kept an entry from setting."""
-
-    @classmethod
-    def read(cls, request: Json) -> "Request":
-        fields = Fields(request)
-        user = fields["userInfo"]
-        submitter = Submitter(user.text("username"), user.texts("groups"))
-        draft, old = Draft(fields["object"].raw), fields["oldObject"].raw or None
-        return cls(draft, old, fields.text("namespace"), submitter, fields["options"].text("fieldManager"))
-
-
-Entry = Callable[[Request, Directory], list[str]]
-"""Changes the request's draft, and returns warnings for the submitter."""
 
 
 def pin(request: Request, directory: Directory) -> list[str]:
@@ -60,78 +42,96 @@ def group_member(request: Request, _: Directory) -> list[str]:
 def opted_in(request: Request, directory: Directory) -> list[str]:
     """Any object in a namespace that has opted in."""
     draft, old = request.draft, request.old
-    top_level = not is_child(draft.root)
-    if old and draft.kind == "Pod":
-        members.keep(draft, old)
-    elif draft.kind == "Pod" and not top_level:
-        draft.remove(members.MEMBER_OF)
-    warnings, assigned = [], False
-    if top_level:
+    if draft.kind == "CronJob.batch":  # its Jobs are queued when they come
         warnings = marks.hand_down(draft, old)
-        said, assigned = _give_settings(request, directory)
-        warnings += said
-    trust = Trust(draft.obj, request.namespace, directory)
-    if old:
-        warnings += claims.check_update(draft, old, trust)
-    elif not top_level:
-        warnings += claims.check_child(draft, trust)
-    queue = draft.get(*_QUEUE) or ""
-    if not queue and top_level and ("LocalQueue", request.namespace, DEFAULT_QUEUE) in directory.objects:
-        queue = DEFAULT_QUEUE  # Kueue's webhook is about to say so
-    topology.translate(draft, old, request.namespace, queue, directory)
-    if assigned and not directory.kueue.assumed:
-        holding.hold(draft)
-    elif top_level and draft.get(*ANNOTATIONS, keys.APPLIED):
-        holding.keep_marks(draft, old or draft.obj)
-    if old and top_level:
-        warnings += _keep_running(request, old, directory)
-    if old is None and draft.kind == "Pod" and _waits_for_plan(request, queue, directory):
+        unread.refuse(draft, old, request.namespace, "", directory)
+        return warnings
+    if old is None:
+        return list(dict.fromkeys(_create(request, directory)))
+    if request.subresource == "scale":
+        resizing.check_scale(draft, old, request.namespace, directory)
+    elif request.subresource == "resize":
+        resizing.check_pod_resize(draft, old)
+    else:
+        return _update(request, old, directory)
+    return []
+
+
+def named_queue(request: Request, directory: Directory) -> list[str]:
+    """An object elsewhere that names its queue. It is changed or refused only if Muster checks that queue."""
+    draft, old, queue = request.draft, request.old, request.draft.get(*QUEUE) or ""
+    is_checked = directory.is_checked(request.namespace, queue)
+    is_ours = is_checked and not is_child(draft.root)
+    warnings = marks.hand_down(draft, old) if is_ours else []
+    try:
+        topology.translate(draft, old, request.namespace, queue, directory)
+    except InputError:
+        if is_checked:
+            raise
+    if is_ours:
+        unread.refuse(draft, old, request.namespace, queue, directory)
+        warnings += _keep_running(request, old, directory) if old else []
+    in_group = old is None and draft.kind == "Pod" and pod_group(draft.root["metadata"])
+    if in_group and is_checked and _kueue_manages(request, directory):
         pinning.gate(draft)
     return warnings
 
 
-def named_queue(request: Request, directory: Directory) -> list[str]:
-    """An object elsewhere that names its queue. It is changed only if Muster checks that queue."""
-    draft, queue = request.draft, request.draft.get(*_QUEUE) or ""
-    topology.translate(draft, request.old, request.namespace, queue, directory)
-    warnings = []
-    if not is_child(draft.root) and directory.is_checked(request.namespace, queue):
-        warnings = marks.hand_down(draft, request.old)
-        warnings += _keep_running(request, request.old, directory) if request.old else []
-    in_group = request.old is None and draft.kind == "Pod" and pod_group(draft.root["metadata"])
-    if in_group and directory.is_checked(request.namespace, queue) and _kueue_manages(request, directory):
-        pinning.gate(draft)
+def _create(request: Request, directory: Directory) -> list[str]:
+    draft, namespace, is_pod = request.draft, request.namespace, request.draft.kind == "Pod"
+    ownership = ownership_of(draft.root, namespace, directory) if is_pod else Ownership()
+    if is_pod and not ownership.is_accounted_for:
+        queueing.drop_admission(draft)
+    is_top_level = not (ownership.is_accounted_for or is_child(draft.root))
+    is_routed = is_top_level or (is_pod and not ownership.is_accounted_for)
+    warnings, queue = [], draft.get(*QUEUE) or ""
+    if not is_top_level:
+        draft.remove(members.MEMBER_OF)
+        warnings += claims.check_child(draft, Trust(draft.obj, namespace, directory))
+    if is_routed:
+        warnings += marks.hand_down(draft, None)
+        found = (queueing.create if is_top_level else queueing.create_child_pod)(
+            request, directory, ownership.top
+        )
+        warnings += found.warnings
+        queue = found.queue or directory.default_queue(namespace)  # Kueue's webhook is about to say so
+    topology.translate(draft, None, namespace, queue, directory)
+    if is_routed:
+        unread.refuse(draft, None, namespace, queue, directory)
+    if is_pod:
+        pinning.pin(draft, directory)
+        if _waits_for_plan(request, queue, directory):
+            pinning.gate(draft)
+    return warnings
+
+
+def _update(request: Request, old: Json, directory: Directory) -> list[str]:
+    draft, namespace = request.draft, request.namespace
+    is_top_level, warnings = not is_child(draft.root), []
+    if draft.kind == "Pod":
+        members.keep(draft, old)
+    if is_top_level:
+        warnings += marks.hand_down(draft, old)
+        warnings += queueing.update(request, old, directory)
+    warnings += claims.check_update(draft, old, Trust(draft.obj, namespace, directory))
+    queue = draft.get(*QUEUE) or (directory.default_queue(namespace) if is_top_level else "")
+    topology.translate(draft, old, namespace, queue, directory)
+    if is_top_level:
+        unread.refuse(draft, old, namespace, queue, directory)
+        resizing.check_stateful_set(draft, old)
+        warnings += _keep_running(request, old, directory)
     return warnings
 
 
 def _keep_running(request: Request, old: Json, directory: Directory) -> list[str]:
     """An update neither starts nor stops a queued job, nor takes its plan away."""
     draft, warnings = request.draft, []
-    if lookup(old, _QUEUE) and draft.get(*_QUEUE) and _kueue_manages(request, directory):
+    if lookup(old, QUEUE) and draft.get(*QUEUE) and _kueue_manages(request, directory):
         warnings = holding.keep_suspend(draft, old, request.manager)
     holding.keep_plan(draft, old)
+    if directory.is_checked(request.namespace, draft.get(*QUEUE) or ""):
+        edits.show_to_kueue(draft, old)
     return warnings
-
-
-def _give_settings(request: Request, directory: Directory) -> tuple[list[str], bool]:
-    """Returns warnings, and whether a new object has been given a queue in which Kueue is to hold it."""
-    draft, old = request.draft, request.old
-    # If Kueue's webhook ran first and fell back on the default queue, that was nobody's choice.
-    defaulted = draft.get(*_QUEUE) == DEFAULT_QUEUE != lookup(old, _QUEUE) and draft.was_defaulted(_QUEUE)
-    if defaulted:
-        draft.remove(_QUEUE)
-    if old:
-        warnings, assigned = applied.replay(draft, old), False
-    else:
-        found = route(draft.obj, request.namespace, request.submitter, directory)
-        warnings, assigned = list(found.warnings), bool(found.queue and not draft.get(*_QUEUE))
-        applied.apply_route(draft, found)
-        if found.group:
-            members.enrol(draft, found.group)
-            assigned = False
-    if defaulted:
-        draft.fill(_QUEUE, DEFAULT_QUEUE)
-    return warnings, assigned
 
 
 def _waits_for_plan(request: Request, queue: str, directory: Directory) -> bool:

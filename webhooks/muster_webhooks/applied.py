@@ -15,11 +15,10 @@ from muster.api.keys import WorkloadClass
 from muster.api.meta import Toleration
 from muster.api.queue_policy import Settings, Topology
 from muster.classify.groups import DEFAULT_SCHEDULER
-from muster.classify.routing import Route, selects_another_class
-from muster.classify.subject import Subject
+from muster.classify.routing import Route
 from muster.model.fields import Json
 from muster.model.kinds import Path
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, PodPaths, lookup
+from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, PodPaths, lookup
 
 RECORD: Path = (*ANNOTATIONS, keys.APPLIED)
 _WISHES = frozenset(
@@ -34,26 +33,50 @@ class Record(ApiModel):
 
 
 def apply_route(draft: Draft, route: Route) -> None:
-    """On creation."""
-    roles, workload_class = draft.pod_paths, route.classification.workload_class
-    for role in roles:  # a plan's slots are for the pods that Kueue hands the plan to
+    """On the creation of a top-level object."""
+    for role in draft.pod_paths:  # a plan's slots are for the pods that Kueue hands the plan to
         draft.remove((*role.labels, keys.PLAN_LABEL))
         draft.remove((*role.labels, keys.MEMBER_OF))
         if draft.kind != "Pod":
             draft.remove((*role.labels, keys.PIN_LABEL))
-    if route.left_alone:
-        draft.remove(RECORD)
-        if selects_another_class(Subject(draft.root), workload_class):
-            roles = []
-        for labels in (LABELS, *(role.labels for role in roles)):
-            if draft.get(*labels, keys.CLASS_LABEL):
-                draft.put((*labels, keys.CLASS_LABEL), workload_class.value)
-        return
-    record = Record.model_construct(workload_class=workload_class, rule=route.rule, settings=route.settings)
+            draft.remove((*role.labels, keys.KUEUE_PODSET))
+    record = _record_of(route)
     _store(draft, record)
+    _apply_to_new(draft, record)
+    if not (route.pod_by_pod or route.awaits_resume):
+        draft.fill(QUEUE, route.queue)
+
+
+def apply_to_child(draft: Draft, route: Route, owner: Json | None) -> None:
+    """On the creation of a pod that is queued apart from its owner, which may select on its class label."""
+    claim = draft.get(*LABELS, keys.CLASS_LABEL)
+    for key in (keys.KUEUE_PRIORITY_CLASS, keys.KUEUE_MAX_EXECUTION):
+        draft.fill((*LABELS, key), lookup(owner, (*LABELS, key)))
+    _apply_to_new(draft, _record_of(route))
+    if claim:
+        draft.put((*LABELS, keys.CLASS_LABEL), claim)
+
+
+def apply_labels(draft: Draft, route: Route) -> None:
+    """When a job is resumed. Its templates may be immutable by now."""
+    draft.put(QUEUE, route.queue)
+    _apply_labels(draft, route.settings)
+
+
+def stored_record(obj: Json | None) -> Record | None:
+    text = lookup(obj, RECORD)
+    return _parse(text) if text else None
+
+
+def _record_of(route: Route) -> Record:
+    workload_class = route.classification.workload_class
+    return Record.model_construct(workload_class=workload_class, rule=route.rule, settings=route.settings)
+
+
+def _apply_to_new(draft: Draft, record: Record) -> None:
     if draft.kind == "Pod" and record.settings.pod_priority_class:
         _unset_default_priority(draft)
-    _apply(draft, record, roles)
+    _apply(draft, record, draft.pod_paths)
 
 
 def record_class(draft: Draft, workload_class: WorkloadClass) -> None:
@@ -67,11 +90,9 @@ def _store(draft: Draft, record: Record) -> None:
 
 def replay(draft: Draft, old: Json) -> list[str]:
     """On update. Returns warnings."""
-    text = lookup(old, RECORD)
-    record = _parse(text) if text else None
-    if record is None:
+    if (record := stored_record(old)) is None:
         return []
-    draft.put(RECORD, text)
+    draft.put(RECORD, lookup(old, RECORD))
     for key in (keys.KUEUE_QUEUE, keys.KUEUE_PRIORITY_CLASS, keys.KUEUE_MAX_EXECUTION):
         draft.fill((*LABELS, key), lookup(old, (*LABELS, key)))
     claim = draft.get(*LABELS, keys.CLASS_LABEL)
@@ -92,10 +113,7 @@ def _parse(text: str) -> Record | None:
 def _apply(draft: Draft, record: Record, roles: list[PodPaths]) -> None:
     settings = record.settings
     draft.put((*LABELS, keys.CLASS_LABEL), record.workload_class.value)
-    draft.fill((*LABELS, keys.KUEUE_QUEUE), settings.local_queue)
-    draft.fill((*LABELS, keys.KUEUE_PRIORITY_CLASS), settings.workload_priority_class)
-    if settings.maximum_execution_time_seconds:
-        _limit_time(draft, settings.maximum_execution_time_seconds)
+    _apply_labels(draft, settings)
     if settings.topology:
         _default_topology(draft, settings.topology, roles)
     for role in roles:
@@ -109,6 +127,12 @@ def _apply(draft: Draft, record: Record, roles: list[PodPaths]) -> None:
             _tolerate(draft, (*role.spec, "tolerations"), toleration)
     if draft.kind == "StatefulSet.apps" and record.workload_class is WorkloadClass.SERVICE:
         draft.fill((*roles[0].spec, "topologySpreadConstraints"), _soft_spread(draft))
+
+
+def _apply_labels(draft: Draft, settings: Settings) -> None:
+    draft.fill((*LABELS, keys.KUEUE_PRIORITY_CLASS), settings.workload_priority_class)
+    if settings.maximum_execution_time_seconds:
+        _limit_time(draft, settings.maximum_execution_time_seconds)
 
 
 def _unset_default_priority(draft: Draft) -> None:
@@ -156,7 +180,7 @@ def _taint_of(toleration: Json) -> tuple[object, ...]:
 
 
 def _soft_spread(draft: Draft) -> list[Json]:
-    """A StatefulSet with no queue never reaches the planner, so kube-scheduler is asked to spread it."""
+    """A StatefulSet may never reach the planner, so kube-scheduler is asked to spread it."""
     selector = draft.get("spec", "selector")
     soft = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
     return [{"topologyKey": key, **soft} for key in (keys.ZONE, keys.HOSTNAME)] if selector else []

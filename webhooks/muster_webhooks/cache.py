@@ -30,6 +30,9 @@ _WATCHED = {
         resources.WORKLOAD_PRIORITY_CLASSES,
     )
 }
+_CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+_FETCHED = {**_WATCHED, _CRDS.kind: _CRDS}
+_ANSWER_SECONDS = 1.0
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", True)
 _KUEUE_CONFIG_KEY = "controller_manager_config.yaml"
 _KUEUE_POLL_SECONDS = 10
@@ -47,6 +50,7 @@ class Cache:
         self._kueue_config = kueue_config
         self._kueue: KueueScope | None = None
         self._objects: dict[Key, Json] = {}
+        self._answers: dict[Key, asyncio.Task[Json | None]] = {}
         self._policies: list[Policy] = []
         self._reflectors = [
             Reflector(client, resources.QUEUE_POLICIES, self._store_policy, optional=True),
@@ -74,15 +78,37 @@ class Cache:
         return Directory(objects, self._policies, self._kueue or KueueScope())
 
     async def fetch(self, keys: Collection[Key]) -> dict[Key, Json]:
-        """Ask the API server itself: one `kubectl apply` may create a queue and then a job for it at once."""
-        found: dict[Key, Json] = {}
-        for kind, namespace, name in keys:
-            try:
-                found[kind, namespace, name] = await self._client.get(_WATCHED[kind], name, namespace)
-            except ApiError as error:
-                if error.status != 404:
-                    log.warning("cannot read an object", extra={"kind": kind, "error": str(error)})
-        return found
+        """Ask the API server itself, for what is not watched or may have been created a moment ago.
+
+        Raises ApiError if it cannot be told whether an object exists.
+        """
+        # Others may wait for the same answer, so a request that is given up must not cancel it.
+        answers = await asyncio.gather(*(asyncio.shield(self._recent_answer(key)) for key in keys))
+        return {key: obj for key, obj in zip(keys, answers, strict=True) if obj}
+
+    def _recent_answer(self, key: Key) -> asyncio.Task[Json | None]:
+        """A job's pods come in a burst, and each asks for the same owner."""
+        if key not in self._answers:
+            task = self._answers[key] = asyncio.create_task(self._get(key))
+            task.add_done_callback(partial(self._forget, key))
+        return self._answers[key]
+
+    def _forget(self, key: Key, task: asyncio.Task[Json | None]) -> None:
+        is_found = not task.cancelled() and not task.exception() and task.result()
+        task.get_loop().call_later(_ANSWER_SECONDS if is_found else 0, self._answers.pop, key)
+
+    async def _get(self, key: Key) -> Json | None:
+        kind, namespace, name = key
+        api_version, _, owner = kind.rpartition("/")
+        resource = _FETCHED.get(kind) or Resource(api_version, owner, f"{owner.lower()}s", True)
+        name, _, uid = name.partition("/")
+        try:
+            obj = await self._client.get(resource, name, namespace)
+        except ApiError as error:
+            if error.status not in (400, 404):  # the first is for a name that no object can have
+                raise
+            return None
+        return obj if uid in ("", obj["metadata"].get("uid")) else None
 
     def _store(self, kind: str, key: tuple[str, str], obj: Object | None) -> None:
         if obj is None:

@@ -4,11 +4,13 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from muster.api import keys
 from muster.model.fields import Fields, Json
 from muster.model.kinds import Path, kind_of, templates_of
 
 LABELS: Path = ("metadata", "labels")
 ANNOTATIONS: Path = ("metadata", "annotations")
+QUEUE: Path = (*LABELS, keys.KUEUE_QUEUE)
 
 
 class PodPaths(NamedTuple):

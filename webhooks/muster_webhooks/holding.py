@@ -4,12 +4,11 @@ import hashlib
 import json
 
 from muster.api import keys
-from muster.classify.kueue import INTEGRATIONS, pod_group, suspend_field
+from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, pod_group, suspend_field
 from muster.model.fields import Json
 from muster.model.kinds import templates_of
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, PodPaths, lookup
+from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, PodPaths, lookup
 
-_POD_MAKERS = ("Deployment.apps", "StatefulSet.apps", "LeaderWorkerSet.leaderworkerset.x-k8s.io")
 _ADMISSION_KEYS = (
     keys.CLASS_LABEL,
     keys.PLAN_LABEL,
@@ -25,21 +24,40 @@ _SHAPE = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"
 
 
 def hold(draft: Draft) -> None:
-    """On creation. Only for a kind that Kueue is known to manage: nothing else would release it."""
+    """On creation. Only for a kind that Kueue manages: nothing else would release it."""
     if draft.kind == "Pod":
         _hold_pod(draft)
-    elif draft.kind in _POD_MAKERS:
-        _mark_templates(draft)
+    elif draft.kind in POD_MAKERS:
+        _mark_templates(draft, INTEGRATIONS[draft.kind])
     else:
         draft.put(suspend_field(draft.kind), True)
 
 
+def hold_pod_by_pod(draft: Draft, queue: str) -> None:
+    """On creation. Kueue gates a pod with this mark whatever its owners are, and ignores such a StatefulSet.
+
+    Any other kind gets no queue label, since Kueue would take it whole. Its pods are marked when they come.
+    """
+    if draft.kind == "Pod":
+        draft.put(QUEUE, queue)
+        draft.put((*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT), keys.POD_BY_POD)
+        _hold_pod(draft)
+    elif draft.kind == "StatefulSet.apps":
+        draft.put(QUEUE, queue)
+        _mark_templates(draft, keys.POD_BY_POD)
+
+
 def keep_marks(draft: Draft, old: Json) -> None:
     """Bring the templates in line with the object's labels, if Kueue's marks are on them or were."""
-    if draft.kind in _POD_MAKERS and any(
-        lookup(old, (*role.annotations, keys.KUEUE_SUSPENDING_PARENT)) for role in draft.pod_paths
-    ):
-        _mark_templates(draft)
+    if parent := suspending_parent(draft, old):
+        _mark_templates(draft, parent)
+
+
+def suspending_parent(draft: Draft, obj: Json) -> str:
+    """What the templates of this version of a Deployment, StatefulSet or LeaderWorkerSet are marked with."""
+    roles = draft.pod_paths if draft.kind in POD_MAKERS else []
+    marks = (lookup(obj, (*role.annotations, keys.KUEUE_SUSPENDING_PARENT)) for role in roles)
+    return next(filter(None, marks), "")
 
 
 def keep_suspend(draft: Draft, old: Json, manager: str) -> list[str]:
@@ -52,10 +70,17 @@ def keep_suspend(draft: Draft, old: Json, manager: str) -> list[str]:
         each.get("operation") == "Apply" and not each.get("manager", "").startswith("kueue")
         for each in draft.managers(path)
     )
-    if not (applied or manager in _MANIFEST_SENDERS):
+    if not (applied or manager in _MANIFEST_SENDERS or (stored and _lacks_admission(draft, manager))):
         return []
     draft.put(path, stored)
     return [f"suspend stays {str(stored).lower()}: Kueue sets it on a queued job"]
+
+
+def _lacks_admission(draft: Draft, manager: str) -> bool:
+    """Kueue names the podSets in the templates as it starts a job. Two kinds get that elsewhere."""
+    if not draft.pod_paths or draft.kind.startswith("AppWrapper."):
+        return manager.startswith("kubectl")
+    return not any(draft.get(*role.labels, keys.KUEUE_PODSET) for role in draft.pod_paths)
 
 
 def keep_plan(draft: Draft, old: Json) -> None:
@@ -64,7 +89,7 @@ def keep_plan(draft: Draft, old: Json) -> None:
     `kubectl apply` replaces a list of roles whole. That would be refused, or would unpin later pods.
     """
     suspend = suspend_field(draft.kind)
-    if draft.kind in _POD_MAKERS or draft.get(*suspend) or lookup(old, suspend):
+    if draft.kind in POD_MAKERS or draft.get(*suspend) or lookup(old, suspend):
         return
     if [role.name for role in templates_of(old)] != [role.name for role in templates_of(draft.obj)]:
         return
@@ -108,17 +133,18 @@ def role_hash(spec: Json) -> str:
     return hashlib.sha256(shape.encode()).hexdigest()[:8]
 
 
-def _mark_templates(draft: Draft) -> None:
+def _mark_templates(draft: Draft, parent: str) -> None:
     roles = draft.pod_paths
     priority = draft.get(*LABELS, keys.KUEUE_PRIORITY_CLASS)
+    one_by_one = draft.kind == "Deployment.apps" or parent == keys.POD_BY_POD
     for role in roles:
-        draft.put((*role.annotations, keys.KUEUE_SUSPENDING_PARENT), INTEGRATIONS[draft.kind])
-        if priority and draft.kind != "StatefulSet.apps":
+        draft.put((*role.annotations, keys.KUEUE_SUSPENDING_PARENT), parent)
+        if priority and (one_by_one or draft.kind != "StatefulSet.apps"):
             draft.put((*role.labels, keys.KUEUE_PRIORITY_CLASS), priority)
-        if draft.kind == "Deployment.apps":
+        if one_by_one:
             draft.put((*role.labels, keys.KUEUE_MANAGED), "true")
         queue = draft.get(*LABELS, keys.KUEUE_QUEUE)
-        if queue and (draft.kind == "Deployment.apps" or draft.get(*role.labels, keys.KUEUE_QUEUE)):
+        if queue and (one_by_one or draft.get(*role.labels, keys.KUEUE_QUEUE)):
             draft.put((*role.labels, keys.KUEUE_QUEUE), queue)
         if draft.kind.startswith("LeaderWorkerSet"):
             draft.put((*role.annotations, keys.KUEUE_POD_GROUP_SERVING), "true")

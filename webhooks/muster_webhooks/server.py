@@ -1,25 +1,29 @@
-"""AdmissionReviews over HTTP. Every answer allows the object."""
+"""AdmissionReviews over HTTP. A fault of the webhook is an HTTP error, so failurePolicy decides."""
 
 import asyncio
 import base64
 import json
 import logging
 import time
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from muster.classify.directory import Key
+from muster.classify.directory import Directory, Key
+from muster.kube.client import ApiError
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import admission, shadow
 from muster_webhooks.cache import Cache
 from muster_webhooks.metrics import Metrics
+from muster_webhooks.request import Entry, Request
 from muster_webhooks.tls import Serving
 
-ENTRIES: dict[str, admission.Entry] = {
+ENTRIES: dict[str, Entry] = {
     "/pin": admission.pin,
     "/opted-in": admission.opted_in,
     "/group-member": admission.group_member,
@@ -27,9 +31,17 @@ ENTRIES: dict[str, admission.Entry] = {
 }
 _SHADOWED = ("/opted-in", "/named-queue")  # the others see only pods that Muster has labelled
 _LARGEST_REVIEW = 16 * 2**20  # the old object and the new, each up to the API server's own limit
-_FETCH_SECONDS = 1.0  # well inside the API server's patience
+_FETCH_SECONDS = 8.0  # inside the API server's patience with the entries that fail closed
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Decision:
+    patch: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    refusal: str = ""
+    withheld: dict[str, object] = field(default_factory=dict)
 
 
 def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None = None) -> web.Application:
@@ -45,7 +57,7 @@ def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None 
             return web.Response(status=503, text=f"{problem}\n")
         return await healthy(request)
 
-    async def timed(path: str, entry: admission.Entry, http: web.Request) -> web.Response:
+    async def timed(path: str, entry: Entry, http: web.Request) -> web.Response:
         began, result = time.perf_counter(), "error"
         try:
             response, result = await _review(path, entry, cache, await http.read())
@@ -65,34 +77,41 @@ def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None 
     return app
 
 
-async def _review(path: str, entry: admission.Entry, cache: Cache, body: bytes) -> tuple[web.Response, str]:
+async def _review(path: str, entry: Entry, cache: Cache, body: bytes) -> tuple[web.Response, str]:
     """The answer, and its `result` in the metrics."""
     try:
         request = json.loads(body)["request"]
         response: dict[str, Any] = {"uid": request["uid"], "allowed": True}
     except (ValueError, KeyError, TypeError, RecursionError):
         return web.Response(status=400, text="expected an AdmissionReview with request.uid\n"), "error"
-    patch: list[dict[str, Any]] = []
-    result = "error"
+    if path == "/opted-in" and not request.get("oldObject") and cache.unsynced():
+        return web.Response(status=503, text="Muster has not read the policies yet; try again\n"), "error"
     try:
-        if path == "/opted-in" and not request.get("oldObject") and cache.unsynced():
-            raise InputError("the webhook has not read the cluster's policies yet")
-        decided, warnings = await _decide(entry, cache, request, body)
-        if decided.withheld:
-            log.info("shadow mode left an object unchanged", extra=_subject(request) | decided.withheld)
-        patch = decided.draft.patch
-        result = "patched" if patch else "unchanged"
-    except InputError as problem:
-        warnings = [f"left alone: {problem}"]
+        async with asyncio.timeout(_FETCH_SECONDS):
+            decision = await _decide(entry, cache, request, body)
+    except (ApiError, TimeoutError) as error:
+        log.warning("cannot read an object", extra={"uid": request["uid"], "error": repr(error)})
+        return web.Response(status=503, text="Muster cannot read from the API server; try again\n"), "error"
     except Exception:
         log.exception("cannot review an object", extra={"uid": request["uid"]})
-        warnings = ["left alone after an internal error; see the log of muster-webhooks"]
+        return web.Response(status=500, text="internal error; see the log of muster-webhooks\n"), "error"
+    if decision.withheld:
+        log.info("shadow mode left an object unchanged", extra=_subject(request) | decision.withheld)
+    patch, warnings = decision.patch, decision.warnings
+    result = "patched" if patch else "unchanged"
+    if decision.refusal:
+        result = "refused"
+        response |= {"allowed": False, "status": {"code": 403, "message": _line(decision.refusal)}}
     if patch:
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
     if warnings:
-        response["warnings"] = [f"Muster: {' '.join(warning.split())}" for warning in warnings]
+        response["warnings"] = [_line(warning) for warning in warnings]
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return web.json_response(review), result
+
+
+def _line(text: str) -> str:
+    return f"Muster: {' '.join(text.split())}"
 
 
 def _subject(request: Json) -> dict[str, object]:
@@ -102,29 +121,36 @@ def _subject(request: Json) -> dict[str, object]:
     return {"kind": obj.text("kind"), "object": where, "dryRun": bool(request.get("dryRun"))}
 
 
-async def _decide(
-    entry: admission.Entry, cache: Cache, raw: Json, body: bytes
-) -> tuple[admission.Request, list[str]]:
+async def _decide(entry: Entry, cache: Cache, raw: Json, body: bytes) -> _Decision:
     """Decide from the cache. If that lacked something, fetch it and decide again from the start."""
     fresh: dict[Key, Json] = {}
     asked: set[Key] = set()
-    deadline = asyncio.get_running_loop().time() + _FETCH_SECONDS
     while True:
-        request, directory = admission.Request.read(raw), cache.directory(fresh)
-        warnings = entry(request, directory)
-        found = await _fetch(cache, directory.missed - asked, deadline)
-        if not found:
-            return request, warnings
+        directory = cache.directory(fresh)
+        decision = _run(entry, raw, directory)
+        missed = directory.missed - asked
+        if not (missed and (found := await cache.fetch(missed))):
+            return decision
         fresh |= found
-        asked |= directory.missed
+        asked |= missed
         raw = json.loads(body)["request"]  # the draft was changed in place
 
 
-async def _fetch(cache: Cache, keys: set[Key], deadline: float) -> dict[Key, Json]:
-    if not keys:
-        return {}
+def _run(entry: Entry, raw: Json, directory: Directory) -> _Decision:
+    request = Request.read(raw)
     try:
-        async with asyncio.timeout_at(deadline):
-            return await cache.fetch(keys)
-    except TimeoutError:
-        return {}
+        warnings = entry(request, directory)
+    except InputError as problem:
+        if request.old and _is_refused_as_stored(entry, raw, directory):
+            return _Decision(warnings=[f"left as it is: {problem}"])
+        return _Decision(refusal=str(problem))
+    return _Decision(request.draft.patch, warnings, withheld=request.withheld)
+
+
+def _is_refused_as_stored(entry: Entry, raw: Json, directory: Directory) -> bool:
+    """If so, the update is not at fault. It may be the one that scales the object down or lets it go."""
+    try:
+        entry(Request.read({**raw, "object": deepcopy(raw["oldObject"])}), directory)
+    except InputError:
+        return True
+    return False

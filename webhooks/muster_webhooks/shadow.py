@@ -12,10 +12,11 @@ from dataclasses import replace
 from muster.api import keys
 from muster.classify.directory import Directory
 from muster.classify.kueue import is_child, own_group, pod_group
+from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import admission, applied, marks, members, topology
-from muster_webhooks.admission import Request
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
+from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, lookup
+from muster_webhooks.request import Entry, Request
 
 Group = tuple[str, str, str]
 """Namespace, the label that names it, and the name."""
@@ -44,22 +45,31 @@ class EarlierGroups:
             self._sizes[group] += 1
 
 
-def withhold(
-    entry: admission.Entry, groups: EarlierGroups, request: Request, directory: Directory
-) -> list[str]:
-    """`entry`, in shadow mode."""
+def withhold(entry: Entry, groups: EarlierGroups, request: Request, directory: Directory) -> list[str]:
+    """`entry`, in shadow mode. It refuses nothing."""
+    try:
+        return _withhold(entry, groups, request, directory)
+    except InputError as refusal:
+        request.draft.patch.clear()
+        request.withheld["refusal"] = str(refusal)
+        return [
+            f"shadow mode changed nothing; this {request.draft.obj.get('kind')} would be refused: {refusal}"
+        ]
+
+
+def _withhold(entry: Entry, groups: EarlierGroups, request: Request, directory: Directory) -> list[str]:
     draft, old = request.draft, request.old
-    if _is_taken_on(old) if old else _joins_earlier(request, groups):
+    if request.subresource or (_is_taken_on(old) if old else _joins_earlier(request, groups)):
         return entry(request, directory)
     if old:  # with no queue to go by, these only give back what is stored
         topology.translate(draft, old, request.namespace, "", directory)
         if not is_child(draft.root):
-            marks.hand_down(draft, old)
-        return []
-    if is_child(draft.root):
+            marks.restore(draft, old)
         return []
     trial = Draft(deepcopy(draft.obj))
     warnings = entry(replace(request, draft=trial), directory)
+    if is_child(draft.root) and trial.get(*QUEUE) == draft.get(*QUEUE):
+        return []  # its owner has been reported
     if not trial.patch:
         return [f"shadow mode: {warning}" for warning in warnings]
     queue, workload_class = (trial.get(*LABELS, key) or "" for key in (keys.KUEUE_QUEUE, keys.CLASS_LABEL))

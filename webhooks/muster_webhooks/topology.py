@@ -11,16 +11,15 @@ from muster.classify.directory import Directory
 from muster.model.fields import Json
 from muster.model.kinds import Path
 from muster.model.kinds.metadata import pod_templates
-from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
+from muster_webhooks.draft import ANNOTATIONS, QUEUE, Draft, lookup
 
 _MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)  # one to a podSet
-_QUEUE: Path = (*LABELS, keys.KUEUE_QUEUE)
 _LAST_APPLIED: Path = (*ANNOTATIONS, "kubectl.kubernetes.io/last-applied-configuration")
 
 
 def translate(draft: Draft, old: Json | None, namespace: str, queue: str, directory: Directory) -> None:
     """`old` is the stored object, on an update."""
-    settled = old if old and lookup(old, _QUEUE) == draft.get(*_QUEUE) else None
+    settled = old if old and lookup(old, QUEUE) == draft.get(*QUEUE) else None
     for path in _annotation_paths(draft):
         before = lookup(settled, path) or {}
         if settled:
@@ -32,16 +31,12 @@ def translate(draft: Draft, old: Json | None, namespace: str, queue: str, direct
             # immutable, and a change to one is a rollout.
             if value is None or before.get(theirs) == value:
                 continue
-            if before.get(ours) == value or _is_ours(directory, namespace, queue):
+            if before.get(ours) == value or directory.is_placed_by_muster(namespace, queue):
                 for other in _MODES if ours in _MODES else ():
                     if other != ours and other in before:
                         draft.remove((*path, other))
                 draft.put((*path, ours), value)
                 draft.remove((*path, theirs))
-
-
-def _is_ours(directory: Directory, namespace: str, queue: str) -> bool:
-    return bool(directory.is_checked(namespace, queue)) and not directory.has_kueue_topology(namespace, queue)
 
 
 def _drop_withdrawn(draft: Draft, old: Json, path: Path) -> None:

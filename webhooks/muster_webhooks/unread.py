@@ -16,7 +16,6 @@ from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
 from muster_webhooks.applied import RECORD, Record
 from muster_webhooks.draft import Draft
 
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 # Each replica of the first is placed alone, and the others' pods or Jobs are queued when they come.
 _NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.sparkoperator.k8s.io")
 
@@ -52,16 +51,8 @@ def _why_unplaced(subject: Subject, key: str, namespace: str, queue: str, direct
             f"its pods are not queued together; name a LocalQueue in the label {keys.KUEUE_QUEUE}, "
             f"or give them {keys.GROUP_LABEL} and {keys.MIN_AVAILABLE}"
         )
-    if directory.is_checked(namespace, queue) is not False or _is_dispatched(namespace, queue, directory):
+    if directory.is_checked(namespace, queue) is not False or directory.is_dispatched(namespace, queue):
         return ""
     why = f"the ClusterQueue of {queue} lacks Muster's AdmissionCheck; add the check"
     theirs = KUEUE_SPELLING.get(key)
     return f"{why}, or write {theirs} for a flavor with a topologyName" if theirs else why
-
-
-def _is_dispatched(namespace: str, queue: str, directory: Directory) -> bool:
-    """MultiKueue sends it to another cluster, where Muster may run."""
-    name = directory.get("LocalQueue", queue, namespace)["spec"].text("clusterQueue")
-    entries = directory.get("ClusterQueue", name)["spec"]["admissionChecksStrategy"].each("admissionChecks")
-    checks = (directory.get("AdmissionCheck", entry.text("name")) for entry in entries)
-    return any(check["spec"].text("controllerName") == _MULTIKUEUE for check in checks)

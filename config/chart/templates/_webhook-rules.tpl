@@ -1,4 +1,4 @@
-{{/* What two of the webhook's entries share. */}}
+{{/* What the webhook's entries share. */}}
 
 {{- define "muster.workloadRules" -}}
 - apiGroups: [""]
@@ -65,4 +65,42 @@
     oldObject.spec.?nodeSelector.orValue({}).exists(key, !(key in object.spec.?nodeSelector.orValue({}))) ||
     'muster.dev/member-of' in object.metadata.?labels.orValue({}) ||
     object.metadata.?annotations.orValue({}).exists(key, key.startsWith('kueue.x-k8s.io/podset-'))
+{{- end }}
+
+{{/* An entry for opted-in namespaces, up to its last rule. */}}
+{{- define "muster.optedIn" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service: {namespace: {{ quote .Release.Namespace }}, name: muster-webhooks, path: /opted-in}
+namespaceSelector:
+  matchLabels: {muster.dev/enabled: "true"}
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
+rules:
+  {{- include "muster.workloadRules" . | nindent 2 }}
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    scope: Namespaced
+{{- end }}
+
+{{/* A new object; a larger pod; a rollout, whose new pods would be refused; or resuming a job with no queue. */}}
+{{- define "muster.couldPassQuota" -}}
+request.namespace != 'kube-system' && (
+request.operation == 'CREATE' ?
+request.resource.resource != 'pods' ||
+!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['DaemonSet', 'Node']) :
+request.?subResource.orValue('') != '' ?
+request.subResource == 'resize' && 'kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({}) :
+request.resource.resource in ['deployments', 'statefulsets'] ?
+object.spec.template != oldObject.spec.template :
+request.resource.resource == 'leaderworkersets' ?
+object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
+!(request.resource.resource in ['pods', 'cronjobs']) &&
+!('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
+[oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
+job.?spec.?runPolicy.?suspend.orValue(false) ||
+job.?spec.?rayClusterConfig.?suspend.orValue(false)) == [true, false])
 {{- end }}

@@ -10,30 +10,38 @@ kind: MutatingWebhookConfiguration
   {{- end }}
 webhooks:
   # Class, queue and defaults, in namespaces that opted in. Muster's own pods never wait for Muster.
+  # This entry gets all that could start a pod outside quota. Shadow mode must hold up nothing.
   - name: opted-in.muster.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: {{ .Values.webhooks.failurePolicy }}
+    failurePolicy: {{ ternary "Ignore" .Values.webhooks.failurePolicy .Values.shadow }}
+    timeoutSeconds: 10
+    {{- include "muster.optedIn" . | nindent 4 }}
+      - apiGroups: [""]
+        resources: [pods/resize]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: could-pass-the-quota
+        expression: >-
+          {{- include "muster.couldPassQuota" . | nindent 10 }}
+
+  # The rest, which goes on while Muster is down: deleting, scaling, other updates, and the nodes' own pods.
+  - name: opted-in-running.muster.dev
+    failurePolicy: Ignore
     timeoutSeconds: 5
-    clientConfig:
-      service: {namespace: {{ $namespace }}, name: muster-webhooks, path: /opted-in}
-    namespaceSelector:
-      matchLabels: {muster.dev/enabled: "true"}
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ $namespace }}]}
-    rules:
-      {{- include "muster.workloadRules" . | nindent 6 }}
+    {{- include "muster.optedIn" . | nindent 4 }}
+      - apiGroups: [apps]
+        resources: [statefulsets/scale]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        scope: Namespaced
     matchConditions:
       {{- include "muster.podUpdates" . | nindent 6 }}
-      - name: not-a-batch-pod-of-an-admitted-job
+      - name: cannot-pass-the-quota
         expression: >-
-          request.resource.resource != 'pods' || request.operation == 'UPDATE' ||
-          !has(object.metadata.ownerReferences) ||
-          object.metadata.?labels[?'muster.dev/class'].orValue('batch') != 'batch' ||
-          'muster.dev/applied' in object.metadata.?annotations.orValue({}) ||
-          !('kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({}))
+          !({{ include "muster.couldPassQuota" . | indent 10 | trim }})
 
-  # Only the entry above puts this label on pods. This one is called again after Kueue's webhook, and takes
+  # Only the first entry puts this label on pods. This one is called again after Kueue's webhook, and takes
   # Kueue's gate off them: otherwise each would be queued twice.
   - name: group-member.muster.dev
     admissionReviewVersions: [v1]
@@ -92,3 +100,6 @@ webhooks:
         apiVersions: [v1]
         operations: [CREATE]
         scope: Namespaced
+    matchConditions:
+      - name: not-gated-by-the-first-entry
+        expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'muster.dev/placement')"

@@ -23,6 +23,20 @@ rules:
   - apiGroups: [muster.dev]
     resources: [queuepolicies]
     verbs: [get, list, watch]
+  # Whether a new pod's owners have a queue.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  {{- range include "muster.workloadRules" . | fromYamlArray }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    verbs: [get]
+  {{- end }}
+  # How many roles this version of Kueue takes.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [workloads.kueue.x-k8s.io]
+    verbs: [get]
   # In shadow mode, which groups of pods Muster had taken on before. Their later pods still join them.
   - apiGroups: [""]
     resources: [pods]

@@ -48,6 +48,7 @@ TEMPLATE_HASH = "muster.dev/template-hash"  # a toleration that has Kueue see an
 DISCARDED = "muster.dev/discarded"  # the uid of a pod that cannot start, and is about to be deleted
 POD_REQUESTS = "muster.dev/pod-requests"  # what each pod of a SparkApplication's role will request
 REPLACES = "muster.dev/replaces"  # the version of a Placement that was written again unchanged
+POD_BY_POD = "muster.dev/pod-by-pod"  # as a suspending parent: Kueue queues the pod, and ignores its owners
 PLACEHOLDER_NAMESPACE = "muster-placeholders"
 PLACEHOLDER = "muster.dev/placeholder"  # "node" asks for one, "slot" defends room; only in that namespace
 PLACEHOLDER_FOR = "muster.dev/workload"  # whose room a placeholder defends

@@ -32,7 +32,7 @@ class Match(ApiModel):
     frameworks: list[ShortName] | None = Field(None, min_length=1, max_length=64)
     """The framework, as `muster classify` prints it."""
     kinds: list[_KindName] | None = Field(None, min_length=1, max_length=64)
-    """The object's kind. A StatefulSet is queued only by a rule that lists StatefulSet here."""
+    """The object's kind. For a pod with a controller, the kind of the object that was submitted."""
     gpu: bool | None = None
     """Whether the workload needs a GPU of any vendor, a MIG profile or a share of one."""
     requests: list[RequestRange] | None = Field(None, min_length=1, max_length=16)
@@ -62,7 +62,7 @@ class Settings(ApiModel):
     """What a workload is given. What it already names is kept, except a longer time limit."""
 
     local_queue: ShortName | None = None
-    """The LocalQueue, in the workload's namespace. If it is missing, the workload is left alone."""
+    """The LocalQueue, in the workload's namespace. If it is missing, the workload is refused."""
     workload_priority_class: ShortName | None = None
     """Kueue's WorkloadPriorityClass, which orders the queue."""
     pod_priority_class: Name | None = None
@@ -96,7 +96,7 @@ class Rule(ApiModel):
     match: Match = Field(default_factory=Match.model_construct)
     """Conditions that must all hold. Unset: every service and batch workload."""
     settings: Settings = Field(default_factory=Settings.model_construct, alias="set")
-    """What the workload is given. Unset: nothing, and no later rule is tried."""
+    """What the workload is given. With no localQueue it is exempt from quota; no later rule is tried."""
     create_local_queue: LocalQueueCreation | None = None
     """Create set.localQueue in each opted-in namespace that the rule covers. It is never deleted."""
 

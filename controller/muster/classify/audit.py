@@ -1,16 +1,18 @@
 """What is wrong with a QueuePolicy, and which LocalQueues it still has to create."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from muster.api import keys
 from muster.api.queue_policy import Match
 from muster.classify import frameworks
 from muster.classify.directory import Directory
+from muster.classify.known import KINDS
 from muster.classify.kueue import INTEGRATIONS
 from muster.classify.rules import QUEUED_CLASSES, Matcher, Policy
 from muster.classify.subject import short
 
-_KINDS = frozenset(map(short, INTEGRATIONS))
+_KINDS = frozenset(map(short, (*INTEGRATIONS, *KINDS)))
 _NAMES_SHOWN = 5
 
 
@@ -57,8 +59,9 @@ def _never_matching(matcher: Matcher) -> Iterator[str]:
     for bounds in matcher.bounds:
         if bounds.least > bounds.most:
             yield f"the min of {bounds.resource} is above its max"
-    for kind in sorted(set(match.kinds or ()) - _KINDS):
-        yield f"{kind} is not a kind that Kueue queues"
+    for kind in sorted(set(match.kinds or ()) - _KINDS):  # any controller of pods can be named
+        for meant in get_close_matches(kind, sorted(_KINDS), n=1, cutoff=0.85):
+            yield f"{kind} is not a kind that Muster knows; did you mean {meant}?"
     for framework in sorted(set(match.frameworks or ()) - frameworks.NAMES):
         yield f"{framework} is not a framework that Muster knows"
 

@@ -2,14 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from muster.api import keys
-from muster.classify.kueue import KueueScope
+from muster.classify.kueue import DEFAULT_QUEUE, KueueScope
 from muster.classify.rules import Policy
 from muster.model.fields import Fields, Json
 
 Key = tuple[str, str, str]
-"""Kind, namespace (empty for a cluster-wide kind) and name."""
+"""Kind, namespace (empty for a cluster-wide kind) and name.
+
+A workload's kind is as `batch/v1/Job`, and its name may be followed by a slash and the uid that it must have.
+"""
+
+WORKLOAD_CRD = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+_MOST_POD_SETS = 18  # in the newest Kueue
 
 
 @dataclass(slots=True)
@@ -39,20 +47,45 @@ class Directory:
             "kubernetes.io/metadata.name": name,
         }
 
+    def knows_queue(self, namespace: str, queue: str | None) -> bool:
+        """Like `has`, but a LocalQueue that is usually absent is not worth asking the API server for."""
+        return "LocalQueue" in self.unknown_kinds or ("LocalQueue", namespace, queue) in self.objects
+
+    def default_queue(self, namespace: str) -> str:
+        """The LocalQueue that Kueue gives to objects that name none, if the namespace has it."""
+        return DEFAULT_QUEUE if ("LocalQueue", namespace, DEFAULT_QUEUE) in self.objects else ""
+
+    def most_pod_sets(self) -> int:
+        """How many a Workload may have, which depends on Kueue's version."""
+        for version in self.get(*WORKLOAD_CRD)["spec"].each("versions"):
+            spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+            if most := spec["properties"]["podSets"].integer("maxItems"):
+                return most
+        return _MOST_POD_SETS
+
     def is_checked(self, namespace: str, queue: str) -> bool | None:
         """Whether a LocalQueue's workloads pass through Muster's check. None if that cannot be told yet."""
-        cluster_queue = self._cluster_queue(namespace, queue)
-        entries = cluster_queue["spec"]["admissionChecksStrategy"].each("admissionChecks")
-        checks = [self.get("AdmissionCheck", entry.text("name")) for entry in entries]
-        if any(check["spec"].text("controllerName") == keys.CONTROLLER_NAME for check in checks):
+        if self._checks(namespace, queue, keys.CONTROLLER_NAME):
             return True
+        cluster_queue = self._cluster_queue(namespace, queue)
+        checks = [self.get("AdmissionCheck", entry.text("name")) for entry in _check_entries(cluster_queue)]
         return False if cluster_queue and all(checks) else None
 
-    def has_kueue_topology(self, namespace: str, queue: str) -> bool:
-        """Whether a LocalQueue's workloads may get a flavor that Kueue places them in by itself."""
+    def is_dispatched(self, namespace: str, queue: str) -> bool:
+        """Whether MultiKueue sends a LocalQueue's workloads to other clusters."""
+        return bool(self._checks(namespace, queue, _MULTIKUEUE))
+
+    def is_placed_by_muster(self, namespace: str, queue: str) -> bool:
+        """Whether Muster, and nobody else, places a LocalQueue's workloads, whichever flavor they get."""
         groups = self._cluster_queue(namespace, queue)["spec"].each("resourceGroups")
-        names = (flavor.text("name") for group in groups for flavor in group.each("flavors"))
-        return any("topologyName" in self.get("ResourceFlavor", name)["spec"] for name in names)
+        flavors = [{flavor.text("name") for flavor in group.each("flavors")} for group in groups]
+        has_topology = any(
+            "topologyName" in self.get("ResourceFlavor", name)["spec"] for name in chain(*flavors)
+        )
+        if has_topology or self.is_dispatched(namespace, queue):
+            return False
+        limits = [entry.texts("onFlavors") for entry in self._checks(namespace, queue, keys.CONTROLLER_NAME)]
+        return not all(limits) or any(names <= set(chain(*limits)) for names in flavors)
 
     def is_flavor_label(self, key: str) -> bool:
         """Whether Kueue keeps some flavor's pods on its nodes by this label."""
@@ -61,3 +94,15 @@ class Directory:
 
     def _cluster_queue(self, namespace: str, queue: str) -> Fields:
         return self.get("ClusterQueue", self.get("LocalQueue", queue, namespace)["spec"].text("clusterQueue"))
+
+    def _checks(self, namespace: str, queue: str, controller: str) -> list[Fields]:
+        """The ClusterQueue's entries for the AdmissionChecks of one controller."""
+        return [
+            entry
+            for entry in _check_entries(self._cluster_queue(namespace, queue))
+            if self.get("AdmissionCheck", entry.text("name"))["spec"].text("controllerName") == controller
+        ]
+
+
+def _check_entries(cluster_queue: Fields) -> list[Fields]:
+    return cluster_queue["spec"]["admissionChecksStrategy"].each("admissionChecks")

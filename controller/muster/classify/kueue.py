@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from muster.api import keys
-from muster.classify.gangs import group_marker
 from muster.classify.groups import group_of
-from muster.classify.known import known_label
-from muster.classify.subject import Subject, owner_kind, short
+from muster.classify.subject import Subject, owner_kind
 from muster.model.fields import Fields
 from muster.model.kinds import Kind, Path, kind_of
 from muster.model.selectors import Requirement, Selector, read_selector
@@ -34,11 +32,13 @@ INTEGRATIONS: dict[Kind, str] = {
         for kind in kinds
     },
 }
+POD_MAKERS = ("Deployment.apps", "StatefulSet.apps", "LeaderWorkerSet.leaderworkerset.x-k8s.io")
+"""Kueue does not suspend these. It gates their pods, which it knows by an annotation."""
+SPARK_OPERATOR = "sparkoperator.k8s.io/app-name"
+
 _SHIPPED = frozenset(INTEGRATIONS.values()) - {"sparkoperator.k8s.io/sparkapplication"}
 _STEP_OWNERS = ("Workflow.argoproj.io", "TaskRun.tekton.dev")  # their pods run one by one
-_SPARK_OPERATOR = "sparkoperator.k8s.io/app-name"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
-_MOST_POD_SETS = 8  # in the oldest Kueue that Muster supports
 
 
 def _all_but_system(own_namespace: str) -> Selector:
@@ -54,6 +54,8 @@ class KueueScope:
     assumed: bool = True
     suspends_all: bool = False
     """It also suspends the jobs that name no queue."""
+    external: frozenset[Kind] = frozenset()
+    """Kinds whose own controllers make Workloads for them."""
 
     @classmethod
     def read(cls, configuration: Fields, namespace: str) -> "KueueScope":
@@ -61,7 +63,19 @@ class KueueScope:
         key = "managedJobsNamespaceSelector"
         namespaces = read_selector(configuration, key) if key in configuration else _all_but_system(namespace)
         frameworks = configuration["integrations"].texts("frameworks") or ("batch/job",)
-        return cls(frozenset(frameworks), namespaces, False, configuration.flag("manageJobsWithoutQueueName"))
+        external = (name.split(".") for name in configuration["integrations"].texts("externalFrameworks"))
+        return cls(
+            frozenset(frameworks),
+            namespaces,
+            assumed=False,
+            suspends_all=configuration.flag("manageJobsWithoutQueueName"),
+            external=frozenset(".".join(parts[:1] + parts[2:]) for parts in external),  # Kind.version.group
+        )
+
+    @property
+    def gates_marked_pods(self) -> bool:
+        """Whether it takes a pod that is marked as suspended by its parent, as all of these kinds need."""
+        return any(INTEGRATIONS[kind] in self.frameworks for kind in ("Pod", *POD_MAKERS))
 
     def manages(self, kind: Kind, namespace_labels: dict[str, str]) -> bool:
         return INTEGRATIONS.get(kind) in self.frameworks and self.namespaces.matches(namespace_labels)
@@ -83,14 +97,19 @@ def pod_group(metadata: Fields) -> str:
     return metadata["annotations"].text(keys.KUEUE_POD_GROUP) or metadata["labels"].text(keys.KUEUE_POD_GROUP)
 
 
+def is_marked_by_kueue(metadata: Fields) -> bool:
+    """Whether a pod is one of a Deployment, StatefulSet or LeaderWorkerSet that Kueue itself has taken."""
+    return metadata["annotations"].text(keys.KUEUE_SUSPENDING_PARENT) not in ("", keys.POD_BY_POD)
+
+
 def own_group(root: Fields) -> str:
     """The group in which Muster itself would queue this object, if it is a pod that Kueue has no part in."""
     metadata = root["metadata"]
     if kind_of(root.raw) != "Pod" or not (group := group_of(metadata)):
         return ""
     labels, owner = metadata["labels"], owner_kind(metadata)
-    admitted = keys.KUEUE_PODSET in labels and (owner or _SPARK_OPERATOR in labels)
-    is_kueues = admitted or pod_group(metadata) or keys.KUEUE_SUSPENDING_PARENT in metadata["annotations"]
+    admitted = keys.KUEUE_PODSET in labels and (owner or SPARK_OPERATOR in labels)
+    is_kueues = admitted or pod_group(metadata) or is_marked_by_kueue(metadata)
     return "" if is_kueues or owner in ("Node", "DaemonSet.apps") else group
 
 
@@ -103,61 +122,5 @@ def is_child(root: Fields) -> bool:
     return not own_group(root) and (
         any(owner not in _STEP_OWNERS for owner in owners)
         or keys.KUEUE_SUSPENDING_PARENT in metadata["annotations"]
-        or _SPARK_OPERATOR in metadata["labels"]  # a driver is created with no owner
+        or SPARK_OPERATOR in metadata["labels"]  # a driver is created with no owner
     )
-
-
-def obstacle(subject: Subject, scope: KueueScope, namespace_labels: dict[str, str]) -> str:
-    """Why a queue label would get the object refused, stuck or split. Empty if it would not."""
-    in_group = own_group(subject.root)
-    if not in_group and INTEGRATIONS.get(subject.kind) not in scope.frameworks:
-        return f"Kueue does not manage the kind {subject.kind}"
-    if not scope.namespaces.matches(namespace_labels):
-        return "Kueue does not manage this namespace"
-    if len(subject.templates) > _MOST_POD_SETS:
-        return f"it has more than {_MOST_POD_SETS} roles"
-    if any(pod["spec"].text("nodeName") for pod in subject.pods):
-        return "it names its own node"
-    if subject.kind in ("Pod", "Deployment.apps"):
-        return "" if in_group else _split_gang(subject)
-    if subject.kind.endswith(".ray.io"):
-        return _refused_ray(subject)
-    if short(subject.kind) == "SparkApplication":
-        return _refused_spark(subject.spec)
-    return ""
-
-
-def _split_gang(subject: Subject) -> str:
-    metadata = subject.pods[0]["metadata"]
-    if pod_group(metadata):
-        counted = "kueue.x-k8s.io/pod-group-total-count" in metadata["annotations"]
-        return "" if counted else "its pod group has no kueue.x-k8s.io/pod-group-total-count"
-    if marker := group_marker(metadata):
-        instead = "; they are queued as a group instead" if group_of(metadata) else ""
-        return f"Kueue would admit the pods of its group ({marker}) one by one{instead}"
-    label = known_label(metadata["labels"].raw)
-    if subject.kind == "Pod" and label and label[1].framework in ("spark", "ray", "dask"):
-        return f"it is one pod of a {label[1].framework} application"
-    return ""
-
-
-def _refused_ray(subject: Subject) -> str:
-    spec = subject.spec
-    if short(subject.kind) == "RayJob":
-        if spec["clusterSelector"]:
-            return "it runs on an existing RayCluster"
-        if not spec.flag("shutdownAfterJobFinishes"):
-            return "Kueue refuses a RayJob without shutdownAfterJobFinishes"
-    cluster = spec["rayClusterSpec"] or spec["rayClusterConfig"] or spec
-    elastic = subject.metadata["annotations"].text("kueue.x-k8s.io/elastic-job") == "true"
-    if cluster.flag("enableInTreeAutoscaling") and not elastic:
-        return "Kueue refuses Ray's autoscaling unless the job is marked elastic"
-    if any(role.name == "head" for role in subject.templates[1:]):
-        return "Kueue refuses a worker group called head"
-    return ""
-
-
-def _refused_spark(spec: Fields) -> str:
-    if spec.text("mode", "cluster") != "cluster":
-        return "Kueue refuses Spark outside cluster mode"
-    return "Kueue refuses Spark's dynamic allocation" if spec["dynamicAllocation"].flag("enabled") else ""

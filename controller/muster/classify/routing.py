@@ -1,52 +1,89 @@
-"""Which rule applies to a new top-level object, and how much of it the object can be given."""
+"""How a new object is counted against a queue's quota, and what else its rule gives it."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from muster.api import keys
 from muster.api.queue_policy import Settings
-from muster.classify.classes import critical_priority
-from muster.classify.classifier import Classification, classify_subject
+from muster.classify import obstacles
+from muster.classify.classifier import Classification
 from muster.classify.directory import Directory
-from muster.classify.groups import DEFAULT_SCHEDULER, EXECUTOR, declaration_of, spark_role
-from muster.classify.kueue import DEFAULT_QUEUE, is_suspended, obstacle, own_group, pod_group
-from muster.classify.rules import Matcher, Submitter
+from muster.classify.gangs import group_marker
+from muster.classify.groups import DEFAULT_SCHEDULER, EXECUTOR, declaration_of, group_of, spark_role
+from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, is_child, is_suspended, own_group, pod_group
+from muster.classify.matching import Matched, match
+from muster.classify.owners import REPLICA_SETS
+from muster.classify.rules import Submitter
 from muster.classify.subject import Subject, owner_kind, short
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.selectors import read_selector
 
-_CLASS_NAMES = frozenset(keys.WorkloadClass)
-_NOT_QUEUED = "not queued: "
 _SELECTING = ("Deployment.apps", "StatefulSet.apps", "Job.batch")
 _ENDLESS = ("Deployment", "StatefulSet", "LeaderWorkerSet", "RayService")
+_EXEMPT = "A QueuePolicy rule with no localQueue can exempt it"
+
+
+class _Uncountable(Exception):
+    """No queue's quota can cover the object. The message has the reason and the remedy."""
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     classification: Classification
     queue: str = ""
-    """The one that the object names, or else the rule's."""
+    """The one that the object or its owner names, or else the rule's."""
     rule: str = ""
     """As `policy/rule`."""
     settings: Settings = field(default_factory=Settings.model_construct)
     """The rule's, less what this object cannot be given."""
-    left_alone: bool = False
-    """The rule's queue cannot be used, so nothing of the rule is."""
+    refusal: str = ""
+    """Why it cannot be counted, and what would help. It must not be created."""
     warnings: tuple[str, ...] = ()
     group: str = ""
     """The group of a pod that Muster queues itself."""
+    pod_by_pod: bool = False
+    """The object gets no Workload. Each of its pods is queued as it comes, alone or in its group."""
+    awaits_resume: bool = False
+    """It was submitted suspended, and gets its queue when its owner resumes it."""
 
 
-def route(obj: Json, namespace: str, submitter: Submitter, directory: Directory) -> Route:
-    """Raises InputError if the object is malformed."""
+def route(
+    obj: Json,
+    namespace: str,
+    submitter: Submitter,
+    directory: Directory,
+    *,
+    owner: Fields | None = None,
+    owners_queue: str = "",
+) -> Route:
+    """For a top-level object, or for a pod that its `owner`'s Workload, if any, does not cover.
+
+    Raises InputError if the object is malformed.
+    """
     subject = Subject(Fields(obj))
-    group = own_group(subject.root)
-    found = _by_rules(subject, namespace, submitter, directory, in_group=bool(group))
-    found = _into_group(found, group, subject, namespace, directory) if group else found
-    if found.left_alone and (fate := _fate(subject, namespace, directory)):
-        return replace(found, warnings=tuple(each.replace(_NOT_QUEUED, fate, 1) for each in found.warnings))
-    return found
+    submitted = Subject(owner) if owner and is_child(subject.root) else subject
+    matched = match(subject, submitted, namespace, submitter, directory)
+    places = subject.all_metadata if subject.kind == "StatefulSet.apps" else [subject.metadata]
+    named = next(filter(None, (place["labels"].text(keys.KUEUE_QUEUE) for place in places)), owners_queue)
+    found = Route(matched.classification, named, warnings=matched.warnings)
+    if matcher := matched.matcher:
+        found = replace(found, rule=matcher.name, settings=matcher.rule.settings)
+    if selects_another_class(subject, workload_class := found.classification.workload_class):
+        return replace(
+            found, refusal=f"its class is {workload_class}; take {keys.CLASS_LABEL} out of its selector"
+        )
+    try:
+        found = found if named else _queue_by_rule(found, subject, matched, namespace, directory)
+        if subject.kind == "Pod":
+            found = _count_pod(found, subject, submitted, namespace, directory)
+        elif found.queue:
+            found = _count_object(found, subject, matched, namespace, directory)
+    except _Uncountable as reason:
+        if found.settings.local_queue or (matched.may_differ and not named):
+            return replace(found, queue="", refusal=f"it cannot be queued: {reason}. {_EXEMPT}")
+        found = _warn(replace(found, queue=""), f"left to Kueue: {reason}")  # no rule is meant for it
+    return _with_usable_settings(found, subject, directory)
 
 
 def selects_another_class(subject: Subject, workload_class: keys.WorkloadClass) -> bool:
@@ -57,150 +94,143 @@ def selects_another_class(subject: Subject, workload_class: keys.WorkloadClass) 
     return not read_selector(subject.spec, "selector").matches(labels)
 
 
-def _fate(subject: Subject, namespace: str, directory: Directory) -> str:
-    """How a warning begins if Kueue queues the object that Muster leaves alone."""
-    if not directory.kueue.manages(subject.kind, directory.namespace_labels(namespace)):
-        return ""
-    has_default = ("LocalQueue", namespace, DEFAULT_QUEUE) in directory.objects
-    queue = subject.metadata["labels"].text(keys.KUEUE_QUEUE) or (DEFAULT_QUEUE if has_default else "")
-    return queue and f"left to Kueue, which puts it in the LocalQueue {queue}: "
-
-
-def _by_rules(
-    subject: Subject, namespace: str, submitter: Submitter, directory: Directory, *, in_group: bool
+def _queue_by_rule(
+    found: Route, subject: Subject, matched: Matched, namespace: str, directory: Directory
 ) -> Route:
-    labels = directory.namespace_labels(namespace)
-    found, candidates, covered = _candidates(subject, namespace, submitter, directory)
-    matcher = next((each for each, as_class in candidates if each.fits(subject, as_class)), None)
-    found = dict(candidates)[matcher] if matcher else found
-    own = subject.metadata["labels"].text(keys.KUEUE_QUEUE)
-    start = Route(found, own, matcher.name if matcher else "", warnings=_overruled(subject, found))
-    if selects_another_class(subject, found.workload_class):
-        return _leave(start, f"its selector rules out the label {keys.CLASS_LABEL}={found.workload_class}")
-    has_default = ("LocalQueue", namespace, DEFAULT_QUEUE) in directory.objects
-    among_equals = pod_group(subject.metadata) or (in_group and not spark_role(subject.metadata))
-    if not own and subject.kind == "Pod" and among_equals and _may_differ(candidates):
-        return _leave(start, "the pods of a group need one queue, and the rules tell them apart; name one")
-    if matcher is None:
-        unserved = covered and not own and found.workload_class is not keys.WorkloadClass.SYSTEM
-        return _warn(start, "no QueuePolicy rule matches it") if unserved else start
-
-    queue = matcher.rule.settings.local_queue
-    if subject.kind == "StatefulSet.apps" and not matcher.match.kinds:
-        queue = None  # Kueue would forbid scaling it
-        if not own and has_default:
-            start = _warn(start, "Kueue puts it in the LocalQueue default, where a StatefulSet cannot scale")
-    if queue and not own:
-        if problem := obstacle(subject, directory.kueue, labels):
-            return _leave(start, problem)
-        # In either of these set-ups it may be Kueue's webhook that has suspended it.
-        if is_suspended(subject) and not (has_default or directory.kueue.suspends_all):
-            return _leave(start, "it is suspended, and Kueue would start it; name a queue if it should")
-        if not directory.has("LocalQueue", queue, namespace):
-            return _leave(start, f"rule {matcher.name} names the LocalQueue {queue}, which {namespace} lacks")
-        start = replace(start, queue=queue)
-    return _with_settings(start, matcher.rule.settings, subject, directory)
+    has_equals = pod_group(subject.metadata) or (own_group(subject.root) and not spark_role(subject.metadata))
+    if subject.kind == "Pod" and has_equals and matched.may_differ:
+        remedy = f"give them the label {keys.KUEUE_QUEUE}"
+        raise _Uncountable(f"the pods of a group need one queue, and the rules tell them apart; {remedy}")
+    if matched.matcher is None:
+        is_missed = matched.is_covered and found.classification.workload_class != keys.WorkloadClass.SYSTEM
+        return _warn(found, "no QueuePolicy rule matches it") if is_missed else found
+    if not (queue := found.settings.local_queue):
+        return found
+    if not directory.has("LocalQueue", queue, namespace):
+        remedy = "create it, or give the rule createLocalQueue"
+        raise _Uncountable(
+            f"rule {found.rule} names the LocalQueue {queue}, which {namespace} lacks; {remedy}"
+        )
+    if matched.matcher.is_widened:
+        found = _warn(
+            found, f"only its class and requests match rule {found.rule}, so it gets just the queue"
+        )
+    return replace(found, queue=queue)
 
 
-def _into_group(start: Route, group: str, subject: Subject, namespace: str, directory: Directory) -> Route:
-    """An executor needs no queue: it gets its driver's."""
-    has_default = ("LocalQueue", namespace, DEFAULT_QUEUE) in directory.objects
-    queue = start.queue or (DEFAULT_QUEUE if has_default else "")
-    follows = spark_role(subject.metadata) == EXECUTOR and owner_kind(subject.metadata) == "Pod"
-    if start.left_alone or not (queue or follows):
-        return start
-    problem = obstacle(subject, directory.kueue, directory.namespace_labels(namespace))
-    if problem := problem or _group_problem(subject, start.settings):
-        if keys.KUEUE_QUEUE in subject.metadata["labels"]:
-            return _warn(start, f"not queued with its group: {problem}")
-        return _leave(replace(start, queue=""), problem)
-    given: dict[str, Any] = {"local_queue": queue or None}
-    if start.classification.workload_class is keys.WorkloadClass.SERVICE:
-        given["maximum_execution_time_seconds"] = None
-    return replace(start, queue=queue, group=group, settings=start.settings.model_copy(update=given))
+def _count_pod(found: Route, pod: Subject, submitted: Subject, namespace: str, directory: Directory) -> Route:
+    group, is_named = own_group(pod.root), keys.KUEUE_QUEUE in pod.metadata["labels"]
+    queue = found.queue or (directory.default_queue(namespace) if group else "")
+    follows_driver = group and spark_role(pod.metadata) == EXECUTOR and owner_kind(pod.metadata) == "Pod"
+    if not (queue or follows_driver):
+        return found
+    _require_none(_unmanaged_namespace(namespace, directory), obstacles.against_gates(pod))
+    foreign = _foreign_scheduler(pod.root, found.settings) if group else ""
+    if group and not foreign:
+        try:
+            declaration_of(pod.metadata)
+        except InputError as error:
+            raise _Uncountable(str(error)) from None
+        return replace(found, queue=queue, group=group)
+    _require_none(obstacles.against_lone_pod(directory.kueue, is_child=is_child(pod.root)))
+    if is_named:  # whoever wrote the label has chosen Kueue's way with a group
+        return _warn(found, f"not queued with its group: {foreign}") if foreign else found
+    _require_none(foreign, obstacles.against_splitting(pod.metadata))
+    if submitted.kind not in (*INTEGRATIONS, *REPLICA_SETS):
+        _require_none(obstacles.against_split_topology(pod))
+    return found
 
 
-def _group_problem(subject: Subject, settings: Settings) -> str:
-    scheduler = subject.spec.text("schedulerName") or DEFAULT_SCHEDULER
-    if scheduler not in (DEFAULT_SCHEDULER, *(settings.redirect_schedulers or ())):
-        return f"its group is for the scheduler {scheduler}, which no rule lists under redirectSchedulers"
+def _count_object(
+    found: Route, subject: Subject, matched: Matched, namespace: str, directory: Directory
+) -> Route:
+    """Whole if Kueue can do that, and else pod by pod if its pods are of use that way."""
+    scope, is_named = directory.kueue, keys.KUEUE_QUEUE in subject.metadata["labels"]
+    _require_none(_unmanaged_namespace(namespace, directory))
+    if subject.kind in POD_MAKERS:
+        _require_none(obstacles.against_gates(subject))
+    if subject.kind == "StatefulSet.apps":
+        if not (matched.matcher and matched.matcher.match.kinds):  # a default is no reason to stop it scaling
+            found = replace(found, settings=found.settings.model_copy(update={"topology": None}))
+        if not _is_gang(subject, found.settings, is_named=is_named):
+            return _pod_by_pod(found, subject, directory)
+    is_managed = scope.manages(subject.kind, directory.namespace_labels(namespace))
+    if is_named and is_managed:
+        return found
+    is_taken_anyway = is_managed and bool(directory.default_queue(namespace) or scope.suspends_all)
+    if not (obstacle := obstacles.against_whole(subject, directory)):
+        # Where Kueue takes every job, suspend is Kueue's field, and its webhook may have set it.
+        return replace(found, awaits_resume=is_suspended(subject) and not is_taken_anyway)
     try:
-        declaration_of(subject.metadata)
-    except InputError as error:
-        return str(error)
-    return ""
+        if is_taken_anyway:
+            raise _Uncountable("Kueue takes every object in this namespace")
+        return _warn(_pod_by_pod(found, subject, directory), f"its pods are queued as they come: {obstacle}")
+    except _Uncountable as reason:
+        raise _Uncountable(f"{obstacle}. Its pods cannot be queued as they come either: {reason}") from None
 
 
-def _candidates(
-    subject: Subject, namespace: str, submitter: Submitter, directory: Directory
-) -> tuple[Classification, list[tuple[Matcher, Classification]], bool]:
-    """The class where no rule matches, the rules that may, each with the class under its policy, and
-    whether any rule covers the namespace at all."""
-    labels = directory.namespace_labels(namespace)
-    inferred = classify_subject(subject, trust_label=False)
-    claims = _claims(subject)
-    valid = claims[0] in _CLASS_NAMES if claims else bool(critical_priority(subject.pods))
-    claimed = classify_subject(subject, trust_label=True) if valid else inferred
-    fallback, covered = claimed, False
-    candidates: list[tuple[Matcher, Classification]] = []
-    for policy in directory.policies:
-        found = claimed if claimed.workload_class in policy.allowed_class_labels else inferred
-        for matcher in policy.matchers:
-            if not matcher.covers(namespace, labels):
-                continue
-            covered, fallback = True, found if fallback is claimed else fallback
-            if matcher.admits(subject, found.workload_class, submitter):
-                candidates.append((matcher, found))
-                if not matcher.looks_inside:
-                    return fallback, candidates, True
-    return fallback, candidates, covered
+def _is_gang(stateful_set: Subject, settings: Settings, *, is_named: bool) -> bool:
+    """Kueue scales a StatefulSet that it has queued whole only to and from zero, so that needs a reason."""
+    requires_topology = obstacles.required_topology(stateful_set) or (
+        settings.topology and settings.topology.required
+    )
+    has_group = any(map(group_marker, stateful_set.all_metadata))
+    return bool(requires_topology or (has_group and is_named))
 
 
-def _may_differ(candidates: list[tuple[Matcher, Classification]]) -> bool:
-    """Whether another pod of the same group could be sent elsewhere, or nowhere."""
-    queues = {matcher.rule.settings.local_queue for matcher, _ in candidates}
-    return len(queues | ({None} if candidates and candidates[-1][0].looks_inside else set())) > 1
+def _pod_by_pod(found: Route, subject: Subject, directory: Directory) -> Route:
+    in_groups = (pod for pod in subject.pods if group_of(pod["metadata"]))
+    _require_none(
+        obstacles.against_gates(subject),
+        obstacles.against_pod_by_pod(subject, found.classification, directory.kueue),
+        *(_foreign_scheduler(pod, found.settings) for pod in in_groups),
+    )
+    return replace(found, pod_by_pod=True)
 
 
-def _claims(subject: Subject) -> list[str]:
-    labels = (metadata["labels"] for metadata in subject.all_metadata)
-    return [each.text(keys.CLASS_LABEL) for each in labels if keys.CLASS_LABEL in each]
+def _unmanaged_namespace(namespace: str, directory: Directory) -> str:
+    if directory.kueue.namespaces.matches(directory.namespace_labels(namespace)):
+        return ""
+    return "Kueue does not manage this namespace; add it to Kueue's managedJobsNamespaceSelector"
 
 
-def _overruled(subject: Subject, found: Classification) -> tuple[str, ...]:
-    for claim in _claims(subject):
-        if claim != found.workload_class:
-            problem = "is not allowed here" if claim in _CLASS_NAMES else "is not service, batch or system"
-            return (f"{keys.CLASS_LABEL}={claim} {problem}; the class is {found.workload_class}",)
-    return ()
+def _foreign_scheduler(pod: Fields, settings: Settings) -> str:
+    scheduler = pod["spec"].text("schedulerName") or DEFAULT_SCHEDULER
+    if scheduler in (DEFAULT_SCHEDULER, *(settings.redirect_schedulers or ())):
+        return ""
+    return f"its group is for the scheduler {scheduler}; list that under the rule's redirectSchedulers"
 
 
-def _with_settings(start: Route, settings: Settings, subject: Subject, directory: Directory) -> Route:
-    given: dict[str, Any] = dict(settings) | {"local_queue": start.queue or None}
-    if not start.queue:
-        given |= {"workload_priority_class": None, "maximum_execution_time_seconds": None, "topology": None}
+def _require_none(*obstacles_found: str) -> None:
+    for obstacle in filter(None, obstacles_found):
+        raise _Uncountable(obstacle)
+
+
+def _with_usable_settings(found: Route, subject: Subject, directory: Directory) -> Route:
+    given: dict[str, Any] = dict(found.settings) | {"local_queue": found.queue or None}
+    if not found.queue:
+        given |= dict.fromkeys(("workload_priority_class", "maximum_execution_time_seconds", "topology"))
+    if not (found.queue or found.group):
         given["redirect_schedulers"] = None
-    if short(subject.kind) in _ENDLESS:
+    is_part = found.group or is_child(subject.root)
+    is_service = found.classification.workload_class is keys.WorkloadClass.SERVICE
+    if short(subject.kind) in _ENDLESS or (is_part and is_service):
         given["maximum_execution_time_seconds"] = None
     for key, kind in (
         ("workload_priority_class", "WorkloadPriorityClass"),
         ("pod_priority_class", "PriorityClass"),
     ):
         if given[key] and not directory.has(kind, given[key]):
-            start = _warn(start, f"rule {start.rule} names the {kind} {given[key]}, which does not exist")
+            found = _warn(found, f"rule {found.rule} names the {kind} {given[key]}, which does not exist")
             given[key] = None
     on_pods = ("pod_priority_class", "tolerations", "topology")
     if short(subject.kind) == "TrainJob" and any(given[key] for key in on_pods):
-        start = _warn(
-            start, "a TrainJob's pods get no priority, tolerations or topology; set them in its runtime"
+        found = _warn(
+            found, "a TrainJob's pods get no priority, tolerations or topology; set them in its runtime"
         )
         given |= dict.fromkeys(on_pods)
-    return replace(start, settings=settings.model_copy(update=given))
+    return replace(found, settings=found.settings.model_copy(update=given))
 
 
-def _warn(start: Route, warning: str) -> Route:
-    return replace(start, warnings=(*start.warnings, warning))
-
-
-def _leave(start: Route, why: str) -> Route:
-    return replace(_warn(start, _NOT_QUEUED + why), left_alone=True)
+def _warn(found: Route, warning: str) -> Route:
+    return replace(found, warnings=(*found.warnings, warning))

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from muster.api.keys import WorkloadClass
-from muster.api.queue_policy import Match, QueuePolicySpec, RequestRange, Rule
+from muster.api.queue_policy import Match, QueuePolicySpec, RequestRange, Rule, Settings
 from muster.classify.classifier import Classification
 from muster.classify.subject import Subject, short
 from muster.model.fields import Fields, Json
@@ -12,12 +13,15 @@ from muster.model.quantity import parse_amount
 from muster.model.selectors import Selector, read_selector
 
 QUEUED_CLASSES = (WorkloadClass.SERVICE, WorkloadClass.BATCH)
+_OTHER_CONDITIONS = ("kinds", "frameworks", "label_selector", "users", "groups")
 
 
 @dataclass(frozen=True, slots=True)
 class Submitter:
     user: str = ""
     groups: tuple[str, ...] = ()
+    known_to: str = ""
+    """The rule that served the object or its owner at creation, and so accepted whoever submitted it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +43,8 @@ class Matcher:
     """One rule, with its selectors and quantities read."""
 
     def __init__(self, policy: str, rule: Rule) -> None:
-        self.name = f"{policy}/{rule.name}"
+        self.policy, self.name = policy, f"{policy}/{rule.name}"
+        self.is_widened = False
         self.rule = rule
         self.match: Match = rule.match
         self.bounds = [Bounds.of(each) for each in rule.match.requests or ()]
@@ -49,14 +54,28 @@ class Matcher:
             for key in ("labelSelector", "namespaceSelector")
         )
 
+    @cached_property
+    def by_class_and_requests(self) -> "Matcher | None":
+        """The rule for what it is meant for and misses: it asks nothing else, and gives the queue alone."""
+        queue = self.rule.settings.local_queue
+        if not queue or not any(getattr(self.match, name) for name in _OTHER_CONDITIONS):
+            return None
+        match = self.match.model_copy(update=dict.fromkeys(_OTHER_CONDITIONS))
+        settings = Settings.model_construct(local_queue=queue)
+        wider = Matcher(self.policy, self.rule.model_copy(update={"match": match, "settings": settings}))
+        wider.is_widened = True
+        return wider
+
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return _among(namespace, self.match.namespaces) and self._namespace_labels.matches(labels)
 
     def admits(self, subject: Subject, workload_class: WorkloadClass, submitter: Submitter) -> bool:
         """The conditions on who submits what. They come out the same for all pods of a group."""
         match = self.match
-        known = submitter.user in (match.users or ()) or any(
-            g in submitter.groups for g in match.groups or ()
+        known = (
+            submitter.known_to == self.name
+            or submitter.user in (match.users or ())
+            or any(group in submitter.groups for group in match.groups or ())
         )
         return (
             workload_class in (match.classes or QUEUED_CLASSES)

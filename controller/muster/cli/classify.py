@@ -6,12 +6,13 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from muster.classify import is_workload
+from muster.classify import foreign, is_workload, job_keys
 from muster.classify.directory import Directory
-from muster.classify.kueue import DEFAULT_QUEUE, INTEGRATIONS, is_child
+from muster.classify.kueue import INTEGRATIONS, is_child
 from muster.classify.routing import route
 from muster.classify.rules import Submitter
-from muster.cli.documents import Document, add_file_arguments, read_documents
+from muster.cli.documents import Document, add_file_arguments
+from muster.cli.manifests import read_manifests
 from muster.cli.submission import directory_of, is_served, namespace_of
 from muster.cli.table import render
 from muster.model.errors import InputError
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    documents = read_documents(args.files)
+    documents = read_manifests(args.files, args.validate)
     directory = directory_of(documents)
     submitter = Submitter(args.user, tuple(args.groups or ()))
     rows = []
@@ -59,20 +60,21 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _row(document: Document, submitter: Submitter, directory: Directory) -> dict[str, Any]:
-    root = Fields(document.body)
+    body, warnings = job_keys.as_submitted(document.body)
+    root = Fields(body)
     namespace = namespace_of(root)
     if not is_served(directory, namespace) or is_child(root):
         directory = replace(directory, policies=())
-    found = route(document.body, namespace, submitter, directory)
+    found = route(body, namespace, submitter, directory)
     submitted = root
     if kind_of(document.body) == "CronJob.batch":  # it is each of its Jobs that is queued
         submitted = Fields({**root["spec"]["jobTemplate"].raw, "apiVersion": "batch/v1", "kind": "Job"})
         job = route(submitted.raw, namespace, submitter, directory)
         found = replace(job, classification=found.classification)
-    for warning in found.warnings:
+    foreign.check_honoured(body, None, found.settings.redirect_schedulers or ())
+    for warning in (*warnings, *found.warnings, *([f"refused: {found.refusal}"] if found.refusal else [])):
         print(printable(f"warning: {document.place}: {warning}"), file=sys.stderr)
-    has_default = ("LocalQueue", namespace, DEFAULT_QUEUE) in directory.objects
-    by_kueue = has_default and kind_of(submitted.raw) in INTEGRATIONS and not is_child(root)
+    by_kueue = kind_of(submitted.raw) in INTEGRATIONS and not (is_child(root) or found.refusal)
     what = found.classification
     return {
         "kind": document.kind,
@@ -82,8 +84,9 @@ def _row(document: Document, submitter: Submitter, directory: Directory) -> dict
         "framework": what.framework,
         "gpu": what.gpu,
         "gang": what.gang,
-        "queue": found.queue or (DEFAULT_QUEUE if by_kueue else ""),
-        "rule": "" if found.left_alone else found.rule,
+        "queue": found.queue or (directory.default_queue(namespace) if by_kueue else ""),
+        "rule": "" if found.refusal else found.rule,
+        "refusal": found.refusal,
         "reason": what.reason,
     }
 

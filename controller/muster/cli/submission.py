@@ -40,6 +40,8 @@ def _routed(document: Document, directory: Directory) -> Json:
         return root.raw
     draft = Draft(deepcopy(root.raw))
     found = route(draft.obj, namespace_of(root), Submitter("", ()), directory)
+    if found.refusal:
+        raise InputError(f"the webhook would refuse it: {found.refusal}")
     for warning in found.warnings:
         print(printable(f"warning: {document.place}: {warning}"), file=sys.stderr)
     apply_route(draft, found)

@@ -153,11 +153,13 @@ def _left_alone(dump: Dump, job: Item, directory: Directory, sight: Sight) -> li
     if sight.lacks("QueuePolicy", loss="why no rule queued it"):
         return ["`kubectl create --dry-run=server -f FILE` shows the webhook's reason as a warning."]
     found = route(job.root.raw, job.namespace, Submitter(), directory)
-    if found.queue and not found.left_alone:
+    if found.awaits_resume:
+        return [f"It was submitted suspended. Once it is resumed, it goes to {found.queue}."]
+    if found.queue:
         return [
             f"Today the rule {found.rule} would send it to {found.queue}. Rules apply only as a job is "
-            "created, so it came before that rule or the opt-in, or while the webhook was down."
+            "created, so it came before that rule or the opt-in."
         ]
     unqueued = f"the rule {found.rule} gives it no queue" if found.rule else "no QueuePolicy rule matches it"
-    reasons = "; ".join(each.removeprefix("not queued: ") for each in found.warnings)
+    reasons = found.refusal or "; ".join(found.warnings)
     return [sentence(f"By today's rules, users and groups aside: {reasons or unqueued}")]

@@ -100,8 +100,8 @@ spec:
                           minItems: 1
                           type: array
                         kinds:
-                          description: The object's kind. A StatefulSet is queued only by a rule that lists StatefulSet
-                            here.
+                          description: The object's kind. For a pod with a controller, the kind of the object that
+                            was submitted.
                           items:
                             maxLength: 63
                             pattern: ^[A-Z][A-Za-z0-9]*$
@@ -259,11 +259,12 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     set:
-                      description: 'What the workload is given. Unset: nothing, and no later rule is tried.'
+                      description: What the workload is given. With no localQueue it is exempt from quota; no later
+                        rule is tried.
                       properties:
                         localQueue:
                           description: The LocalQueue, in the workload's namespace. If it is missing, the workload
-                            is left alone.
+                            is refused.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
