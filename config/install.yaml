@@ -1878,6 +1878,29 @@ webhooks:
         operations: [CREATE]
         scope: Namespaced
 
+  # Kueue leaves part of a SparkApplication's requests out of its Workload. While Muster is down, it tries again.
+  - name: spark-workload.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /spark-workload}
+    namespaceSelector:
+      matchLabels: {muster.dev/enabled: "true"}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: new-pod-sets-that-state-their-requests
+        expression: >-
+          object.spec.podSets.exists(set,
+          'muster.dev/pod-requests' in set.template.?metadata.?annotations.orValue({})) &&
+          (request.operation == 'CREATE' || object.spec.podSets != oldObject.spec.podSets)
+
   # Elsewhere, an object is changed only if it names a queue that Muster checks, and is never held up.
   - name: named-queue.muster.dev
     admissionReviewVersions: [v1]

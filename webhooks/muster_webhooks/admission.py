@@ -16,6 +16,7 @@ from muster_webhooks import (
     pinning,
     queueing,
     resizing,
+    spark,
     topology,
     unread,
 )
@@ -36,6 +37,12 @@ def group_member(request: Request, _: Directory) -> list[str]:
     """A new pod that `opted_in` has put into a group."""
     if request.old is None:
         members.settle(request.draft)
+    return []
+
+
+def spark_workload(request: Request, _: Directory) -> list[str]:
+    """A Workload that Kueue has made of a SparkApplication that `opted_in` has seen."""
+    spark.count(request.draft)
     return []
 
 
@@ -98,6 +105,7 @@ def _create(request: Request, directory: Directory) -> list[str]:
     topology.translate(draft, None, namespace, queue, directory)
     if is_routed:
         unread.refuse(draft, None, namespace, queue, directory)
+        _declare_requests(request, directory)
     if is_pod:
         pinning.pin(draft, directory)
         if _waits_for_plan(request, queue, directory):
@@ -119,8 +127,16 @@ def _update(request: Request, old: Json, directory: Directory) -> list[str]:
     if is_top_level:
         unread.refuse(draft, old, namespace, queue, directory)
         resizing.check_stateful_set(draft, old)
+        _declare_requests(request, directory)
         warnings += _keep_running(request, old, directory)
     return warnings
+
+
+def _declare_requests(request: Request, directory: Directory) -> None:
+    draft = request.draft
+    has_queue = draft.get(*QUEUE) or directory.default_queue(request.namespace)
+    if draft.kind == spark.KIND and has_queue and _kueue_manages(request, directory):
+        spark.declare(draft, request.old)
 
 
 def _keep_running(request: Request, old: Json, directory: Directory) -> list[str]:

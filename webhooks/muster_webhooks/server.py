@@ -28,8 +28,9 @@ ENTRIES: dict[str, Entry] = {
     "/opted-in": admission.opted_in,
     "/group-member": admission.group_member,
     "/named-queue": admission.named_queue,
+    "/spark-workload": admission.spark_workload,
 }
-_SHADOWED = ("/opted-in", "/named-queue")  # the others see only pods that Muster has labelled
+_SHADOWED = ("/opted-in", "/named-queue")  # the others see only what Muster has marked
 _LARGEST_REVIEW = 16 * 2**20  # the old object and the new, each up to the API server's own limit
 _FETCH_SECONDS = 8.0  # inside the API server's patience with the entries that fail closed
 

@@ -12,6 +12,7 @@ from muster.classify.kueue import INTEGRATIONS, KueueScope, pod_group
 from muster.classify.subject import Subject, short
 from muster.model import wishes
 from muster.model.fields import Fields
+from muster.model.kinds.spark import allocates_dynamically
 
 _FEWEST_POD_SETS = 8  # every Kueue takes this many
 _GROWING = ("spark", "ray", "dask")  # their workers join as they come
@@ -111,7 +112,4 @@ def _refused_ray(subject: Subject) -> str:
 def _refused_spark(spec: Fields) -> str:
     if spec.text("mode", "cluster") != "cluster":
         return "Kueue refuses Spark outside cluster mode"
-    by_conf = spec["sparkConf"].text("spark.dynamicAllocation.enabled").strip().lower() == "true"
-    if by_conf or spec["dynamicAllocation"].flag("enabled"):
-        return "Kueue cannot count Spark's dynamic allocation"
-    return ""
+    return "Kueue cannot count Spark's dynamic allocation" if allocates_dynamically(spec) else ""
