@@ -1,6 +1,6 @@
 """A Workload is planned with the object that says more of its pods."""
 
-from tests.builders import jobset
+from tests.builders import HOSTNAME, Role, jobset, namespaced_object, template, workload
 from tests.planner.stage import Stage
 
 
@@ -19,3 +19,14 @@ def test_it_does_not_wait_for_ever():
     stage.reserve("train", owner="TrainJob")
     stage.run(6)
     assert stage.state("train") == "Ready"
+
+
+def test_a_spark_applications_own_node_selector_binds_its_plan():
+    stage, api = Stage("n1", "n2"), "sparkoperator.k8s.io/v1beta2"
+    owner = {"apiVersion": api, "kind": "SparkApplication", "name": "app", "uid": "app"}
+    spec = {"nodeSelector": {HOSTNAME: "n2"}, "driver": {"cores": 1}, "executor": {"instances": 1}}
+    stage.put(namespaced_object(api, "SparkApplication", "app", {"spec": spec}))
+    stage.put(workload("app", Role("driver", template()), flavor="flavor", ownerReferences=[owner]))
+    stage.reserve_again("app")
+    stage.run()
+    assert stage.nodes("app") == ["n2"]

@@ -325,3 +325,12 @@ def test_a_groups_pods_get_kueues_domains_and_a_replacement_the_one_that_is_empt
     edit(stage, request=pod_set["topologyRequest"], nodes=["n1", "n2"], name="group-g")
     stage.create(member("p2", labels=group))
     assert stage.pin_of("p2") == "n2"
+
+
+def test_extras_that_alone_require_a_level_share_the_minimums_domain():
+    stage, group = racks(GroupStage), {keys.GROUP_LABEL: "g", keys.MIN_AVAILABLE: "1"}
+    stage.create(member("first", labels=group, nodeSelector={HOSTNAME: "n3"}))
+    stage.grant("group-g")
+    stage.create(member("late", cpu=2, labels=group, annotations=IN_ONE_RACK))
+    extra = stage.objects["Workload", stage.extra("late")]
+    assert extra["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"] == RACK_2

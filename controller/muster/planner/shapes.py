@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from muster.api import keys
 from muster.model import operators
 from muster.model.errors import InputError
 from muster.model.fields import Fields
@@ -171,14 +172,21 @@ class ShapeMaker:
         return shape
 
     def _as_spark_asks(self, pod_set: WorkloadPodSet, shape: PodShape) -> PodShape:
-        """Kueue's template counts neither `cores` nor the memory that Spark adds to the heap."""
+        """Kueue's template lacks `cores`, the memory beyond the heap, and some of the rules on nodes."""
         with suppress(InputError):  # the template, then, and the real pods are measured when they come
             for role in templates_of(self._details.raw):
                 if role.name == pod_set.name:
                     asked = self._world.shape_to_be(
                         role.template, shape.namespace, shape.labels, claims_exist=False
                     )
-                    return replace(shape, requests=largest(shape.requests, asked.requests))
+                    # Once it has started, its nodeSelector also has the domains of its plan.
+                    has_started = keys.PLAN_LABEL in role.template["metadata"]["labels"]
+                    selector = {} if has_started else asked.node_selector
+                    return replace(
+                        shape.narrowed(selector, "the SparkApplication", asked.tolerations),
+                        requests=largest(shape.requests, asked.requests),
+                        node_affinity=shape.node_affinity or asked.node_affinity,
+                    )
         return shape
 
     def _admitted(self, pod_set: WorkloadPodSet, shape: PodShape) -> PodShape:

@@ -34,7 +34,7 @@ class NodeLabels:
 
     async def _selects_a_node(self, selector: str) -> bool:
         if selector not in self._answers:
-            pages = self._client.pages(NODES, label_selector=selector or None)
+            pages = self._client.pages(NODES, label_selector=selector or None, size=1)
             self._answers[selector] = await anext((True async for nodes, _ in pages if nodes), False)
         return self._answers[selector]
 

@@ -72,10 +72,12 @@ def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fie
 def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books) -> Write:
     """The write that creates an extra's Workload, with a nodeSelector for the domains that bind its pod."""
     wishes = {pod_set.name: required.annotations_of(pod_set) for pod_set in minimum.pod_sets}
-    wishes.setdefault(pod.role, pod.root["metadata"]["annotations"])
+    with_its_own = wishes | {pod.role: pod.root["metadata"]["annotations"]}
+    rules = [rule for each in (wishes, with_its_own) for rule in read_confinements(each, lambda _: "")]
     selector: dict[str, str] = {}
-    for rule in read_confinements(wishes, lambda _: ""):
-        if rule.required and pod.role in rule.pod_sets and (node := _node_of(minimum, rule.pod_sets, books)):
+    for rule in (rule for rule in rules if rule.required and pod.role in rule.pod_sets):
+        # Extras of a role that the minimum lacks have no other domain to agree on than the minimum's.
+        if node := _node_of(minimum, rule.pod_sets, books) or _node_of(minimum, tuple(wishes), books):
             levels = books.world.levels(books.world.policy_for(our_check(minimum, books.world)))
             selector |= required.domain_of(books.cluster, node, levels, rule.level)
     if not selector:
@@ -91,7 +93,7 @@ def _node_of(minimum: Workload, pod_sets: tuple[str, ...], books: Books) -> str:
     cluster, key = books.cluster, (minimum.namespace, minimum.name)
     record, pods = books.records.get(key), cluster.residents.of_workload(*key)
     planned = record.turn.commitment.plan.nodes if record and record.turn.commitment else {}
-    names = [pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) in pod_sets]
+    names = sorted(pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) in pod_sets)
     for pod_set in minimum.pod_sets:
         if pod_set.name in pod_sets:
             hostnames = (domain.get(keys.HOSTNAME, "") for domain in pod_set.assigned_domains())
