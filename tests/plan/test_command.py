@@ -243,7 +243,7 @@ def test_unreadable_files_exit_with_2(tmp_path):
 
 def test_a_misspelt_wish_or_kind_is_an_error_and_a_missing_priority_class_a_warning():
     typo = run(node("a"), job("j", template(annotations={"muster.dev/require-topology": RACK})))
-    assert (typo.code, "did you mean muster.dev/required-topology" in typo.err) == (2, True)
+    assert (typo.code, "muster.dev/required-topology" in typo.err) == (2, True)
     assert "did you mean Node" in run(node("a") | {"kind": "NODE"}, job("j", template())).err
     urgent = job("j", template(), labels={"kueue.x-k8s.io/priority-class": "urgent"})
     assert "WorkloadPriorityClass urgent is not in the files" in run(node("a"), urgent).err

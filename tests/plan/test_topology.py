@@ -101,7 +101,7 @@ TOPOLOGY = {
     "the last podSet prefers a rack": (THREE_AND_ONE, pair(None, {PREFERRED: RACK}), "abr. abs1 / abr. abr."),
     "a service that requires a zone": (
         "abr1 abr2 bbr1",
-        deployment("d", whole({REQUIRED: ZONE}), 2),
+        deployment("d", whole({REQUIRED: ZONE}), 2) | {"kind": "StatefulSet"},
         "abr1 abr2",
     ),
     "nodes without a rack share none": ("ab_1 ab_2", gang(2, IN_RACK), NO_FIT),

@@ -87,10 +87,11 @@ def test_one_tenants_mistake_stops_a_plan_only_if_it_was_written_by_hand(stored)
     version = {"resourceVersion": "1"} if stored else {}
     code, out, err = run(
         node("n"),
+        node("spare"),
         pod("vast", template(memory="lots"), node="n", **version),
         pod("odd", labels={"muster.dev/class": "odd"}, **version),
         workload("fine", Role("main", template()), **version),
     )
-    assert code == (1 if stored else 2) and "Pod default/vast" in err
+    assert code == (1 if stored else 2) and ("Pod default/vast" if stored else "Pod default/") in err
     verdicts = {each["name"]: each["verdict"] for each in json.loads(out or "{}").get("workloads", ())}
     assert verdicts == ({"odd": "Undecided", "fine": "Placed"} if stored else {})

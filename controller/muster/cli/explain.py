@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _from_files(args: argparse.Namespace) -> Story:
     documents = read_manifests(args.files, args.validate)
-    dump = Dump(as_submitted(documents), time.time())
+    dump = Dump(as_submitted(documents, refusing=False), time.time())
     family = Lineage(dump, args.namespace).family(args.job)
     kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {each.kind for each in documents}
     return tell(dump, family, directory_of(documents), Sight(kinds, from_files=True), time.time)

@@ -76,7 +76,6 @@ _SPARK = _outline(
     executor=_spark_role(f"{_SPARK_POD} instances"),
 )
 _VOLCANO_JOB = _outline("minAvailable priorityClassName", tasks=_outline("name replicas", template=_POD))
-_POD_GROUP = _object(spec=_outline("minMember minResources priorityClassName"))
 _QUOTAS = _outline(
     "coveredResources",
     flavors=_outline("name", resources=_outline("name nominalQuota borrowingLimit lendingLimit")),
@@ -173,8 +172,10 @@ KINDS: dict[Kind, Schema] = {
     "Job.batch.volcano.sh": _object(spec=_VOLCANO_JOB),
     "CronJob.batch.volcano.sh": _object(spec=_outline(jobTemplate=_outline("metadata", spec=_VOLCANO_JOB))),
     "ScaledJob.keda.sh": _object(spec=_outline(jobTargetRef=model("v1_job_spec"))),
-    "PodGroup.scheduling.x-k8s.io": _POD_GROUP,
-    "PodGroup.scheduling.volcano.sh": _POD_GROUP,
+    "PodGroup.scheduling.x-k8s.io": _object(spec=_outline("minMember minResources")),
+    "PodGroup.scheduling.volcano.sh": _object(
+        spec=_outline("minMember minTaskMember minResources priorityClassName networkTopology")
+    ),
     "ProvisioningRequest.autoscaling.x-k8s.io": _object(spec=_outline("provisioningClassName podSets")),
     "NodeResourceTopology.topology.node.k8s.io": _object(
         "topologyPolicies",

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
@@ -12,20 +13,25 @@ from muster.classify import classify
 from muster.model import operators, volumes
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.model.gang import MOST_PODS, Gang
+from muster.model.gang import MOST_PODS, Gang, Slicing
 from muster.model.kinds import templates_of
 from muster.model.podrules import PodQuery
-from muster.model.shape import PodShape
+from muster.model.shape import PodShape, read_shape
 from muster.model.workload import Owner, Workload, WorkloadPodSet
+from muster.planner import required
 from muster.planner.batch import Request
-from muster.planner.gangs import Unplannable, gang_of, our_check
-from muster.planner.offline import queues
+from muster.planner.gangs import HeldBack, Unplannable, gang_of, our_check, with_shapes
+from muster.planner.groups.manifests import minimum_name, queue_of
+from muster.planner.groups.minimum import Incomplete
+from muster.planner.groups.pods import GroupPod
+from muster.planner.offline import groups, queues
 from muster.planner.offline.dump import WORKLOAD, Dump, Item
-from muster.planner.offline.pending import REPLICATED, Pending, replica_selector
+from muster.planner.offline.pending import REPLICATED, Pending, missing_replicas, replica_selector
+from muster.planner.room.holds import Key
 from muster.planner.room.tenants import claimant_of
 
 _MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
-_GANG_WISHES = (keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
+_TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 _REVISION = "pod-template-hash"
 _LWS = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 
@@ -35,19 +41,77 @@ class Draft:
     kind: str
     request: Request
     note: str = ""
-    passes_through: bool = False
+    is_unplanned: bool = False
+    """It would pass through, or wait without a plan. The note says why."""
+    is_pod_by_pod: bool = False
+    """Its pods are queued one by one, so some may start without the others."""
+    minimum: Key | None = None
+    """For an extra pod of a group, the Workload that must start first."""
 
 
 def drafts_of(dump: Dump, pending: Pending) -> list[Draft]:
-    """One draft, or for a LeaderWorkerSet one for each group."""
+    """One draft; for a LeaderWorkerSet one for each group; for a group its minimum and each extra pod."""
     item = pending.item
     try:
-        return list(_drafts(dump, pending))
+        return list(_group_drafts(dump, pending) if pending.members else _drafts(dump, pending))
+    except Incomplete as reason:
+        return [_unplanned(pending, f"Its group cannot start yet: {reason}")]
     except InputError as fault:
-        if not item.is_tenants:
+        if not item.is_tenants and not isinstance(fault, HeldBack):
             raise
-        empty = Request(Gang(item.namespace, item.name, ()), PlacementPolicySpec())
-        return [Draft(item.ref[0], empty, f"Cannot plan: {fault}", passes_through=True)]
+        return [_unplanned(pending, f"Cannot plan: {fault}")]
+
+
+def _unplanned(pending: Pending, why: str) -> Draft:
+    item = pending.item
+    name = item.labels.text(keys.KUEUE_POD_GROUP) if item.kind == "Pod" else ""
+    name = minimum_name(item.labels.text(keys.MEMBER_OF)) if pending.members else name or item.name
+    return Draft(
+        item.ref[0], Request(Gang(item.namespace, name, ()), PlacementPolicySpec()), why, is_unplanned=True
+    )
+
+
+def _group_drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
+    members, items = groups.read_members(pending.members), {pod.name: pod for pod in pending.pods}
+
+    def draft_of(workload: Workload, pods: Mapping[str, Sequence[GroupPod]]) -> Draft:
+        own = {
+            name: [items[pod.key[1]] for pod in alike if pod.key[1] in items] for name, alike in pods.items()
+        }
+        first = next((pod for alike in own.values() for pod in alike), pending.item)
+        bare = tuple(replace(each, template=_without_volumes(each.template)) for each in workload.pod_sets)
+        created = first.root["metadata"].timestamp("creationTimestamp") or 0.0
+        workload = replace(workload, pod_sets=bare, created=created)
+        draft = _draft(dump, Pending(first), workload, queue_of(workload))
+        gang = draft.request.gang
+        shapes = {each.name: _with_volumes_of(dump, own[each.name], each.shapes) for each in gang.pod_sets}
+        return replace(draft, request=replace(draft.request, gang=with_shapes(gang, shapes)))
+
+    minimum = groups.stored_minimum(dump, members[0])
+    if roles := groups.roles_of(dump, members):
+        minimum = groups.minimum_workload(dump, roles)
+        yield draft_of(minimum, {role.name: role.pods for role in roles})
+    for pod in groups.extras_of([pod for pod in members if pod.waiting and pod.key[1] in items], roles):
+        draft = draft_of(groups.extra_workload(dump, pod, minimum), {pod.role: [pod]})
+        yield replace(draft, minimum=(minimum.namespace, minimum.name) if minimum else None)
+
+
+def _without_volumes(template: Fields) -> Fields:
+    return Fields({**template.raw, "spec": {**template["spec"].raw, "volumes": None}}, template.path)
+
+
+def _with_volumes_of(dump: Dump, pods: list[Item], shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
+    """The pods of one role are alike but for their volumes."""
+
+    def mounting(shape: PodShape, pod: Item) -> PodShape:
+        if pod.root["spec"].each("volumes"):
+            claims = read_shape(pod.root, pod.namespace, shape.labels).claims
+            shape = volumes.with_volumes(replace(shape, claims=claims), pod.root["spec"], dump.world.catalog)
+        if pod.ref not in dump.items:  # its owner has yet to make it
+            shape = _with_new_claims(dump, dump.items[pod.owner_refs[0]], shape, pod.name)
+        return shape
+
+    return (*map(mounting, shapes, pods), *shapes[len(pods) :])
 
 
 def _drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
@@ -58,10 +122,6 @@ def _drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
         return
     for name, pod_sets in _pod_sets(pending):
         metadata = item.root["metadata"]
-        if wishes := {
-            key: value for key, value in metadata.labels("annotations").items() if key in _GANG_WISHES
-        }:
-            pod_sets = tuple(replace(each, template=_amended(each.template, {}, wishes)) for each in pod_sets)
         owner = Owner(item.root.text("apiVersion"), item.root.text("kind"), item.name, metadata.text("uid"))
         priority = queues.priority_of(dump, item.labels, [each.template["spec"] for each in pod_sets])
         created = metadata.timestamp("creationTimestamp") or 0.0
@@ -82,6 +142,12 @@ def _time_limit(labels: Fields) -> float:
 def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...]]]:
     item = pending.item
     if item.kind == "Pod":
+        total, present = (
+            item.root["metadata"]["annotations"].text(_TOTAL_COUNT),
+            len(pending.pods + pending.replicas),
+        )
+        if re.fullmatch(r"[0-9]{1,9}", total) and present < int(total):
+            raise Incomplete(f"{present} of the {total} pods that it needs are waiting")
         yield item.labels.text(keys.KUEUE_POD_GROUP) or item.name, _group_roles(pending.pods)
         return
     roles = [
@@ -95,16 +161,16 @@ def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...
         template = _amended(roles[0].template, labels if item.kind == "Deployment.apps" else {}, {})
         yield item.name, (replace(roles[0], template=template, count=missing, due=missing),)
     elif item.kind == _LWS:
-        groups = item.root["spec"].integer("replicas", 1)
-        if groups * sum(each.count for each in roles) > MOST_PODS:
+        replicas = item.root["spec"].integer("replicas", 1)
+        if replicas * sum(each.count for each in roles) > MOST_PODS:
             raise InputError(
                 f"spec.replicas: that is more than {MOST_PODS:,} pods, the limit for one workload"
             )
         notes = operators.group_annotations(item.root)
-        for group in range(groups):
+        for group in range(replicas):
             labels = operators.group_labels(item.namespace, item.name, group)
             yield (
-                f"{item.name}-{group}" if groups > 1 else item.name,
+                f"{item.name}-{group}" if replicas > 1 else item.name,
                 tuple(replace(each, template=_amended(each.template, labels, notes)) for each in roles),
             )
     else:
@@ -152,7 +218,7 @@ def _draft(dump: Dump, pending: Pending, workload: Workload, queue_name: str) ->
     except Unplannable as why:
         empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
         return Draft(
-            kind, Request(empty, policy), f"it would pass through unpinned: {why}", passes_through=True
+            kind, Request(empty, policy), f"it would pass through unpinned: {why}", is_unplanned=True
         )
     gang = replace(gang, created=workload.created or math.inf)
     note = ""
@@ -168,6 +234,10 @@ def _draft(dump: Dump, pending: Pending, workload: Workload, queue_name: str) ->
     )
     waited = max(dump.now - workload.created, 0) if tried else 0
     claimant = claimant_of(workload, world, waited, queue["metadata"].text("name"))
+    if _is_pod_by_pod(item, workload, gang):
+        if levels := required.levels_of(gang):
+            note = "; ".join(filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}")))
+        return Draft(kind, Request(_each_alone(gang), policy, claimant), note, is_pod_by_pod=True)
     return Draft(kind, Request(gang, policy, claimant), note)
 
 
@@ -178,19 +248,40 @@ def _flavored(dump: Dump, queue: Fields, item: Item, pod_set: WorkloadPodSet) ->
 
 
 def _with_own_claims(dump: Dump, pending: Pending, gang: Gang) -> Gang:
+    (pod_set,), mounting = gang.pod_sets, partial(_with_new_claims, dump, pending.item)
+    shapes = map(mounting, pod_set.shapes, missing_replicas(pending.item, pending.replicas))
+    return with_shapes(gang, {pod_set.name: tuple(shapes)})
+
+
+def _with_new_claims(dump: Dump, owner: Item, shape: PodShape, pod: str) -> PodShape:
     """Each of a StatefulSet's missing pods has claims of its own, which may be bound already."""
-    item, catalog, (pod_set,) = pending.item, dump.world.catalog, gang.pod_sets
-    running = {pod.name for pod in pending.replicas}
-    names = (f"{item.name}-{ordinal}" for ordinal in range(len(pod_set.shapes) + len(running)))
+    catalog = dump.world.catalog
+    for template in owner.root["spec"].each("volumeClaimTemplates"):
+        name = f"{template['metadata'].required_text('name')}-{pod}"
+        claim = catalog.get("PersistentVolumeClaim", name, owner.namespace)
+        shape = (volumes.with_claim if claim else volumes.with_new_claim)(
+            shape, name, claim or template, catalog
+        )
+    return shape
 
-    def mounting(shape: PodShape, pod: str) -> PodShape:
-        for template in item.root["spec"].each("volumeClaimTemplates"):
-            name = f"{template['metadata'].required_text('name')}-{pod}"
-            claim = catalog.get("PersistentVolumeClaim", name, item.namespace)
-            shape = (volumes.with_claim if claim else volumes.with_new_claim)(
-                shape, name, claim or template, catalog
-            )
-        return shape
 
-    missing = (name for name in names if name not in running)
-    return replace(gang, pod_sets=(replace(pod_set, shapes=tuple(map(mounting, pod_set.shapes, missing))),))
+def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:
+    if item.kind in ("Pod", WORKLOAD):
+        return False
+    marked = (item.root, *(each.template for each in workload.pod_sets))
+    if any(
+        each["metadata"]["annotations"].text(keys.KUEUE_SUSPENDING_PARENT) == keys.POD_BY_POD
+        for each in marked
+    ):
+        return True
+    if item.kind == "StatefulSet.apps":  # one that has a queue and no such mark is queued whole
+        return keys.KUEUE_QUEUE not in item.labels and not required.levels_of(gang)
+    return item.kind in REPLICATED
+
+
+def _each_alone(gang: Gang) -> Gang:
+    """A pod that is a Workload of its own is in one domain wherever its node has the level."""
+    alone = tuple(Slicing(level, 1) for level in required.levels_of(gang)[-1:])
+    return replace(
+        gang, confinements=(), pod_sets=tuple(replace(each, slices=alone) for each in gang.pod_sets)
+    )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from muster.api import keys
 from muster.classify import classify
+from muster.classify.groups import COSCHEDULING, VOLCANO
+from muster.model.catalog import Catalog
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.frozen import FrozenMap
@@ -17,6 +19,7 @@ from muster.planner.supply.objects import is_ours
 from muster.planner.world import World, has_ended, pod_key
 
 WORKLOAD = "Workload.kueue.x-k8s.io"
+_FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
 _SPELLINGS = {kind.lower(): kind for kind in (*World.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
 Ref = tuple[str, str, str]
 """Kind without its group, namespace and name."""
@@ -75,6 +78,8 @@ class Dump:
         self.workloads: dict[Ref, Workload] = {}
         self.pods: dict[str, list[Item]] = defaultdict(list)
         """By namespace, those that have not ended."""
+        self.group_catalog = Catalog()
+        """The PodGroups and WorkloadPriorityClasses."""
         self.placeholders: list[Fields] = []
         self.warnings: list[str] = []
         for number, (place, body) in enumerate(objects):
@@ -82,6 +87,8 @@ class Dump:
                 item = _read_item(place, Fields(body), number)
                 if item.namespace == keys.PLACEHOLDER_NAMESPACE and is_ours(item.root):
                     self.placeholders.append(item.root)
+                elif self.items.get(item.ref, item).kind != item.kind:  # such as Volcano's Job beside a Job
+                    self.items[item.kind, item.namespace, item.name] = item
                 else:
                     self.items[item.ref] = item
         for item in list(self.items.values()):
@@ -90,7 +97,9 @@ class Dump:
             except InputError as fault:
                 if not item.is_tenants:
                     raise fault.within(item.place) from None
-                self.warnings.append(f"{fault.within(item.place)}; it is left out")
+                is_running = self.world.cluster.residents.get(pod_key(item.namespace, item.name))
+                kept = ", but keeps its room" if item.kind == "Pod" and is_running else ""
+                self.warnings.append(f"{fault.within(item.place)}; it is left out" + kept)
                 del self.items[item.ref]
         for pod in (pod for pods in self.pods.values() for pod in pods):
             with blaming(pod.place):
@@ -113,6 +122,10 @@ class Dump:
                 self.world.apply(_named(item))
             if not has_ended(item.root):
                 self.pods[item.namespace].append(item)
+        elif kind == "WorkloadPriorityClass":
+            self.group_catalog.put(kind, item.name, "", item.root)
+        elif item.kind in _FOR_GROUPS:
+            self.group_catalog.put(_FOR_GROUPS[item.kind], item.name, item.namespace, item.root)
         elif kind in World.KINDS:
             self.world.apply(item.root.raw if kind == "Node" else _named(item))
         if kind == "PlacementPolicy":

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from muster.api import keys
 from muster.model.errors import InputError
+from muster.model.fields import Fields
+from muster.model.gang import MOST_PODS
 from muster.model.kinds import templates_of
 from muster.model.selectors import Selector, read_selector
-from muster.model.workload import Workload
+from muster.model.workload import Owner, Workload
 from muster.planner.offline.dump import WORKLOAD, Dump, Item, Ref, blaming
 
 REPLICATED = ("Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "ReplicationController")
@@ -26,7 +28,9 @@ class Pending:
     pods: list[Item] = field(default_factory=list)
     """The pods that it consists of, if they exist before their plan."""
     replicas: list[Item] = field(default_factory=list)
-    """For a Deployment or the like, the replicas that need no place from it."""
+    """For a Deployment or the like, or for a pod group of Kueue's, the pods that need no place from it."""
+    members: list[Item] = field(default_factory=list)
+    """For a group that Muster queues itself, all its pods. `pods` are those that have no Workload."""
 
 
 def is_admitted(dump: Dump, workload: Workload) -> bool:
@@ -43,6 +47,15 @@ def replica_selector(item: Item) -> Selector:
     if "selector" in spec:
         return read_selector(spec, "selector")
     return Selector.of(spec["template"]["metadata"].labels("labels") or {"muster.dev/owner": item.name})
+
+
+def missing_replicas(item: Item, replicas: list[Item]) -> list[str]:
+    """The names of a StatefulSet's pods that have yet to be placed. Those of other kinds get the like."""
+    count, present = item.root["spec"].integer("replicas", 1), {pod.name for pod in replicas}
+    if count > MOST_PODS:
+        raise InputError(f"it has {count:,} pods; the limit for one workload is {MOST_PODS:,}")
+    names = (f"{item.name}-{ordinal}" for ordinal in range(count + len(present)))
+    return [name for name in names if name not in present][: max(count - len(replicas), 0)]
 
 
 def pending_in(dump: Dump, among: Iterable[Item] | None = None) -> Iterator[Pending]:
@@ -62,14 +75,23 @@ class _Finder:
         """What has a Workload to speak for it."""
         self._started: set[Ref] = set()
         self._groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
+        self._bound_in_group: dict[tuple[str, str], list[Item]] = defaultdict(list)
         self._unbound: dict[Ref, Item] = {}
+        self._members: dict[tuple[str, str], list[Item]] = defaultdict(list)
+        """By group, until the group has been found pending."""
         for pod in (pod for pods in dump.pods.values() for pod in pods):
             with blaming(pod.place):
                 self._index(pod)
+        for item in dump.items.values():
+            with blaming(item.place):
+                if item.kind in REPLICATED and (group := _member_of(item)) and not self._is_covered(item):
+                    self._members[item.namespace, group] += self._pods_to_come(item)
 
     def pending(self, item: Item) -> Pending | None:
         if item.kind == WORKLOAD:
             return self._workload(item)
+        if item.kind in ("Pod", *REPLICATED) and (group := _member_of(item)):
+            return self._group(item, group)
         if item.kind == "Pod":
             return self._pod(item)
         if item.kind == "DaemonSet.apps" or not templates_of(item.root.raw) or self._is_covered(item):
@@ -82,9 +104,29 @@ class _Finder:
         )
         return None if ended or "lastScheduleTime" in status or item.ref in self._started else Pending(item)
 
+    def _group(self, item: Item, group: str) -> Pending | None:
+        members = self._members.pop((item.namespace, group), [])
+        waiting = [
+            pod
+            for pod in members
+            if (pod.ref in self._unbound or pod.ref not in self._dump.items) and pod.ref not in self._queued
+        ]
+        return Pending(waiting[0], waiting, members=members) if waiting else None
+
+    def _pods_to_come(self, item: Item) -> Iterator[Item]:
+        template = item.root["spec"]["template"]
+        pod = Fields({**template.raw, "apiVersion": "v1", "kind": "Pod"}, template.path)
+        owner = Owner(item.root.text("apiVersion"), item.ref[0], item.name, "")
+        for name in missing_replicas(item, self._replicas(item)):
+            yield Item(item.place, pod, "Pod", item.namespace, name, (owner,))
+
     def _index(self, pod: Item) -> None:
+        if group := _member_of(pod):
+            self._members[pod.namespace, group].append(pod)
         if self._dump.is_bound(pod):
             self._started.update(self._ancestors(pod))
+            if group := _group_of(pod):
+                self._bound_in_group[pod.namespace, group].append(pod)
         elif "deletionTimestamp" not in pod.root["metadata"]:
             self._unbound[pod.ref] = pod
             if group := _group_of(pod):
@@ -134,7 +176,9 @@ class _Finder:
         if not item.root["spec"]:
             raise InputError("spec: is required")
         pods = self._groups[item.namespace, group] if group else [item]
-        return Pending(item, pods) if pods[0] is item else None
+        if pods[0] is not item:
+            return None
+        return Pending(item, pods, self._bound_in_group[item.namespace, group])
 
     def _replicas(self, item: Item) -> list[Item]:
         selector = replica_selector(item)
@@ -143,8 +187,14 @@ class _Finder:
             for pod in self._dump.pods.get(item.namespace, ())
             if selector.matches(pod.root["metadata"].labels("labels"))
             and "deletionTimestamp" not in pod.root["metadata"]
-            and (self._dump.is_bound(pod) or pod.ref in self._queued)
+            and (self._dump.is_bound(pod) or pod.ref in self._queued or _member_of(pod))
         ]
+
+
+def _member_of(item: Item) -> str:
+    """The group that the webhook has put a pod into, or will put the pods of a Deployment or the like."""
+    pod = item.root if item.kind == "Pod" else item.root["spec"]["template"]
+    return pod["metadata"]["labels"].text(keys.MEMBER_OF)
 
 
 def _group_of(pod: Item) -> str:

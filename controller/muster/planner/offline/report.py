@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from muster.api import keys
 from muster.api.placement import HoldReason
@@ -9,12 +10,14 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.model.fields import Json
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
-from muster.planner.batch import Clock, plan_batch
+from muster.planner.batch import Clock
 from muster.planner.offline.drafts import Draft, drafts_of
 from muster.planner.offline.dump import Dump, blaming
 from muster.planner.offline.occupancy import Occupancy
 from muster.planner.offline.pending import Pending, pending_in
 from muster.planner.offline.purchases import Wanted, provision
+from muster.planner.offline.rounds import plan_drafts
+from muster.planner.offline.unread import is_left_out
 from muster.planner.room.holds import Hold, Key
 from muster.planner.room.ladder import Ladder
 from muster.planner.room.largest import Largest, largest_gangs
@@ -77,10 +80,11 @@ def plan_pending(
         with blaming(pending.item.place):
             drafts += drafts_of(dump, pending)
     requests = [replace(each.request, policy=override(each.request.policy)) for each in drafts]
+    drafts = [replace(draft, request=request) for draft, request in zip(drafts, requests, strict=True)]
     started = clock()
     tenants = Tenants(world, lambda: occupancy.tenants, dump.now)
-    ladder = Ladder(world, tenants, occupancy.holds, dump.now, occupancy.moves_made)
-    plans = plan_batch(world, requests, clock, ladder)
+    new_ladder = partial(Ladder, world, tenants, occupancy.holds, dump.now, occupancy.moves_made)
+    plans, ladder = plan_drafts(dump, drafts, new_ladder, clock)
     plans, wanted = provision(dump, requests, plans, ladder.holds, clock)
     seconds = clock() - started
     answers = [_answer(dump, each, plan, ladder) for each, plan in zip(drafts, plans, strict=True)]
@@ -90,7 +94,7 @@ def plan_pending(
 
 def _answer(dump: Dump, draft: Draft, plan: Plan, ladder: Ladder) -> Answer:
     gang = draft.request.gang
-    if draft.passes_through:
+    if draft.is_unplanned:
         return Answer(draft.kind, gang, Plan(Verdict.UNDECIDED, draft.note))
     plan = replace(plan, reason="; ".join(filter(None, (plan.reason, draft.note))))
     hold = None if plan.placed else ladder.holds.get(gang.key)
@@ -119,6 +123,8 @@ def _warnings(dump: Dump, drafts: list[Draft]) -> list[str]:
             found.append(
                 f"{item.place}: WorkloadPriorityClass {wanted} is not in the files, so it is ignored"
             )
+        if is_left_out(item):
+            found.append(f"{item.place}: Muster cannot tell which pods a {kind} makes, so they are left out")
         if kind == "PlacementPolicy" and name not in named:
             found.append(
                 f"PlacementPolicy {name} is unused: it is not `default`, and no AdmissionCheck names it"

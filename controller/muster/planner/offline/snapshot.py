@@ -7,12 +7,21 @@ from typing import Any
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.classify import class_of_pod, classify
+from muster.classify.gpus import GPU_SHARES
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
+from muster.model.kinds.spark import is_size_setting
 
 Keep = Callable[[Any], Any]
 
 _ANNOTATION_FAMILIES = (f"{keys.GROUP}/", "leaderworkerset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/")
+_OF_GROUPS = (
+    *("pod-group.scheduling.kubenexus.io/min-available", "scheduling.kubenexus.io/min-available"),
+    *("pod-group.scheduling.sigs.k8s.io/min-available", "scheduling.x-k8s.io/pod-group"),
+    *("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"),
+    *("scheduling.volcano.sh/group-min-member", "volcano.sh/task-spec"),
+    *("yunikorn.apache.org/task-groups", "yunikorn.apache.org/task-group-name"),
+)
 _ANNOTATIONS = frozenset(
     (
         *keys.FROM_KUEUE_TOPOLOGY,
@@ -20,7 +29,12 @@ _ANNOTATIONS = frozenset(
         keys.KUEUE_POD_GROUP,
         keys.KUEUE_POD_GROUP_SERVING,
         keys.KUEUE_ROLE_HASH,
+        *GPU_SHARES,
+        *_OF_GROUPS,
+        keys.KUEUE_SUSPENDING_PARENT,
         "kueue.x-k8s.io/elastic-job",
+        "kueue.x-k8s.io/workload-slice-replacement-for",
+        "kueue.x-k8s.io/pod-group-total-count",
         "kueue.x-k8s.io/pod-index-offset",
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
@@ -49,6 +63,16 @@ def _only(whole: str = "", **parts: Keep) -> Keep:
 def _annotations(notes: Any) -> Json:
     items = notes.items() if isinstance(notes, dict) else ()
     return {key: value for key, value in items if key in _ANNOTATIONS or key.startswith(_ANNOTATION_FAMILIES)}
+
+
+def _size_settings(settings: Any) -> Json:
+    items = settings.items() if isinstance(settings, dict) else ()
+    return {key: value for key, value in items if is_size_setting(key)}
+
+
+def _language_suffix(file: Any) -> str:
+    """It decides the memory overhead. The rest of an address can hold credentials."""
+    return next((suffix for suffix in (".py", ".R", ".r", ".jar") if str(file).endswith(suffix)), "")
 
 
 _STATE = _only("type status reason lastTransitionTime")
@@ -89,7 +113,7 @@ _TEMPLATE = _only(metadata=_METADATA, spec=_POD_SPEC)
 _RESIZED = _only("name", resources=_RESOURCES)
 _SPARK_ROLE = _only(
     "instances cores coreRequest memory memoryOverhead gpu labels nodeSelector affinity tolerations "
-    "priorityClassName hostNetwork",
+    "priorityClassName hostNetwork schedulerName",
     annotations=_annotations,
     template=_TEMPLATE,
     initContainers=_CONTAINER,
@@ -103,6 +127,7 @@ def _kind(whole: str = "", **parts: Keep) -> Keep:
     return _only(f"apiVersion kind {whole}", metadata=_METADATA, **parts)
 
 
+_POD_GROUP = _kind(spec=_only("minMember minTaskMember minResources", networkTopology=_only("mode")))
 _KEPT = {
     "Node": _kind(
         spec=_only("taints unschedulable"), status=_only("allocatable capacity", conditions=_STATE)
@@ -176,12 +201,16 @@ _KEPT = {
     ),
     "SparkApplication": _kind(
         spec=_only(
-            "type memoryOverheadFactor nodeSelector",
+            "type memoryOverheadFactor nodeSelector batchScheduler",
+            sparkConf=_size_settings,
+            mainApplicationFile=_language_suffix,
             dynamicAllocation=_only("enabled"),
             driver=_SPARK_ROLE,
             executor=_SPARK_ROLE,
         )
     ),
+    "PodGroup": _POD_GROUP,
+    "VolcanoPodGroup": _POD_GROUP,
     "Placement": _kind("spec"),
     "PlacementPolicy": _kind(
         spec=_only(

@@ -1,0 +1,124 @@
+"""Plans drafts in the order in which the controller would meet them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from muster.api import keys
+from muster.model.errors import InputError
+from muster.model.gang import Gang
+from muster.model.plan import Plan, Verdict
+from muster.model.residents import Resident
+from muster.model.workload import Workload
+from muster.planner import required
+from muster.planner.batch import Clock, Request, batch_order, plan_batch
+from muster.planner.gangs import Unplannable, gang_of
+from muster.planner.offline.drafts import Draft
+from muster.planner.offline.dump import Dump
+from muster.planner.offline.pending import is_admitted
+from muster.planner.room.holds import bookings_of
+from muster.planner.room.ladder import Ladder
+
+
+def plan_drafts(
+    dump: Dump, drafts: Sequence[Draft], new_ladder: Callable[[], Ladder], clock: Clock
+) -> tuple[list[Plan], Ladder]:
+    """A plan for each draft, and the ladder with the holds afterwards. The extras of groups come last."""
+    first = [i for i, draft in enumerate(drafts) if draft.minimum is None]
+    plans, bookings, ladder = _first_round(dump, [drafts[i] for i in first], new_ladder, clock)
+    found = dict(zip(first, plans, strict=True))
+    planned = {drafts[i].request.gang.key: (drafts[i], plan) for i, plan in found.items()}
+    extras: dict[int, Request] = {}
+    for i, draft in enumerate(drafts):
+        if draft.minimum is None:
+            continue
+        minimum, plan = planned.get(draft.minimum, (None, None))
+        stored = dump.workloads.get(("Workload", *draft.minimum))
+        if minimum and plan and _starts(minimum, plan, ladder):
+            hold = ladder.holds.get(draft.minimum)
+            nodes = (plan if plan.placed or not hold else hold.plan).nodes
+            extras[i] = _within(dump, draft.request, minimum.request.gang, nodes)
+        elif stored and is_admitted(dump, stored):
+            extras[i] = _within_running(dump, draft.request, stored)
+        else:
+            verdict = plan.verdict if minimum and plan and not minimum.is_unplanned else Verdict.UNDECIDED
+            found[i] = Plan(
+                verdict, f"it waits until {draft.minimum[1]}, the minimum of its group, has started"
+            )
+    if extras:
+        with dump.world.cluster.hosting(bookings):
+            found |= zip(extras, plan_batch(dump.world, list(extras.values()), clock, ladder), strict=True)
+    return [found[i] for i in range(len(drafts))], ladder
+
+
+def _first_round(
+    dump: Dump, drafts: Sequence[Draft], new_ladder: Callable[[], Ladder], clock: Clock
+) -> tuple[list[Plan], list[Resident], Ladder]:
+    """Of pods that are queued one by one and do not all fit, those that do still take their room."""
+    requests, ladder = [draft.request for draft in drafts], new_ladder()
+    plans = plan_batch(dump.world, requests, clock, ladder)
+    order, partial = batch_order(requests), {}
+    for position, i in enumerate(order):
+        if not drafts[i].is_pod_by_pod or _starts(drafts[i], plans[i], ladder):
+            continue
+        with dump.world.cluster.hosting(_bookings(requests, plans, order[:position])):
+            count = _most_that_fit(dump, requests[i], ladder, clock)
+        if count:
+            total = _size(requests[i].gang)
+            note = f"its pods are queued one by one, and {count:,} of the {total:,} would start"
+            partial[i] = replace(plans[i], reason=f"{plans[i].reason}; {note}")
+            requests[i], ladder = _first_pods(requests[i], count), new_ladder()
+            plans = plan_batch(dump.world, requests, clock, ladder)
+    return [partial.get(i, plan) for i, plan in enumerate(plans)], _bookings(requests, plans, order), ladder
+
+
+def _starts(draft: Draft, plan: Plan, ladder: Ladder) -> bool:
+    hold = ladder.holds.get(draft.request.gang.key)
+    return not draft.is_unplanned and (plan.placed or bool(hold and hold.victims))
+
+
+def _most_that_fit(dump: Dump, request: Request, ladder: Ladder, clock: Clock) -> int:
+    fitting, too_many = 0, _size(request.gang)
+    with dump.world.cluster.hosting(bookings_of(ladder.against([request]))):
+        while too_many - fitting > 1:
+            middle = (fitting + too_many) // 2
+            (plan,) = plan_batch(dump.world, [_first_pods(request, middle)], clock)
+            fitting, too_many = (middle, too_many) if plan.placed else (fitting, middle)
+    return fitting
+
+
+def _size(gang: Gang) -> int:
+    return sum(len(pod_set.shapes) for pod_set in gang.pod_sets)
+
+
+def _first_pods(request: Request, count: int) -> Request:
+    later = (slot for slot, _ in islice(request.gang.open_slots(), count, None))
+    return replace(request, gang=replace(request.gang, settled=dict.fromkeys(later)))
+
+
+def _bookings(requests: Sequence[Request], plans: Sequence[Plan], among: Sequence[int]) -> list[Resident]:
+    return [pod for i in among if plans[i].placed for pod in plans[i].bookings(requests[i].gang, (Draft, i))]
+
+
+def _within_running(dump: Dump, extra: Request, minimum: Workload) -> Request:
+    pods = dump.world.cluster.residents.of_workload(minimum.namespace, minimum.name)
+    nodes = {
+        pod_set.name: [pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) == pod_set.name]
+        for pod_set in minimum.pod_sets
+    }
+    try:
+        return _within(dump, extra, gang_of(minimum, dump.world), nodes)
+    except (Unplannable, InputError):
+        return extra
+
+
+def _within(dump: Dump, extra: Request, minimum: Gang, nodes: Mapping[str, Sequence[str]]) -> Request:
+    """The extra pod, kept to the domains that its group requires of its role."""
+    roles, levels = {pod_set.name for pod_set in extra.gang.pod_sets}, dump.world.levels(extra.policy)
+    selector: dict[str, str] = {}
+    for rule in minimum.confinements:
+        binds = rule.required and roles & set(rule.pod_sets)
+        if binds and (node := next((node for name in rule.pod_sets for node in nodes[name]), "")):
+            selector |= required.domain_of(dump.world.cluster, node, levels, rule.level)
+    gang = extra.gang.reshaped(lambda shape: shape.narrowed(selector, "its group's required topology"))
+    return replace(extra, gang=gang)
