@@ -12,6 +12,7 @@ from tests.builders import (
     cluster_object,
     deployment,
     job,
+    local_queue,
     namespace,
     namespaced_object,
     node,
@@ -198,10 +199,6 @@ def test_a_topology_on_the_job_itself_counts():
             "required-topology",
         ),
         "a share of a GPU": ([job("j", template(annotations={"gpu-fraction": "0.5"}))], "a share of a GPU"),
-        "a topology with no queue": (
-            [job("j", template(annotations=IN_ONE_RACK), 2), queue_policy()],
-            "would have no effect",
-        ),
         "a pod that cannot wait for quota": (
             [deployment("d", template(nodeName="a")), queue_policy(localQueue="q")],
             "the webhook would refuse it",
@@ -227,10 +224,48 @@ def test_volcanos_cron_job_is_placed():
     assert outcome(*nodes("a b", 4), cron_job) == "a b"
 
 
-def test_pods_that_muster_cannot_read_are_not_left_out_in_silence():
-    rollout = deployment("r") | {"apiVersion": "example.com/v1", "kind": "Rollout"}
-    workflow = namespaced_object("argoproj.io/v1alpha1", "Workflow", "w", {"spec": {}})
-    _, out, err = run(node("a"), job("j"), rollout, workflow)
-    assert [each["name"] for each in json.loads(out)["workloads"]] == ["j"]
-    assert "which pods a Rollout makes" in err
-    assert "which pods a Workflow makes" in err
+def stored_workload_of(name):
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "1"}
+    return workload("w", Role("main", template()), ownerReferences=[owner], resourceVersion="1")
+
+
+@cases(
+    "objects, text",
+    {
+        "an unknown kind with pods": (
+            [deployment("r") | {"apiVersion": "example.com/v1", "kind": "Rollout"}],
+            "Rollout default/r: Muster cannot tell which pods it makes",
+        ),
+        "a known kind without templates": (
+            [namespaced_object("argoproj.io/v1alpha1", "Workflow", "w", {"spec": {}})],
+            "Workflow default/w: Muster cannot tell which pods it makes",
+        ),
+        "a name that is taken": ([job("j"), stored_workload_of("j")], "the cluster has a Job of this name"),
+        "a missing queue": (
+            [job("j", labels=QUEUE), local_queue("other", "c")],
+            "LocalQueue default/q is not",
+        ),
+        "a missing class": ([job("j", template(priorityClassName="high"))], "PriorityClass high is not"),
+        "a TrainJob": (
+            [namespaced_object("trainer.kubeflow.org/v1alpha1", "TrainJob", "t", {"spec": {}})],
+            "only spec.trainer is read",
+        ),
+        "a topology with no queue": (
+            [job("j", template(annotations=IN_ONE_RACK), 2), queue_policy()],
+            "would have no effect: its pods are not queued together",
+        ),
+    },
+)
+def test_what_a_plan_leaves_out_or_takes_for_granted_is_told(objects, text):
+    code, _, err = run(*racked("aaa1"), *objects)
+    assert (code, text in err) == (0, True), err
+
+
+def test_two_kinds_of_one_name_are_two_objects():
+    tasks = {"spec": {"tasks": [{"name": "t", "replicas": 1, "template": template(3)}]}}
+    out = run(
+        *nodes("a b", 4),
+        job("j", template(3)),
+        namespaced_object("batch.volcano.sh/v1alpha1", "Job", "j", tasks),
+    ).out
+    assert sorted(node for each in json.loads(out)["workloads"] for node in nodes_of(each)) == ["a", "b"]

@@ -94,3 +94,14 @@ def test_a_network_alone_gives_nodes_of_eight_gpus_and_its_levels_widest_first()
 def test_a_node_that_is_listed_twice_is_refused():
     with pytest.raises(InputError, match="row 3, column sn: 'a' is listed twice"):
         read_nodes("n.csv", b"sn,gpu\na,1\na,2")
+
+
+@pytest.mark.parametrize(
+    ("title", "meant"),
+    [("priorty", "priority"), ("required_topolgy", "required_topology"), ("worker", "pods")],
+)
+def test_a_misspelt_title_is_not_ignored(title, meant):
+    with pytest.raises(InputError, match=f"column {title}: is not known; call it {meant},"):
+        read_trace(
+            "t", f"submission_time,duration,num_gpu,gpu_milli,qos,mode,{title}\n0,1,1,1,a,b,1".encode(), 8
+        )

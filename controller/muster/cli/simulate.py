@@ -94,6 +94,8 @@ def _show(
     tables: list[report.Table],
     site: Site,
 ) -> None:
+    for warning in site.warnings:
+        _warn(warning)
     if closed := int(site.cluster.allocatable(site.gpu).sum()) - site.gpus:
         _warn(f"{closed:,} GPUs are not counted: they are in use, or on tainted, cordoned or unready nodes")
     if args.output == "json":

@@ -18,6 +18,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds import kind_of, templates_of
 from muster.model.text import printable
+from muster.planner.offline.dump import was_stored
 from muster_webhooks import members, unread
 from muster_webhooks.applied import apply_route
 from muster_webhooks.draft import ANNOTATIONS, Draft
@@ -47,8 +48,7 @@ def as_submitted(documents: list[Document], *, refusing: bool = True) -> Iterato
 
 
 def _is_new(document: Document) -> bool:
-    metadata = document.body.get("metadata")
-    if isinstance(metadata, dict) and (metadata.get("uid") or metadata.get("resourceVersion")):
+    if was_stored(document.body):
         return False
     if document.kind in ("Workload", "Node") or not (
         kind_of(document.body) in KINDS or templates_of(document.body)
@@ -66,11 +66,12 @@ def _submitted(body: Json, directory: Directory) -> tuple[Json, list[str]]:
         foreign.check_honoured(body)
         return body, warnings
     found = _routed(draft, namespace, directory)
-    queue = found.queue or directory.default_queue(namespace)
-    if directory.policies:
-        unread.refuse(draft, None, namespace, queue, directory)
-    else:
-        foreign.check_honoured(body)
+    foreign.check_honoured(body, None, found.settings.redirect_schedulers or ())
+    if (queue := found.queue or directory.default_queue(namespace)) or directory.policies:
+        try:
+            unread.refuse(draft, None, namespace, queue, directory)
+        except InputError as refusal:  # a rule for its real submitter may give it a queue
+            warnings.append(f"the webhook would refuse it, as far as the files show: {refusal}")
     is_queued_whole = found.queue and not found.pod_by_pod and draft.kind == "StatefulSet.apps"
     if (
         draft.kind in _REPLICATED

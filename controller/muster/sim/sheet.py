@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from muster.model.errors import InputError
+from muster.model.spelling import misspelt
 
 T = TypeVar("T")
 Columns = Mapping[str, Sequence[str]]
@@ -75,6 +76,7 @@ class Sheet:
         for at, title in enumerate(self.titles):
             if key := self._spellings.get(_plain(title), title if _LABEL_KEY.fullmatch(title) else ""):
                 self._place(key, at, start + 1)
+        self._refuse_misspelt_titles()
         numbered = enumerate(records[start + 1 :], start + 2)
         rows = [Row(self, number, cells) for number, cells in numbered if self._is_data(number, cells)]
         self.rows = rows[:1] + [row for above, row in pairwise(rows) if not _sums_up(row, above)]
@@ -102,6 +104,16 @@ class Sheet:
         if key != "name":  # of an id and a name, either will do
             both = f"{self.titles[other]} and {self.titles[at]}"
             raise InputError(f"{self.name}: row {row}: columns {both} mean the same; keep one")
+
+    def _refuse_misspelt_titles(self) -> None:
+        """The column would be ignored. A short title is too close to other words, unless it is a plural."""
+        absent = {plain: key for plain, key in self._spellings.items() if key not in self and key != "name"}
+        for at, title in enumerate(self.titles):
+            word = _plain(title)
+            near = (name for name in absent if word == f"{name}s" or (len(name) > 6 and name[0] == word[:1]))
+            if at not in self.positions.values() and (meant := misspelt(word, near)):
+                problem = f"is not known; call it {absent[meant]}, or something else if it is not that"
+                raise InputError(f"{self.name}: column {title}: {problem}")
 
     def _header(self, text: str, delimiter: str) -> tuple[int, int]:
         """How many known columns the best of the first rows names, and which row that is."""

@@ -42,7 +42,8 @@ class Setup:
 
 class Site:
     def __init__(self, setup: Setup) -> None:
-        self.world = Dump(setup.objects).world
+        dump = Dump(setup.objects)
+        self.world, self.warnings = dump.world, dump.warnings
         self.cluster = cluster = self.world.cluster
         for node in setup.nodes:
             cluster.set_node(node)

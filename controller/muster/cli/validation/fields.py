@@ -1,12 +1,13 @@
 """The fields of an object that its schema lacks, and what each was meant to be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher, get_close_matches
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
 from muster.cli.validation.schema import WHOLE_OBJECT, Schema
+from muster.model.spelling import misspelt
 
 _FARTHEST_MOVE = 4  # levels, up and down together
 # An outline cannot tell an unknown field from a misplaced one. These belong only where it names them.
@@ -64,18 +65,6 @@ def meant_by(step: Step) -> str:
 def nearest(step: Step) -> str:
     key, schema, _ = step
     return next(iter(get_close_matches(str(key), schema.fields, 1)), "")
-
-
-def misspelt(word: str, names: Iterable[str]) -> str:
-    """The name that differs from the word only in case, in separators or by a slip of the hand."""
-    slips, name = min(((_slips(word, name), name) for name in names), default=(0, ""))
-    return name if slips <= (2 if len(name) >= 8 else 1) else ""
-
-
-def _slips(word: str, name: str) -> int:
-    first, second = (text[:100].lower().replace("_", "").replace("-", "") for text in (word, name))
-    shared = sum(block.size for block in SequenceMatcher(None, first, second).get_matching_blocks())
-    return max(len(first), len(second)) - shared
 
 
 @cache

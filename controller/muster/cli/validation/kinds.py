@@ -6,10 +6,10 @@ from difflib import get_close_matches
 
 from muster.classify.known import KINDS as KNOWN_WORKLOADS
 from muster.cli.validation import built_in, custom
-from muster.cli.validation.fields import misspelt
 from muster.cli.validation.schema import Schema, from_openapi
 from muster.model.fields import Fields
 from muster.model.kinds import Kind, kind_of
+from muster.model.spelling import misspelt
 
 _BUILT_IN = {
     "": "Node Pod PodTemplate ReplicationController Namespace LimitRange "

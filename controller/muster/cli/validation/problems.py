@@ -9,7 +9,8 @@ from typing import Any
 from muster.cli.validation import fields, kinds
 from muster.model.fields import Json
 from muster.model.kinds import kind_of
-from muster.planner.offline.unread import holds_containers
+from muster.planner.offline.dump import was_stored
+from muster.planner.offline.warnings import holds_containers
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +31,7 @@ class Validator:
         return self._lookup_of(body).is_namesake
 
     def check(self, place: str, body: dict[str, Any]) -> None:
-        metadata = body.get("metadata")
-        is_stored = isinstance(metadata, dict) and bool(
-            metadata.get("resourceVersion") or metadata.get("uid")
-        )
-        self._check(place, body, is_stored, None)
+        self._check(place, body, was_stored(body), None)
 
     def problems(self) -> Iterator[Problem]:
         for key, problem in self._first.items():

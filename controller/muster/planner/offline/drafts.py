@@ -5,18 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.classify import classify
-from muster.model import operators, volumes
+from muster.model import operators
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import MOST_PODS, Gang, Slicing
 from muster.model.kinds import templates_of
 from muster.model.podrules import PodQuery
-from muster.model.shape import PodShape, read_shape
 from muster.model.workload import Owner, Workload, WorkloadPodSet
 from muster.planner import required
 from muster.planner.batch import Request
@@ -24,9 +22,9 @@ from muster.planner.gangs import HeldBack, Unplannable, gang_of, our_check, with
 from muster.planner.groups.manifests import minimum_name, queue_of
 from muster.planner.groups.minimum import Incomplete
 from muster.planner.groups.pods import GroupPod
-from muster.planner.offline import groups, queues
+from muster.planner.offline import claims, groups, queues
 from muster.planner.offline.dump import WORKLOAD, Dump, Item
-from muster.planner.offline.pending import REPLICATED, Pending, missing_replicas, replica_selector
+from muster.planner.offline.pending import REPLICATED, Pending, replica_selector
 from muster.planner.room.holds import Key
 from muster.planner.room.tenants import claimant_of
 
@@ -79,12 +77,16 @@ def _group_drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
             name: [items[pod.key[1]] for pod in alike if pod.key[1] in items] for name, alike in pods.items()
         }
         first = next((pod for alike in own.values() for pod in alike), pending.item)
-        bare = tuple(replace(each, template=_without_volumes(each.template)) for each in workload.pod_sets)
+        bare = tuple(
+            replace(each, template=claims.without_volumes(each.template)) for each in workload.pod_sets
+        )
         created = first.root["metadata"].timestamp("creationTimestamp") or 0.0
         workload = replace(workload, pod_sets=bare, created=created)
         draft = _draft(dump, Pending(first), workload, queue_of(workload))
         gang = draft.request.gang
-        shapes = {each.name: _with_volumes_of(dump, own[each.name], each.shapes) for each in gang.pod_sets}
+        shapes = {
+            each.name: claims.with_volumes_of(dump, own[each.name], each.shapes) for each in gang.pod_sets
+        }
         return replace(draft, request=replace(draft.request, gang=with_shapes(gang, shapes)))
 
     minimum = groups.stored_minimum(dump, members[0])
@@ -94,24 +96,6 @@ def _group_drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
     for pod in groups.extras_of([pod for pod in members if pod.waiting and pod.key[1] in items], roles):
         draft = draft_of(groups.extra_workload(dump, pod, minimum), {pod.role: [pod]})
         yield replace(draft, minimum=(minimum.namespace, minimum.name) if minimum else None)
-
-
-def _without_volumes(template: Fields) -> Fields:
-    return Fields({**template.raw, "spec": {**template["spec"].raw, "volumes": None}}, template.path)
-
-
-def _with_volumes_of(dump: Dump, pods: list[Item], shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
-    """The pods of one role are alike but for their volumes."""
-
-    def mounting(shape: PodShape, pod: Item) -> PodShape:
-        if pod.root["spec"].each("volumes"):
-            claims = read_shape(pod.root, pod.namespace, shape.labels).claims
-            shape = volumes.with_volumes(replace(shape, claims=claims), pod.root["spec"], dump.world.catalog)
-        if pod.ref not in dump.items:  # its owner has yet to make it
-            shape = _with_new_claims(dump, dump.items[pod.owner_refs[0]], shape, pod.name)
-        return shape
-
-    return (*map(mounting, shapes, pods), *shapes[len(pods) :])
 
 
 def _drafts(dump: Dump, pending: Pending) -> Iterator[Draft]:
@@ -224,7 +208,7 @@ def _draft(dump: Dump, pending: Pending, workload: Workload, queue_name: str) ->
     note = ""
     if item.kind in REPLICATED:
         gang = replace(gang, siblings=PodQuery(replica_selector(item), (item.namespace,)))
-        gang = _with_own_claims(dump, pending, gang) if item.kind == "StatefulSet.apps" else gang
+        gang = claims.with_own_claims(dump, pending, gang) if item.kind == "StatefulSet.apps" else gang
         note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
     # Only a Workload that has had quota has been kept waiting for room.
     tried = (
@@ -236,7 +220,9 @@ def _draft(dump: Dump, pending: Pending, workload: Workload, queue_name: str) ->
     claimant = claimant_of(workload, world, waited, queue["metadata"].text("name"))
     if _is_pod_by_pod(item, workload, gang):
         if levels := required.levels_of(gang):
-            note = "; ".join(filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}")))
+            note = "; ".join(
+                filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}"))
+            )
         return Draft(kind, Request(_each_alone(gang), policy, claimant), note, is_pod_by_pod=True)
     return Draft(kind, Request(gang, policy, claimant), note)
 
@@ -245,24 +231,6 @@ def _flavored(dump: Dump, queue: Fields, item: Item, pod_set: WorkloadPodSet) ->
     labels = pod_set.template["metadata"].labels("labels")
     shape = dump.world.shape_to_be(pod_set.template, item.namespace, labels, claims_exist=False)
     return replace(pod_set, flavors=queues.flavors_for(dump, queue, shape))
-
-
-def _with_own_claims(dump: Dump, pending: Pending, gang: Gang) -> Gang:
-    (pod_set,), mounting = gang.pod_sets, partial(_with_new_claims, dump, pending.item)
-    shapes = map(mounting, pod_set.shapes, missing_replicas(pending.item, pending.replicas))
-    return with_shapes(gang, {pod_set.name: tuple(shapes)})
-
-
-def _with_new_claims(dump: Dump, owner: Item, shape: PodShape, pod: str) -> PodShape:
-    """Each of a StatefulSet's missing pods has claims of its own, which may be bound already."""
-    catalog = dump.world.catalog
-    for template in owner.root["spec"].each("volumeClaimTemplates"):
-        name = f"{template['metadata'].required_text('name')}-{pod}"
-        claim = catalog.get("PersistentVolumeClaim", name, owner.namespace)
-        shape = (volumes.with_claim if claim else volumes.with_new_claim)(
-            shape, name, claim or template, catalog
-        )
-    return shape
 
 
 def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:

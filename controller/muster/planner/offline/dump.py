@@ -59,6 +59,12 @@ class Item:
         return self.root["metadata"]["annotations"].text(keys.KUEUE_WORKLOAD)
 
 
+def was_stored(body: Json) -> bool:
+    """Whether an object comes from a cluster, and not from somebody's editor."""
+    metadata = body.get("metadata")
+    return isinstance(metadata, dict) and bool(metadata.get("uid") or metadata.get("resourceVersion"))
+
+
 @contextmanager
 def blaming(place: str) -> Iterator[None]:
     """Name the object in any InputError."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from muster.api import keys
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.model.fields import Json
@@ -17,7 +16,7 @@ from muster.planner.offline.occupancy import Occupancy
 from muster.planner.offline.pending import Pending, pending_in
 from muster.planner.offline.purchases import Wanted, provision
 from muster.planner.offline.rounds import plan_drafts
-from muster.planner.offline.unread import is_left_out
+from muster.planner.offline.warnings import warnings_about
 from muster.planner.room.holds import Hold, Key
 from muster.planner.room.ladder import Ladder
 from muster.planner.room.largest import Largest, largest_gangs
@@ -76,7 +75,8 @@ def plan_pending(
     """Plan only these. The dump is left as it was."""
     world = dump.world
     drafts: list[Draft] = []
-    for pending in batch:
+    pendings = list(batch)
+    for pending in pendings:
         with blaming(pending.item.place):
             drafts += drafts_of(dump, pending)
     requests = [replace(each.request, policy=override(each.request.policy)) for each in drafts]
@@ -89,7 +89,15 @@ def plan_pending(
     seconds = clock() - started
     answers = [_answer(dump, each, plan, ladder) for each, plan in zip(drafts, plans, strict=True)]
     largest = largest_gangs(world.cluster, world.levels(world.policy_for("")))
-    return Report(answers, seconds, _warnings(dump, drafts), largest, wanted, dump, ladder.holds)
+    return Report(
+        answers,
+        seconds,
+        warnings_about(dump, [each.item for each in pendings]),
+        largest,
+        wanted,
+        dump,
+        ladder.holds,
+    )
 
 
 def _answer(dump: Dump, draft: Draft, plan: Plan, ladder: Ladder) -> Answer:
@@ -110,23 +118,3 @@ def _answer(dump: Dump, draft: Draft, plan: Plan, ladder: Ladder) -> Answer:
         if key in ladder.holds
     ]
     return Answer(draft.kind, gang, plan, moves=moves)
-
-
-def _warnings(dump: Dump, drafts: list[Draft]) -> list[str]:
-    found = dump.warnings + ([] if drafts else ["the files hold nothing to place"])
-    checks = (name for kind, _, name in dump.items if kind == "AdmissionCheck")
-    placed = {(each.kind, each.request.gang.name) for each in drafts}
-    named = {"default", *map(dump.world.policy_name, checks)}
-    for (kind, _, name), item in dump.items.items():
-        wanted = item.labels.text(keys.KUEUE_PRIORITY_CLASS) if (kind, name) in placed else ""
-        if wanted and not dump.get("WorkloadPriorityClass", wanted):
-            found.append(
-                f"{item.place}: WorkloadPriorityClass {wanted} is not in the files, so it is ignored"
-            )
-        if is_left_out(item):
-            found.append(f"{item.place}: Muster cannot tell which pods a {kind} makes, so they are left out")
-        if kind == "PlacementPolicy" and name not in named:
-            found.append(
-                f"PlacementPolicy {name} is unused: it is not `default`, and no AdmissionCheck names it"
-            )
-    return found

@@ -116,9 +116,10 @@ def _within(dump: Dump, extra: Request, minimum: Gang, nodes: Mapping[str, Seque
     """The extra pod, kept to the domains that its group requires of its role."""
     roles, levels = {pod_set.name for pod_set in extra.gang.pod_sets}, dump.world.levels(extra.policy)
     selector: dict[str, str] = {}
-    for rule in minimum.confinements:
-        binds = rule.required and roles & set(rule.pod_sets)
-        if binds and (node := next((node for name in rule.pod_sets for node in nodes[name]), "")):
-            selector |= required.domain_of(dump.world.cluster, node, levels, rule.level)
+    for rule in (*minimum.confinements, *extra.gang.confinements):
+        if rule.required and roles & set(rule.pod_sets):
+            names = (*rule.pod_sets, *nodes)  # a role that the minimum lacks keeps to the minimum's domain
+            if node := next((node for name in names for node in nodes.get(name, ())), ""):
+                selector |= required.domain_of(dump.world.cluster, node, levels, rule.level)
     gang = extra.gang.reshaped(lambda shape: shape.narrowed(selector, "its group's required topology"))
     return replace(extra, gang=gang)
