@@ -43,6 +43,10 @@ spec:
           spec:
             description: Where the pods of the Workload with the same name go.
             properties:
+              brokenPlans:
+                description: How often it has been requeued or had pods replaced since all of its pods were last
+                  bound.
+                type: integer
               check:
                 description: The AdmissionCheck that the plan answers.
                 type: string
@@ -157,8 +161,8 @@ spec:
                     nodeSelector:
                       additionalProperties:
                         type: string
-                      description: The labels that Muster gave to every pod of the podSet as a nodeSelector. Repairs
-                        stay inside it.
+                      description: The domains that Muster chose, and that all of its pods share. A replacement
+                        may leave them.
                       type: object
                     nodes:
                       description: The node of each pod, in rank order.
@@ -167,8 +171,8 @@ spec:
                       type: array
                     pinned:
                       default: false
-                      description: 'Whether each pod is gated and then pinned to its node. If not, the nodeSelector
-                        names the one node. Default: false.'
+                      description: 'Whether each pod needs a pin of its own. If not, all share one node, or Muster
+                        does not choose. Default: false.'
                       type: boolean
                     waves:
                       description: 'For each pod, in rank order, its wave: it is released once all earlier waves
@@ -187,6 +191,9 @@ spec:
               reservation:
                 description: The quota reservation that the plan was made for. The plan ends with it.
                 type: string
+              started:
+                description: All of its pods have been bound at once. Written only when one of them is lost.
+                type: boolean
               stoppedAt:
                 description: When the Workload last lost its place. Kept only under a deadline, which runs from
                   then.

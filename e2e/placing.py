@@ -30,10 +30,11 @@ def occupy(world, node_name, name="foreign", **requests):
     return world.wait_running(foreign, 1)[0]
 
 
-def pod_group(world, name, pod_template, count):
+def pod_group(world, name, pod_template, count, suffixes=()):
+    """Create all pods of a pod group of Kueue's, or only those whose names have these suffixes."""
     group = {"labels": {keys.KUEUE_POD_GROUP: name}}
     group["annotations"] = {"kueue.x-k8s.io/pod-group-total-count": str(count)}
-    return [submit(world, pod(f"{name}-{i}", pod_template, **group)) for i in range(count)]
+    return [submit(world, pod(f"{name}-{i}", pod_template, **group)) for i in suffixes or range(count)]
 
 
 # Reading

@@ -11,11 +11,12 @@ from e2e.placing import (
     submit,
     wait_metric,
     wait_warning,
+    wait_workload,
 )
 from muster.api import keys
-from tests.builders import Role, deployment, job, jobset, node, template
+from tests.builders import RACK, Role, deployment, job, jobset, node, template
 
-QUICK = {"repairTimeoutSeconds": 2, "waiting": {"retryBaseSeconds": 1}}
+QUICK = {"repairTimeoutSeconds": 2, "waiting": {"retryBaseSeconds": 1, "retryMaxSeconds": 1}}
 
 
 def rack(name, size):
@@ -50,21 +51,6 @@ def test_a_drained_nodes_pod_is_replaced_in_its_rack_and_the_others_run_on(world
     assert row[1:5] == ["batch", "2", "2", "false"]
 
 
-def test_without_room_in_its_rack_the_gang_is_requeued_whole_and_packed_anew(world):
-    world.set_policy(**QUICK)
-    world.add_nodes(*rack("a", 2))
-    gang = submit(world, job("gang", template(gpus=4), 4))
-    world.wait_running(gang, 4)
-    world.add_nodes(*rack("b", 4))
-
-    drain(world, "a0")
-
-    wait_warning(world, gang, "Requeued")
-    pods = wait_running_without(world, gang, 4, "a1")
-    assert sorted(per_node(pods).values()) == [2, 2] and all(n.startswith("b") for n in per_node(pods))
-    wait_metric(world, "muster_booked_slots", 0)
-
-
 def test_a_service_spreads_again_when_a_node_is_drained(world):
     world.add_nodes(*(node(f"{zone}{i}", zone=zone) for zone in "abc" for i in range(2)))
     service = world.apply(deployment("api", template(), 3))
@@ -93,20 +79,23 @@ def test_a_member_that_fails_for_good_releases_the_rest_if_the_policy_says_so(wo
     assert keys.PLAN_LABEL not in world.get("Job", "gang")["spec"]["template"]["metadata"]["labels"]
 
 
-def test_a_requeued_jobset_leaves_the_rack_of_its_first_plan(world):
+def test_without_room_in_its_required_rack_a_jobset_is_requeued_whole_and_leaves_it(world):
     world.set_policy(**QUICK)
     world.add_nodes(*rack("a", 2))
-    gang = submit(world, jobset("gang", Role("workers", WHOLE_NODE, 2)))
+    pods = template(gpus=8, annotations={keys.REQUIRED_TOPOLOGY: RACK})
+    gang = submit(world, jobset("gang", Role("workers", pods, 2)))
     world.wait_running(gang, 2)
-    world.add_nodes(*rack("b", 1))
+    world.add_nodes(*rack("b", 2))
 
     drain(world, "a0")
 
-    assert set(per_node(wait_running_without(world, gang, 2, "a0"))) == {"a1", "b0"}
+    wait_warning(world, gang, "Requeued")
+    assert set(per_node(wait_running_without(world, gang, 2, "a1"))) == {"b0", "b1"}
     assert evictions(world, gang) == 1
+    wait_metric(world, "muster_booked_slots", 0)
 
 
-def test_a_jobset_that_misses_its_stop_is_stopped_again(world):
+def test_a_jobset_that_misses_its_stop_is_stopped_again_but_not_for_ever(world):
     """As when its controller is away from the eviction until the next admission."""
     world.set_policy(**QUICK)
     world.add_nodes(*gpu_nodes("n1"))
@@ -123,9 +112,16 @@ def test_a_jobset_that_misses_its_stop_is_stopped_again(world):
 
         said = f"pod {name_of(old)} of an earlier plan"
         world.wait(lambda: any(said in each["message"] for each in world.events(gang)), "a second requeue")
+        assert (
+            f"broken 5 times in a row, and now the job still has {said}"
+            in (wait_warning(world, gang, "Rejected")["message"])
+        )
+        wait_workload(world, gang, "QuotaReserved", "False")
+
+    world.delete("Workload", name_of(world.workload(gang)))
 
     def replaced():
-        return [each for each in world.pods(gang) if each["spec"]["nodeSelector"][keys.HOSTNAME] == "n2"]
+        return [each for each in world.pods(gang) if each["spec"]["nodeSelector"].get(keys.HOSTNAME) == "n2"]
 
     [new] = world.wait(replaced, "a pod of a later plan")
     world.patch("Pod", name_of(new), {"spec": {"schedulingGates": None}})

@@ -94,14 +94,15 @@ def test_p2_a_jobset_fits_only_if_its_roles_are_placed_together(world):
     assert found == [("seven", "five"), ("seven", "small"), ("six", "four"), ("six", "small")]
 
 
-def test_p5_small_pods_share_one_node_and_need_no_gate(world):
+def test_p5_small_pods_share_one_node(world):
     world.add_nodes(*gpu_nodes(*(f"n{i}" for i in range(8))))
 
     gang = submit(world, job("gang", template(gpus=1), 8))
 
     pods = world.wait_running(gang, 8)
     assert per_node(pods) == {planned(world, gang)[0]: 8}
-    assert not any(keys.PIN_LABEL in each["metadata"]["labels"] for each in pods)
+    selector = world.get("Job", "gang")["spec"]["template"]["spec"]["nodeSelector"]
+    assert selector[keys.HOSTNAME] == node_of(pods[0])
 
 
 def test_p6_a_deployment_spreads_over_zones(world):

@@ -66,32 +66,33 @@ def test_a_booked_node_that_a_foreign_pod_takes_is_replaced_inside_the_domain(wo
     assert evictions(world, gang) == 0
 
 
-def test_with_no_room_in_the_domain_the_gang_is_requeued_before_any_pod_starts(world):
+def test_with_no_room_anywhere_the_gang_is_requeued_before_any_pod_starts(world):
     world.set_policy(waiting={"retryBaseSeconds": 1})
     world.add_nodes(*rack("a", 2))
     gang = submit(world, manual_job("gang", WHOLE_NODE, 2))
     first = placement(world, gang)["plan"]
     wait_started(world, gang)
-    world.add_nodes(*rack("b", 2))
     occupy(world, "a0", gpus=1)
 
     create_pods(world, gang, [1])
 
     assert "node a0 has 7 nvidia.com/gpu free" in wait_warning(world, gang, "Requeued")["message"]
     assert all(map(is_gated, world.pods(gang)))
+    world.add_nodes(*rack("b", 2))
     wait_next_plan(world, gang, first)
     assert sorted(planned(world, gang)) == ["b0", "b1"]
 
 
-def test_a_pod_that_stays_unschedulable_has_its_gang_requeued(world):
+def test_a_gang_is_requeued_if_no_pod_of_it_runs_and_one_stays_unschedulable(world):
     world.set_policy(**QUICK)
     world.add_nodes(*gpu_nodes("n1", "n2"))
-    gang = submit(world, manual_job("gang", template(gpus=4), 2))
-    wait_started(world, gang)
+    gang = submit(world, manual_job("gang", template(gpus=8, schedulingGates=[HOLD]), 1))
+    [held] = create_pods(world, gang, [0])
+    world.wait(lambda: not is_gated(world.get("Pod", name_of(held))), "its pin")
     first, taken = placement(world, gang)["plan"], planned(world, gang)[0]
     occupy(world, taken, gpus=1)
 
-    create_pods(world, gang, [0, 1])
+    world.patch("Pod", name_of(held), {"spec": {"schedulingGates": None}})
 
     assert "is unschedulable" in wait_warning(world, gang, "Requeued")["message"]
     wait_next_plan(world, gang, first)
@@ -107,7 +108,7 @@ def test_a_plain_pod_whose_node_is_taken_is_never_deleted(world):
 
     world.patch("Pod", "single", {"spec": {"schedulingGates": None}})
 
-    assert "Kueue would delete the pod" in wait_warning(world, single, "Stuck")["message"]
+    assert "which has never run" in wait_warning(world, single, "Stuck")["message"]
     world.finish(foreign)
     assert world.wait_running(single, 1)[0]["metadata"]["uid"] == single["metadata"]["uid"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from e2e.chaos.bookings import Bookings
 from e2e.chaos.clock import Outage
-from e2e.chaos.records import History, Job, Lease, Pod
+from e2e.chaos.records import Change, History, Job, Lease, Pod, Workload
 from e2e.chaos.spells import Kind, Spell, Spells
 from e2e.chaos.state import State
 from muster.api import keys
@@ -49,6 +49,7 @@ def check(history: History, terms: Terms) -> Verdict:
     spells, overbooked, is_settled = Spells(state, terms.outages), set[str](), False
     changes = history.changes
     for change, following in zip(changes, [*changes[1:], None], strict=True):
+        findings += _lost_pods(state, change)
         state.apply(change)
         bookings.follow(change)
         spells.follow(change)
@@ -103,6 +104,18 @@ def _is_stranded(group: list[Pod]) -> bool:
     left = [pod for pod in group if not pod.ended]
     is_short = bool(left) and len(left) < left[0].minimum and len(group) < left[0].size
     return is_short and all(keys.GROUP_GATE in pod.gates for pod in left)
+
+
+def _lost_pods(state: State, change: Change) -> Iterator[Finding]:
+    """The bare pods that have never run, if this change is Muster's requeue of their Workload."""
+    old, new, placement = state.workloads.get(change.uid), change.record, state.placements.get(change.uid)
+    is_requeue = (
+        isinstance(new, Workload) and old and new.check.startswith("Retry") and old.check != new.check
+    )
+    if is_requeue and placement and placement.plan:
+        for pod in state.of_plan[placement.plan].values():
+            if pod.minimum and pod.active and pod.phase == "Pending":
+                yield Finding(Kind.LOST, change.at, f"{pod.name} had never run when {new.name} was requeued")
 
 
 def _left_undone(state: State, terms: Terms) -> Iterator[Finding]:

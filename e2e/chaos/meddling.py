@@ -108,6 +108,10 @@ class Meddler:
         new = f"n{next(self._serial)}"
         stage.create(with_metadata(load.node(position, new), "labels", {WORLD_LABEL: stage.world.name}), None)
         self._positions[new] = position
+        # Muster deletes no bare pod that has never run. Its owner does, if it is tied to a lost node.
+        for stranded in stage.recorder.current(Pod):
+            if stranded.minimum and stranded.refused_by == name:
+                stage.insist(partial(api.delete, "Pod", stranded.name, self._namespace))
         return True
 
     def _pods_on(self, node: str) -> list[tuple[str, str]]:

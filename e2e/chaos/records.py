@@ -39,6 +39,8 @@ class Pod:
     node: str = ""
     phase: str = "Pending"
     terminating: bool = False
+    refused_by: str = ""
+    """The one node that it may go to, if kube-scheduler has found no room for it there."""
 
     @property
     def ended(self) -> bool:
@@ -127,6 +129,7 @@ def _pod(name: str, obj: Json) -> Pod:
     metadata, spec = obj["metadata"], obj["spec"]
     labels = metadata.get("labels", {})
     index = labels.get("batch.kubernetes.io/job-completion-index")
+    is_refused = any(each.get("reason") == "Unschedulable" for each in obj["status"].get("conditions", []))
     return Pod(
         name,
         _requests(spec),
@@ -140,6 +143,7 @@ def _pod(name: str, obj: Json) -> Pod:
         node=spec.get("nodeName", ""),
         phase=obj["status"]["phase"],
         terminating="deletionTimestamp" in metadata,
+        refused_by=spec.get("nodeSelector", {}).get(keys.HOSTNAME, "") if is_refused else "",
     )
 
 

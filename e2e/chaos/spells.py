@@ -18,6 +18,7 @@ class Kind(StrEnum):
     HALF_BOUND = "half bound"
     GATED = "left gated"
     LEAK = "leaked Placement"
+    LOST = "lost pod"
     UNFINISHED = "not finished"
 
 
@@ -97,7 +98,8 @@ class Spells:
         succeeded = [pod for pod in pods if pod.phase == "Succeeded"]
         has_begun = bool(running) or any(pod.plan in state.live for pod in succeeded)
         if minimum := pods[0].minimum:  # nothing replaces a bare pod, so only the start can be whole
-            is_short = sum(bool(pod.node) for pod in pods) < minimum
+            # One whose node was taken after its pin must wait there. `Bookings` tells if Muster took it.
+            is_short = sum(bool(pod.node or pod.refused_by) for pod in pods) < minimum
         else:
             is_short = gang in state.jobs and len({pod.member for pod in running + succeeded}) < pods[0].size
         podless = not (minimum or any(pod.active and not pod.node for pod in pods))

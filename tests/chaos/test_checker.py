@@ -217,3 +217,19 @@ def test_the_checker_takes_only_names_from_muster():
     code = "import sys, e2e.chaos.checker, e2e.chaos.recorder; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=REPOSITORY, text=True).split()
     assert {name for name in loaded if name.startswith("muster.")} == {"muster.api", "muster.api.keys"}
+
+
+@pytest.mark.parametrize(("phase", "expected"), [("Pending", [Kind.LOST]), ("Running", [])])
+def test_a_requeue_must_not_cost_a_bare_pod_that_has_never_run(story, phase, expected):
+    story.plan("a", "n1")
+    story.pod("a", 0, 1, minimum=1, node="n1", phase=phase)
+    story.edit(Workload, "a", check="Retry: Requeued for 1s")
+    assert story.findings() == expected
+
+
+@pytest.mark.parametrize(("refused_by", "expected"), [("", [Kind.HALF_BOUND]), ("n2", [])])
+def test_a_bare_pod_may_wait_only_for_a_node_that_has_refused_it(story, refused_by, expected):
+    story.plan("a", "n1", "n2")
+    story.pod("a", 0, minimum=2, node="n1")
+    story.pod("a", 1, minimum=2, refused_by=refused_by)
+    assert story.findings() == expected

@@ -4,9 +4,12 @@ from copy import deepcopy
 from itertools import count
 
 from muster.api import keys
+from muster.classify.directory import Directory
 from muster.planner.checks import timestamp
 from muster.planner.effects import BatchReport, Note, Notice, Verb, Write
 from muster.planner.planner import Planner
+from muster_webhooks import pinning
+from muster_webhooks.draft import Draft
 from tests import builders
 
 START = 1_800_000_000.0
@@ -103,16 +106,18 @@ class Stage:
         conditions = self.objects["Workload", name]["status"]["conditions"]
         self.patch("Workload", name, status={"conditions": [*conditions, builders.condition(kind)]})
 
-    def create_pod(self, name, rank, pod_name=None, **metadata):
+    def create_pod(self, name, rank, pod_name=None, gated=True, **metadata):
+        """Without `gated`, it does not pass through the webhook."""
         (update,) = self.check(name)["podSetUpdates"]
         pod_template = self.objects["Workload", name]["spec"]["podSets"][0]["template"]
         labels = update["labels"] | {keys.KUEUE_PODSET: "main", INDEX: str(rank)}
         pod = builders.pod(pod_name or f"{name}-{rank}", pod_template, labels=labels, **metadata)
-        pod["metadata"]["annotations"] = {keys.KUEUE_WORKLOAD: name} | pod["metadata"].get("annotations", {})
-        gates = [{"name": keys.GATE}] if keys.PIN_LABEL in labels else None
-        self.put(
-            merged(pod, {"spec": {"nodeSelector": update.get("nodeSelector"), "schedulingGates": gates}})
-        )
+        notes = {keys.KUEUE_WORKLOAD: name} | update.get("annotations", {})
+        pod["metadata"]["annotations"] = notes | pod["metadata"].get("annotations", {})
+        draft = Draft(merged(pod, {"spec": {"nodeSelector": update.get("nodeSelector", {})}}))
+        if gated:
+            pinning.pin(draft, Directory({}))
+        self.put(draft.obj)
 
     def bind(self, *names):
         for name in names:

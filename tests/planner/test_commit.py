@@ -126,7 +126,7 @@ def test_a_class_label_that_another_check_sets_is_not_contradicted():
     other = {"name": "other", "state": "Ready", "podSetUpdates": updates}
     stage.patch("Workload", "gang", status={"admissionChecks": [stage.check("gang"), other]})
     stage.run()
-    assert list(stage.check("gang")["podSetUpdates"][0]["labels"]) == [keys.PLAN_LABEL]
+    assert list(stage.check("gang")["podSetUpdates"][0]["labels"]) == [keys.PLAN_LABEL, keys.PIN_LABEL]
     assert stage.objects["Workload", "gang"]["status"]["admissionChecks"][1] == other
 
 

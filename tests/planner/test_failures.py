@@ -2,13 +2,13 @@
 
 import pytest
 
-from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.planner import holding
 from muster.planner.checks import timestamp
 from muster.planner.effects import Cause, Evicted, Survey, Waited, Write
 from tests.builders import pod, template
 from tests.planner.stage import START, Stage
+from tests.planner.supply import REFUSED
 
 
 def running_pair(**policy):
@@ -266,17 +266,18 @@ def test_room_that_a_repair_leaves_is_not_planned_again_until_the_placement_says
     assert stage.nodes("small") == [taken] and taken not in stage.nodes("gang")
 
 
-@pytest.mark.parametrize(("fate", "state", "pin"), [("gone", "Retry", None), ("cordoned", "Ready", "n1")])
-def test_a_lone_bare_pod_is_given_up_only_if_its_node_has_gone_and_never_stays_gated(fate, state, pin):
+@pytest.mark.parametrize("fate", ["gone", "cordoned"])
+def test_a_lone_bare_pod_that_loses_its_node_waits_for_it(fate):
     stage = Stage("n1", repairTimeoutSeconds=30)
     stage.reserve("single", owner="Pod")
     stage.run(6)
     stage.admit("single")
     stage.delete("Node", "n1") if fate == "gone" else stage.patch("Node", "n1", spec={"unschedulable": True})
     stage.create_pod("single", 0, "single", uid="single")
-    stage.patch("Pod", "single", spec={"schedulingGates": [{"name": keys.GATE}]})
+    stage.patch("Pod", "single", status=REFUSED)
 
     stage.run(29)
-    assert (stage.state("single"), stage.pin_of("single")) == ("Ready", None)
-    stage.run(2)
-    assert (stage.state("single"), stage.pin_of("single")) == (state, pin)
+    assert (stage.pin_of("single"), stage.warnings()) == ("n1", [])
+    stage.run(600)
+    assert (stage.state("single"), stage.warnings()) == ("Ready", ["Stuck"])
+    assert "would delete pod single, which has never run" in stage.check("single")["message"]

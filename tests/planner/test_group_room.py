@@ -43,9 +43,11 @@ def steal(stage, node):
     stage.put(builders.pod("foreign", builders.template(1), node=node))
 
 
-def just_admitted(*nodes, size):
+def just_admitted(*nodes, size, owned=False):
     stage = GroupStage(*nodes, unusedSlotSeconds=100)
-    stage.create(*(member(f"p{i}", minimum=size) for i in range(size)))
+    owners = [{"apiVersion": "example.com/v1", "kind": "Farm", "name": "f", "uid": "f", "controller": True}]
+    marks = {"metadata": {"ownerReferences": owners if owned else None}}
+    stage.create(*(merged(member(f"p{i}", minimum=size), marks) for i in range(size)))
     stage.reserve_again(G)
     stage.run()
     since = {"lastTransitionTime": timestamp(stage.now)}
@@ -121,14 +123,15 @@ def test_a_latecomer_that_is_pinned_and_then_refused_harms_no_other_pod(is_contr
     assert stage.names("Pod") == ["app-driver", "app-exec-1", *["app-exec-2"][is_controlled:], "foreign"]
 
 
-def test_a_minimum_that_is_only_partly_bound_is_requeued():
-    stage = just_admitted("n1", size=2)
+@pytest.mark.parametrize(("owned", "state"), [(True, "Retry"), (False, "Ready")])
+def test_a_minimum_that_is_only_partly_bound_is_requeued_unless_its_pods_are_bare(owned, state):
+    stage = just_admitted("n1", size=2, owned=owned)
     stage.run()
     stage.bind("p0")
     refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
     stage.patch("Pod", "p1", status={"conditions": [refused]})
     stage.run(31)
-    assert stage.state(G) == "Retry"
+    assert stage.state(G) == state
 
 
 def test_pods_keep_waiting_if_a_node_is_lost_before_their_gate_is_lifted():
@@ -142,21 +145,24 @@ def test_pods_keep_waiting_if_a_node_is_lost_before_their_gate_is_lifted():
 
 
 @pytest.mark.parametrize("room_comes", [False, True])
-def test_pods_whose_gate_is_lifted_wait_only_as_long_as_a_repair_may_take(room_comes):
+def test_bare_pods_whose_gate_is_lifted_wait_for_other_room_however_long(room_comes):
     stage = just_admitted(builders.node("n1", 1), builders.node("n2", 1), size=2)
     stage.step()
     stage.delete("Node", "n2")
-    stage.run(20)
+    stage.run(200)
     if room_comes:
         stage.add_nodes(builders.node("n3", 1))
     stage.run(20)
-    assert stage.state(G) == ("Ready" if room_comes else "Retry")
+    assert stage.state(G) == "Ready" and stage.warnings() == ["Stuck"]
     assert {stage.pin_of("p0"), stage.pin_of("p1")} == ({"n1", "n3"} if room_comes else {None})
 
 
-@pytest.mark.parametrize("replacements", [0, 1, 2])
-def test_a_minimum_that_loses_pods_as_it_starts_runs_whole_or_not_at_all(replacements):
-    stage = just_admitted("n1", size=4)
+@pytest.mark.parametrize(
+    ("owned", "replacements", "pins"),
+    [(False, 0, [None] * 2), (False, 1, [None] * 3), (False, 2, ["n1"] * 4), (True, 0, [])],
+)
+def test_a_minimum_that_loses_pods_as_it_starts_runs_whole_or_not_at_all(owned, replacements, pins):
+    stage = just_admitted("n1", size=4, owned=owned)
     stage.step()
     stage.delete("Pod", "p2")
     stage.delete("Pod", "p3")
@@ -165,8 +171,9 @@ def test_a_minimum_that_loses_pods_as_it_starts_runs_whole_or_not_at_all(replace
         assert not any(map(stage.pin_of, stage.names("Pod")))
         stage.create(member(f"new-{number}", minimum=4))
     stage.run(200)
-    assert list(map(stage.pin_of, stage.names("Pod"))) == (["n1"] * 4 if replacements == 2 else [])
-    assert stage.names("Workload") == ([G] if replacements == 2 else [])
+    assert list(map(stage.pin_of, stage.names("Pod"))) == pins
+    assert stage.names("Workload") == ([G] if pins else [])
+    assert ("Stuck" in stage.warnings()) == (None in pins)
 
 
 def test_a_deleted_pod_is_missed_although_it_has_been_struck_from_the_owners():

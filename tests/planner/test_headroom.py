@@ -84,9 +84,8 @@ def test_the_replacement_of_a_groups_pod_may_use_it():
     stage.grant("group-g")
     stage.delete("Node", stage.objects["Pod", "p1"]["spec"]["nodeName"])
     stage.delete("Pod", "p1")
-    stage.run(1)
+    stage.run(301)  # its slot has been given back
     stage.create(whole_node_member("p2"))
-    stage.run(100)
     stage.reserve_again(stage.extra("p2"))
     stage.run(1)
     assert stage.state(stage.extra("p2")) == "Ready"

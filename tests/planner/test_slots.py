@@ -240,8 +240,8 @@ def test_a_pod_of_a_child_job_prefers_that_jobs_slots_and_else_takes_any():
     assert [stage.nodes("gang").index(stage.pin_of(name)) for name in "abc"] == [2, 3, 0]
 
 
-@pytest.mark.parametrize(("owner", "seconds"), [("Job", 0), ("Pod", 30)])
-def test_bare_pods_are_given_the_full_time_before_a_requeue_deletes_them(owner, seconds):
+@pytest.mark.parametrize(("owner", "state", "seconds"), [("Job", "Retry", 0), ("Pod", "Ready", 60)])
+def test_a_gang_that_cannot_start_is_requeued_at_once_but_bare_pods_never(owner, state, seconds):
     stage = Stage("n1", "n2")
     stage.reserve("gang", size=2, owner=owner)
     stage.run(6)
@@ -252,7 +252,7 @@ def test_bare_pods_are_given_the_full_time_before_a_requeue_deletes_them(owner, 
     stage.run()
     while stage.state("gang") == "Ready" and stage.now < started + 60:
         stage.run(1)
-    assert (stage.state("gang"), stage.now - started) == ("Retry", seconds)
+    assert (stage.state("gang"), stage.now - started) == (state, seconds)
 
 
 def test_a_wave_does_not_wait_for_ever_for_pods_that_are_never_created():

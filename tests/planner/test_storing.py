@@ -43,7 +43,7 @@ def test_a_repair_takes_no_room_that_another_placement_still_has(is_recorded):
         stage.run(1)
         assert {stage.pin_of(f"repaired-{rank}") for rank in range(2)} == {"n2", left}
     else:
-        stage.run(30)
+        stage.run(35)
         assert stage.state("repaired") == "Retry"
         assert f"node {left}, which another Placement still has" in stage.check("repaired")["message"]
 

@@ -13,11 +13,11 @@ OF_JOB = {"ownerReferences": [{"kind": "Job", "name": "gang", "uid": "gang", "co
 
 
 def doubled():
-    """A Job has made its one pod twice, and another job asks for room on the same node."""
+    """A Job has made its one pod twice without the gate, and another job asks for room on the same node."""
     stage = Stage("n1")
     stage.start("gang", template(gpus=3))
     for name in ("first", "second"):
-        stage.create_pod("gang", 0, name, **OF_JOB)
+        stage.create_pod("gang", 0, name, gated=False, **OF_JOB)
     stage.reserve("next", template(gpus=3))
     stage.run()
     return stage
@@ -46,7 +46,7 @@ def test_a_replacement_is_booked_beside_the_pod_that_is_still_leaving():
     stage.start("gang", template(gpus=3))
     stage.run_pods("gang", 1)
     stage.patch("Pod", "gang-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
-    stage.create_pod("gang", 0, "replacement", **OF_JOB)
+    stage.create_pod("gang", 0, "replacement", gated=False, **OF_JOB)
     stage.run()
     assert stage.free("n1") == 2
 

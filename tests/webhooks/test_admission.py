@@ -215,12 +215,13 @@ def test_a_pinned_pod_is_gated_once_unless_it_has_a_node():
     assert gates(admit(pod("p", pinned, node="n1"), entry=admission.pin)) == ["other"]
 
 
-def test_an_earlier_plans_keys_are_taken_off_a_pod_but_never_a_flavors():
+def test_the_keys_that_muster_chose_are_taken_off_a_pod_but_never_its_flavors():
     selector = {"rack": "r1", "block": "b", "pool": "gpu"}
     marks = {"labels": {keys.PIN_LABEL: "true"}, "annotations": {keys.UNSELECT: "rack,pool,absent"}}
     flavor = resource_flavor("gpu", nodeLabels={"pool": "gpu"})
+    other = resource_flavor("cpu", nodeLabels={"pool": "cpu", "rack": "r1"})
 
-    admitted = admit(pod("p", template(nodeSelector=selector, **marks)), flavor, entry=admission.pin)
+    admitted = admit(pod("p", template(nodeSelector=selector, **marks)), flavor, other, entry=admission.pin)
 
     assert admitted["spec"]["nodeSelector"] == {"block": "b", "pool": "gpu"}
 

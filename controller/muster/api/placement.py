@@ -18,9 +18,9 @@ class PodSetPlacement(ApiModel):
     waves: list[int] | None = None
     """For each pod, in rank order, its wave: it is released once all earlier waves are bound. Unset: 0."""
     node_selector: dict[str, str] = Field(default_factory=dict)
-    """The labels that Muster gave to every pod of the podSet as a nodeSelector. Repairs stay inside it."""
+    """The domains that Muster chose, and that all of its pods share. A replacement may leave them."""
     pinned: bool = False
-    """Whether each pod is gated and then pinned to its node. If not, the nodeSelector names the one node."""
+    """Whether each pod needs a pin of its own. If not, all share one node, or Muster does not choose."""
 
 
 class HoldReason(StrEnum):
@@ -88,6 +88,10 @@ class PlacementSpec(ApiModel):
     """How many slots the plan has."""
     nodes: int | None = None
     """How many nodes they are on."""
+    started: bool | None = None
+    """All of its pods have been bound at once. Written only when one of them is lost."""
+    broken_plans: int | None = None
+    """How often it has been requeued or had pods replaced since all of its pods were last bound."""
     observed_requests: dict[str, dict[str, str]] | None = None
     """By podSet, the requests of pods that arrived larger than their template. Later plans allow for them."""
     hold: HoldSpec | None = None

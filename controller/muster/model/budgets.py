@@ -2,8 +2,23 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
 
 from muster.model.fields import Fields
+from muster.model.podrules import PodQuery
+from muster.model.residents import Resident, Residents
+from muster.model.selectors import read_selector
+
+
+def covered(budget: Fields, namespace: str, residents: Residents) -> list[Resident]:
+    """The bound pods that the budget protects."""
+    selected = residents.matching(PodQuery(read_selector(budget["spec"], "selector"), (namespace,)))
+    return [pod for pod in selected if not pod.booked and not pod.terminating]
+
+
+def remaining(budget: Fields, pods: Sequence[Resident], is_leaving: Callable[[Resident], bool]) -> int:
+    """How many more of its covered `pods` may go. Its status knows of no eviction that is only decided."""
+    return max(allowance(budget, len(pods)) - sum(map(is_leaving, pods)), 0)
 
 
 def allowance(budget: Fields, running: int) -> int:
@@ -12,7 +27,9 @@ def allowance(budget: Fields, running: int) -> int:
     least, most = (_pods(spec, key, running) for key in ("minAvailable", "maxUnavailable"))
     if "disruptionsAllowed" in status:
         is_stale = status.integer("observedGeneration", 2**62) < budget["metadata"].integer("generation")
-        return 0 if is_stale else status.integer("disruptionsAllowed")
+        # The status may still count pods that have just been deleted.
+        spare = max(running - status.integer("desiredHealthy"), 0)
+        return 0 if is_stale else min(status.integer("disruptionsAllowed"), spare)
     return max(running - (least or 0), 0) if most is None else most
 
 

@@ -9,6 +9,7 @@ from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.classify import classify
 from muster.model.errors import InputError
+from muster.model.plan import Plan
 from muster.model.residents import Resident
 from muster.model.workload import Owner
 from muster.planner import checks
@@ -21,6 +22,7 @@ from muster.planner.placements import Placements
 from muster.planner.records import Commitment, Record
 from muster.planner.room.holds import Hold
 from muster.planner.slots import seat
+from muster.planner.updates import kept_selectors, still_shared
 from muster.planner.waiting import requeue_delay
 from muster.planner.world import World
 
@@ -89,9 +91,16 @@ class Books:
         """Match the plan's pods to its slots, and book the slots whose pods the World does not count."""
         plan, pods = commitment.plan, self.pods_of(record, commitment.spec.plan)
         commitment.seating = seat(record.workload, plan.nodes, pods, self.members.location, self._is_lost)
-        commitment.follow(commitment.seating.applied_to(plan))
+        self.follow(record, commitment, commitment.seating.applied_to(plan))
         extras = extra_bookings(self.world, record.key, commitment.seating)
         self.ledger.hold(record.key, chain(_bookings(record.key, commitment), extras))
+
+    def follow(self, record: Record, commitment: Commitment, plan: Plan) -> None:
+        """Take over this plan's nodes and waves, and drop the domains that its pods no longer share."""
+        if plan != commitment.plan:
+            commitment.follow(plan)
+            kept = kept_selectors(record.workload, record.checks[0])
+            commitment.spec = still_shared(self.cluster, commitment.spec, kept)
 
     def set_hold(self, record: Record, hold: Hold | None, evictions: dict[Key, str] | None = None) -> None:
         old = record.claim.hold
@@ -188,7 +197,7 @@ class Books:
 
     def _is_lost(self, name: str) -> bool:
         node = self.cluster.node(name)
-        return node is None or not node.ready
+        return node is None or not node.usable
 
 
 def _bookings(owner: Key, commitment: Commitment) -> Iterator[Resident]:

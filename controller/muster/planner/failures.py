@@ -11,6 +11,7 @@ from muster.planner.groups.standing import group_named_by
 from muster.planner.members import Member
 from muster.planner.records import Record
 from muster.planner.slots import Seating
+from muster.planner.stopping import objection, say_stuck
 
 
 def watch_members(books: Books, record: Record, seating: Seating, pods: Sequence[Member]) -> None:
@@ -20,13 +21,16 @@ def watch_members(books: Books, record: Record, seating: Seating, pods: Sequence
     if lost is None or not books.outlasts(record, "member failed", rule.after_seconds):
         return
     reason = f"pod {lost.key[1]} has failed, and nothing has replaced it in {rule.after_seconds}s"
-    if rule.action is FailureAction.REQUEUE:
+    if rule.action is FailureAction.KEEP:
+        if not turn.told_of_failure:
+            turn.told_of_failure = True
+            books.warn(record, "MemberFailed", f"The other pods keep their room, although {reason}")
+    elif why := objection(books, record):
+        say_stuck(books, record, why, reason)
+    elif rule.action is FailureAction.REQUEUE:
         books.requeue(record, reason, cause=Cause.MEMBER_FAILED)
-    elif rule.action is FailureAction.STOP:
+    else:
         books.reject(record, reason, cause=Cause.MEMBER_FAILED)
-    elif not turn.told_of_failure:
-        turn.told_of_failure = True
-        books.warn(record, "MemberFailed", f"The other pods keep their room, although {reason}")
 
 
 def _lost_member(record: Record, seating: Seating, pods: Sequence[Member]) -> Member | None:

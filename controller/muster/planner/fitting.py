@@ -32,6 +32,18 @@ def confined(gang: Gang, spec: PlacementSpec) -> Gang:
     return replace(narrowed, workload_class=spec.workload_class)
 
 
+def reselected(gang: Gang, spec: PlacementSpec, kept: Mapping[str, Mapping[str, str]]) -> Gang:
+    """A confined gang as its new pods will be, with only the `kept` part of the plan's nodeSelectors."""
+    chosen = {pod_set.name: pod_set.node_selector for pod_set in spec.pod_sets}
+
+    def change(name: str, shape: PodShape) -> PodShape:
+        own = {key: value for key, value in shape.node_selector.items() if key not in chosen[name]}
+        selector = FrozenMap({**kept.get(name, {}), **own})
+        return shape if selector == shape.node_selector else replace(shape, node_selector=selector)
+
+    return _reshaped(gang, chosen, change)
+
+
 def with_real_pods(
     gang: Gang, real: Mapping[Slot, PodShape], expected: Collection[Slot], residents: Residents
 ) -> Gang:

@@ -25,6 +25,7 @@ from muster.planner.room.holds import Hold, bookings_of
 from muster.planner.room.ladder import COOL_DOWN_SECONDS, MOVE_WINDOW_SECONDS, Ladder
 from muster.planner.room.stored import read_hold, seconds_of
 from muster.planner.room.tenants import Tenant, Tenants, claimant_of
+from muster.planner.stopping import unrun_bare_pods
 from muster.solver.verify import violations
 
 _MOVE_DELAY_SECONDS = 1
@@ -76,6 +77,7 @@ def recover(books: Books, record: Record) -> None:
     claim.recovered = True
     if spec is None:
         return
+    claim.broken_plans = spec.broken_plans or 0
     with suppress(InputError):
         claim.stopped_at = seconds_of(spec.stopped_at)
         claim.moved_at = [seconds_of(each) for each in spec.moved_at or ()]
@@ -229,7 +231,7 @@ def _tenants(books: Books, judged: Record | None = None) -> dict[Key, Tenant]:
     return {
         key: Tenant(
             record.workload,
-            evictable=bool(record.checks),
+            evictable=bool(record.checks) and not unrun_bare_pods(books, record),
             leaving=key in doomed or bool(record.turn.requeue) or checks.is_leaving(record.workload),
             gang=partial(_movable_gang, books, record),
         )

@@ -15,6 +15,7 @@ from muster.planner.effects import Key, Verb, Write
 from muster.planner.pins import pinned_node, release_patch
 
 _STANDING = ("node", "phase", "terminating", "lineage", "raw")
+_JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _MARKS = ("name", "namespace", "labels", "annotations")
 
 
@@ -37,6 +38,8 @@ class Member:
     queued: bool
     """Kueue's gate, or that of a group, holds it: it has not been admitted."""
     terminating: bool
+    discarded: bool
+    """It could not start, and Muster has marked it for deletion."""
     controlled: bool
     """Some controller owns it, and would replace it."""
     lineage: tuple[str, ...]
@@ -46,7 +49,9 @@ class Member:
 
     @property
     def ended(self) -> bool:
-        return self.phase in ("Succeeded", "Failed") or (self.terminating and not self.node)
+        return self.phase in ("Succeeded", "Failed") or (
+            not self.node and (self.terminating or self.discarded)
+        )
 
     @property
     def counted(self) -> bool:
@@ -108,10 +113,22 @@ def read_member(raw: Json) -> Member | None:
         gated=keys.GATE in gates,
         queued=queued,
         terminating="deletionTimestamp" in metadata,
+        discarded=annotations.get(keys.DISCARDED) == metadata.get("uid", ""),
         controlled=any(each.get("controller") for each in owners),
         lineage=tuple(intern(each.get("uid", "")) for each in (metadata, *owners)),
         refusal=refusals[0] if refusals else "",
     )
+
+
+def discard(pod: Member) -> Write:
+    """The write that comes before the deletion of an unbound pod, which its controller is to make again.
+
+    A Job would count a pod that has its finalizer against the `backoffLimit`. Without it, the Job would
+    miss the pod's success too, so the mark makes sure of the deletion.
+    """
+    finalizers = [each for each in Fields(pod.raw)["metadata"].texts("finalizers") if each != _JOB_FINALIZER]
+    metadata = {"annotations": {keys.DISCARDED: pod.uid}, "finalizers": finalizers or None}
+    return Write(Verb.PATCH, "Pod", pod.key, pod.version, {"metadata": metadata})
 
 
 def _marks_of(pod: Json) -> Json:

@@ -25,6 +25,7 @@ from muster.planner.records import Record, Turn
 from muster.planner.recovery import recover
 from muster.planner.running import Run, abandon_pins
 from muster.planner.shadow import Shadow
+from muster.planner.stopping import is_stuck_no_more
 from muster.planner.strays import Strays
 from muster.planner.supply import objects
 from muster.planner.supply.supplier import Supplier
@@ -206,7 +207,8 @@ class Planner:
 
     def _apply(self, kind: str, key: Key, obj: Json | None) -> None:
         books = self.books
-        self._groups.put(kind, key, obj)
+        with self._logged(key):  # a pod that its group cannot read still takes room
+            self._groups.put(kind, key, obj)
         if kind in Groups.KINDS:
             return
         if self._supplier.stock.put(kind, key, obj) or kind in objects.KINDS:
@@ -323,7 +325,7 @@ class Planner:
             return admission.step(books, record)
         elif turn.commitment:
             Run(books, record, turn.commitment, self._clock).step()
-            if states != {State.READY} and not turn.requeue:
+            if (states != {State.READY} or is_stuck_no_more(record)) and not turn.requeue:
                 books.answer(record, admission.ready_again(books, record, turn.commitment.spec))
         elif states != {State.READY}:
             books.answer(record, Answer(State.READY, "Passed through unpinned: it was already admitted"))

@@ -7,13 +7,14 @@ from functools import cached_property
 from muster.api.placement import PlacementSpec
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.model.frozen import Resources
-from muster.model.gang import Gang
+from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
 from muster.planner.checks import Answer
 from muster.planner.effects import Key
 from muster.planner.room.holds import Hold
 from muster.planner.slots import Seating
+from muster.planner.unpinned import as_planned
 from muster.planner.waiting import Wait
 
 _DEFAULT_POLICY = PlacementPolicySpec.model_construct()
@@ -24,6 +25,8 @@ class FailedRepair:
     reason: str
     epoch: int
     next_try: float
+    no_room: bool
+    """It was proved that there is none. Otherwise the search ran out of time, or failed."""
 
 
 @dataclass
@@ -37,7 +40,10 @@ class Commitment:
     """The Ready that was sent, and the Workload's version then. Until that changes, it may yet land."""
     measured: set[str] = field(default_factory=set)
     """The uids of the pods whose requests have been compared with their slot's."""
-    failed_repair: FailedRepair | None = None
+    failed_repairs: dict[frozenset[Slot], FailedRepair] = field(default_factory=dict)
+    """By the slots that were to be placed."""
+    was_whole: bool = False
+    """All of its pods have been seen bound at once."""
 
     @cached_property
     def gang(self) -> Gang:
@@ -48,9 +54,8 @@ class Commitment:
     def plan(self) -> Plan:
         pod_sets = self.spec.pod_sets
         nodes = {each.name: tuple(each.nodes) for each in pod_sets}
-        return Plan(
-            Verdict.PLACED, nodes=nodes, waves={each.name: tuple(each.waves or ()) for each in pod_sets}
-        )
+        waves = {each.name: tuple(each.waves or ()) for each in pod_sets}
+        return as_planned(Plan(Verdict.PLACED, nodes=nodes, waves=waves), pod_sets)
 
     def follow(self, plan: Plan) -> None:
         """Take over this plan's nodes and waves."""
@@ -95,7 +100,6 @@ class Turn:
     ongoing: set[Hashable] = field(default_factory=set)
     ran: bool = False
     """It has been admitted under this reservation."""
-    warned: bool = False
     told_of_failure: bool = False
 
 
@@ -113,6 +117,8 @@ class Claim:
     """The ClusterQueue that last gave it quota."""
     stopped_at: float = 0.0
     moved_at: list[float] = field(default_factory=list)
+    broken_plans: int = 0
+    """How often it has been requeued or had pods replaced since all of its pods were last bound."""
 
 
 @dataclass(slots=True)

@@ -1,5 +1,7 @@
 """Finds the plan of a Workload that has one in the cluster but not in memory, as after a restart."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 from muster.api import keys
@@ -8,14 +10,17 @@ from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import Gang, PodSet
-from muster.planner import checks
+from muster.model.shape import PodShape
+from muster.model.wishes import read_confinements, read_slices
+from muster.model.workload import Workload
+from muster.planner import checks, required
 from muster.planner.books import Books
 from muster.planner.fitting import confined, grown
 from muster.planner.gangs import Unplannable, gang_of
 from muster.planner.pins import node_with_hostname
 from muster.planner.records import Commitment, Record
 from muster.planner.shapes import ShapeMaker
-from muster.planner.updates import pods_come_first
+from muster.planner.updates import kept_selectors, pods_come_first
 
 
 def recover(books: Books, record: Record) -> bool:
@@ -30,7 +35,7 @@ def recover(books: Books, record: Record) -> bool:
         spec = _stored(books, record)
     # Whatever was planned, what an admitted Workload's check says is what its pods get.
     given = _given(books, record) if checks.is_admitted(record.workload) else None
-    if given and not (spec and _terms(spec) == _terms(given)):
+    if given and not (spec and _agree(spec, given, kept_selectors(record.workload, record.checks[0]))):
         spec = given
     if spec is None or (turn.commitment and turn.commitment.spec is spec):
         return False
@@ -73,8 +78,11 @@ def _given(books: Books, record: Record) -> PlacementSpec | None:
     )
 
 
-def _terms(spec: PlacementSpec) -> object:
-    return spec.plan, [(each.name, len(each.nodes), each.node_selector) for each in spec.pod_sets]
+def _agree(spec: PlacementSpec, given: PlacementSpec, kept: Mapping[str, Mapping[str, str]]) -> bool:
+    """Whether pods that are made as the check says can be those of `spec`."""
+    sizes = [[(each.name, len(each.nodes)) for each in plan.pod_sets] for plan in (spec, given)]
+    selected = all(kept.get(each.name, {}).items() <= each.node_selector.items() for each in spec.pod_sets)
+    return spec.plan == given.plan and sizes[0] == sizes[1] and selected
 
 
 def _booked_gang(books: Books, record: Record, spec: PlacementSpec) -> Gang:
@@ -97,4 +105,19 @@ def _gang(books: Books, record: Record, spec: PlacementSpec) -> Gang:
     except (InputError, Unplannable):
         # The policy or a flavor has changed since the plan was made. Its room must be held even so.
         shapes = ShapeMaker(workload, world, {name: [] for name in templates}).shapes()
-        return Gang(workload.namespace, workload.name, tuple(PodSet(*each) for each in shapes.items()))
+        return _unchecked_gang(workload, shapes)
+
+
+def _unchecked_gang(workload: Workload, shapes: Mapping[str, tuple[PodShape, ...]]) -> Gang:
+    """With the topology that it asks for, whether or not the policy still has those levels."""
+    with suppress(InputError):
+        notes = {each.name: required.annotations_of(each) for each in workload.pod_sets}
+        pod_sets = tuple(
+            PodSet(each.name, shapes[each.name], read_slices(notes[each.name], size, lambda _: ""))
+            for each in workload.pod_sets
+            for size in [max(1, each.count // each.groups)]
+        )
+        return Gang(
+            workload.namespace, workload.name, pod_sets, confinements=read_confinements(notes, lambda _: "")
+        )
+    return Gang(workload.namespace, workload.name, tuple(PodSet(*each) for each in shapes.items()))

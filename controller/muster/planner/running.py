@@ -1,46 +1,46 @@
-"""An admitted Workload: pin its pods wave by wave, repair its plan, and requeue it if that fails."""
+"""An admitted Workload: pin its pods wave by wave, repair its plan, and requeue it as a last resort."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Container, Iterable, Mapping
 
+from muster.api.provisioning import Method
+from muster.classify.kueue import pod_group
 from muster.model.fields import Fields
-from muster.model.gang import Gang, Slot
+from muster.model.gang import Slot
 from muster.model.plan import Plan
 from muster.model.resources import largest
-from muster.planner import checks
-from muster.planner.batch import Clock, Request, plan_batch
+from muster.planner import checks, required, stopping
+from muster.planner.batch import Clock
 from muster.planner.books import Books
-from muster.planner.effects import Cause, Outcome, Verb, Write
+from muster.planner.checks import Answer, State
+from muster.planner.effects import Cause, Verb, Write
 from muster.planner.extras import without_doubles
 from muster.planner.failures import watch_members
-from muster.planner.fitting import grown, outgrows, with_real_pods
+from muster.planner.fitting import outgrows
 from muster.planner.groups.standing import group_named_by, has_begun, is_whole
-from muster.planner.holding import cleared_room
-from muster.planner.members import Member
+from muster.planner.members import Member, discard
+from muster.planner.open_slots import OpenSlots, Slots
 from muster.planner.pins import pinned_node
 from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, FailedRepair, Record
 from muster.planner.strays import GRACE_SECONDS, leftovers
-from muster.solver.verify import violations
+from muster.planner.unpinned import is_left_unpinned
+from muster.planner.updates import narrowed_to, pods_come_first
 
-T = TypeVar("T")
-
-_REPAIR_PAUSE_SECONDS = 1.0
-_STORE_POLL_SECONDS = 0.1
 _LAST_CHANCE_SECONDS = 2.0
 _MAKE_PODS_AT_ONCE = ("Job", "JobSet", "TrainJob")
 _MISSING_FACTOR = 4  # the Job controller backs off between its tries
+_REPLACING = "replacing pods"
 
 
 class Run:
     """One step of one admitted Workload, whose pods have just been matched to its slots."""
 
     def __init__(self, books: Books, record: Record, commitment: Commitment, clock: Clock) -> None:
-        self._books, self._record, self._commitment, self._clock = books, record, commitment, clock
-        self._seating = commitment.seating
+        self._books, self._record, self._commitment = books, record, commitment
+        self._seating, self._slots = commitment.seating, OpenSlots(books, record, commitment, clock)
         self._pods = books.pods_of(record, commitment.spec.plan)
         self._started = any(pod.node for pod in self._pods)
+        self._is_running = any(pod.node and not (pod.ended or pod.terminating) for pod in self._pods)
         self._patience = record.policy.repair_timeout_seconds
         self._of_group = bool(group_named_by(Fields(record.workload.raw)))
         self._group_runs = self._of_group and has_begun(record.workload)
@@ -48,26 +48,60 @@ class Run:
         books.outlasts(record, "watched", 0)
 
     def step(self) -> None:
-        is_stale = self._commitment.spec.plan != checks.plan_id(self._record.turn.reservation)
-        if is_stale and not self._started and not self._pods_are_bare():
-            self._give_up("it was admitted with the plan of an earlier reservation")
+        books, record = self._books, self._record
+        is_stale = self._commitment.spec.plan != checks.plan_id(record.turn.reservation)
+        if is_stale and not (self._started or self._pods_are_bare() or stopping.objection(books, record)):
+            books.requeue(
+                record, "it was admitted with the plan of an earlier reservation", cause=Cause.BROKEN_PLAN
+            )
             return
-        watch_members(self._books, self._record, self._seating, self._pods)
-        if self._record.turn.requeue:
+        self._note_start()
+        watch_members(books, record, self._seating, self._pods)
+        if record.turn.requeue:
             return
         self._measure()
         self._release_surplus()
         self._watch_missing()
         self._watch_leftovers()
-        healthy = self._watch_pinned()
-        if self._of_group and self._books.members.queued_for(self._record.workload):
-            # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
-            self._commitment.failed_repair = None
-            if not self._make_sound():
-                return
-        may_pin = (healthy or self._group_runs) and not self._is_short()
-        if may_pin and (wave := self._next_wave()) and self._make_sound():
-            self._pin(wave)
+        if self._delete_discarded():
+            return
+        stuck = self._watch_pinned()
+        # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
+        is_entering = self._of_group and bool(books.members.queued_for(record.workload))
+        may_pin = (self._is_running or not stuck) and not (self._is_short() or record.turn.requeue)
+        if (wave := self._next_wave(stuck) if may_pin else {}) or is_entering:
+            self._place(wave)
+
+    def _note_start(self) -> None:
+        """The Placement says that the gang was whole only once it no longer is, which spares most a write."""
+        commitment = self._commitment
+        if self._seating.holders and not self._seating.unbound():
+            commitment.was_whole, self._record.claim.broken_plans = True, 0
+            self._withdraw_selectors()
+        elif commitment.was_whole and self._is_running and not self._has_run():
+            commitment.spec = commitment.spec.model_copy(update={"started": True})
+
+    def _has_run(self) -> bool:
+        """Whether it lacks pods because it has lost some, and not because it has yet to start in full."""
+        has_succeeded = any(pod.phase == "Succeeded" for pod in self._pods)
+        return bool(self._commitment.spec.started) or has_succeeded or self._group_runs
+
+    def _withdraw_selectors(self) -> None:
+        """Kueue gives a pod group's replacements the check's nodeSelector, and no webhook can take it off.
+
+        So only what is required stays in it. A check's updates can change only by way of Pending.
+        """
+        books, record, commitment = self._books, self._record, self._commitment
+        updates = checks.updates_of(record.workload, record.checks[0])
+        if not (pods_come_first(record.workload) and any("nodeSelector" in each for each in updates)):
+            return
+        if self._of_group or any(pod_group(Fields(pod.raw)["metadata"]) for pod in self._pods):
+            levels = books.world.levels(record.policy)
+            wanted = narrowed_to(
+                updates, required.selectors(books.cluster, commitment.gang, commitment.plan, levels)
+            )
+            if wanted != updates:
+                books.answer(record, Answer(State.PENDING, "Freeing replacement pods from its nodes", wanted))
 
     def _is_short(self) -> bool:
         """Whether it is a group's minimum that has yet to start, and lacks a pod."""
@@ -88,7 +122,7 @@ class Run:
         commitment.measured = {pod.uid for pod in unbound.values()}
 
     def _release_surplus(self) -> None:
-        gated = [pod for pod in self._seating.surplus if pod.gated]
+        gated = [pod for pod in self._seating.surplus if pod.gated and not required.needs_pin(pod.raw)]
         for pod in without_doubles(self._record.workload, self._seating, gated):
             if self._books.outlasts(self._record, ("surplus", pod.uid), GRACE_SECONDS):
                 self._books.effects.append(self._books.members.release(pod))
@@ -96,9 +130,8 @@ class Run:
     def _watch_missing(self) -> None:
         """A Job makes its pods at once. If only some come, as under a ResourceQuota, half a gang runs."""
         workload = self._record.workload
-        if not self._seating.expected or not any(
-            owner.kind in _MAKE_PODS_AT_ONCE for owner in workload.owners
-        ):
+        is_job = any(owner.kind in _MAKE_PODS_AT_ONCE for owner in workload.owners)
+        if not (self._seating.expected and is_job) or self._has_run():
             return
         for pod_set in workload.pod_sets:
             pods = [pod for pod in self._pods if pod.pod_set == pod_set.name]
@@ -116,32 +149,86 @@ class Run:
         for pod in leftovers(self._books, self._record):
             self._trouble(("left over", pod.uid), f"the job still has pod {pod.key[1]} of an earlier plan")
 
-    def _watch_pinned(self) -> bool:
-        """False if a pod that is out of Muster's hands cannot run. No more are then released."""
-        books, waiting, healthy = self._books, self._seating.waiting(), True
+    def _delete_discarded(self) -> bool:
+        """Their slots move too, lest the next pods be pinned where these were refused. True if they do."""
+        if not (pods := [pod for pod in self._pods if pod.discarded and not pod.terminating]):
+            return False
+        books, plan, slots = self._books, self._commitment.plan, self._seating.open()
+        books.outlasts(self._record, _REPLACING, 0)
+        books.effects += [Write(Verb.DELETE, "Pod", pod.key, pod.version) for pod in pods]
+        nodes = {pinned_node(books.cluster, pod.raw) for pod in pods if not (pod.node or pod.gated)}
+        moving = frozenset(slot for slot in slots if plan.node(slot) in nodes)
+        if moving and isinstance(found := self._slots.other_room(moving, nodes), Plan):
+            self._slots.move(
+                moving, found, f"pod {pods[0].key[1]} could not start on its node, and is replaced"
+            )
+            return True
+        return False
+
+    def _watch_pinned(self) -> dict[Slot, str]:
+        """Gives the slots whose pods are out of Muster's hands and cannot run, each with the reason."""
+        books, waiting = self._books, self._seating.waiting()
+        stuck: dict[Slot, str] = {}
         for slot, pod in self._seating.holders.items():
             if pod.node or slot in waiting:
                 continue
             node, name = self._seating.located.get(slot), pod.key[1]
-            if node and books.cluster.node(node) is None:
-                self._trouble(pod.uid, f"node {node} of pod {name} is gone", hopeless=True)
-                healthy = False
+            if self._has_lost_its_node(slot):
+                stuck[slot] = f"node {node} of pod {name} is gone"
             elif node and pod.gated:
                 books.effects.append(books.members.release(pod, node))
                 self._trouble(("pin", pod.uid), f"the API server does not take the pin of pod {name}")
             elif pod.refusal:
                 self._backdate(pod.uid, [pod])
-                self._trouble(pod.uid, f"pod {name} is unschedulable: {pod.refusal}")
-                healthy = False
-        return healthy and self._record.turn.requeue is None
+                stuck[slot] = f"pod {name} is unschedulable: {pod.refusal}"
+        searches = {name: self._room_for(slot) for name, slot in {slot[0]: slot for slot in stuck}.items()}
+        is_replacing = _REPLACING in self._record.turn.ongoing
+        for slot, reason in stuck.items():
+            uid, failed = self._seating.holders[slot].uid, searches[slot[0]]
+            if is_replacing:
+                books.outlasts(self._record, uid, self._patience)
+            else:
+                # kube-scheduler has tried every node for a pod that is tied to none.
+                no_room = failed.no_room if failed else slot not in self._seating.located
+                hopeless = self._has_lost_its_node(slot) and not self._is_running
+                self._trouble(uid, reason, hopeless=hopeless, no_room=no_room)
+        return stuck
 
-    def _next_wave(self) -> dict[Slot, Member]:
-        """The waiting pods all of whose earlier waves are bound."""
+    def _room_for(self, slot: Slot) -> FailedRepair | None:
+        """A pin cannot be changed, so a pod with room elsewhere is replaced, if that spares running pods."""
+        pod, node, slots = self._seating.holders[slot], self._seating.located.get(slot), frozenset([slot])
+        if not (node and pod.controlled and self._is_running):
+            return None
+        is_overdue = self._books.outlasts(self._record, pod.uid, self._patience)
+        if not (
+            is_overdue or self._has_lost_its_node(slot) or (not pod.nominated and self._slots.problem(slots))
+        ):
+            return None
+        found = self._slots.other_room(slots, [node])
+        if isinstance(found, FailedRepair):
+            return found
+        self._discard(pod)
+        return None
+
+    def _discard(self, pod: Member) -> None:
+        """Pods that are replaced together count as one broken plan."""
+        record = self._record
+        if _REPLACING not in record.turn.since:
+            if record.claim.broken_plans >= stopping.MOST_BROKEN_PLANS:
+                return
+            record.claim.broken_plans += 1
+        self._books.outlasts(record, _REPLACING, 0)
+        self._books.effects.append(discard(pod))
+
+    def _next_wave(self, stuck: Container[Slot]) -> dict[Slot, Member]:
+        """The waiting pods all of whose earlier waves are bound, but for the pods that are `stuck`."""
         seating, waiting = self._seating, self._seating.waiting()
         if not waiting:
             return {}
         wave_of = self._commitment.plan.wave
-        present = min(wave_of(slot) for slot, pod in seating.holders.items() if not pod.node)
+        present = min(
+            wave_of(slot) for slot, pod in seating.holders.items() if not (pod.node or slot in stuck)
+        )
         if any(wave_of(slot) > present for slot in waiting):
             self._books.wave_awaited_at = self._books.now
         # An operator may create some pods only once others run, so pods that do not exist get only so long.
@@ -150,92 +237,45 @@ class Run:
             return {}
         return {slot: pod for slot, pod in waiting.items() if wave_of(slot) == present}
 
-    def _make_sound(self) -> bool:
-        """Check the open slots with the real pods' shapes. True if they hold; else repair them."""
-        books, record, commitment = self._books, self._record, self._commitment
-        gang = self._open_gang()
-        with books.ledger.lifted(record.key, [(record.key, *slot) for slot, _ in gang.open_slots()]):
-            problems = violations(books.cluster, gang, commitment.plan, books.world.levels(record.policy))
-            repaired = self._repair(gang, problems[0]) if problems else None
-        if problems and repaired is None:
-            return False
-        commitment.gang, commitment.failed_repair = replace(gang, settled={}), None
-        if repaired:
-            commitment.follow(self._after_pinned(repaired))
-            commitment.spec = commitment.spec.model_copy(update={"optimal": False})
-            books.note(record, Outcome.REPAIRED, problems[0])
-            books.inform(record, "Repaired", f"The pods still to start were placed anew: {problems[0]}")
-        books.book(record, commitment)
-        return not problems
+    def _place(self, wave: Mapping[Slot, Member]) -> None:
+        """Pin these pods if their room holds, or else find other room."""
+        first: tuple[str, FailedRepair] | None = None
+        for slots in self._choices(wave):
+            if not (problem := self._slots.problem(slots)):
+                self._slots.confirm()
+                self._pin({slot: pod for slot, pod in wave.items() if slot in slots})
+                return
+            found = self._slots.other_room(slots)
+            if isinstance(found, Plan):
+                self._slots.move(slots, found, problem)
+                return
+            first = first or (problem, found)
+        assert first is not None
+        no_room = all(failed.no_room for failed in self._commitment.failed_repairs.values())
+        self._backdate("repair", wave.values())
+        reason = f"{first[0]}, and no repair was found: {first[1].reason}"
+        self._trouble("repair", reason, hopeless=no_room and not self._started, no_room=no_room)
 
-    def _open_gang(self) -> Gang:
-        """The gang with only those slots left to place whose pods wait or are still to come."""
-        books, seating, waiting = self._books, self._seating, self._seating.waiting()
-        real = {slot: books.world.shape_of(pod.raw) for slot, pod in waiting.items()}
-        gang = with_real_pods(self._commitment.gang, real, seating.expected, books.cluster.residents)
-        still_open = {*waiting, *seating.expected}
-        slots = ((each.name, rank) for each in gang.pod_sets for rank in range(len(each.shapes)))
-        settled = {slot: seating.located.get(slot) for slot in slots if slot not in still_open}
-        return replace(grown(gang, self._record.observed), settled=settled)
-
-    def _repair(self, gang: Gang, problem: str) -> Plan | None:
-        books, record, commitment = self._books, self._record, self._commitment
-        failed = commitment.failed_repair
-        if failed is None or (failed.epoch != books.epoch and books.now >= failed.next_try):
-            with books.cluster.hosting(cleared_room(books, record)):
-                [plan] = plan_batch(books.world, [Request(gang, record.policy)], self._clock)
-            problems = [plan.reason]
-            if plan.placed and plan.pinnable:
-                problems = violations(books.cluster, gang, plan, books.world.levels(record.policy))
-            if not problems:
-                return None if self._awaits_vacated_room(gang, plan) else plan
-            next_try = books.now + max(_REPAIR_PAUSE_SECONDS, 4 * plan.seconds)
-            failed = commitment.failed_repair = FailedRepair(problems[0], books.epoch, next_try)
-        books.wake(record, max(failed.next_try, books.now + _REPAIR_PAUSE_SECONDS))
-        reason = f"{problem}, and no repair was found: {failed.reason}"
-        self._backdate("repair", self._seating.waiting().values())
-        self._trouble("repair", reason, hopeless=not self._started)
-        return None
-
-    def _awaits_vacated_room(self, gang: Gang, plan: Plan) -> bool:
-        """A repair must wait for room that another Placement still has, or a restart would book it twice."""
-        books = self._books
-        vacated = books.placements.vacated(books.records, but=self._record.key)
-        if taken := vacated.intersection(plan.node(slot) for slot, _ in gang.open_slots()):
-            books.wake(self._record, books.now + max(_STORE_POLL_SECONDS, 4 * plan.seconds))
-            self._trouble("repair", f"its repair needs node {min(taken)}, which another Placement still has")
-        return bool(taken)
-
-    def _after_pinned(self, repaired: Plan) -> Plan:
-        """The repair took pinned pods as given, so its waves follow theirs. Idle slots keep their node."""
-        seating, old = self._seating, self._commitment.plan
-        still_open = {*seating.waiting(), *seating.expected}
-        shift = any(slot not in still_open for slot in seating.unbound())
-
-        def each_slot(value: Callable[[Slot], T]) -> dict[str, tuple[T, ...]]:
-            return {name: tuple(value((name, r)) for r in range(len(n))) for name, n in old.nodes.items()}
-
-        return replace(
-            repaired,
-            nodes=each_slot(lambda slot: repaired.node(slot) or old.node(slot)),
-            waves=each_slot(lambda slot: repaired.wave(slot) + shift if slot in still_open else 0),
-        )
+    def _choices(self, wave: Mapping[Slot, Member]) -> list[Slots]:
+        """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
+        choices = [self._seating.open()]
+        if wave and self._is_running:
+            alone = {slot[0]: slot for slot in reversed(list(wave))}
+            choices += [frozenset(wave), *(frozenset([slot]) for slot in alone.values())]
+        return list(dict.fromkeys(choices))
 
     def _pin(self, pods: Mapping[Slot, Member]) -> None:
         """Only once the Placement says so too, since a restart goes by that."""
         books, plan = self._books, self._commitment.plan
+        if not pods:
+            return
         if write := books.placements.write_for(self._record):
-            self._await_store(write)
+            self._trouble((NOT_STORED, write.version), NOT_STORED)
         elif self._record.key not in books.obstructed:
-            books.effects += [books.members.release(pod, plan.node(slot)) for slot, pod in pods.items()]
-
-    def _await_store(self, write: Write) -> None:
-        """The pods are not at fault and have room, so none is lost over it."""
-        subject = (NOT_STORED, write.version)
-        if not (self._group_runs or self._pods_are_bare()):
-            self._trouble(subject, NOT_STORED)
-        elif self._books.outlasts(self._record, subject, self._patience):
-            self._warn_stuck(f"Not requeued, since that would delete its pods: {NOT_STORED}")
+            unpinned = {each.name for each in self._commitment.spec.pod_sets if is_left_unpinned(each)}
+            for slot, pod in pods.items():
+                is_left = slot[0] in unpinned and not required.needs_pin(pod.raw)
+                books.effects.append(books.members.release(pod, "" if is_left else plan.node(slot)))
 
     def _backdate(self, subject: object, pods: Iterable[Member]) -> None:
         """A gang that a leader finds half bound has been so since these pods came, whoever led then."""
@@ -245,56 +285,68 @@ class Run:
             since = max(min(came, default=now), admitted, now - self._patience + _LAST_CHANCE_SECONDS)
             self._record.turn.since[subject] = min(since, now)
 
-    def _trouble(self, subject: object, reason: str, *, hopeless: bool = False) -> None:
-        """Requeue the gang if the trouble has lasted too long. Where that destroys pods, never hurry."""
+    def _trouble(
+        self, subject: object, reason: str, *, hopeless: bool = False, no_room: bool = False
+    ) -> None:
+        """Give up if the trouble has lasted too long. Where that may delete pods, never hurry."""
         overdue = self._books.outlasts(self._record, subject, self._patience)
         if overdue or (hopeless and not self._pods_are_bare()):
-            self._give_up(reason)
+            self._give_up(reason, no_room=no_room)
 
-    def _give_up(self, reason: str) -> None:
-        books, record = self._books, self._record
-        if self._group_runs:
-            self._spare_group(reason)
-        elif not self._is_one_bare_pod() or any(map(self._has_lost_its_node, self._seating.holders)):
-            if record.turn.requeue is None:
-                books.requeue(record, reason, cause=Cause.BROKEN_PLAN)
+    def _give_up(self, reason: str, *, no_room: bool = False) -> None:
+        """Requeue the gang, if nothing speaks against that. At the limit it waits, or is rejected."""
+        books, record, claim = self._books, self._record, self._record.claim
+        if record.turn.requeue:
+            return
+        repeated = f"its plan has broken {claim.broken_plans} times in a row"
+        is_at_limit = claim.broken_plans >= stopping.MOST_BROKEN_PLANS
+        if why := self._objection(no_room=no_room):
+            self._wait(why, reason, no_room=no_room)
+        elif not is_at_limit:
+            claim.broken_plans += 1
+            books.requeue(record, reason, cause=Cause.BROKEN_PLAN)
+        elif no_room or any(not pod.booked for pod in books.cluster.residents.of_workload(*record.key)):
+            self._wait(repeated, reason, no_room=no_room)
         else:
-            self._warn_stuck(f"Not requeued, since Kueue would delete the pod: {reason}")
-            # Its nodeSelector names the node already, so kube-scheduler can wait for room there.
-            books.effects += [books.members.release(pod) for pod in self._seating.waiting().values()]
+            claim.broken_plans = 0
+            remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
+            books.reject(record, f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
 
-    def _is_one_bare_pod(self) -> bool:
-        return self._pods_are_bare() and sum(each.count for each in self._record.workload.pod_sets) == 1
+    def _objection(self, *, no_room: bool) -> str:
+        if self._group_runs:
+            return "that would delete the group's running pods"
+        if self._is_running and self._has_run() and not no_room:
+            return "that would stop its running pods, and there may be room for the rest"
+        return stopping.objection(self._books, self._record)
+
+    def _wait(self, why: str, reason: str, *, no_room: bool) -> None:
+        books, record = self._books, self._record
+        stopping.say_stuck(books, record, why, reason)
+        has_autoscaler = record.policy.provisioning.method is not Method.NONE
+        for slot, pod in self._seating.holders.items():
+            is_waiting = no_room and pod.gated
+            if self._group_runs and pod.controlled:  # its successor can be an extra
+                if is_waiting or (not pod.node and pod.refusal) or self._has_lost_its_node(slot):
+                    self._discard(pod)
+            elif is_waiting and has_autoscaler and self._is_running and not required.needs_pin(pod.raw):
+                books.effects.append(books.members.release(pod))  # no autoscaler sees a gated pod
 
     def _has_lost_its_node(self, slot: Slot) -> bool:
-        """Whether the pod is tied to a node that no longer exists. It can never run, and holds quota."""
-        cluster, pod = self._books.cluster, self._seating.holders[slot]
-        node = "" if pod.node else self._seating.located.get(slot) or pinned_node(cluster, pod.raw)
-        return bool(node) and cluster.node(node) is None
-
-    def _spare_group(self, reason: str) -> None:
-        """A latecomer never costs a group its running pods. It goes alone, if replaceable or lost."""
-        self._warn_stuck(f"Not requeued, since that would delete the group's running pods: {reason}")
-        for slot, pod in self._seating.holders.items():
-            is_stuck = not pod.node and (pod.gated or pod.refusal)
-            if (pod.controlled and is_stuck) or self._has_lost_its_node(slot):
-                self._books.effects.append(Write(Verb.DELETE, "Pod", pod.key, pod.version))
-
-    def _warn_stuck(self, message: str) -> None:
-        if not self._record.turn.warned:
-            self._record.turn.warned = True
-            self._books.warn(self._record, "Stuck", message)
+        """Whether the pod is tied to a node that no longer exists."""
+        node = "" if self._seating.holders[slot].node else self._seating.located.get(slot)
+        return bool(node and self._books.cluster.node(node) is None)
 
     def _pods_are_bare(self) -> bool:
-        """Whether Kueue would evict by deleting pods that nothing brings back."""
-        if self._of_group and not self._pods:
-            return False  # those behind the group's gate outlast an eviction
-        owned_by_pods = {owner.kind for owner in self._record.workload.owners} - {"Workload"} == {"Pod"}
-        return owned_by_pods and not (self._pods and all(pod.controlled for pod in self._pods))
+        """Whether an eviction may delete pods that nothing brings back."""
+        if self._of_group and not self._pods and self._is_first_look:
+            return False  # those behind the group's gate outlast an eviction, and none has been let through
+        is_replaced = self._pods and all(pod.controlled for pod in self._pods)
+        return stopping.is_made_of_pods(self._record.workload) and not is_replaced
 
 
 def abandon_pins(books: Books, record: Record, commitment: Commitment) -> None:
     """For a Workload whose step has failed. If that goes on, its pods are better off unpinned than gated."""
     if books.outlasts(record, "failing", record.policy.repair_timeout_seconds):
         pods = [*books.pods_of(record, commitment.spec.plan), *leftovers(books, record)]
-        books.effects += [books.members.release(pod) for pod in pods if pod.gated]
+        free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))
+        books.effects += map(books.members.release, free)

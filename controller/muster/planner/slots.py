@@ -28,6 +28,10 @@ class Seating:
         """The holders that Muster has yet to pin."""
         return {slot: pod for slot, pod in self.holders.items() if pod.gated and slot not in self.located}
 
+    def open(self) -> frozenset[Slot]:
+        """The slots whose pods wait for a pin, or are still to come."""
+        return frozenset((*self.waiting(), *self.expected))
+
     def unbound(self) -> list[Slot]:
         return [*self.expected, *(slot for slot, pod in self.holders.items() if not pod.node)]
 
@@ -51,7 +55,7 @@ def seat(
     seating = Seating()
     by_pod_set: dict[str, list[Member]] = {each.name: [] for each in workload.pod_sets}
     for pod in sorted(pods, key=lambda pod: (not pod.node, pod.terminating, pod.key)):
-        # A pod on a lost node cannot finish terminating, and its replacement must not wait for that.
+        # A replacement cannot have the room of a pod on a lost or cordoned node, so it does not wait.
         if not (pod.terminating and is_lost(pod.node) and not pod.ended):
             by_pod_set.get(pod.pod_set, seating.surplus).append(pod)
     seating.surplus = [pod for pod in seating.surplus if not pod.ended]

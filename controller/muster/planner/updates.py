@@ -1,22 +1,26 @@
 """From a plan to podSetUpdates that Kueue can merge.
 
 A key that the pods already have with another value would make Kueue finish the Workload for good.
+
+What Muster chooses is a preference, so no pod keeps it if a pin can do instead. The webhook takes it off a
+pod that is made from a template, and a pod that waits behind Muster's gate already is not given it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from muster.api import keys
 from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.model.cluster import Cluster
+from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.gang import Gang, PodSet
 from muster.model.levels import Levels, domain_path
 from muster.model.plan import Plan
 from muster.model.workload import Workload, WorkloadPodSet
-from muster.planner.checks import evictions
-from muster.planner.gangs import Unplannable
+from muster.planner import checks, elastic
 from muster.planner.members import Member
 from muster.planner.pins import hostname_of
+from muster.planner.unpinned import is_left_unpinned
 
 _PODS_FIRST = {"Pod", "StatefulSet", "LeaderWorkerSet"}
 
@@ -27,9 +31,7 @@ def pods_come_first(workload: Workload) -> bool:
 
 
 def lay_out(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list[PodSetPlacement]:
-    """For each podSet its slots, the domains that they share, and whether its pods need the gate."""
-    if not plan.pinnable:
-        raise Unplannable(plan.reason)
+    """For each podSet its slots, the domains that they share, and whether each pod needs a pin of its own."""
     in_waves = len({plan.wave(slot) for slot, _ in gang.open_slots()}) > 1
 
     def one(pod_set: PodSet) -> PodSetPlacement:
@@ -49,49 +51,103 @@ def lay_out(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list[Po
 def pod_set_updates(
     spec: PlacementSpec, workload: Workload, ours: Sequence[str], pods: Sequence[Member], levels: Levels
 ) -> list[Json]:
-    """`pods` are those that Kueue's gate holds. Raises Unplannable if they could not be told their places."""
+    """`pods` are those that Kueue's gate holds. Raises InputError if Kueue could not merge the updates."""
+    given = checks.updates_of(workload, ours[0]) if checks.is_admitted(workload) else []
+    if given and Fields(given[0])["labels"].text(keys.PLAN_LABEL) == spec.plan:
+        return given
     updates: list[Json] = []
     for placed, pod_set in zip(spec.pod_sets, workload.pod_sets, strict=True):
         own = [pod for pod in pods if len(workload.pod_sets) == 1 or pod.pod_set == pod_set.name]
-        if placed.pinned and not all(pod.gated for pod in own):
-            raise Unplannable(
-                f"the pods of podSet {placed.name} need one node each, but were created without the gate "
-                f"{keys.GATE}; check that the namespace has the label {keys.ENABLED_LABEL}=true"
-            )
-        taken = list(_labels_taken(workload, pod_set, ours, own))
-        stale = _left_behind(workload, pod_set, placed, levels)
-        labels = {keys.PLAN_LABEL: spec.plan} | ({keys.PIN_LABEL: "true"} if placed.pinned or stale else {})
+        theirs = list(_other_updates(workload, pod_set, ours))
+        selector, unselect, is_gated = _delivery(workload, pod_set, placed, own or pods, theirs, levels)
+        sources = [pod_set.template["metadata"], *(Fields(pod.raw)["metadata"] for pod in own), *theirs]
+        taken = [source.labels("labels") for source in sources]
+        labels = {keys.PLAN_LABEL: spec.plan} | ({keys.PIN_LABEL: "true"} if is_gated else {})
         for key, value in labels.items():
             if _clashes(taken, key, value):
-                raise Unplannable(f"podSet {placed.name} sets the label {key}, which is Muster's to set")
+                raise InputError(
+                    f"podSet {placed.name} sets the label {key}, which is Muster's to set; create the job "
+                    "again without it"
+                )
         labels_known = own or not pods_come_first(workload)
         if labels_known and not _clashes(taken, keys.CLASS_LABEL, spec.workload_class):
             labels[keys.CLASS_LABEL] = spec.workload_class.value
-        selector = {"nodeSelector": placed.node_selector} if placed.node_selector else {}
-        notes = {} if stale is None else {"annotations": {keys.UNSELECT: ",".join(stale)}}
-        updates.append({"name": placed.name, "labels": labels, **selector, **notes})
+        notes = {} if unselect is None else {"annotations": {keys.UNSELECT: ",".join(unselect)}}
+        updates.append(_with_selector({"name": placed.name, "labels": labels, **notes}, selector))
     return updates
 
 
-def _left_behind(
-    workload: Workload, pod_set: WorkloadPodSet, placed: PodSetPlacement, levels: Levels
-) -> list[str] | None:
-    """The keys that an earlier plan may have set and this one does not. None if the kind keeps none.
+def kept_selectors(workload: Workload, check: str) -> dict[str, dict[str, str]]:
+    """By podSet, the part of the check's nodeSelector that a new pod keeps."""
+    kept = {}
+    for update in workload.checks[check].each("podSetUpdates"):
+        unselect = update["annotations"].text(keys.UNSELECT).split(",")
+        selector = update.labels("nodeSelector")
+        kept[update.text("name")] = {key: value for key, value in selector.items() if key not in unselect}
+    return kept
 
-    JobSet merges each nodeSelector into its child Jobs and never removes a key, so a gang that had one rack
-    would select it for ever. The webhook takes these keys off the pods as it gates them.
-    """
+
+def narrowed_to(updates: Sequence[Json], wanted: Mapping[str, Collection[str]]) -> list[Json]:
+    """The updates with only these nodeSelector keys for each podSet."""
+
+    def narrowed(update: Json) -> Json:
+        selector, names = update.get("nodeSelector", {}), wanted.get(update["name"], ())
+        return _with_selector(update, {key: value for key, value in selector.items() if key in names})
+
+    return [narrowed(update) for update in updates]
+
+
+def still_shared(cluster: Cluster, spec: PlacementSpec, kept: Mapping[str, Collection[str]]) -> PlacementSpec:
+    """The plan without the domains that some slot has left, unless its pods have `kept` them."""
+
+    def trimmed(placed: PodSetPlacement) -> PodSetPlacement:
+        nodes = [node for name in set(placed.nodes) if (node := cluster.node(name))]
+        selector = {
+            key: value
+            for key, value in placed.node_selector.items()
+            if key in kept.get(placed.name, ()) or all(node.labels.get(key) == value for node in nodes)
+        }
+        pinned = placed.pinned or keys.HOSTNAME in placed.node_selector.keys() - selector.keys()
+        return placed.model_copy(update={"node_selector": selector, "pinned": pinned})
+
+    return spec.model_copy(update={"pod_sets": [trimmed(placed) for placed in spec.pod_sets]})
+
+
+def _delivery(
+    workload: Workload,
+    pod_set: WorkloadPodSet,
+    placed: PodSetPlacement,
+    pods: Sequence[Member],
+    theirs: Sequence[Fields],
+    levels: Levels,
+) -> tuple[dict[str, str], list[str] | None, bool]:
+    """The nodeSelector to give, the keys that the webhook takes off, and whether the pods get the gate."""
     template = pod_set.template
+    taken = {key for source in (template["spec"], *theirs) for key in source.labels("nodeSelector")}
+    selector = {key: value for key, value in placed.node_selector.items() if key not in taken}
+    # Pods that get no pin, as those of an elastic job's later slices, have only the selector to go by.
+    stays = is_left_unpinned(placed) or pod_set.is_placed_by_kueue or elastic.is_elastic(workload)
+    if pods_come_first(workload):
+        is_gated = all(pod.gated for pod in pods) if pods else placed.pinned
+        return ({}, None, True) if is_gated and not stays else (selector, None, placed.pinned)
+    if keys.UNSELECT in template["metadata"]["annotations"]:  # another value would clash with it
+        return (selector, None, placed.pinned) if stays else ({}, None, True)
+    # JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys.
     keeps_keys = any(owner.kind in ("JobSet", "TrainJob") for owner in workload.owners)
-    if not (keeps_keys and evictions(workload)) or keys.UNSELECT in template["metadata"]["annotations"]:
-        return None
-    wanted = {*placed.node_selector, *template["spec"].labels("nodeSelector")}
-    return [key for key in (*levels, keys.HOSTNAME) if key not in wanted]
+    earlier = (*levels, keys.HOSTNAME) if keeps_keys and checks.evictions(workload) else ()
+    wanted = taken | selector.keys() if stays else taken
+    unselect = [key for key in dict.fromkeys((*selector, *earlier)) if key not in wanted]
+    return selector, unselect if unselect or earlier else None, placed.pinned or bool(unselect) or not stays
+
+
+def _with_selector(update: Json, selector: Mapping[str, str]) -> Json:
+    rest = {key: value for key, value in update.items() if key != "nodeSelector"}
+    return rest | {"nodeSelector": selector} if selector else rest
 
 
 def _shared_domains(cluster: Cluster, pod_set: PodSet, names: set[str], levels: Levels) -> dict[str, str]:
     """These are labels of nodes that the verifier has matched against every other nodeSelector that the
-    pods get, so no key can have another value there.
+    pods get, so no key can have another value there. A level that the pods select already is not Muster's.
     """
     nodes = [node for name in names if (node := cluster.node(name))]
     selector = {}
@@ -99,22 +155,17 @@ def _shared_domains(cluster: Cluster, pod_set: PodSet, names: set[str], levels: 
     if not any(each.hard and each.caps_pinned_pods for shape in pod_set.shapes for each in shape.spread):
         for key in levels:
             paths = {domain_path(node, levels, key) for node in nodes}
-            if len(paths) == 1 and None not in paths:
+            if len(paths) == 1 and None not in paths and key not in pod_set.shapes[0].node_selector:
                 selector[key] = nodes[0].labels[key]
     if len(nodes) == 1 and (hostname := hostname_of(cluster, nodes[0].name)):
         selector[keys.HOSTNAME] = hostname
     return selector
 
 
-def _labels_taken(
-    workload: Workload, pod_set: WorkloadPodSet, ours: Sequence[str], pods: Sequence[Member]
-) -> Iterator[Mapping[str, str]]:
-    yield pod_set.template["metadata"].labels("labels")
-    yield from (Fields(pod.raw)["metadata"].labels("labels") for pod in pods)
+def _other_updates(workload: Workload, pod_set: WorkloadPodSet, ours: Sequence[str]) -> Iterator[Fields]:
     for name, check in workload.checks.items():
         if name not in ours:
-            updates = check.each("podSetUpdates")
-            yield from (each.labels("labels") for each in updates if each.text("name") == pod_set.name)
+            yield from (each for each in check.each("podSetUpdates") if each.text("name") == pod_set.name)
 
 
 def _clashes(taken: Sequence[Mapping[str, str]], key: str, value: str) -> bool:

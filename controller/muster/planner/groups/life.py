@@ -122,7 +122,7 @@ class Step:
         entering = [pod for pod in seated if pod.waiting]
         if displaced := seats.displaced():
             self._do(duties.set_owners(minimum, [pod for pod in seated if pod not in displaced]))
-        elif entering and seats.lack_room and has_begun(minimum):
+        elif entering and (failed := seats.failed_repair) and failed.no_room and has_begun(minimum):
             self._do(duties.give_back(minimum, {entering[-1].role: 1}))  # there may be room for the rest
         else:
             self._advance(minimum, seated)
@@ -137,13 +137,23 @@ class Step:
         if found.takers:
             self._do(duties.set_owners(minimum, [*seated, *found.takers]))
         elif found.unused and is_short:
-            self._stop(self._started(minimum.name), "its minimum lost a pod as it started, and got no other")
+            self._await_missing(minimum, [pod for pod in seated if pod.alive])
         elif found.unused:
             for pod in found.misfits:
                 problem = f"it needs more, or other nodes, than was booked for the role {pod.role}"
                 self._tell(pod, "DoesNotFit", f"Queued by itself: {problem}")
             self._do(duties.give_back(minimum, found.unused))
         return not (found.takers or found.unused)
+
+    def _await_missing(self, minimum: Workload, pods: Sequence[GroupPod]) -> None:
+        """These pods cannot return to the queue. They are deleted only if all would be made again."""
+        why = "its minimum lost a pod as it started, and got no other"
+        owners = (pod.root["metadata"].each("ownerReferences") for pod in pods)
+        if all(any(owner.flag("controller") for owner in each) for each in owners):
+            self._stop(self._started(minimum.name), why)
+        else:
+            remedy = "It keeps its quota until you create that pod again, or delete the others"
+            self._tell(pods[0], "Stuck", f"Group {pods[0].group} cannot start: {why}. {remedy}")
 
     def _wind_up(self, minimum: Workload, ran: Sequence[GroupPod]) -> None:
         """Finish it, but only once it is settled which waiting pods are its extras."""
@@ -223,7 +233,7 @@ class Step:
         seats = Seats(self._books, workload, seated)
         if workload.conditions.keys() >= {"Evicted", "QuotaReserved"}:
             self._do(duties.clear_admission(workload, self._now))
-        elif checks.is_admitted(workload) and not (checks.is_leaving(workload) or seats.lack_room):
+        elif checks.is_admitted(workload) and not (checks.is_leaving(workload) or seats.failed_repair):
             with self._explained(seated[0]):
                 self._books.effects += [  # all or none
                     duties.start(pod, workload, pod_set, rank, self._books.world.catalog)

@@ -11,6 +11,7 @@ from muster.planner import checks
 from muster.planner.books import Books
 from muster.planner.groups import manifests, topology
 from muster.planner.groups.pods import GroupPod
+from muster.planner.records import FailedRepair
 
 EmptySince = dict[tuple[str, str], float | None]
 """By reservation and podSet, since when it has had an empty slot. None while it has none."""
@@ -34,9 +35,11 @@ class Seats:
         self._commitment = record.turn.commitment if record else None
 
     @property
-    def lack_room(self) -> bool:
-        """Whether the open slots have lost their room, and no other was found."""
-        return bool(self._commitment and self._commitment.failed_repair)
+    def failed_repair(self) -> FailedRepair | None:
+        """If the open slots have lost their room, and no other was found."""
+        if not (self._commitment and self._commitment.failed_repairs):
+            return None
+        return self._commitment.failed_repairs.get(self._commitment.seating.open())
 
     def ranked(self, pod_set: WorkloadPodSet) -> Iterator[tuple[GroupPod, int]]:
         """The pods that wait, each with a slot that is booked. The plan ranked them by name."""
@@ -69,9 +72,7 @@ class Seats:
         self, found: Vacancies, pod_set: WorkloadPodSet, candidates: Sequence[GroupPod], expires: float
     ) -> None:
         empty = self._empty(pod_set)
-        if lost := min(self._lost(pod_set), empty):
-            found.unused[pod_set.name] = lost
-        elif takers := [pod for pod in candidates if pod.fits(pod_set.template)]:
+        if takers := [pod for pod in candidates if pod.fits(pod_set.template)]:
             found.takers += takers[:empty]
         elif candidates or self._is_done(pod_set) or self._books.now >= expires:
             found.misfits += candidates[:1]
@@ -104,14 +105,3 @@ class Seats:
         since = memory.get(key, self._workload.admitted_at) or self._books.now
         memory[key] = since if is_empty else None
         return since + self._policy.unused_slot_seconds
-
-    def _lost(self, pod_set: WorkloadPodSet) -> int:
-        """How many more empty slots are on lost nodes than have been given back."""
-        if (commitment := self._commitment) is None:
-            return 0
-        nodes = [
-            self._books.cluster.node(name)
-            for rank, name in enumerate(commitment.plan.nodes[pod_set.name])
-            if name and (pod_set.name, rank) not in commitment.seating.holders
-        ]
-        return max(sum(node is None or not node.ready for node in nodes) - (pod_set.count - pod_set.due), 0)

@@ -10,10 +10,8 @@ from muster.api.placement_policy import Preemption
 from muster.model import budgets
 from muster.model.fields import Fields
 from muster.model.gang import Gang
-from muster.model.podrules import PodQuery
 from muster.model.queues import Queue, read_queue
 from muster.model.residents import Resident
-from muster.model.selectors import read_selector
 from muster.model.victims import Victim
 from muster.model.workload import is_marked
 from muster.planner.room.holds import Claimant, Key
@@ -120,13 +118,10 @@ class Candidates:
             covering = self._covering[namespace] = defaultdict(list)
             for budget in self._world.catalog.all("PodDisruptionBudget", namespace):
                 name = name_of((namespace, budget["metadata"].text("name")))
-                selected = self._world.cluster.residents.matching(
-                    PodQuery(read_selector(budget["spec"], "selector"), (namespace,))
+                pods = budgets.covered(budget, namespace, self._world.cluster.residents)
+                self._allowances[name] = budgets.remaining(
+                    budget, pods, lambda pod: self._tenants.is_leaving((namespace, pod.workload))
                 )
-                pods = [each for each in selected if not each.booked and not each.terminating]
-                # The budget's status does not know yet of evictions that have only been decided.
-                decided = sum(self._tenants.is_leaving((namespace, each.workload)) for each in pods)
-                self._allowances[name] = max(budgets.allowance(budget, len(pods)) - decided, 0)
                 for each in pods:
                     covering[each.key].append(name)
         return self._covering[namespace]

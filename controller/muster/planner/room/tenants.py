@@ -28,7 +28,7 @@ class Tenant:
 
     workload: Workload
     evictable: bool = True
-    """It has Muster's check, through which it can be requeued."""
+    """It has Muster's check, through which it can be requeued, and no bare pod that has yet to run."""
     leaving: bool = False
     """Its eviction has been decided."""
     gang: Callable[[], Gang | None] = field(default=lambda: None)
