@@ -1540,6 +1540,7 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash] # or a rollout can leave both replicas on one node
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: muster
@@ -1612,6 +1613,7 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash] # or a rollout can leave both replicas on one node
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: muster

@@ -15,6 +15,7 @@ RULES = {rule["alert"]: rule for g in yaml.safe_load(RULES_FILE.read_text())["gr
 LEADER = 'muster_leader{job="muster-controller", instance="%s"}'
 WEBHOOK_UP = 'up{job="muster-webhooks", instance="%s"}'
 SKIPPED = 'apiserver_admission_webhook_fail_open_count{name="%s"}'
+REFUSED = 'apiserver_admission_webhook_rejection_count{name="opted-in.muster.dev", error_type="%s"}'
 REQUESTS = "muster_webhook_request_duration_seconds"
 WRITES = 'muster_api_writes_total{kind="%s", result="%s"}'
 EVICTIONS = 'muster_evictions_total{class="%s", cause="%s"}'
@@ -39,8 +40,12 @@ CASES = {
         {WEBHOOK_UP % "a": "0x40", WEBHOOK_UP % "b": "1x35 stale"}, {WEBHOOK_UP % "b": "1x40"}
     ),
     "MusterWebhookCallsFailing": Case(
-        {SKIPPED % "opted-in.muster.dev": "0+1x40", SKIPPED % "other.example.com": "0+1x40"},
-        {SKIPPED % "opted-in.muster.dev": ONE_AT_35},
+        {REFUSED % "calling_webhook_error": "0+1x40", SKIPPED % "other.example.com": "0+1x40"},
+        {
+            SKIPPED % "opted-in.muster.dev": ONE_AT_35,
+            REFUSED % "calling_webhook_error": "0x40",
+            REFUSED % "no_error": "0+1x40",
+        },
     ),
     "MusterReplicaDown": Case(
         {WEBHOOK_UP % "a": "1x25 0x14", 'up{job="other"}': "0x40"},

@@ -14,17 +14,18 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No Muster webhook answers, so planned pods are refused and new jobs get no queue.
+          summary: No Muster webhook answers, so planned pods and new work in opted-in namespaces are refused.
           runbook: docs/runbooks.md#musterwebhookdown
       - alert: MusterWebhookCallsFailing
         # The API server's own metrics. Muster cannot count the calls that never reach it.
+        # An object that the webhook itself refuses is counted there too, as no_error.
         expr: |
           sum(rate(apiserver_admission_webhook_fail_open_count{name=~".+muster.dev"}[5m])) > 0
-            or sum(rate(apiserver_admission_webhook_rejection_count{name=~".+muster.dev"}[5m])) > 0
+            or sum(rate(apiserver_admission_webhook_rejection_count{name=~".+muster.dev", error_type!="no_error"}[5m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: The API server's calls to Muster's webhook fail, so pods are refused or jobs get no queue.
+          summary: The API server's calls to Muster's webhook fail, so new work is refused or gets no queue.
           runbook: docs/runbooks.md#musterwebhookcallsfailing
       - alert: MusterReplicaDown
         expr: up{job=~"muster-controller|muster-webhooks"} == 0
@@ -68,7 +69,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Muster's webhook leaves over 5% of objects alone because of errors.
+          summary: Over 5% of the reviews by Muster's webhook end in an error.
           runbook: docs/runbooks.md#musterwebhookerrors
       - alert: MusterWebhookSlow
         expr: |

@@ -58,6 +58,7 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash] # or a rollout can leave both replicas on one node
           labelSelector:
             matchLabels:
               {{- include "muster.partLabels" $part | nindent 14 }}
