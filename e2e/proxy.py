@@ -28,7 +28,7 @@ class Proxy:
     """
 
     def __init__(self, site, intercept=None):
-        self._intercept = intercept
+        self._intercept, self._watches = intercept, []
         self.url, self.calls = f"http://{LOOPBACK}:{site.processes.free_port()}", []
         self.fault = lambda method, path: None
         self.silenced = set()
@@ -38,9 +38,14 @@ class Proxy:
     def writes(self):
         return [each for each in self.calls if each.method != "GET" and "/leases" not in each.path]
 
+    def hang_up(self):
+        """Ends every watch, so that its client must ask again."""
+        while self._watches:
+            self._loop.call_soon_threadsafe(self._watches.pop().close)
+
     @contextmanager
     def running(self):
-        loop = asyncio.new_event_loop()
+        loop = self._loop = asyncio.new_event_loop()
         runner = loop.run_until_complete(self._start())
         thread = Thread(target=loop.run_forever)
         thread.start()
@@ -63,6 +68,8 @@ class Proxy:
         return runner
 
     async def _handle(self, request):
+        if "watch" in request.query:
+            self._watches.append(request.transport)
         if self._intercept and (response := await self._intercept(request)) is not None:
             return response
         fault = self.fault(request.method, request.path)

@@ -1,9 +1,7 @@
 """Credentials that end while Muster runs, against the real API server."""
 
-import asyncio
 import json
 from contextlib import ExitStack
-from functools import partial
 
 import pytest
 
@@ -47,7 +45,7 @@ def test_both_processes_and_kopf_go_on_when_their_tokens_are_revoked(world, tmp_
         "controller": {"exec": {"apiVersion": version, "command": "cat", "args": [str(answer)]}},
         "webhooks": {"tokenFile": str(token_file)},
     }
-    watchers, hang_ups = set(), []
+    watchers = set()
 
     def issue(secret):
         controller, webhooks = (revocable_token(world, part, secret) for part in users)
@@ -63,7 +61,6 @@ def test_both_processes_and_kopf_go_on_when_their_tokens_are_revoked(world, tmp_
         if "watch" in request.query:
             token = request.headers["Authorization"].removeprefix("Bearer ")
             watchers.add((request.headers["User-Agent"].partition("/")[0], token))
-            hang_ups.append(partial(asyncio.get_running_loop().call_soon_threadsafe, request.transport.close))
 
     first = issue(f"{world.name}-1")
     world.add_nodes(*gpu_nodes("n1"))
@@ -77,8 +74,7 @@ def test_both_processes_and_kopf_go_on_when_their_tokens_are_revoked(world, tmp_
         second = issue(f"{world.name}-2")
         world.api.delete("Secret", f"{world.name}-1", NAMESPACE)
         world.wait(lambda: all(is_refused(world, each) for each in first), "the first tokens to be refused")
-        for hang_up in list(hang_ups):  # a watch outlives its token
-            hang_up()
+        proxy.hang_up()  # a watch outlives its token
 
         world.wait(lambda: all_watch_with(*second), "watches with the second tokens")
         late = manifest(keys.KUEUE_API_VERSION, "AdmissionCheck", f"{world.name}-late")

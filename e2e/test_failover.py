@@ -235,6 +235,24 @@ def test_a_throttled_write_waits_as_long_as_it_is_told(world, proxy):
     assert repeated.at - throttled.at >= 2
 
 
+def test_no_gang_is_planned_on_nodes_that_are_not_being_watched(world, proxy):
+    world.add_nodes(*gpu_nodes("n1"))
+    world.wait(lambda: value(world, 0, "muster_free_accelerators") == 8, "it to see the node")
+    proxy.fault = lambda method, path: "error" if path == "/api/v1/nodes" else None
+    proxy.hang_up()
+    world.wait(lambda: any(each.fault for each in proxy.calls), "the watch to fail")
+    world.patch("Node", "n1", {"spec": {"unschedulable": True}})
+
+    gang = submit(world, job("gang", WHOLE_NODE))
+    world.wait(lambda: value(world, 0, "muster_batch_backlog") == 1, "it to be due for a plan")
+    tries = len(proxy.calls)
+    world.wait(lambda: any(each.fault for each in proxy.calls[tries:]), "one more try")
+    proxy.fault = lambda method, path: None
+
+    wait_check(world, gang, "Pending", "No room")
+    assert not [each for each in proxy.writes() if "placements" in each.path]
+
+
 def test_a_gang_is_not_requeued_because_the_watch_of_its_pods_has_died(world, proxy):
     world.set_policy(repairTimeoutSeconds=8)
     gang = booked_gang(world)

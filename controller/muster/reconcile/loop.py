@@ -22,6 +22,9 @@ from muster.reconcile.writes import Target, Writer
 
 _HOLD_BOOKINGS = ("Workload", "Placement")
 """A pod is pinned only as its stored Placement says, so these show all that a leader has promised."""
+_DECIDE_ROOM = ("Node", "Pod", "PodDisruptionBudget")
+"""While one of these is not watched, a plan could take room that has gone, or evict against a budget."""
+_UNWATCHED_PAUSE_SECONDS = 0.25
 _CHANGES_PER_STEP = 5000
 """A first listing is taken in by parts, so that no step is long enough to pass for a hang."""
 
@@ -94,7 +97,9 @@ class Loop:
             pause = self._pacer.pause_after(began, time.monotonic())
             self.has_led.set()
             due = self._planner.backlog.due_at()
-            if due is not None and due <= time.time():
+            if not all(self._reflectors[kind].is_current() for kind in _DECIDE_ROOM):
+                await asyncio.sleep(_UNWATCHED_PAUSE_SECONDS)  # a batch that is due would leave no rest
+            elif due is not None and due <= time.time():
                 self._carry_out(await self._step(self._planner.solve))
             await self._rest(0 if self._planner.is_releasing_waves else pause)
 
