@@ -20,6 +20,8 @@ from muster.kube.client import ApiError
 from muster.kube.connection import connect
 from muster.kube.resources import NODES
 from muster.model.errors import InputError
+from muster.reconcile import login
+from muster.reconcile.operator import run_operator
 
 VERSION = "client.authentication.k8s.io/v1"
 PAST, FUTURE = "2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
@@ -171,17 +173,21 @@ def without_key_identifiers(folder):
     return tls
 
 
-async def test_an_authority_needs_no_key_identifiers_but_must_have_signed_for_the_host(tmp_path, monkeypatch):
-    def as_from_python_3_13(*arguments, create=ssl.create_default_context, **options):
+@pytest.fixture(autouse=True)
+def as_strict_as_python_3_13(monkeypatch):
+    def strict(*arguments, create=ssl.create_default_context, **options):
         context = create(*arguments, **options)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
 
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+
+
+async def test_an_authority_needs_no_key_identifiers_but_must_have_signed_for_the_host(tmp_path):
     async def reach(**cluster):
         async with client_of(tmp_path, {"token": "me"}, tls=tls, **cluster) as client:
             return await caller(client)
 
-    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
     tls, _ = without_key_identifiers(tmp_path / "own"), without_key_identifiers(tmp_path / "other")
 
     assert await reach(**{"certificate-authority": "own/ca.crt"}) == "me"
@@ -189,6 +195,29 @@ async def test_an_authority_needs_no_key_identifiers_but_must_have_signed_for_th
         await reach(**{"certificate-authority": "other/ca.crt"})
     with pytest.raises(ApiError, match="Hostname mismatch"):
         await reach(**{"certificate-authority": "own/ca.crt", "tls-server-name": "localhost"})
+
+
+async def test_kopf_needs_neither_key_identifiers_nor_a_user_name(tmp_path, monkeypatch):
+    def unknown_user():
+        raise KeyError("getpwuid(): uid not found")
+
+    async def answer(request):
+        callers.put_nowait(
+            (request.headers["User-Agent"].partition("/")[0], request.headers["Authorization"])
+        )
+        return web.json_response({"versions": [], "groups": []})
+
+    monkeypatch.setattr("getpass.getuser", unknown_user)
+    callers, server = asyncio.Queue(), RawTestServer(answer)
+    await server.start_server(ssl=without_key_identifiers(tmp_path / "own"))
+    async with server:
+        trust = {"certificate-authority": "own/ca.crt"}
+        config = kubeconfig(tmp_path / "config", str(server.make_url("")), {"token": "me"}, **trust)
+        operator = asyncio.create_task(run_operator(str(config), [login.register], lambda: 0))
+        try:
+            assert await asyncio.wait_for(callers.get(), 60) == ("kopf", "Bearer me")
+        finally:
+            operator.cancel()
 
 
 async def test_of_several_kubeconfigs_the_first_names_the_context_as_for_kubectl(tmp_path):
