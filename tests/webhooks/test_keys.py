@@ -6,7 +6,7 @@ from muster.api import keys
 from muster.model.errors import InputError
 from muster_webhooks import unread
 from muster_webhooks.draft import Draft
-from tests.builders import RACK, ZONE, deployment, job, template
+from tests.builders import RACK, ZONE, deployment, job, pod, template
 from tests.classify.directories import directory
 from tests.classify.manifests import queue_policy, rule
 from tests.webhooks.test_admission import OURS, QUEUE, THEIRS, admit
@@ -57,3 +57,13 @@ def test_a_required_level_needs_a_queue_that_muster_checks(queue, message):
     refuse(1, queue)
     with pytest.raises(InputError, match=message):
         refuse(2, queue)
+
+
+def test_executors_in_client_mode_cannot_require_a_level():
+    labels = {"spark-role": "executor", "spark-app-selector": "notebook"}
+    with pytest.raises(InputError, match="client mode"):
+        unread.refuse(
+            Draft(pod("e", labels=labels, annotations={OURS: RACK})), None, "default", "a", directory()
+        )
+    by_rule = admit(pod("e", labels=labels), queue_policy(rule("a", topology={"required": RACK})))
+    unread.refuse(Draft(by_rule), None, "default", "a", directory())

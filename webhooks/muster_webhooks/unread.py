@@ -5,16 +5,18 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from muster.api import keys
+from muster.api.queue_policy import Settings
 from muster.classify.directory import Directory
 from muster.classify.foreign import check_honoured
 from muster.classify.gangs import group_marker
+from muster.classify.groups import EXECUTOR, spark_role
 from muster.classify.kueue import is_suspended
 from muster.classify.subject import Subject, owner_kind
 from muster.model.fields import Json
 from muster.model.kinds.metadata import pod_templates
 from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
 from muster_webhooks.applied import RECORD, Record
-from muster_webhooks.draft import Draft
+from muster_webhooks.draft import Draft, lookup
 
 # Each replica of the first is placed alone, and the others' pods or Jobs are queued when they come.
 _NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.sparkoperator.k8s.io")
@@ -22,7 +24,7 @@ _NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.spa
 
 def refuse(draft: Draft, old: Json | None, namespace: str, queue: str, directory: Directory) -> None:
     """Raises InputError. The top-level object has its rule's settings, and `queue` is the one it goes to."""
-    check_honoured(draft.obj, old, _redirected(draft))
+    check_honoured(draft.obj, old, _settings(draft.obj).redirect_schedulers or ())
     is_controllers_pod = draft.kind == "Pod" and owner_kind(draft.root["metadata"])
     if old is not None or is_controllers_pod:  # its template may be a stored one
         return
@@ -33,13 +35,21 @@ def refuse(draft: Draft, old: Json | None, namespace: str, queue: str, directory
                 raise notes.error(key, f"would have no effect: {why}")
 
 
-def _redirected(draft: Draft) -> list[str]:
+def _settings(obj: Json) -> Settings:
+    """What the object's rule has given it."""
     with suppress(ValidationError):
-        return Record.model_validate_json(draft.get(*RECORD) or "").settings.redirect_schedulers or []
-    return []
+        return Record.model_validate_json(lookup(obj, RECORD) or "").settings
+    return Settings.model_construct()
+
+
+def _is_rules_default(subject: Subject, key: str) -> bool:
+    topology = _settings(subject.root.raw).topology
+    return key == keys.GANG_REQUIRED_TOPOLOGY and bool(topology and topology.required)
 
 
 def _why_unplaced(subject: Subject, key: str, namespace: str, queue: str, directory: Directory) -> str:
+    if spark_role(subject.metadata) == EXECUTOR and not _is_rules_default(subject, key):
+        return "in client mode each executor is queued by itself; use cluster mode, or a nodeSelector"
     in_group = any(group_marker(pod["metadata"]) for pod in subject.pods)
     if subject.pod_count < 2 and not in_group:
         return ""

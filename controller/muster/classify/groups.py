@@ -120,9 +120,13 @@ def declaration_of(metadata: Fields, overhead_factor: float = JVM_OVERHEAD) -> D
     return found
 
 
+def most_pods(name_length: int, other_bytes: int = 0) -> int:
+    """How many pods a Workload can list as its owners, and still be stored."""
+    return (_WORKLOAD_BYTES - other_bytes) // (_OWNER_BYTES + name_length)
+
+
 def check_size(pods: int, name_length: int, other_bytes: int = 0) -> None:
-    """Raises InputError if the API server could not store a Workload with so many pods as its owners."""
-    most = (_WORKLOAD_BYTES - other_bytes) // (_OWNER_BYTES + name_length)
+    most = most_pods(name_length, other_bytes)
     if pods > most:
         raise InputError(
             f"its minimum is {pods:,} pods, and a Workload can list {most:,} with names this long; "
