@@ -1,15 +1,17 @@
 """The life of a group's Workloads, through the real Kueue."""
 
 import json
+import uuid
 
 import pytest
 
-from e2e.cluster.api import manifest
+from e2e.cluster.api import has_condition, manifest
 from e2e.cluster.world import QUOTA
 from e2e.placing import evictions, is_gated, name_of, node_of, wait_check, wait_metric, wait_warning
 from e2e.submitting import set_rule
 from muster.api import keys
-from tests.builders import GPU, deployment, job, node, taint, template
+from muster.classify.groups import most_pods
+from tests.builders import GPU, Role, deployment, job, node, taint, template, workload
 from tests.grouped import driver, executor, member
 
 POD_GROUPS = {"scheduling.x-k8s.io": "v1alpha1", "scheduling.volcano.sh": "v1beta1"}
@@ -211,3 +213,29 @@ def test_spark_keeps_its_slots_through_a_restart_then_grows_and_gives_back_what_
 
     world.delete("Pod", name_of(app))
     world.wait(lambda: not world.pods() and not world.list("Workload"), "everything to go")
+
+
+def test_kueue_reserves_quota_for_a_workload_with_the_most_owners_allowed(world):
+    """The owners are of a kind that does not exist, so that they need not exist either."""
+    names = [f"worker-{number:05}" for number in range(most_pods(len("worker-00000")))]
+    owners = [{"apiVersion": "v1", "kind": "Pot", "name": name, "uid": str(uuid.uuid4())} for name in names]
+    made = workload("large", Role("main", template()), queue=world.queue)
+    made["metadata"]["ownerReferences"] = owners
+    world.create(made)
+    world.wait(lambda: has_condition(world.get("Workload", "large"), "QuotaReserved"), "its quota")
+
+
+def test_a_volcano_pod_groups_tasks_and_topology_are_not_dropped(world, pod_groups):
+    def create(name, group, task):
+        notes = {"scheduling.k8s.io/group-name": group, "volcano.sh/task-spec": task}
+        return world.create(member(name, annotations=notes))
+
+    world.add_nodes(node("n1"))
+    pod_groups("scheduling.volcano.sh", "tasks", minMember=2, minTaskMember={"ps": 1})
+    pod_groups("scheduling.volcano.sh", "tier", minMember=1, networkTopology={"mode": "hard"})
+    for name, task in (("w0", "worker"), ("w1", "worker"), ("ps", "ps")):
+        create(name, "tasks", task)
+    assert "networkTopology" in wait_warning(world, create("near", "tier", "worker"), "CannotPlan")["message"]
+    world.wait_running(None, 3)
+    owners = world.get("Workload", "group-tasks")["metadata"]["ownerReferences"]
+    assert {owner["name"] for owner in owners} == {"ps", "w0"}
