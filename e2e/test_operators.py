@@ -18,6 +18,7 @@ from tests.builders import HOSTNAME, RACK, Role, affinity, affinity_term, jobset
 JOB_KEY = "jobset.sigs.k8s.io/job-key"
 EXCLUSIVE_JOBS = {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}
 EXCLUSIVE_GROUPS = {LWS + "exclusive-topology": RACK}
+IN_ONE_RACK = template(gpus=8, annotations={keys.GANG_REQUIRED_TOPOLOGY: RACK})
 HALF_NODE = template(gpus=4)
 
 
@@ -212,7 +213,7 @@ def test_train_jobs_of_an_exclusive_runtime_get_a_rack_each(world):
     "make",
     [
         lambda _: leader_worker_set("job", WHOLE_NODE, 2, annotations=EXCLUSIVE_GROUPS),
-        lambda _: ray("RayCluster", "job", ray_cluster_spec(WHOLE_NODE, Role("gpu", WHOLE_NODE))),
+        lambda _: ray("RayCluster", "job", ray_cluster_spec(IN_ONE_RACK, Role("gpu", IN_ONE_RACK))),
         lambda world: train_job("job", torch_runtime(world, annotations=EXCLUSIVE_JOBS), nodes=2, gpus=8),
     ],
     ids=["LeaderWorkerSet", "RayCluster", "TrainJob and its JobSet"],

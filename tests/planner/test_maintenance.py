@@ -130,11 +130,18 @@ def test_a_replacement_does_not_wait_for_a_pod_that_is_leaving_a_cordoned_node()
     assert stage.pin_of("new") == "aaa9"
 
 
+@pytest.mark.parametrize("was_selected", [False, True], ids=["", "its check names the rack"])
 @pytest.mark.parametrize("fate", ["cordoned", "gone"])
-def test_a_groups_slot_moves_to_another_rack(fate):
+def test_a_groups_slot_moves_to_another_rack(fate, was_selected):
     stage = GroupStage(*(node(name, 1, zone="z", block="b", rack="a") for name in ("n1", "n2")))
     stage.create(member("p0"), member("p1"))
     stage.grant("group-g")
+    if was_selected:
+        updates = [update(stage, "group-g") | {"nodeSelector": {RACK: "a"}}]
+        check = stage.check("group-g") | {"podSetUpdates": updates}
+        stage.patch("Workload", "group-g", status={"admissionChecks": [check]})
+        stage.restart()
+        stage.run()
     stage.add_nodes(node("n3", 1, zone="z", block="b", rack="c"))
     lost = stage.pin_of("p0")
     stage.delete("Node", lost) if fate == "gone" else stage.patch("Node", lost, spec={"unschedulable": True})
@@ -327,6 +334,20 @@ def test_a_plan_that_keeps_breaking_is_given_up_after_five_requeues_across_resta
             stage.admit("gang")
     assert stage.state("gang") == end
     assert "its plan has broken 5 times in a row" in stage.check("gang")["message"]
+
+
+@pytest.mark.parametrize(("is_taken", "state"), [(True, "Retry"), (False, "Ready")])
+def test_a_replica_is_deleted_only_if_its_successor_would_get_another_node(is_taken, state):
+    stage = Stage("n1", "n2")
+    stage.reserve("web", owner="Pod")
+    stage.run(6)
+    stage.admit("web")
+    stage.create_pod("web", 0, "web", uid="web", ownerReferences=[{"uid": "set", "controller": True}])
+    if is_taken:
+        stage.put(pod("foreign", template(gpus=1), node=stage.pin_of("web")))
+    stage.patch("Pod", "web", status=REFUSED)
+    stage.run(600)
+    assert (stage.state("web"), stage.warnings()) == (state, ["Requeued" if is_taken else "Stuck"])
 
 
 def test_a_bare_pod_is_preempted_only_once_it_has_run():

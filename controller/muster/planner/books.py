@@ -16,6 +16,7 @@ from muster.planner import checks
 from muster.planner.checks import Answer, State
 from muster.planner.effects import Cause, Effect, Evicted, Key, Note, Notice, Outcome
 from muster.planner.extras import extra_bookings
+from muster.planner.fitting import reselected
 from muster.planner.ledger import Ledger
 from muster.planner.members import Member, Members
 from muster.planner.placements import Placements
@@ -100,7 +101,8 @@ class Books:
         if plan != commitment.plan:
             commitment.follow(plan)
             kept = kept_selectors(record.workload, record.checks[0])
-            commitment.spec = still_shared(self.cluster, commitment.spec, kept)
+            if (spec := still_shared(self.cluster, commitment.spec, kept)) != commitment.spec:
+                commitment.gang, commitment.spec = reselected(commitment.gang, commitment.spec, kept), spec
 
     def set_hold(self, record: Record, hold: Hold | None, evictions: dict[Key, str] | None = None) -> None:
         old = record.claim.hold

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 from muster.model.gang import Gang, Slot
@@ -41,7 +42,7 @@ class OpenSlots:
 
     def confirm(self) -> None:
         """Book the slots with the real pods' shapes."""
-        self._commitment.gang = self._real_gang()
+        self._commitment.gang = self._real_gang
         self._books.book(self._record, self._commitment)
 
     def other_room(self, slots: Slots, avoided: Collection[str] = ()) -> Plan | FailedRepair:
@@ -100,11 +101,12 @@ class OpenSlots:
     @contextmanager
     def _lifted(self, slots: Slots) -> Iterator[Gang]:
         """The gang with only these slots to place, and their bookings out of its way."""
-        key, located, gang = self._record.key, self._commitment.seating.located, self._real_gang()
+        key, located, gang = self._record.key, self._commitment.seating.located, self._real_gang
         every = ((each.name, rank) for each in gang.pod_sets for rank in range(len(each.shapes)))
         with self._books.ledger.lifted(key, [(key, *slot) for slot in slots]):
             yield replace(gang, settled={slot: located.get(slot) for slot in every if slot not in slots})
 
+    @cached_property
     def _real_gang(self) -> Gang:
         books, record, commitment = self._books, self._record, self._commitment
         gang = reselected(commitment.gang, commitment.spec, kept_selectors(record.workload, record.checks[0]))

@@ -1,8 +1,7 @@
-"""An admitted Workload: pin its pods wave by wave, repair its plan, and requeue it as a last resort."""
+"""An admitted Workload: pin its pods wave by wave, and repair its plan."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 
-from muster.api.provisioning import Method
 from muster.classify.kueue import pod_group
 from muster.model.fields import Fields
 from muster.model.gang import Slot
@@ -17,19 +16,18 @@ from muster.planner.extras import without_doubles
 from muster.planner.failures import watch_members
 from muster.planner.fitting import outgrows
 from muster.planner.groups.standing import group_named_by, has_begun, is_whole
-from muster.planner.members import Member, discard
+from muster.planner.members import Member
 from muster.planner.open_slots import OpenSlots, Slots
 from muster.planner.pins import pinned_node
 from muster.planner.placements import NOT_STORED
 from muster.planner.records import Commitment, FailedRepair, Record
 from muster.planner.strays import GRACE_SECONDS, leftovers
+from muster.planner.troubles import REPLACING, Troubles
 from muster.planner.unpinned import is_left_unpinned
 from muster.planner.updates import narrowed_to, pods_come_first
 
-_LAST_CHANCE_SECONDS = 2.0
 _MAKE_PODS_AT_ONCE = ("Job", "JobSet", "TrainJob")
 _MISSING_FACTOR = 4  # the Job controller backs off between its tries
-_REPLACING = "replacing pods"
 
 
 class Run:
@@ -39,18 +37,16 @@ class Run:
         self._books, self._record, self._commitment = books, record, commitment
         self._seating, self._slots = commitment.seating, OpenSlots(books, record, commitment, clock)
         self._pods = books.pods_of(record, commitment.spec.plan)
-        self._started = any(pod.node for pod in self._pods)
-        self._is_running = any(pod.node and not (pod.ended or pod.terminating) for pod in self._pods)
+        self._troubles = Troubles(books, record, commitment, self._pods, self._slots)
         self._patience = record.policy.repair_timeout_seconds
         self._of_group = bool(group_named_by(Fields(record.workload.raw)))
-        self._group_runs = self._of_group and has_begun(record.workload)
-        self._is_first_look = "watched" not in record.turn.since
-        books.outlasts(record, "watched", 0)
 
     def step(self) -> None:
         books, record = self._books, self._record
         is_stale = self._commitment.spec.plan != checks.plan_id(record.turn.reservation)
-        if is_stale and not (self._started or self._pods_are_bare() or stopping.objection(books, record)):
+        if is_stale and not (
+            self._troubles.started or self._troubles.pods_are_bare() or stopping.objection(books, record)
+        ):
             books.requeue(
                 record, "it was admitted with the plan of an earlier reservation", cause=Cause.BROKEN_PLAN
             )
@@ -68,7 +64,7 @@ class Run:
         stuck = self._watch_pinned()
         # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
         is_entering = self._of_group and bool(books.members.queued_for(record.workload))
-        may_pin = (self._is_running or not stuck) and not (self._is_short() or record.turn.requeue)
+        may_pin = (self._troubles.is_running or not stuck) and not (self._is_short() or record.turn.requeue)
         if (wave := self._next_wave(stuck) if may_pin else {}) or is_entering:
             self._place(wave)
 
@@ -78,13 +74,8 @@ class Run:
         if self._seating.holders and not self._seating.unbound():
             commitment.was_whole, self._record.claim.broken_plans = True, 0
             self._withdraw_selectors()
-        elif commitment.was_whole and self._is_running and not self._has_run():
+        elif commitment.was_whole and self._troubles.is_running and not self._troubles.has_run():
             commitment.spec = commitment.spec.model_copy(update={"started": True})
-
-    def _has_run(self) -> bool:
-        """Whether it lacks pods because it has lost some, and not because it has yet to start in full."""
-        has_succeeded = any(pod.phase == "Succeeded" for pod in self._pods)
-        return bool(self._commitment.spec.started) or has_succeeded or self._group_runs
 
     def _withdraw_selectors(self) -> None:
         """Kueue gives a pod group's replacements the check's nodeSelector, and no webhook can take it off.
@@ -105,7 +96,12 @@ class Run:
 
     def _is_short(self) -> bool:
         """Whether it is a group's minimum that has yet to start, and lacks a pod."""
-        if not self._of_group or self._group_runs or self._started or self._seating.located:
+        if (
+            not self._of_group
+            or has_begun(self._record.workload)
+            or self._troubles.started
+            or self._seating.located
+        ):
             return False
         return not is_whole(self._record.workload, [Fields(pod.raw) for pod in self._pods if not pod.ended])
 
@@ -131,7 +127,7 @@ class Run:
         """A Job makes its pods at once. If only some come, as under a ResourceQuota, half a gang runs."""
         workload = self._record.workload
         is_job = any(owner.kind in _MAKE_PODS_AT_ONCE for owner in workload.owners)
-        if not (self._seating.expected and is_job) or self._has_run():
+        if not (self._seating.expected and is_job) or self._troubles.has_run():
             return
         for pod_set in workload.pod_sets:
             pods = [pod for pod in self._pods if pod.pod_set == pod_set.name]
@@ -140,21 +136,23 @@ class Run:
             if is_half and self._books.outlasts(
                 self._record, ("missing", pod_set.name), _MISSING_FACTOR * self._patience
             ):
-                self._give_up(
+                self._troubles.give_up(
                     f"only {len(pods)} of the {pod_set.due} pods of {pod_set.name} have been created"
                 )
 
     def _watch_leftovers(self) -> None:
         """Only another stop makes the job delete them without counting them as failures."""
         for pod in leftovers(self._books, self._record):
-            self._trouble(("left over", pod.uid), f"the job still has pod {pod.key[1]} of an earlier plan")
+            self._troubles.report(
+                ("left over", pod.uid), f"the job still has pod {pod.key[1]} of an earlier plan"
+            )
 
     def _delete_discarded(self) -> bool:
         """Their slots move too, lest the next pods be pinned where these were refused. True if they do."""
         if not (pods := [pod for pod in self._pods if pod.discarded and not pod.terminating]):
             return False
         books, plan, slots = self._books, self._commitment.plan, self._seating.open()
-        books.outlasts(self._record, _REPLACING, 0)
+        books.outlasts(self._record, REPLACING, 0)
         books.effects += [Write(Verb.DELETE, "Pod", pod.key, pod.version) for pod in pods]
         nodes = {pinned_node(books.cluster, pod.raw) for pod in pods if not (pod.node or pod.gated)}
         moving = frozenset(slot for slot in slots if plan.node(slot) in nodes)
@@ -173,16 +171,16 @@ class Run:
             if pod.node or slot in waiting:
                 continue
             node, name = self._seating.located.get(slot), pod.key[1]
-            if self._has_lost_its_node(slot):
+            if self._troubles.has_lost_its_node(slot):
                 stuck[slot] = f"node {node} of pod {name} is gone"
             elif node and pod.gated:
                 books.effects.append(books.members.release(pod, node))
-                self._trouble(("pin", pod.uid), f"the API server does not take the pin of pod {name}")
+                self._troubles.report(("pin", pod.uid), f"the API server does not take the pin of pod {name}")
             elif pod.refusal:
-                self._backdate(pod.uid, [pod])
+                self._troubles.backdate(pod.uid, [pod])
                 stuck[slot] = f"pod {name} is unschedulable: {pod.refusal}"
         searches = {name: self._room_for(slot) for name, slot in {slot[0]: slot for slot in stuck}.items()}
-        is_replacing = _REPLACING in self._record.turn.ongoing
+        is_replacing = REPLACING in self._record.turn.ongoing
         for slot, reason in stuck.items():
             uid, failed = self._seating.holders[slot].uid, searches[slot[0]]
             if is_replacing:
@@ -190,35 +188,27 @@ class Run:
             else:
                 # kube-scheduler has tried every node for a pod that is tied to none.
                 no_room = failed.no_room if failed else slot not in self._seating.located
-                hopeless = self._has_lost_its_node(slot) and not self._is_running
-                self._trouble(uid, reason, hopeless=hopeless, no_room=no_room)
+                hopeless = self._troubles.has_lost_its_node(slot) and not self._troubles.is_running
+                self._troubles.report(uid, reason, hopeless=hopeless, no_room=no_room)
         return stuck
 
     def _room_for(self, slot: Slot) -> FailedRepair | None:
         """A pin cannot be changed, so a pod with room elsewhere is replaced, if that spares running pods."""
         pod, node, slots = self._seating.holders[slot], self._seating.located.get(slot), frozenset([slot])
-        if not (node and pod.controlled and self._is_running):
+        if not (node and pod.controlled and self._troubles.is_running):
             return None
         is_overdue = self._books.outlasts(self._record, pod.uid, self._patience)
         if not (
-            is_overdue or self._has_lost_its_node(slot) or (not pod.nominated and self._slots.problem(slots))
+            is_overdue
+            or self._troubles.has_lost_its_node(slot)
+            or (not pod.nominated and self._slots.problem(slots))
         ):
             return None
         found = self._slots.other_room(slots, [node])
         if isinstance(found, FailedRepair):
             return found
-        self._discard(pod)
+        self._troubles.discard(pod)
         return None
-
-    def _discard(self, pod: Member) -> None:
-        """Pods that are replaced together count as one broken plan."""
-        record = self._record
-        if _REPLACING not in record.turn.since:
-            if record.claim.broken_plans >= stopping.MOST_BROKEN_PLANS:
-                return
-            record.claim.broken_plans += 1
-        self._books.outlasts(record, _REPLACING, 0)
-        self._books.effects.append(discard(pod))
 
     def _next_wave(self, stuck: Container[Slot]) -> dict[Slot, Member]:
         """The waiting pods all of whose earlier waves are bound, but for the pods that are `stuck`."""
@@ -252,14 +242,16 @@ class Run:
             first = first or (problem, found)
         assert first is not None
         no_room = all(failed.no_room for failed in self._commitment.failed_repairs.values())
-        self._backdate("repair", wave.values())
+        self._troubles.backdate("repair", wave.values())
         reason = f"{first[0]}, and no repair was found: {first[1].reason}"
-        self._trouble("repair", reason, hopeless=no_room and not self._started, no_room=no_room)
+        self._troubles.report(
+            "repair", reason, hopeless=no_room and not self._troubles.started, no_room=no_room
+        )
 
     def _choices(self, wave: Mapping[Slot, Member]) -> list[Slots]:
         """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
         choices = [self._seating.open()]
-        if wave and self._is_running:
+        if wave and self._troubles.is_running:
             alone = {slot[0]: slot for slot in reversed(list(wave))}
             choices += [frozenset(wave), *(frozenset([slot]) for slot in alone.values())]
         return list(dict.fromkeys(choices))
@@ -270,78 +262,12 @@ class Run:
         if not pods:
             return
         if write := books.placements.write_for(self._record):
-            self._trouble((NOT_STORED, write.version), NOT_STORED)
+            self._troubles.report((NOT_STORED, write.version), NOT_STORED)
         elif self._record.key not in books.obstructed:
             unpinned = {each.name for each in self._commitment.spec.pod_sets if is_left_unpinned(each)}
             for slot, pod in pods.items():
                 is_left = slot[0] in unpinned and not required.needs_pin(pod.raw)
                 books.effects.append(books.members.release(pod, "" if is_left else plan.node(slot)))
-
-    def _backdate(self, subject: object, pods: Iterable[Member]) -> None:
-        """A gang that a leader finds half bound has been so since these pods came, whoever led then."""
-        if self._is_first_look and self._started and not self._group_runs:
-            now, admitted = self._books.now, self._record.workload.admitted_at or 0.0
-            came = [Fields(pod.raw)["metadata"].timestamp("creationTimestamp") or now for pod in pods]
-            since = max(min(came, default=now), admitted, now - self._patience + _LAST_CHANCE_SECONDS)
-            self._record.turn.since[subject] = min(since, now)
-
-    def _trouble(
-        self, subject: object, reason: str, *, hopeless: bool = False, no_room: bool = False
-    ) -> None:
-        """Give up if the trouble has lasted too long. Where that may delete pods, never hurry."""
-        overdue = self._books.outlasts(self._record, subject, self._patience)
-        if overdue or (hopeless and not self._pods_are_bare()):
-            self._give_up(reason, no_room=no_room)
-
-    def _give_up(self, reason: str, *, no_room: bool = False) -> None:
-        """Requeue the gang, if nothing speaks against that. At the limit it waits, or is rejected."""
-        books, record, claim = self._books, self._record, self._record.claim
-        if record.turn.requeue:
-            return
-        repeated = f"its plan has broken {claim.broken_plans} times in a row"
-        is_at_limit = claim.broken_plans >= stopping.MOST_BROKEN_PLANS
-        if why := self._objection(no_room=no_room):
-            self._wait(why, reason, no_room=no_room)
-        elif not is_at_limit:
-            claim.broken_plans += 1
-            books.requeue(record, reason, cause=Cause.BROKEN_PLAN)
-        elif no_room or any(not pod.booked for pod in books.cluster.residents.of_workload(*record.key)):
-            self._wait(repeated, reason, no_room=no_room)
-        else:
-            claim.broken_plans = 0
-            remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
-            books.reject(record, f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
-
-    def _objection(self, *, no_room: bool) -> str:
-        if self._group_runs:
-            return "that would delete the group's running pods"
-        if self._is_running and self._has_run() and not no_room:
-            return "that would stop its running pods, and there may be room for the rest"
-        return stopping.objection(self._books, self._record)
-
-    def _wait(self, why: str, reason: str, *, no_room: bool) -> None:
-        books, record = self._books, self._record
-        stopping.say_stuck(books, record, why, reason)
-        has_autoscaler = record.policy.provisioning.method is not Method.NONE
-        for slot, pod in self._seating.holders.items():
-            is_waiting = no_room and pod.gated
-            if self._group_runs and pod.controlled:  # its successor can be an extra
-                if is_waiting or (not pod.node and pod.refusal) or self._has_lost_its_node(slot):
-                    self._discard(pod)
-            elif is_waiting and has_autoscaler and self._is_running and not required.needs_pin(pod.raw):
-                books.effects.append(books.members.release(pod))  # no autoscaler sees a gated pod
-
-    def _has_lost_its_node(self, slot: Slot) -> bool:
-        """Whether the pod is tied to a node that no longer exists."""
-        node = "" if self._seating.holders[slot].node else self._seating.located.get(slot)
-        return bool(node and self._books.cluster.node(node) is None)
-
-    def _pods_are_bare(self) -> bool:
-        """Whether an eviction may delete pods that nothing brings back."""
-        if self._of_group and not self._pods and self._is_first_look:
-            return False  # those behind the group's gate outlast an eviction, and none has been let through
-        is_replaced = self._pods and all(pod.controlled for pod in self._pods)
-        return stopping.is_made_of_pods(self._record.workload) and not is_replaced
 
 
 def abandon_pins(books: Books, record: Record, commitment: Commitment) -> None:
