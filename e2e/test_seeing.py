@@ -85,11 +85,11 @@ def plugin(world, *arguments):
 
 def test_a_running_a_blocked_and_a_queued_job_are_explained_and_mapped(world, tmp_path):
     two_racks(world)
+    occupy(world, "r2-a", cpu=16, gpus=2)
     set_rule(world, "gpu-jobs")
     world.set_policy(holds={"afterSeconds": 0}, waiting={"keepQuotaSeconds": 600})
     world.set_quota(QUOTA | {GPU: "40"})
     tenant = tenant_kubeconfig(world)
-    occupy(world, "r2-a", cpu=16, gpus=2)
     train = world.create(job("train", IN_ONE_RACK, 2))
     nodes = by_rank(world.wait_running(train, 2))
     blocked = submit(world, job("blocked", IN_ONE_RACK, 2))
@@ -211,6 +211,6 @@ def test_a_service_a_requeued_job_and_jobs_that_are_stuck_are_explained(world):
     assert "will not help" in told(story, "unblock") and "down to 1 pod." in told(story, "unblock")
     assert "Have the LocalQueue nowhere created" in told(explain(world, "lost"), "unblock")
     story = explain(world, "paused")
-    assert story["state"] == "NotQueued" and "it is suspended" in told(story, "why")
+    assert story["state"] == "NotQueued" and "submitted suspended" in told(story, "why")
     story = explain(world, "refused")
     assert story["state"] == "Starting" and 'serviceaccount "nobody" not found' in told(story, "why")

@@ -170,3 +170,9 @@ def test_validation_does_not_import_the_client():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "muster.cli.validation.built_in" in loaded
     assert "kubernetes" not in loaded
+
+
+def test_an_empty_file_among_others_gets_a_warning(tmp_path):
+    (empty := tmp_path / "pods.yaml").touch()
+    done = muster("plan", "-f", write(tmp_path, node("a"), JOB), "-f", str(empty))
+    assert (done.code, done.err) == (0, f"warning: {empty} holds no object\n")

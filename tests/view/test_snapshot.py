@@ -6,6 +6,7 @@ from copy import deepcopy
 
 import pytest
 
+from muster.model.kinds import templates_of
 from muster.planner.offline.snapshot import KINDS, cut_down
 from muster.planner.world import World
 from tests.builders import RACK, Role, jobset, node, placement_policy, pod, template, workload
@@ -66,6 +67,18 @@ def test_every_kind_and_setting_that_the_planner_reads_is_kept():
     assert set(World.KINDS) <= set(KINDS)
     policy = placement_policy(levels=[RACK], holds={"enabled": False}, timeLimitMilliseconds=5)
     assert cut_down(policy) == policy
+
+
+def test_a_spark_application_keeps_its_size_and_no_address():
+    settings = {"spark.executor.instances": "3", "spark.executor.memory": "8g", "spark.hadoop.key": SECRET}
+    spec = {"sparkConf": settings, "mainApplicationFile": f"https://{SECRET}@example.com/a.py"}
+    whole = of_kind("SparkApplication", apiVersion="sparkoperator.k8s.io/v1beta2", spec=spec)
+
+    def sizes(obj):
+        return [(role.count, role.template["spec"].raw["containers"]) for role in templates_of(obj)]
+
+    assert sizes(cut_down(whole)) == sizes(whole)
+    assert SECRET not in json.dumps(cut_down(whole))
 
 
 def test_a_class_that_was_told_from_a_command_is_kept_without_it():

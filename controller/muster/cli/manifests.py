@@ -15,7 +15,11 @@ _MOST_SHOWN = 20
 
 def read_manifests(paths: Sequence[str], validate: str) -> list[Document]:
     """The objects in the files, less other projects' namesakes of Muster's kinds, such as Longhorn's Node."""
-    documents = read_documents(paths)
+    documents: list[Document] = []
+    for path in paths:
+        documents += (found := read_documents([path]))
+        if not found:  # as a command that failed leaves it
+            print(printable(f"warning: {'stdin' if path == '-' else path} holds no object"), file=sys.stderr)
     validator = Validator(_definitions_in(documents))
     for document in documents if validate != "ignore" else ():
         validator.check(document.place, document.body)
