@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from muster.cli import limits
+from muster.planner import batch
+from tests.plan.harness import muster
 
 MIB = 2**20
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems enforce no such limit")
@@ -43,6 +45,12 @@ def test_running_out_while_reading_is_an_error(swelling):
 
 def test_running_out_while_reading_yaml_is_an_error():
     assert_out_of_memory(under(400, "plan", "-f", "-", stdin="kind: X\na: " + "x" * 70 * MIB))
+
+
+def test_running_out_in_the_solver_is_no_verdict(monkeypatch):
+    monkeypatch.setattr(batch, "solve", lambda *_, **__: bytes(2**60))
+    code, out, err = muster("plan", "--sample")
+    assert (code, out, err.startswith("muster plan: out of memory.")) == (2, "", True)
 
 
 def test_too_little_to_load_the_solver_is_the_same_error():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
-from muster.cli.memory import OUT_OF_MEMORY, within_available_memory
+from muster.cli.memory import OUT_OF_MEMORY, collecting_seldom, within_available_memory
 from muster.model.errors import InputError
 from muster.model.text import printable
 
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not arguments or arguments[0] not in _READING_FILES:
         return _run(_parse(arguments))
     # It is told below, once the traceback has let go of what was read.
-    with suppress(MemoryError), within_available_memory():
+    with suppress(MemoryError), within_available_memory(), collecting_seldom():
         return _run(_parse(arguments))
     print(f"muster {arguments[0]}: {OUT_OF_MEMORY}", file=sys.stderr)
     return BAD_INPUT

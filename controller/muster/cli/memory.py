@@ -1,5 +1,6 @@
 """Makes running out of memory an error that can be told. Left to itself, Linux kills the process unseen."""
 
+import gc
 import os
 import re
 import sys
@@ -38,6 +39,17 @@ def within_available_memory() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Libraries and files make millions of objects, none of them garbage."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _available() -> int:

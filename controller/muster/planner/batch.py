@@ -19,22 +19,28 @@ from muster.solver.verify import violations
 __all__ = ["Clock", "Request", "batch_order", "plan_batch"]
 
 Clock = Callable[[], float]
+Failures = tuple[type[Exception], ...]
 
 
 def plan_batch(
-    world: World, requests: Sequence[Request], clock: Clock, ladder: Ladder | None = None
+    world: World,
+    requests: Sequence[Request],
+    clock: Clock,
+    ladder: Ladder | None = None,
+    fatal: Failures = (),
 ) -> list[Plan]:
     """A plan for each request, in the order given. The cluster is left as it was found.
 
     Higher priority and then older gangs come first. A later gang may shift where an earlier one goes, never
     whether it starts. If the solver fails on a gang, that gang alone is Undecided. With a `ladder`, plans
     keep out of its holds and the headroom, and it does what it can for the gangs that do not fit.
+    The `fatal` failures are raised.
     """
     batch = _Batch(world, requests, clock, ladder)
     version = world.cluster.version
     try:
         for i in batch_order(requests):
-            batch.place(i)
+            batch.place(i, fatal)
     finally:
         for i in list(batch.booked):
             batch.unbook(i)
@@ -57,7 +63,7 @@ class _Batch:
         self.booked: list[int] = []
         self._joint_seconds = 0.0
 
-    def place(self, i: int) -> None:
+    def place(self, i: int, fatal: Failures) -> None:
         started = self._clock()
         try:
             plan = self._solve(i)
@@ -70,6 +76,8 @@ class _Batch:
                 self._ladder.holds.pop(self._requests[i].gang.key, None)
             elif self._ladder and plan.verdict is Verdict.NO_FIT:
                 self.plans[i] = self._ladder.climb(self._requests[i], plan, lambda: self._settings(i))
+        except fatal:
+            raise
         except Exception as failure:  # whatever went wrong, the other gangs still get their answer
             self.plans[i] = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
         plan, request = self.plans[i], self._requests[i]

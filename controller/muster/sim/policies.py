@@ -109,7 +109,7 @@ class Muster:
         )
 
     def _ask(self, request: Request, now: float, ladder: Ladder | None = None) -> tuple[str, ...]:
-        (plan,) = plan_batch(self.site.world, [request], lambda: now, ladder)
+        (plan,) = plan_batch(self.site.world, [request], lambda: now, ladder, fatal=(MemoryError,))
         if plan.verdict is Verdict.UNDECIDED:  # time never runs out here, so this must not pass for a refusal
             raise RuntimeError(f"{request.gang.name}: {plan.reason}")
         return plan.nodes.get("main", ())

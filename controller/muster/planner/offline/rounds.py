@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from muster.api import keys
@@ -18,6 +19,8 @@ from muster.planner.offline.dump import Dump
 from muster.planner.offline.pending import is_admitted
 from muster.planner.room.holds import bookings_of
 from muster.planner.room.ladder import Ladder
+
+_plan = partial(plan_batch, fatal=(MemoryError,))
 
 
 def plan_drafts(
@@ -47,7 +50,7 @@ def plan_drafts(
             )
     if extras:
         with dump.world.cluster.hosting(bookings):
-            found |= zip(extras, plan_batch(dump.world, list(extras.values()), clock, ladder), strict=True)
+            found |= zip(extras, _plan(dump.world, list(extras.values()), clock, ladder), strict=True)
     return [found[i] for i in range(len(drafts))], ladder
 
 
@@ -56,8 +59,8 @@ def _first_round(
 ) -> tuple[list[Plan], list[Resident], Ladder]:
     """Of pods that are queued one by one and do not all fit, those that do still take their room."""
     requests, ladder = [draft.request for draft in drafts], new_ladder()
-    plans = plan_batch(dump.world, requests, clock, ladder)
-    order, partial = batch_order(requests), {}
+    plans = _plan(dump.world, requests, clock, ladder)
+    order, in_part = batch_order(requests), {}
     for position, i in enumerate(order):
         if not drafts[i].is_pod_by_pod or _starts(drafts[i], plans[i], ladder):
             continue
@@ -66,10 +69,10 @@ def _first_round(
         if count:
             total = _size(requests[i].gang)
             note = f"its pods are queued one by one, and {count:,} of the {total:,} would start"
-            partial[i] = replace(plans[i], reason=f"{plans[i].reason}; {note}")
+            in_part[i] = replace(plans[i], reason=f"{plans[i].reason}; {note}")
             requests[i], ladder = _first_pods(requests[i], count), new_ladder()
-            plans = plan_batch(dump.world, requests, clock, ladder)
-    return [partial.get(i, plan) for i, plan in enumerate(plans)], _bookings(requests, plans, order), ladder
+            plans = _plan(dump.world, requests, clock, ladder)
+    return [in_part.get(i, plan) for i, plan in enumerate(plans)], _bookings(requests, plans, order), ladder
 
 
 def _starts(draft: Draft, plan: Plan, ladder: Ladder) -> bool:
@@ -82,7 +85,7 @@ def _most_that_fit(dump: Dump, request: Request, ladder: Ladder, clock: Clock) -
     with dump.world.cluster.hosting(bookings_of(ladder.against([request]))):
         while too_many - fitting > 1:
             middle = (fitting + too_many) // 2
-            (plan,) = plan_batch(dump.world, [_first_pods(request, middle)], clock)
+            (plan,) = _plan(dump.world, [_first_pods(request, middle)], clock)
             fitting, too_many = (middle, too_many) if plan.placed else (fitting, middle)
     return fitting
 
