@@ -131,6 +131,10 @@ def test_pods_that_cannot_be_pinned_start_only_if_all_of_them_fit(world):
     wait_check(world, spread_out, "Ready", "the room is booked, but Muster does not pin")
     wait_check(world, too_many, "Pending", "No room")
     assert not world.pods(too_many)
+    labels = {keys.GROUP_LABEL: "gated", keys.MIN_AVAILABLE: "6"}
+    rules = [spread(RACK, labels, minDomains=2)]
+    group = [world.create(member(f"p{i}", labels=labels, topologySpreadConstraints=rules)) for i in range(6)]
+    assert per_node(wait_all_running(world, group))["r1-0"] == 3
 
 
 def test_a_bare_pod_that_cannot_be_planned_outlasts_its_requeue(world):

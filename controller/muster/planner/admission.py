@@ -118,7 +118,7 @@ def accept(books: Books, record: Record, plan: Plan, epoch: int, tried_at: float
             pod_sets=_lay_out(books, record, gang, plan),
         )
         _ready(books, record, spec)
-    except (InputError, Unplannable) as error:
+    except InputError as error:
         fault(books, record, str(error))
         return
     record.turn.wait = None
@@ -196,13 +196,11 @@ def _vetted(books: Books, record: Record, commitment: Commitment) -> Answer | No
         return None
     gang, levels = confined(gang, commitment.spec), books.world.levels(record.policy)
     with books.ledger.lifted(record.key, [(record.key, *slot) for slot in commitment.seating.unbound()]):
-        if violations(
-            books.cluster, gang, unpinned.as_planned(commitment.plan, commitment.spec.pod_sets), levels
-        ):
+        if violations(books.cluster, gang, commitment.plan, levels):
             return None
     try:
         return _ready(books, record, commitment.spec)
-    except (InputError, Unplannable):
+    except InputError:
         return None
 
 
