@@ -1756,7 +1756,12 @@ webhooks:
           object.spec.template != oldObject.spec.template :
           request.resource.resource == 'leaderworkersets' ?
           object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
-          !(request.resource.resource in ['pods', 'cronjobs']) &&
+          request.resource.resource == 'pods' ?
+          !('kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({})) &&
+          oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name in ['kueue.x-k8s.io/admission', 'muster.dev/admission'] &&
+          !(gate in object.spec.?schedulingGates.orValue([]))) :
+          request.resource.resource != 'cronjobs' &&
           !('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
           [oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
           job.?spec.?runPolicy.?suspend.orValue(false) ||
@@ -1859,7 +1864,12 @@ webhooks:
           object.spec.template != oldObject.spec.template :
           request.resource.resource == 'leaderworkersets' ?
           object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
-          !(request.resource.resource in ['pods', 'cronjobs']) &&
+          request.resource.resource == 'pods' ?
+          !('kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({})) &&
+          oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name in ['kueue.x-k8s.io/admission', 'muster.dev/admission'] &&
+          !(gate in object.spec.?schedulingGates.orValue([]))) :
+          request.resource.resource != 'cronjobs' &&
           !('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
           [oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
           job.?spec.?runPolicy.?suspend.orValue(false) ||

@@ -211,7 +211,7 @@ def test_a_stateful_set_is_counted_and_scales_in_every_way(world):
     assert {each["spec"]["queueName"] for each in world.list("Workload")} == {world.queue}
 
 
-def test_a_change_that_kueue_would_not_follow_is_refused(world):
+def test_a_change_that_kueue_would_not_follow_is_refused_or_undone(world):
     world.add_nodes(node("n1", zone="z", block="b", rack="r"))
     gang = world.create(stateful_set("gang", template(annotations={keys.REQUIRED_TOPOLOGY: RACK})))
     world.wait_running(gang, 2)
@@ -226,6 +226,10 @@ def test_a_change_that_kueue_would_not_follow_is_refused(world):
     larger = '{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"2"}}}]}}'
     resize = ("patch", "pod/bare", "--subresource=resize", f"--patch={larger}", f"-n={world.namespace}")
     assert "its quota does not cover more cpu" in kubectl(world, *resize, check=False).stderr
+    for waiting in (pod("large", template(cpu="2P")), member("lonely")):
+        gates = world.create(waiting)["spec"]["schedulingGates"]
+        ungated = world.patch("Pod", name_of(waiting), {"spec": {"schedulingGates": None}})
+        assert ungated["spec"]["schedulingGates"] == gates
     world.wait_running(None, 3)
     assert scale(0).returncode == 0
     world.wait_running(None, 1)

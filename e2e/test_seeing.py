@@ -211,6 +211,6 @@ def test_a_service_a_requeued_job_and_jobs_that_are_stuck_are_explained(world):
     assert "will not help" in told(story, "unblock") and "down to 1 pod." in told(story, "unblock")
     assert "Have the LocalQueue nowhere created" in told(explain(world, "lost"), "unblock")
     story = explain(world, "paused")
-    assert story["state"] == "NotQueued" and "submitted suspended" in told(story, "why")
+    assert story["state"] == "NotQueued" and f"resumed, it goes to {world.queue}" in told(story, "why")
     story = explain(world, "refused")
     assert story["state"] == "Starting" and 'serviceaccount "nobody" not found' in told(story, "why")

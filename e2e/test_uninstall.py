@@ -126,10 +126,12 @@ def test_with_the_controller_alive_and_an_interruption(removable):
     assert trial.code == 0 and f"ClusterQueue {world.name}: remove Muster's check" in trial.out
     assert f"Pod {world.namespace}/lonely: lift {keys.GROUP_GATE} and {keys.GATE}" in trial.out
     assert "run outside quota: 3" in trial.err and "start without waiting for quota: 1" in trial.err
+    careful = uninstall(world)
+    assert careful.code == 1 and f"{world.namespace}/lonely" in careful.err
     assert world.api.get(*WEBHOOKS) and gated(world) == {"lonely"} and world.check(train)["state"] == "Ready"
 
     with refusing(world, "", "pods", "object.metadata.name == 'etl-exec-1'"):
-        stuck = uninstall(world, "--timeout=0.5")
+        stuck = uninstall(world, "--timeout=0.5", "--release-waiting")
     assert stuck.code == 1 and "etl-exec-1" in stuck.err and "denied" in stuck.err
     assert world.get("Workload", "group-spark-etl")
     done = uninstall(world)
@@ -232,6 +234,6 @@ def test_turning_muster_on_disturbs_no_running_job(world):
     world.apply(job("later", count=2))
     pods = world.wait_running(None, 16)
     planned = [name_of(each)[:5] for each in pods if keys.PLAN_LABEL in each["metadata"].get("labels", {})]
-    assert planned == ["later", "later"] and before < running(world)
-    assert len(world.pods()) == 16 and len(world.list("ReplicaSet")) == 2 and len(world.list("Workload")) == 7
+    assert planned == ["free-", "later", "later"] and before < running(world)
+    assert len(world.pods()) == 16 and len(world.list("ReplicaSet")) == 2 and len(world.list("Workload")) == 8
     assert all(has_condition(each, "Admitted") for each in world.list("Workload"))

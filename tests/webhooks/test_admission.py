@@ -99,9 +99,8 @@ def test_admitting_twice_changes_nothing(obj):
 def test_replacing_with_the_manifest_keeps_the_templates_whatever_the_cluster_has_become(obj):
     stored = admit(obj, POLICY)
     replaced = admit(obj, queue_policy(rule("b")), local_queue("a", "unchecked"), old=stored)
-    if obj["kind"] == "Pod":  # what holds it for Kueue is Kueue's to keep
-        del stored["spec"]["schedulingGates"], stored["metadata"]["finalizers"]
-        del stored["metadata"]["labels"][keys.KUEUE_MANAGED]
+    if obj["kind"] == "Pod":  # its finalizer is Kueue's to keep
+        del stored["metadata"]["finalizers"]
     assert replaced["metadata"] == stored["metadata"]
     assert [r.template.raw for r in templates_of(replaced)] == [r.template.raw for r in templates_of(stored)]
 

@@ -2,7 +2,7 @@
 
 from muster.api import keys
 from muster.classify.directory import Directory
-from muster.classify.kueue import INTEGRATIONS, is_child, pod_group
+from muster.classify.kueue import GROUP_PARENTS, is_child, pod_group
 from muster.classify.owners import Ownership, ownership_of
 from muster.classify.trust import Trust
 from muster.model.errors import InputError
@@ -22,8 +22,6 @@ from muster_webhooks import (
 )
 from muster_webhooks.draft import ANNOTATIONS, QUEUE, lookup
 from muster_webhooks.request import Request
-
-GROUP_PARENTS = (INTEGRATIONS["StatefulSet.apps"], INTEGRATIONS["LeaderWorkerSet.leaderworkerset.x-k8s.io"])
 
 
 def pin(request: Request, directory: Directory) -> list[str]:
@@ -117,6 +115,7 @@ def _update(request: Request, old: Json, directory: Directory) -> list[str]:
     draft, namespace = request.draft, request.namespace
     is_top_level, warnings = not is_child(draft.root), []
     if draft.kind == "Pod":
+        warnings += holding.keep_gates(draft, old)
         members.keep(draft, old)
     if is_top_level:
         warnings += marks.hand_down(draft, old)

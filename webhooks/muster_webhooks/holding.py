@@ -4,11 +4,12 @@ import hashlib
 import json
 
 from muster.api import keys
-from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, pod_group, suspend_field
+from muster.classify.kueue import GROUP_PARENTS, INTEGRATIONS, POD_MAKERS, pod_group, suspend_field
 from muster.model.fields import Json
 from muster.model.kinds import templates_of
 from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, PodPaths, lookup
 
+_GATES = ("spec", "schedulingGates")
 _ADMISSION_KEYS = (
     keys.CLASS_LABEL,
     keys.PLAN_LABEL,
@@ -81,6 +82,19 @@ def _lacks_admission(draft: Draft, manager: str) -> bool:
     if not draft.pod_paths or draft.kind.startswith("AppWrapper."):
         return manager.startswith("kubectl")
     return not any(draft.get(*role.labels, keys.KUEUE_PODSET) for role in draft.pod_paths)
+
+
+def keep_gates(pod: Draft, old: Json) -> list[str]:
+    """Whoever admits a pod names its podSet in the same write. Only in a rollout does Kueue do without."""
+    is_rolled_out = pod.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in GROUP_PARENTS
+    if is_rolled_out or not lookup(old, QUEUE) or pod.get(*LABELS, keys.KUEUE_PODSET):
+        return []
+    stored, kept = lookup(old, _GATES) or [], pod.get(*_GATES) or []
+    if not any(gate["name"] in (keys.KUEUE_GATE, keys.GROUP_GATE) for gate in stored if gate not in kept):
+        return []
+    pod.put(_GATES, stored)
+    pod.fill((*LABELS, keys.KUEUE_MANAGED), lookup(old, (*LABELS, keys.KUEUE_MANAGED)))
+    return ["the scheduling gates stay until the pod has quota; `muster explain` says why it waits"]
 
 
 def keep_plan(draft: Draft, old: Json) -> None:

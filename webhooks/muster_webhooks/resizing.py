@@ -1,4 +1,4 @@
-"""Refuses the changes that Kueue would not follow: they would pass its quota, or stop the pods."""
+"""Refuses the updates that Kueue would not follow: they would pass its quota, or stop the pods."""
 
 from muster.api import keys
 from muster.classify import obstacles

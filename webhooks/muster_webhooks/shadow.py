@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.classify.directory import Directory
-from muster.classify.kueue import is_child, own_group, pod_group
+from muster.classify.kueue import GROUP_PARENTS, is_child, own_group, pod_group
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster_webhooks import admission, applied, marks, members, topology
+from muster_webhooks import applied, marks, members, topology
 from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, lookup
 from muster_webhooks.request import Entry, Request
 
@@ -96,7 +96,7 @@ def _joins_earlier(request: Request, groups: EarlierGroups) -> bool:
     draft = request.draft
     if draft.kind != "Pod":
         return False
-    if draft.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in admission.GROUP_PARENTS:
+    if draft.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in GROUP_PARENTS:
         return bool(draft.get(*LABELS, keys.CLASS_LABEL))  # all that it shows of a classified parent
     return any((request.namespace, *each) in groups for each in _groups_of(draft.root))
 

@@ -86,7 +86,8 @@ rules:
     scope: Namespaced
 {{- end }}
 
-{{/* A new object; a larger pod; a rollout, whose new pods would be refused; or resuming a job with no queue. */}}
+{{/* A new object; a larger pod; a rollout, whose new pods would be refused; ungating a pod that is not
+admitted; or resuming a job that has no queue. */}}
 {{- define "muster.couldPassQuota" -}}
 request.namespace != 'kube-system' && (
 request.operation == 'CREATE' ?
@@ -98,7 +99,12 @@ request.resource.resource in ['deployments', 'statefulsets'] ?
 object.spec.template != oldObject.spec.template :
 request.resource.resource == 'leaderworkersets' ?
 object.spec.leaderWorkerTemplate != oldObject.spec.leaderWorkerTemplate :
-!(request.resource.resource in ['pods', 'cronjobs']) &&
+request.resource.resource == 'pods' ?
+!('kueue.x-k8s.io/podset' in object.metadata.?labels.orValue({})) &&
+oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+gate.name in ['kueue.x-k8s.io/admission', 'muster.dev/admission'] &&
+!(gate in object.spec.?schedulingGates.orValue([]))) :
+request.resource.resource != 'cronjobs' &&
 !('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})) &&
 [oldObject, object].map(job, job.?spec.?suspend.orValue(false) ||
 job.?spec.?runPolicy.?suspend.orValue(false) ||

@@ -34,6 +34,8 @@ INTEGRATIONS: dict[Kind, str] = {
 }
 POD_MAKERS = ("Deployment.apps", "StatefulSet.apps", "LeaderWorkerSet.leaderworkerset.x-k8s.io")
 """Kueue does not suspend these. It gates their pods, which it knows by an annotation."""
+GROUP_PARENTS = tuple(INTEGRATIONS[kind] for kind in POD_MAKERS[1:])
+"""That annotation's values on pods that Kueue queues together."""
 SPARK_OPERATOR = "sparkoperator.k8s.io/app-name"
 
 _SHIPPED = frozenset(INTEGRATIONS.values()) - {"sparkoperator.k8s.io/sparkapplication"}

@@ -6,7 +6,8 @@ import math
 import sys
 from collections import Counter
 
-from muster.admin.decisions.removal import Change
+from muster.admin.decisions.removal import STARTS_WITHOUT_QUOTA, Change
+from muster.admin.decisions.snapshot import name_of
 from muster.admin.reading import server_time
 from muster.admin.uninstaller import Unfinished, Uninstaller
 from muster.kube.connection import connect_as_user
@@ -16,6 +17,11 @@ from muster.kube.options import add_user_arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_user_arguments(parser)
     parser.add_argument("--dry-run", action="store_true", help="list the changes, and make none")
+    parser.add_argument(
+        "--release-waiting",
+        action="store_true",
+        help="go on although pods of label groups wait for quota; they then start without it",
+    )
     parser.add_argument(
         "--timeout",
         type=_seconds,
@@ -55,6 +61,8 @@ async def _uninstall(args: argparse.Namespace) -> None:
                 for change in changes:
                     show(change)
             elif changes:
+                if not args.release_waiting:
+                    _refuse_to_bypass_quota(changes)
                 await uninstaller.run(args.timeout, show)
         finally:
             for caution, count in Counter(each.caution for each in shown.values() if each.caution).items():
@@ -65,6 +73,16 @@ async def _uninstall(args: argparse.Namespace) -> None:
         print("Dry run: nothing was changed.")
     else:
         print("No job depends on Muster now. Remove its processes with helm uninstall or kubectl delete.")
+
+
+def _refuse_to_bypass_quota(changes: list[Change]) -> None:
+    """Kueue cannot take such pods over, since no gate can be added to a pod."""
+    if waiting := [change for change in changes if change.caution == STARTS_WITHOUT_QUOTA]:
+        first = f"{waiting[0].namespace}/{name_of(waiting[0].obj)}"
+        raise Unfinished(
+            f"nothing was changed, because pods of label groups wait for quota and would start without it "
+            f"({len(waiting)}, such as {first}). Let them start, delete them, or pass --release-waiting"
+        )
 
 
 def _seconds(text: str) -> float:

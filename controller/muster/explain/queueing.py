@@ -7,6 +7,7 @@ from muster.api import keys
 from muster.classify import classify
 from muster.classify.classifier import classify_subject
 from muster.classify.directory import Directory
+from muster.classify.kueue import is_suspended
 from muster.classify.routing import route
 from muster.classify.rules import Matcher, Submitter
 from muster.classify.subject import Subject
@@ -73,9 +74,8 @@ def why_not_queued(dump: Dump, family: Family, queue: str, directory: Directory,
         chapter.why += ["It has no queue, so neither Kueue nor Muster handles it."]
         chapter.why += _left_alone(dump, job, directory, sight) if job else []
         choice = f" ({some(queues, 5)})" if queues else ""
-        chapter.unblock.append(
-            f"Create it again with the label {keys.KUEUE_QUEUE} naming a LocalQueue{choice}."
-        )
+        again = f"Create it again with the label {keys.KUEUE_QUEUE} naming a LocalQueue{choice}."
+        chapter.unblock.append("Resume it." if job and is_suspended(Subject(job.root)) else again)
     if bound:
         chapter.why.append(f"kube-scheduler has put its pods on {some(sorted(set(bound)), 8)}.")
     return chapter
@@ -154,7 +154,7 @@ def _left_alone(dump: Dump, job: Item, directory: Directory, sight: Sight) -> li
         return ["`kubectl create --dry-run=server -f FILE` shows the webhook's reason as a warning."]
     found = route(job.root.raw, job.namespace, Submitter(), directory)
     if found.awaits_resume:
-        return [f"It was submitted suspended. Once it is resumed, it goes to {found.queue}."]
+        return [f"It is suspended. Once it is resumed, it goes to {found.queue}."]
     if found.queue:
         return [
             f"Today the rule {found.rule} would send it to {found.queue}. Rules apply only as a job is "

@@ -24,7 +24,9 @@ from muster.planner.groups.standing import group_named_by
 
 PLACEHOLDER_KINDS = ("PlaceholderPod", "PodTemplate", "ProvisioningRequest")
 MANAGED_BY = "app.kubernetes.io/managed-by"
+STARTS_WITHOUT_QUOTA = "pods of label groups that start without waiting for quota"
 
+_RUNS_OUTSIDE_QUOTA = "pods of label groups that run outside quota"
 _GATES = {keys.GATE, keys.GROUP_GATE}
 _IN_USE = "kueue.x-k8s.io/resource-in-use"
 
@@ -62,7 +64,7 @@ def is_marked(pod: Fields) -> bool:
 
 
 def _cut_off(seen: Snapshot) -> Iterator[Change]:
-    """Two entries of the webhook refuse pods while it is down, and running jobs will make such pods.
+    """The webhook refuses pods while it is down, and running jobs will make such pods.
 
     Without its bindings a live controller is as harmless as a dead one. It would otherwise take the changes
     to a group for a loss, and delete the group's pods.
@@ -132,8 +134,7 @@ def _free_pod(pod: Fields, member: GroupPod | None, workloads: list[Workload], f
         if member.waiting:
             spec |= _flavor_fields(member, workloads, flavors)
         if member.alive:
-            state = "start without waiting for quota" if member.waiting and not spec else "run outside quota"
-            caution = f"pods of label groups that {state}"
+            caution = STARTS_WITHOUT_QUOTA if member.waiting and not spec else _RUNS_OUTSIDE_QUOTA
     if lifted:
         gates = pod["spec"].each("schedulingGates")
         spec["schedulingGates"] = [each.raw for each in gates if each.text("name") not in _GATES] or None
