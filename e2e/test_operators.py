@@ -226,4 +226,5 @@ def test_a_gang_that_loses_its_rack_starts_again_in_another(world, make):
     world.patch("Node", node_of(pods[-1]), {"spec": {"unschedulable": True}})
     world.delete("Pod", name_of(pods[-1]))
     world.wait(lambda: per_node(filter(is_running, world.pods(owner))) == {"b0": 1, "b1": 1}, "the move")
-    assert evictions(world, owner) == 1
+    # A LeaderWorkerSet restarts its whole group by itself, and then no pod holds it to the rack.
+    assert evictions(world, owner) == (0 if owner["kind"] == "LeaderWorkerSet" else 1)
