@@ -87,11 +87,6 @@ class Directory:
         limits = [entry.texts("onFlavors") for entry in self._checks(namespace, queue, keys.CONTROLLER_NAME)]
         return not all(limits) or any(names <= set(chain(*limits)) for names in flavors)
 
-    def is_flavor_label(self, key: str) -> bool:
-        """Whether Kueue keeps some flavor's pods on its nodes by this label."""
-        flavors = (Fields(obj) for (kind, _, _), obj in self.objects.items() if kind == "ResourceFlavor")
-        return any(key in flavor["spec"]["nodeLabels"] for flavor in flavors)
-
     def _cluster_queue(self, namespace: str, queue: str) -> Fields:
         return self.get("ClusterQueue", self.get("LocalQueue", queue, namespace)["spec"].text("clusterQueue"))
 
