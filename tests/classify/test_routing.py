@@ -143,3 +143,10 @@ def test_a_critical_priority_is_a_claim_like_a_label(allowed, wanted):
     obj = deployment("d", template(priorityClassName="system-cluster-critical"))
     found = routed(obj, queue_policy(rule("a"), allowedClassLabels=allowed))
     assert (found.classification.workload_class, found.queue) == wanted
+
+
+@pytest.mark.parametrize(("replicas", "warnings"), [(1, 0), (2, 1)])
+def test_a_deployment_is_told_that_a_required_level_does_not_tie_its_replicas(replicas, warnings):
+    web = deployment("d", template(annotations={"muster.dev/required-topology": "rack"}), replicas)
+    found = routed(web, queue_policy(rule("a")))
+    assert (found.queue, sum("each replica alone" in each for each in found.warnings)) == ("a", warnings)

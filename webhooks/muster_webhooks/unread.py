@@ -1,9 +1,5 @@
 """Refuse a hard request that nobody would read, given where the object is about to be sent."""
 
-from contextlib import suppress
-
-from pydantic import ValidationError
-
 from muster.api import keys
 from muster.api.queue_policy import Settings
 from muster.classify.directory import Directory
@@ -15,8 +11,8 @@ from muster.classify.subject import Subject, owner_kind
 from muster.model.fields import Json
 from muster.model.kinds.metadata import pod_templates
 from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
-from muster_webhooks.applied import RECORD, Record
-from muster_webhooks.draft import Draft, lookup
+from muster_webhooks.applied import stored_record
+from muster_webhooks.draft import Draft
 
 # Each replica of the first is placed alone, and the others' pods or Jobs are queued when they come.
 _NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.sparkoperator.k8s.io")
@@ -37,9 +33,8 @@ def refuse(draft: Draft, old: Json | None, namespace: str, queue: str, directory
 
 def _settings(obj: Json) -> Settings:
     """What the object's rule has given it."""
-    with suppress(ValidationError):
-        return Record.model_validate_json(lookup(obj, RECORD) or "").settings
-    return Settings.model_construct()
+    record = stored_record(obj)
+    return record.settings if record else Settings.model_construct()
 
 
 def _is_rules_default(subject: Subject, key: str) -> bool:

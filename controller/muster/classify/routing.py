@@ -155,6 +155,8 @@ def _count_object(
         if not _is_gang(subject, found.settings, is_named=is_named):
             return _pod_by_pod(found, subject, directory)
     is_managed = scope.manages(subject.kind, directory.namespace_labels(namespace))
+    if subject.kind == "Deployment.apps" and (key := _per_replica_topology(subject)):
+        found = _warn(found, f"{key} holds for each replica alone; {keys.GROUP_LABEL} ties them together")
     if is_named and is_managed:
         return found
     is_taken_anyway = is_managed and bool(directory.default_queue(namespace) or scope.suspends_all)
@@ -167,6 +169,11 @@ def _count_object(
         return _warn(_pod_by_pod(found, subject, directory), f"its pods are queued as they come: {obstacle}")
     except _Uncountable as reason:
         raise _Uncountable(f"{obstacle}. Its pods cannot be queued as they come either: {reason}") from None
+
+
+def _per_replica_topology(deployment: Subject) -> str:
+    is_several = deployment.pod_count > 1 and not group_of(deployment.pods[0]["metadata"])
+    return obstacles.required_topology(deployment) if is_several else ""
 
 
 def _is_gang(stateful_set: Subject, settings: Settings, *, is_named: bool) -> bool:
