@@ -19,6 +19,7 @@ class Call:
     path: str
     fault: str | None
     at: float
+    is_watch: bool
 
 
 class Proxy:
@@ -73,7 +74,9 @@ class Proxy:
         if self._intercept and (response := await self._intercept(request)) is not None:
             return response
         fault = self.fault(request.method, request.path)
-        self.calls.append(Call(request.method, request.path, fault, time.monotonic()))
+        self.calls.append(
+            Call(request.method, request.path, fault, time.monotonic(), "watch" in request.query)
+        )
         if fault in ("throttle", "error"):
             status, headers = (429, {"Retry-After": "2"}) if fault == "throttle" else (500, {})
             return web.json_response({"message": fault}, status=status, headers=headers)

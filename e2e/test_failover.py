@@ -28,7 +28,7 @@ from e2e.placing import (
 from e2e.proxy import Proxy
 from muster.kube.connection import connect
 from muster.kube.lease import Lease
-from muster.kube.resources import LEASES
+from muster.kube.resources import LEASES, PLACEMENTS, WORKLOADS
 from tests.builders import job, template
 
 ALL_PODS = "/api/v1/pods"
@@ -91,17 +91,27 @@ def assert_bookings_hold(world, gang, rival):
     assert evictions(world, gang) == 0 and not world.pods(rival)
 
 
-def test_a_clean_shutdown_hands_the_lease_to_the_standby(world, muster):
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_a_clean_shutdown_hands_over_to_a_standby_that_lists_only_if_it_is_behind(
+    world, muster, proxy, is_behind
+):
+    processes, standby = world.site.processes, muster.process("controller")
+    processes.stop(standby)
     muster.start("controller", 1)
+    world.wait(lambda: leads(world, 1), "the other to lead")
+    processes.start_again(standby)
+    world.wait(lambda: answers(f"{muster.url('controller')}/readyz"), "it to stand by")
+    proxy.silenced = {PLACEMENTS.path(), WORKLOADS.path()} if is_behind else set()
     gang = booked_gang(world)
-    assert not leads(world, 1) and value(world, 1, "muster_api_writes_total") == 0
-    first = holder(world)
+    assert not leads(world, 0) and value(world, 0, "muster_api_writes_total") == 0
+    first, proxy.silenced, calls = holder(world), set(), len(proxy.calls)
 
-    assert world.site.processes.stop(muster.process("controller")) == 0
+    assert processes.stop(muster.process("controller", 1)) == 0
 
     assert holder(world) != first
     assert_bookings_hold(world, gang, submit(world, job("rival", WHOLE_NODE)))
-    assert holder(world).startswith("muster-controller-1_")
+    assert holder(world).startswith("muster-controller_")
+    assert any(c.path == PLACEMENTS.path() and not c.is_watch for c in proxy.calls[calls:]) == is_behind
 
 
 def test_a_leader_that_wakes_from_a_pause_writes_nothing_and_becomes_the_standby(world, muster):
@@ -188,6 +198,22 @@ async def test_a_lease_that_is_emptied_is_waited_out_like_one_that_is_held(world
         await client.delete(LEASES, world.name, NAMESPACE)
 
     assert time.monotonic() - began >= 2
+
+
+async def test_what_a_leader_hands_over_is_for_its_successor_alone(world):
+    async def take():
+        lease, gained = Lease(client, NAMESPACE, world.name, "pod"), asyncio.Event()
+        standing = asyncio.create_task(lease.run(gained.set))
+        await asyncio.wait_for(gained.wait(), 60)
+        standing.cancel()
+        return lease
+
+    async with connect(world.site.kubeconfig) as client:
+        await (await take()).release({"Placement": 7})
+        successor, after_its_crash = await take(), await take()
+        await client.delete(LEASES, world.name, NAMESPACE)
+
+    assert (successor.handed_over, after_its_crash.handed_over) == ({"Placement": 7}, {})
 
 
 def test_a_leader_that_cannot_renew_writes_nothing_until_it_can(world, proxy):

@@ -8,9 +8,11 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+
+import msgspec
 
 from muster.kube.client import ApiError, Client, Object
 from muster.kube.resources import LEASES
@@ -19,6 +21,7 @@ LEASE_SECONDS = 10
 WRITING_SECONDS = 7.0
 """How long after a renewal the leader may write. The rest of the lease lets its last writes land."""
 
+_HANDOVER = "muster.dev/handover"
 _RENEW_SECONDS = 1.5
 _POLL_SECONDS = 0.4
 _ROUND_SECONDS = 3.0
@@ -42,12 +45,15 @@ class Lease:
     ) -> None:
         """A new process in the same `pod` as the holder is its restarted container, and need not wait."""
         self.identity = f"{pod or 'muster'}_{secrets.token_hex(4)}"
+        self.handed_over: Mapping[str, int] = {}
+        """What the leader before this one gave to `release`, if the Lease came straight from there."""
         self._client, self._namespace, self._name = client, namespace, name
         self._predecessor = f"{pod}_" if pod and is_new else None
         self._leads = False
         self._writes_until = 0.0
         self._seen: Object = {}
         self._seen_at = 0.0
+        self._written: Object = {}
 
     def seconds_left(self) -> float:
         """For how much longer this process may write. Any thread may ask."""
@@ -73,18 +79,25 @@ class Lease:
                     log.warning("cannot take or renew the lease", extra=details)
             await asyncio.sleep(pause)
 
-    async def release(self) -> None:
-        """Stop writing, and spare the next leader the wait."""
-        led, self._leads, self._writes_until = self._leads, False, 0.0
+    def stop_writing(self) -> None:
+        """For good, once `run` has ended."""
+        self._writes_until = 0.0
+
+    async def release(self, versions: Mapping[str, int]) -> None:
+        """Spare the next leader the wait. It finds `versions` as its `handed_over`."""
+        lease, self._leads, self._writes_until = self._written if self._leads else {}, False, 0.0
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_ROUND_SECONDS):
-                while led and _holder(lease := await self._read()) == self.identity:
+                while _holder(lease) == self.identity:
                     del lease["spec"]["holderIdentity"]
+                    note = msgspec.json.encode({lease["spec"]["renewTime"]: versions}).decode()
+                    lease["metadata"].setdefault("annotations", {})[_HANDOVER] = note
                     try:
                         await self._client.replace(LEASES, lease)
                     except ApiError as error:
                         if error.status != 409:  # a renewal that was cut short has landed after all
                             raise
+                        lease = await self._read()
 
     async def _claim(self, on_gain: Callable[[], None]) -> bool:
         lease = await self._read()
@@ -94,10 +107,10 @@ class Lease:
         if not (self._leads or self._is_free(lease)):
             return False
         sent_at = _now()
-        await self._write(lease)
+        self._written = await self._write(lease)
         had_lapsed, self._writes_until = not self.seconds_left(), sent_at + WRITING_SECONDS
         if not self._leads:
-            self._leads, self._predecessor = True, None
+            self._leads, self._predecessor, self.handed_over = True, None, _handed_over(lease)
             log.info("became the leader", extra={"identity": self.identity})
         if had_lapsed:
             on_gain()
@@ -121,7 +134,7 @@ class Lease:
                 raise
             return {}
 
-    async def _write(self, lease: Object) -> None:
+    async def _write(self, lease: Object) -> Object:
         """The resourceVersion in `lease` makes this fail if anyone else has written since."""
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = lease.get("spec", {}) | {"renewTime": now, "leaseDurationSeconds": LEASE_SECONDS}
@@ -129,11 +142,21 @@ class Lease:
             changes = spec.get("leaseTransitions", -1) + 1
             spec |= {"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": changes}
         if lease:
-            await self._client.replace(LEASES, lease | {"spec": spec})
-        else:
-            labels = {"app.kubernetes.io/name": "muster"}
-            metadata = {"namespace": self._namespace, "name": self._name, "labels": labels}
-            await self._client.create(LEASES, {"metadata": metadata, "spec": spec})
+            return await self._client.replace(LEASES, lease | {"spec": spec})
+        labels = {"app.kubernetes.io/name": "muster"}
+        metadata = {"namespace": self._namespace, "name": self._name, "labels": labels}
+        return await self._client.create(LEASES, {"metadata": metadata, "spec": spec})
+
+
+def _handed_over(lease: Object) -> dict[str, int]:
+    """A note is filed under its writer's last renewal, so it is void once another has held the Lease."""
+    try:
+        notes = msgspec.json.decode(
+            lease["metadata"]["annotations"][_HANDOVER], type=dict[str, dict[str, int]]
+        )
+        return notes[lease["spec"]["renewTime"]]
+    except (KeyError, msgspec.DecodeError):
+        return {}
 
 
 def _holder(lease: Object) -> str:

@@ -49,12 +49,20 @@ class Reflector:
         self._optional, self._decode = optional, decode
         self._label_selector = label_selector
         self._known: dict[Key, str] = {}
-        self._version = ""
+        self._version, self._last_change = "", "0"
         self._retry_seconds = _FIRST_RETRY_SECONDS
 
     def version_of(self, key: Key) -> str:
         """The resourceVersion last reported; empty if there is no such object."""
         return self._known.get(key, "")
+
+    def last_change(self) -> int | None:
+        """The resourceVersion of the last change or listing. None unless it is current."""
+        return int(self._last_change) if self.is_current() else None
+
+    def has_reached(self, version: int) -> bool:
+        """Whether every change up to this resourceVersion has been reported."""
+        return self.is_current() and int(self._version or 0) >= version
 
     def is_current(self) -> bool:
         """False until the first listing, and from a failure until the server answers again."""
@@ -96,7 +104,7 @@ class Reflector:
             for obj in items:
                 gone.discard(self._store(obj))
         self._finish_listing(gone)
-        self._version = version
+        self._version = self._last_change = version
 
     def _finish_listing(self, gone: set[Key]) -> None:
         for key in gone:
@@ -125,6 +133,8 @@ class Reflector:
             elif change != "BOOKMARK":
                 self._store(obj)
             self._version = obj["metadata"]["resourceVersion"]
+            if change != "BOOKMARK":
+                self._last_change = self._version
             self._retry_seconds = _FIRST_RETRY_SECONDS
         self._retry_seconds = _FIRST_RETRY_SECONDS
 

@@ -66,7 +66,7 @@ class Controller:
     async def _serve(self, client: Client, *, is_new: bool) -> None:
         """From an empty cache, as a standby and then as the leader. Returns if it is deposed or hangs."""
         lease = Lease(client, self._options.namespace, LEASE, self._options.pod, is_new=is_new)
-        watchdog, shadow = Watchdog(), self._options.shadow
+        watchdog, shadow, loop = Watchdog(), self._options.shadow, None
         try:
             with Sandbox() as sandbox:
                 ENGINE.set(watchdog.excusing(sandbox.solve))
@@ -81,7 +81,7 @@ class Controller:
             self._is_hung = True
             log.error("the planner hangs", extra={"stack": str(group.exceptions[0])})
         finally:
-            await lease.release()
+            await lease.release(await loop.hand_over() if loop else {})
             gc.unfreeze()
 
     def _unsynced(self) -> list[str]:

@@ -84,6 +84,13 @@ class Loop:
                 await self._observe()
             await self._lead()
 
+    async def hand_over(self) -> dict[str, int]:
+        """Once `run` has ended: how far each kind's watch must have come to show all that was promised."""
+        self._lease.stop_writing()
+        written = await self._writer.drain(_HOLD_BOOKINGS)
+        seen = {kind: self._reflectors[kind].last_change() for kind in written if self.has_led.is_set()}
+        return {kind: max(version, written[kind]) for kind, version in seen.items() if version}
+
     async def _lead(self) -> None:
         """For as long as the lease holds without a lapse."""
         gains = self._gains
@@ -104,8 +111,10 @@ class Loop:
             await self._rest(0 if self._planner.is_releasing_waves else pause)
 
     async def _catch_up(self) -> None:
-        """A watch can be behind the last leader's last writes. A new listing cannot."""
+        """A watch can be behind the last leader's last writes. Unless it is known not to be, list again."""
         for kind in _HOLD_BOOKINGS:
+            if (version := self._lease.handed_over.get(kind)) and self._reflectors[kind].has_reached(version):
+                continue
             self._watches[kind].cancel()
             self._reflectors[kind].start_over()
             self._watches[kind] = self._tasks.create_task(self._reflectors[kind].run())

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 
 from muster.api import keys
 from muster.kube import resources
-from muster.kube.client import ApiError, Client
+from muster.kube.client import ApiError, Client, Object
 from muster.planner.checks import timestamp
 from muster.planner.effects import Key, Notice, Verb, Write
 from muster.reconcile.metrics import Metrics
@@ -20,6 +20,7 @@ Target = tuple[str, Key]
 _CONCURRENT_WRITES = 24
 _CONCURRENT_EVENTS = 2
 _ECHO_SECONDS = 5.0
+_DRAIN_SECONDS = 3.0
 _FIRST_RETRY_SECONDS = 0.2
 _LONGEST_RETRY_SECONDS = 10.0
 _FORGET_SECONDS = 300.0
@@ -51,6 +52,8 @@ class Writer:
         self._on_free, self._on_echo_due = on_free, on_echo_due
         self._busy: dict[Target, asyncio.Event] = {}
         self._retry_seconds: dict[Target, float] = {}
+        self._in_flight: dict[asyncio.Task[float], Target] = {}
+        self._newest: dict[str, int] = {}
         self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
         self._events = asyncio.Semaphore(_CONCURRENT_EVENTS)
 
@@ -69,11 +72,37 @@ class Writer:
         if target in self._busy:
             self._busy[target].set()
 
+    async def drain(self, kinds: Collection[str]) -> dict[str, int]:
+        """Once its other tasks are cancelled: waits a moment for the answers about these kinds.
+
+        Gives the newest resourceVersion written of each kind, unless a write of it may have landed unseen.
+        """
+        try:
+            if awaited := [task for task, (kind, _) in self._in_flight.items() if kind in kinds]:
+                await asyncio.wait(awaited, timeout=_DRAIN_SECONDS)
+        finally:
+            unanswered = [target for task, target in self._in_flight.items() if task.cancel()]
+        in_doubt = {kind for kind, _ in (*unanswered, *self._retry_seconds)}
+        return {kind: self._newest.get(kind, 0) for kind in kinds if kind not in in_doubt}
+
     async def _carry_out(self, write: Write, target: Target) -> None:
+        async with self._writes:
+            attempt = asyncio.create_task(self._attempt(write, target))
+            self._in_flight[attempt] = target
+            attempt.add_done_callback(self._in_flight.pop)
+            patience = await asyncio.shield(attempt)  # it is for `drain` to end
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._busy[target].wait(), patience)
+        del self._busy[target]
+        self._on_free(target)
+
+    async def _attempt(self, write: Write, target: Target) -> float:
+        """Gives the time for which the object stays busy, unless it is seen to change."""
         patience = _ECHO_SECONDS
         try:
-            async with self._writes:
-                await self._send(write)
+            if stored := await self._send(write):
+                version = int(stored.get("metadata", {}).get("resourceVersion", 0))
+                self._newest[write.kind] = max(version, self._newest.get(write.kind, 0))
             result = "ok"
         except ApiError as error:
             # Creating in a namespace that has gone answers 404 too; the Workload's deletion ends that.
@@ -85,10 +114,7 @@ class Writer:
         self._metrics.writes.labels(write.kind, result).inc()
         if result != "error" and not self._busy[target].is_set():
             self._on_echo_due(target)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._busy[target].wait(), patience)
-        del self._busy[target]
-        self._on_free(target)
+        return patience
 
     def _back_off(self, target: Target) -> float:
         if target not in self._retry_seconds:  # an object that is never created shows no change
@@ -97,7 +123,7 @@ class Writer:
         self._retry_seconds[target] = min(seconds * 2, _LONGEST_RETRY_SECONDS)
         return seconds * random.uniform(1, 1.5)
 
-    def _send(self, write: Write) -> Coroutine[None, None, object]:
+    def _send(self, write: Write) -> Coroutine[None, None, Object | None]:
         resource, (namespace, name) = resources.BY_KIND[write.kind], write.key
         metadata = dict(write.body.get("metadata", {}), resourceVersion=write.version)
         body = {**write.body, "metadata": metadata}
