@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -25,8 +26,6 @@ _HOLD_BOOKINGS = ("Workload", "Placement")
 _DECIDE_ROOM = ("Node", "Pod", "PodDisruptionBudget")
 """While one of these is not watched, a plan could take room that has gone, or evict against a budget."""
 _UNWATCHED_PAUSE_SECONDS = 0.25
-_CHANGES_PER_STEP = 5000
-"""A first listing is taken in by parts, so that no step is long enough to pass for a hang."""
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ class Loop:
     ) -> None:
         self.has_led = asyncio.Event()
         self._lease, self._tasks, self._metrics = lease, tasks, metrics
-        self._planner, self._step = Planner(watchdog.clock, shadow=shadow), watchdog.run
+        self._planner, self._watchdog = Planner(watchdog.clock, shadow=shadow), watchdog
         self._changes: dict[Target, Object | None] = {}
         self._revisit: set[Target] = set()
         self._stirred = asyncio.Event()
@@ -127,16 +126,17 @@ class Loop:
     async def _observe(self) -> None:
         await self._stirred.wait()
         changes = self._take_changes()
-        while changes:
-            part, changes = changes[:_CHANGES_PER_STEP], changes[_CHANGES_PER_STEP:]
-            for effect in await self._step(self._planner.observe, part):
-                record(effect, self._metrics)
+        for effect in await self._step(partial(self._planner.observe, changes), len(changes)):
+            record(effect, self._metrics)
 
     async def _advance(self) -> None:
         if not self._reflectors["Pod"].is_current():  # a pod that seems stuck may long be running
             self._planner.restart_time_limits()
-        revisit, self._revisit = self._revisit, set()
-        self._carry_out(await self._step(self._planner.advance, self._take_changes(), revisit))
+        changes, revisit, self._revisit = self._take_changes(), self._revisit, set()
+        self._carry_out(await self._step(partial(self._planner.advance, changes, revisit), len(changes)))
+
+    async def _step(self, step: Callable[[], list[Effect]], changes: int = 0) -> list[Effect]:
+        return await self._watchdog.run(step, changes + len(self._planner.books.records))
 
     def _take_changes(self) -> list[Change]:
         self._stirred.clear()

@@ -12,6 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 HUNG_SECONDS = 60
+_SECONDS_PER_OBJECT = 0.005  # about fifty times what one takes
 
 
 class Hung(Exception):
@@ -46,17 +47,17 @@ class Watchdog:
 
         return excused
 
-    async def run(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs one step at a time in a thread, and raises Hung if it hangs."""
+    async def run(self, step: Callable[[], T], objects: int = 0) -> T:
+        """Runs a step in a thread, or raises Hung. It gets more time for the `objects` that it may visit."""
 
         def work() -> T:
             self._thread = threading.get_ident()
-            return step(*args, **kwargs)
+            return step()
 
         self._silent_seconds = 0
         running = asyncio.create_task(asyncio.to_thread(work))
         try:
-            while self._silent_seconds < HUNG_SECONDS:
+            while self._silent_seconds < HUNG_SECONDS + objects * _SECONDS_PER_OBJECT:
                 await asyncio.wait([running], timeout=1)
                 if running.done():
                     return running.result()
