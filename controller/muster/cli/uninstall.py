@@ -1,4 +1,4 @@
-"""Take Muster out of the path of every job, and delete what `helm uninstall` would leave."""
+"""Take Muster out of the path of every job. Your policies stay."""
 
 import argparse
 import asyncio
@@ -72,7 +72,7 @@ async def _uninstall(args: argparse.Namespace) -> None:
     elif args.dry_run:
         print("Dry run: nothing was changed.")
     else:
-        print("No job depends on Muster now. Remove its processes with helm uninstall or kubectl delete.")
+        print("No job depends on Muster now. Remove its processes with helm uninstall, which keeps policies.")
 
 
 def _refuse_to_bypass_quota(changes: list[Change]) -> None:

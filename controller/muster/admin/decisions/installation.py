@@ -93,7 +93,7 @@ def webhook(evidence: Evidence) -> Iterator[Finding]:
         if "x509" in probe.error or "tls:" in probe.error:
             fix = "Make the configuration's caBundle match the Secret muster-webhooks-tls. " + fix
         else:
-            fix += " If its pods are ready, let the API server through to their port 9443."
+            fix += " If its pods are ready, let the API server through to their port, by default 9443."
         yield Finding(Status.ERROR, f"The API server cannot call the webhook: {probe.error}", fix)
     elif not evidence.seen.our_webhooks():
         yield Finding(Status.ERROR, f"The {WEBHOOKS} 00-muster is missing", _REINSTALL)
