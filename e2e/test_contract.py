@@ -186,14 +186,14 @@ def test_a_plain_pod_outlives_giving_its_quota_back(world):
     assert world.wait_running(single, 1)[0]["metadata"]["uid"] == single["metadata"]["uid"]
 
 
-def test_a_malformed_annotation_is_reported_on_its_workload_and_disturbs_no_other(world):
+def test_an_annotation_that_cannot_be_planned_is_reported_on_its_workload_and_disturbs_no_other(world):
     world.add_nodes(*gpu_nodes("n1", "n2", zone="z", block="b", rack="r"))
-    slices = {keys.SLICE_TOPOLOGY: RACK, keys.SLICE_SIZE: "many"}
+    slices = {keys.SLICE_TOPOLOGY: "example.com/rak", keys.SLICE_SIZE: "2"}
 
     bad = submit(world, job("bad", template(annotations=slices), 2))
     good = submit(world, job("good", WHOLE_NODE, 2))
 
     world.wait_running(good, 2)
-    assert keys.SLICE_SIZE in wait_check(world, bad, "Pending", "Cannot plan")["message"]
-    assert "many" in wait_warning(world, bad, "CannotPlan")["message"]
+    assert keys.SLICE_TOPOLOGY in wait_check(world, bad, "Pending", "Cannot plan")["message"]
+    assert "example.com/rak" in wait_warning(world, bad, "CannotPlan")["message"]
     assert not world.pods(bad) and not has_condition(world.workload(bad), "Finished")

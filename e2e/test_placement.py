@@ -182,7 +182,8 @@ def test_a_pod_group_is_pinned_by_the_rules_of_its_real_pods(world):
 
 def test_a_statefulsets_pods_take_their_slots_one_after_another_and_again(world):
     world.add_nodes(*gpu_nodes("n1", "n2"))
-    database = submit(world, deployment("db", WHOLE_NODE, 2) | {"kind": "StatefulSet"})
+    one_gang = template(gpus=8, labels={keys.GROUP_LABEL: "db"})
+    database = submit(world, deployment("db", one_gang, 2) | {"kind": "StatefulSet"})
     before = world.wait_running(database, 2)
     assert list(map(node_of, before)) == planned(world, database)
 
