@@ -1999,8 +1999,29 @@ webhooks:
           'muster.dev/member-of' in object.metadata.?labels.orValue({}) ||
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('kueue.x-k8s.io/podset-'))
 
-  # Only the controller's plans put this label on pods. Without its gate a pod would ignore the plan, so
-  # while Muster is down it is refused, and its job creates it again.
+  # Only the controller's plans put this label on pods. While Muster is down, such a pod goes by its plan's
+  # nodeSelector alone. That cannot keep a required topology, so a pod with one is refused and made again.
+  - name: pin-preferred.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /pin}
+    objectSelector:
+      matchLabels: {muster.dev/pin: "true"}
+    rules:
+      - apiGroups: [""]
+        resources: [pods]
+        apiVersions: [v1]
+        operations: [CREATE]
+        scope: Namespaced
+    matchConditions:
+      - name: not-gated-by-the-first-entry
+        expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'muster.dev/placement')"
+      - name: requires-no-topology
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.contains('required-topology')) == false
   - name: pin.muster.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -2019,6 +2040,9 @@ webhooks:
     matchConditions:
       - name: not-gated-by-the-first-entry
         expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'muster.dev/placement')"
+      - name: requires-a-topology
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.contains('required-topology')) == true
 
 ---
 # Source: muster/templates/controller.yaml

@@ -76,7 +76,7 @@ def every_kind(world):
         (job("job", GPU), 1),
         (custom("batch/v1", "CronJob", cron, "cron"), 1),
         (jobset("set", Role("a", GPU)), 1),
-        (leader_worker_set("lws", GPU, 2), 1),
+        (leader_worker_set("lws", GPU, 2, replicas=2), 2),
         (train_job("train", {"name": "runtime", "kind": "TrainingRuntime"}, 1, 1), 1),
         (ray("RayCluster", "cluster", RAY), 1),
         (ray("RayService", "serve", {"rayClusterConfig": RAY}), 1),
@@ -150,6 +150,15 @@ def test_no_kind_gets_a_gpu_under_a_quota_of_0_with_the_webhook_up_or_down(opera
     wait_for_quota(world, sum(count for _, count in kinds) + len(idle) + 1)
     agent = replicated("DaemonSet", "agent")
     del agent["spec"]["replicas"]
+    # In a rollout, Kueue by itself would let the old pods go.
+    changed = {"workerTemplate": {"metadata": {"labels": {"version": "2"}}}}
+    world.patch("LeaderWorkerSet", "lws", {"spec": {"leaderWorkerTemplate": changed}})
+
+    def is_rolling():
+        status = world.get("StatefulSet", "lws")["status"]
+        return status["updateRevision"] != status["currentRevision"] and status.get("updatedReplicas")
+
+    world.wait(is_rolling, "the rollout to replace a pod")
     (exempt,) = world.wait_running(world.create(agent), 1)
     assert bound(world) == [name_of(exempt)]
 
@@ -222,7 +231,7 @@ def test_a_change_that_kueue_would_not_follow_is_refused_or_undone(world):
             world, "scale", "sts/gang", f"--replicas={replicas}", f"-n={world.namespace}", check=False
         )
 
-    assert "Scale it to 0 first" in scale(3).stderr
+    assert "2 replicas or none" in scale(3).stderr
     larger = '{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"2"}}}]}}'
     resize = ("patch", "pod/bare", "--subresource=resize", f"--patch={larger}", f"-n={world.namespace}")
     assert "its quota does not cover more cpu" in kubectl(world, *resize, check=False).stderr
@@ -233,6 +242,21 @@ def test_a_change_that_kueue_would_not_follow_is_refused_or_undone(world):
     world.wait_running(None, 3)
     assert scale(0).returncode == 0
     world.wait_running(None, 1)
+    assert "2 replicas or none" in scale(3).stderr
+
+
+def test_what_a_running_job_launches_is_counted_too(world):
+    world.set_quota(QUOTA | {GPU_NAME: 0})
+    world.add_nodes(*gpu_nodes("n1"))
+    launcher = world.create(job("launcher"))
+    (parent,) = world.wait_running(launcher, 1)
+
+    for obj in (job("job", GPU, **owned_by(launcher)), deployment("web", GPU, **owned_by(launcher))):
+        world.create(obj)
+    world.create(pod("worker", GPU, **owned_by(parent)))
+
+    wait_for_quota(world, 3)
+    assert bound(world) == [name_of(parent)]
 
 
 def test_what_cannot_be_counted_is_refused_unless_a_rule_exempts_it(world):
@@ -249,7 +273,11 @@ def test_what_cannot_be_counted_is_refused_unless_a_rule_exempts_it(world):
         with pytest.raises(ApiError, match=f"Muster: it cannot be queued: .*{remedy}"):
             world.create(obj, dry_run=True)
 
-    world.set_rules({"name": "exempt"})
+    by_size = {"name": "gpus", "match": {"gpu": True}, "set": {"localQueue": world.queue}}
+    world.set_rules(by_size, {"name": "exempt"})
     await_rule(world, "exempt")
     for obj, _ in cases:
         assert keys.KUEUE_QUEUE not in labels(world.create(obj, dry_run=True))
+    world.create(with_gpu(member("first")))
+    with pytest.raises(ApiError, match="pod first of its group is in the queue"):
+        world.create(member("second"))

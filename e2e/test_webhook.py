@@ -147,8 +147,12 @@ def test_a_tas_manifest_works_unchanged_and_other_namespaces_are_never_held_up(w
     world.kill("webhooks")
     for manifest in (job("a", namespace=outside, labels={QUEUE: "named"}), pod("b", namespace=outside)):
         assert "muster.dev" not in str(world.create(manifest, dry_run=True))
-    with pytest.raises(ApiError, match=r"pin\.muster\.dev"):
-        world.create(pinned, dry_run=True)
+    world.add_nodes(node("spare"))
+    world.wait_running(world.create(job("meanwhile", count=2, namespace=outside, labels={QUEUE: "named"})), 2)
+    with pytest.raises(ApiError, match=r"pin\.muster\.dev"):  # only a pin is sure to keep its rack
+        world.create(
+            pod("pinned", in_a_rack, namespace=outside, labels={keys.PIN_LABEL: "true"}), dry_run=True
+        )
 
 
 def test_pods_that_come_before_their_plan_are_pinned(world):

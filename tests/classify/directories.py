@@ -1,6 +1,6 @@
 """A cluster's queues, as routing sees them."""
 
-from muster.classify.directory import Directory
+from muster.classify.directory import WAITING_POD, Directory
 from muster.classify.kueue import KueueScope
 from muster.classify.rules import Policy
 from tests.builders import KUEUE, cluster_object, cluster_queue, local_queue, namespace, resource_flavor
@@ -24,6 +24,8 @@ OBJECTS = [
 def _keys_of(obj):
     space, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
     yield obj["kind"], space, name
+    if obj["kind"] == "Pod":
+        yield from ((WAITING_POD, space, f"{k}={v}") for k, v in obj["metadata"].get("labels", {}).items())
     for asked in (name, f"{name}/{obj['metadata'].get('uid')}"):  # as a pod's owner
         yield f"{obj.get('apiVersion')}/{obj['kind']}", space, asked
 

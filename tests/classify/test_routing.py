@@ -85,16 +85,6 @@ def test_kueues_configuration_says_what_it_manages():
     assert queue(job("j"), managedJobsNamespaceSelector={"matchLabels": {"team": "web"}}) == ""
 
 
-@pytest.mark.parametrize(("second", "queue"), [([rule("a")], "a"), ([rule("b")], ""), ([], "")])
-def test_a_pod_group_is_never_spread_over_queues(second, queue):
-    group = {
-        "labels": {"kueue.x-k8s.io/pod-group-name": "g"},
-        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
-    }
-    policy = queue_policy(rule("a", {"gpu": True}), *second)
-    assert {routed(pod("p", template(gpus=gpus), **group), policy).queue for gpus in (0, 1)} == {queue}
-
-
 def test_a_missing_priority_class_is_not_named():
     found = routed(job("j"), queue_policy(rule("a", podPriorityClass="gone", workloadPriorityClass="high")))
     assert (found.settings.pod_priority_class, found.settings.workload_priority_class) == (None, "high")

@@ -184,7 +184,12 @@ def member(**labels):
 
 
 def replica(parent, **labels):
-    return pod("p", labels=labels, annotations={keys.KUEUE_SUSPENDING_PARENT: parent})
+    return pod(
+        "p",
+        labels=labels,
+        annotations={keys.KUEUE_SUSPENDING_PARENT: parent},
+        ownerReferences=owned_by("apps/v1", "StatefulSet"),
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from muster_webhooks import unread
 from muster_webhooks.draft import Draft
 from tests.builders import RACK, ZONE, deployment, job, pod, template
 from tests.classify.directories import directory
-from tests.classify.manifests import queue_policy, rule
+from tests.classify.manifests import custom, queue_policy, rule
 from tests.webhooks.test_admission import OURS, QUEUE, THEIRS, admit
 
 POLICY = queue_policy(rule("a"))
@@ -67,3 +67,25 @@ def test_executors_in_client_mode_cannot_require_a_level():
         )
     by_rule = admit(pod("e", labels=labels), queue_policy(rule("a", topology={"required": RACK})))
     unread.refuse(Draft(by_rule), None, "default", "a", directory())
+
+
+@pytest.mark.parametrize("is_applied", [True, False], ids=["apply", "replace"])
+@pytest.mark.parametrize("value", [None, "zone"], ids=["removed", "changed"])
+def test_a_copy_follows_its_key_where_templates_can_change(value, is_applied):
+    def cron(level, spec=None):
+        metadata = {"annotations": {keys.REQUIRED_TOPOLOGY: level} if level else {}}
+        jobs = {"metadata": metadata, "spec": spec or job("j", count=2)["spec"]}
+        return custom("batch/v1", "CronJob", {"schedule": "* * * * *", "jobTemplate": jobs})
+
+    def level_of(obj):
+        metadata = obj["spec"]["jobTemplate"]["spec"]["template"].get("metadata", {})
+        return metadata.get("annotations", {}).get(keys.REQUIRED_TOPOLOGY)
+
+    stored = admit(cron("rack"))
+    edited = cron(value, stored["spec"]["jobTemplate"]["spec"] if is_applied else None)
+    updated = admit(edited, old=stored)
+    assert [level_of(each) for each in (stored, updated, admit(cron(value), old=updated))] == [
+        "rack",
+        value,
+        value,
+    ]

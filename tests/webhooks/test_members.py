@@ -87,7 +87,10 @@ def test_a_group_that_cannot_be_queued_is_refused(obj, why):
     "metadata",
     [
         {"ownerReferences": owned_by("apps/v1", "DaemonSet")},
-        {"annotations": {keys.KUEUE_SUSPENDING_PARENT: "deployment"}},
+        {
+            "annotations": {keys.KUEUE_SUSPENDING_PARENT: "deployment"},
+            "ownerReferences": owned_by("apps/v1", "ReplicaSet"),
+        },
         {
             "labels": {keys.KUEUE_POD_GROUP: "theirs"},
             "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},

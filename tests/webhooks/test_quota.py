@@ -18,7 +18,6 @@ from tests.classify.manifests import (
     spark,
     stateful_set,
 )
-from tests.grouped import member
 from tests.webhooks.test_admission import EVERYTHING, QUEUE, admit, gates
 
 POLICY = queue_policy(rule("a", workloadPriorityClass="high", maximumExecutionTimeSeconds=60))
@@ -88,6 +87,8 @@ LONE = queued(pod("lone"))
         [LONE],
         [stored(job("ignored-by-kueue", labels={QUEUE: "a"}), WEB), WEB],
         [stored(pod("of-a-job"), JOB), JOB],
+        [stored(job("of-a-launcher"), JOB), JOB],
+        [stored(custom("apps/v1", "ReplicaSet", {}), JOB), JOB],
     ],
     ids=lambda owners: "-".join(owner["kind"] for owner in owners),
 )
@@ -237,7 +238,14 @@ def test_a_controllers_pods_that_declare_a_group_are_queued_as_one(make):
             EVERYTHING,
             "redirectSchedulers",
         ),
-        (member("p"), [queue_policy(rule("a", {"gpu": True}))], EVERYTHING, "the rules tell them apart"),
+        (job("j", RACK, 2, **controlled_by(LONE)), [LONE], EVERYTHING, "Kueue ignores what a queued object"),
+        (AUTOSCALING, [queue_policy(rule("a", topology={"required": "rack"}))], EVERYTHING, "keep to rack"),
+        (
+            job("j", RACK, 2, spec={"suspend": True}),
+            [queue_policy(rule())],
+            EVERYTHING,
+            "not queued together",
+        ),
     ],
 )
 def test_what_cannot_be_counted_is_refused_with_a_remedy(obj, objects, kueue, said):
@@ -265,6 +273,13 @@ def test_a_job_may_have_as_many_roles_as_kueue_takes(roles, most):
         (stateful_set("db", template(labels={QUEUE: "b"})), {}, {}, keys.POD_BY_POD, "b"),
         (stateful_set(), {}, {"topology": {"required": "rack"}}, keys.POD_BY_POD, "a"),
         (stateful_set(), {"kinds": ["StatefulSet"]}, {"topology": {"required": "rack"}}, "statefulset", "a"),
+        (
+            stateful_set("db", template(annotations={keys.PREFERRED_TOPOLOGY: "rack"})),
+            {},
+            {},
+            keys.POD_BY_POD,
+            "a",
+        ),
         (stateful_set("db", RACK), {}, {}, "statefulset", "a"),
     ],
 )
@@ -324,3 +339,86 @@ def test_a_counted_pod_does_not_grow_in_place(marks, cpu, is_refused):
             resize()
     else:
         resize()
+
+
+def test_what_another_job_merely_owns_is_queued_as_far_as_kueue_allows():
+    free = stored(job("launcher"))
+    assert labels(admit(job("j", GPU, 2, **controlled_by(free)), POLICY, free))[QUEUE] == "a"
+    assert QUEUE not in labels(admit(job("j", GPU, 2, **controlled_by(JOB)), POLICY, JOB))
+    web = admit(deployment("d", GPU, **controlled_by(JOB)), POLICY, JOB)
+    assert labels(web["spec"]["template"])[QUEUE] == "a"
+
+
+@pytest.mark.parametrize(("bounds", "exempt", "counted"), [({"max": 1}, 1, 4), ({"min": 4}, 4, 1)])
+def test_a_pod_is_judged_by_the_size_that_its_owner_has_now(bounds, exempt, counted):
+    policy = queue_policy(rule(match={"requests": [{"name": "nvidia.com/gpu", **bounds}]}), rule("a"))
+    owner = stored(admit(stateful_set("db", GPU, exempt), policy))
+    scaled = owner | {"spec": owner["spec"] | {"replicas": counted}}
+    assert [waits_in(admit(pod_of(owner), policy, each)) for each in (owner, scaled)] == [None, "a"]
+
+
+@pytest.mark.parametrize("second", [rule("b"), rule()], ids=["another queue", "exempt"])
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"labels": {keys.GROUP_LABEL: "g", keys.MIN_AVAILABLE: "2"}},
+        {"labels": {keys.KUEUE_POD_GROUP: "g"}, "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}},
+    ],
+    ids=["Muster's", "Kueue's"],
+)
+def test_a_group_is_refused_only_once_the_rules_would_split_it(marks, second):
+    policy = queue_policy(rule("a", {"gpu": True}), second)
+    assert labels(admit(pod("p", **marks), policy)).get(QUEUE) == second["set"].get("localQueue")
+    first = admit(pod("first", GPU, **marks), policy)
+    assert labels(admit(pod("p", GPU, **marks), policy, first))[QUEUE] == "a"
+    with pytest.raises(InputError, match="pod first of its group is in the queue a"):
+        admit(pod("p", **marks), policy, first)
+
+
+def test_a_copy_of_a_deployments_pod_is_queued_afresh():
+    marks = {"labels": ADMITTED, "annotations": {keys.KUEUE_SUSPENDING_PARENT: "deployment"}}
+    assert waits_in(admit(pod("debug", **marks), POLICY)) == "a"
+    assert not labels(admit(pod_of(UNKNOWN, **marks), POLICY)).keys() & ADMITTED.keys()
+
+
+def test_an_exempt_stateful_set_still_scales_where_kueue_has_a_default_queue():
+    made = admit(stateful_set(), queue_policy(rule()), local_queue("default", "checked"))
+    pods = made["spec"]["template"]
+    assert (labels(pods)[QUEUE], pods["metadata"]["annotations"][keys.KUEUE_SUSPENDING_PARENT]) == (
+        "default",
+        keys.POD_BY_POD,
+    )
+
+
+def test_a_whole_stateful_set_comes_back_from_zero_only_at_its_size():
+    idle = admit(stateful_set("db", RACK, 0), POLICY, old=admit(stateful_set("db", RACK, 2), POLICY))
+    assert admit(stateful_set("db", RACK, 2), POLICY, old=idle)["spec"]["replicas"] == 2
+    with pytest.raises(InputError, match="2 replicas or none"):
+        admit(stateful_set("db", RACK, 4), POLICY, old=idle)
+
+
+@pytest.mark.parametrize(
+    "pods",
+    [
+        {"resourceClaims": [{"name": "nic", "resourceClaimTemplateName": "rdma"}]},
+        {"schedulerName": "volcano"},
+        {},
+    ],
+)
+def test_a_gpu_fraction_is_refused_even_on_the_pod_of_a_queued_job(pods):
+    with pytest.raises(InputError, match="a share of a GPU"):
+        admit(pod_of(JOB, template(annotations={"gpu-fraction": "0.5"}, **pods)), POLICY, JOB)
+
+
+@pytest.mark.parametrize(("given", "kept"), [({}, [keys.KUEUE_GATE]), (ADMITTED, [])])
+def test_a_pod_in_a_rollout_loses_its_gate_only_with_its_admission(given, kept):
+    def replica(pods, **labels):
+        return pod_of(
+            UNKNOWN,
+            pods,
+            labels={QUEUE: "a", **labels},
+            annotations={keys.KUEUE_SUSPENDING_PARENT: "statefulset"},
+        )
+
+    waiting = replica(template(schedulingGates=[{"name": keys.KUEUE_GATE}]))
+    assert gates(admit(replica(template(), **given), POLICY, old=waiting)) == kept

@@ -9,7 +9,7 @@ from muster_webhooks import admission
 from muster_webhooks.shadow import EarlierGroups, withhold
 from tests.builders import job, pod
 from tests.grouped import member
-from tests.webhooks.test_admission import POLICY, QUEUE, TAS, admit, every_kind, gates
+from tests.webhooks.test_admission import POLICY, QUEUE, TAS, admit, every_kind, gates, replica
 
 ENTRIES = pytest.mark.parametrize("entry", [admission.opted_in, admission.named_queue])
 
@@ -67,6 +67,5 @@ def test_a_kueue_pod_group_made_in_shadow_mode_stays_out():
 
 
 def test_only_a_classified_stateful_sets_pod_is_gated():
-    parent = {keys.KUEUE_SUSPENDING_PARENT: "statefulset"}
-    assert gates(in_shadow(pod("p", annotations=parent, labels={keys.CLASS_LABEL: "service"}))) == [keys.GATE]
-    assert gates(in_shadow(pod("p", annotations=parent))) == []
+    assert gates(in_shadow(replica("statefulset", **{keys.CLASS_LABEL: "service"}))) == [keys.GATE]
+    assert gates(in_shadow(replica("statefulset"))) == []

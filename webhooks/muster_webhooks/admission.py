@@ -2,7 +2,7 @@
 
 from muster.api import keys
 from muster.classify.directory import Directory
-from muster.classify.kueue import GROUP_PARENTS, is_child, pod_group
+from muster.classify.kueue import GROUP_PARENTS, is_child, is_marked_by_kueue, pod_group
 from muster.classify.owners import Ownership, ownership_of
 from muster.classify.trust import Trust
 from muster.model.errors import InputError
@@ -85,7 +85,7 @@ def named_queue(request: Request, directory: Directory) -> list[str]:
 def _create(request: Request, directory: Directory) -> list[str]:
     draft, namespace, is_pod = request.draft, request.namespace, request.draft.kind == "Pod"
     ownership = ownership_of(draft.root, namespace, directory) if is_pod else Ownership()
-    if is_pod and not ownership.is_accounted_for:
+    if is_pod and (is_marked_by_kueue(draft.root["metadata"]) or not ownership.is_accounted_for):
         queueing.drop_admission(draft)
     is_top_level = not (ownership.is_accounted_for or is_child(draft.root))
     is_routed = is_top_level or (is_pod and not ownership.is_accounted_for)
@@ -101,8 +101,9 @@ def _create(request: Request, directory: Directory) -> list[str]:
         warnings += found.warnings
         queue = found.queue or directory.default_queue(namespace)  # Kueue's webhook is about to say so
     topology.translate(draft, None, namespace, queue, directory)
-    if is_routed:
+    if is_routed or is_pod:
         unread.refuse(draft, None, namespace, queue, directory)
+    if is_routed:
         _declare_requests(request, directory)
     if is_pod:
         pinning.pin(draft, directory)

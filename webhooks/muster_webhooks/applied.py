@@ -30,6 +30,8 @@ class Record(ApiModel):
     workload_class: WorkloadClass = Field(alias="class")
     rule: str = ""
     settings: Settings = Field(alias="set")
+    replicas: int | None = None
+    """Of a StatefulSet that Kueue has queued whole."""
 
 
 def apply_route(draft: Draft, route: Route) -> None:
@@ -41,6 +43,8 @@ def apply_route(draft: Draft, route: Route) -> None:
             draft.remove((*role.labels, keys.PIN_LABEL))
             draft.remove((*role.labels, keys.KUEUE_PODSET))
     record = _record_of(route)
+    if draft.kind == "StatefulSet.apps" and route.queue and not route.pod_by_pod:
+        record = record.model_copy(update={"replicas": draft.get("spec", "replicas") or None})
     _store(draft, record)
     _apply_to_new(draft, record)
     if not (route.pod_by_pod or route.awaits_resume):

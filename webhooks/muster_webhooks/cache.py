@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections import ChainMap
 from collections.abc import Collection
+from contextlib import aclosing
 from functools import partial
 
 import yaml
 
-from muster.classify.directory import Directory, Key
+from muster.classify.directory import WAITING_POD, Directory, Key
 from muster.classify.kueue import KueueScope
 from muster.classify.rules import Policy
 from muster.kube import resources
@@ -33,6 +34,7 @@ _WATCHED = {
 _CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 _FETCHED = {**_WATCHED, _CRDS.kind: _CRDS}
 _ANSWER_SECONDS = 1.0
+_PODS_SEEN = 10
 _CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", True)
 _KUEUE_CONFIG_KEY = "controller_manager_config.yaml"
 _KUEUE_POLL_SECONDS = 10
@@ -99,6 +101,8 @@ class Cache:
 
     async def _get(self, key: Key) -> Json | None:
         kind, namespace, name = key
+        if kind == WAITING_POD:
+            return await self._waiting_pod(namespace, name)
         api_version, _, owner = kind.rpartition("/")
         resource = _FETCHED.get(kind) or Resource(api_version, owner, f"{owner.lower()}s", True)
         name, _, uid = name.partition("/")
@@ -109,6 +113,13 @@ class Cache:
                 raise
             return None
         return obj if uid in ("", obj["metadata"].get("uid")) else None
+
+    async def _waiting_pod(self, namespace: str, selector: str) -> Json | None:
+        pages = self._client.pages(resources.PODS, namespace, label_selector=selector, size=_PODS_SEEN)
+        async with aclosing(pages):
+            pods, _ = await anext(pages)
+        waiting = (pod for pod in pods if pod["spec"].get("schedulingGates"))
+        return next((pod for pod in waiting if "deletionTimestamp" not in pod["metadata"]), None)
 
     def _store(self, kind: str, key: tuple[str, str], obj: Object | None) -> None:
         if obj is None:

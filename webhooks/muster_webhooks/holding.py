@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from muster.api import keys
-from muster.classify.kueue import GROUP_PARENTS, INTEGRATIONS, POD_MAKERS, pod_group, suspend_field
+from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, pod_group, suspend_field
 from muster.model.fields import Json
 from muster.model.kinds import templates_of
 from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, PodPaths, lookup
@@ -85,9 +85,11 @@ def _lacks_admission(draft: Draft, manager: str) -> bool:
 
 
 def keep_gates(pod: Draft, old: Json) -> list[str]:
-    """Whoever admits a pod names its podSet in the same write. Only in a rollout does Kueue do without."""
-    is_rolled_out = pod.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in GROUP_PARENTS
-    if is_rolled_out or not lookup(old, QUEUE) or pod.get(*LABELS, keys.KUEUE_PODSET):
+    """Whoever admits a pod names its podSet in the same write.
+
+    In the rollout of a LeaderWorkerSet or StatefulSet, Kueue itself would let old pods start without quota.
+    """
+    if not lookup(old, QUEUE) or pod.get(*LABELS, keys.KUEUE_PODSET):
         return []
     stored, kept = lookup(old, _GATES) or [], pod.get(*_GATES) or []
     if not any(gate["name"] in (keys.KUEUE_GATE, keys.GROUP_GATE) for gate in stored if gate not in kept):

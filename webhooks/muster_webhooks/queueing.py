@@ -7,6 +7,7 @@ from muster.classify.directory import Directory
 from muster.classify.kueue import DEFAULT_QUEUE, POD_MAKERS, suspend_field
 from muster.classify.routing import Route, route
 from muster.classify.rules import Submitter
+from muster.classify.subject import owner_kind
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import applied, holding, members
@@ -60,10 +61,12 @@ def update(request: Request, old: Json, directory: Directory) -> list[str]:
 
 
 def drop_admission(draft: Draft) -> None:
-    """A new pod that no Workload covers may have been copied from one that ran."""
+    """A new pod that is yet to be admitted may have been copied from one that ran."""
     for key in (keys.KUEUE_PODSET, keys.PLAN_LABEL):
         draft.remove((*LABELS, key))
     draft.remove((*ANNOTATIONS, keys.KUEUE_WORKLOAD))
+    if not owner_kind(draft.root["metadata"]):
+        draft.remove((*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT))
 
 
 def _route(request: Request, directory: Directory, owner: Fields | None) -> Route:

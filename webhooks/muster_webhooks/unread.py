@@ -6,7 +6,7 @@ from muster.classify.directory import Directory
 from muster.classify.foreign import check_honoured
 from muster.classify.gangs import group_marker
 from muster.classify.groups import EXECUTOR, spark_role
-from muster.classify.kueue import is_suspended
+from muster.classify.kueue import is_child
 from muster.classify.subject import Subject, owner_kind
 from muster.model.fields import Json
 from muster.model.kinds.metadata import pod_templates
@@ -21,7 +21,7 @@ _NEVER_QUEUED_WHOLE = ("Deployment.apps", "CronJob.batch", "SparkApplication.spa
 def refuse(draft: Draft, old: Json | None, namespace: str, queue: str, directory: Directory) -> None:
     """Raises InputError. The top-level object has its rule's settings, and `queue` is the one it goes to."""
     check_honoured(draft.obj, old, _settings(draft.obj).redirect_schedulers or ())
-    is_controllers_pod = draft.kind == "Pod" and owner_kind(draft.root["metadata"])
+    is_controllers_pod = draft.kind == "Pod" and (owner_kind(draft.root["metadata"]) or is_child(draft.root))
     if old is not None or is_controllers_pod:  # its template may be a stored one
         return
     for template in pod_templates(draft.obj):
@@ -49,8 +49,7 @@ def _why_unplaced(subject: Subject, key: str, namespace: str, queue: str, direct
     if subject.pod_count < 2 and not in_group:
         return ""
     if not queue:
-        is_queued_later = subject.kind in _NEVER_QUEUED_WHOLE or is_suspended(subject)
-        if is_queued_later or (in_group and subject.kind != "Pod"):
+        if subject.kind in _NEVER_QUEUED_WHOLE or (in_group and subject.kind != "Pod"):
             return ""
         return (
             f"its pods are not queued together; name a LocalQueue in the label {keys.KUEUE_QUEUE}, "

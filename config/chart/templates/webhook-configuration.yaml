@@ -106,12 +106,13 @@ webhooks:
     matchConditions:
       {{- include "muster.podUpdates" . | nindent 6 }}
 
-  # Only the controller's plans put this label on pods. Without its gate a pod would ignore the plan, so
-  # while Muster is down it is refused, and its job creates it again.
-  - name: pin.muster.dev
+  # Only the controller's plans put this label on pods. While Muster is down, such a pod goes by its plan's
+  # nodeSelector alone. That cannot keep a required topology, so a pod with one is refused and made again.
+  {{- range $required := list false true }}
+  - name: {{ ternary "pin" "pin-preferred" $required }}.muster.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Fail
+    failurePolicy: {{ ternary "Fail" "Ignore" $required }}
     timeoutSeconds: 10
     clientConfig:
       service: {namespace: {{ $namespace }}, name: muster-webhooks, path: /pin}
@@ -126,3 +127,7 @@ webhooks:
     matchConditions:
       - name: not-gated-by-the-first-entry
         expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'muster.dev/placement')"
+      - name: {{ ternary "requires-a-topology" "requires-no-topology" $required }}
+        expression: >-
+          object.metadata.?annotations.orValue({}).exists(key, key.contains('required-topology')) == {{ $required }}
+  {{- end }}

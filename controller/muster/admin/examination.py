@@ -57,9 +57,11 @@ async def _probe(client: Client, seen: Snapshot) -> Probe:
         namespaces += [name_of(each) for each in seen.all("Namespace") if has_opted_in(each)]
     spec = dict(pod_spec({"cpu": 1, "memory": 2**20}, (), "registry.k8s.io/pause:3.10"))
     del spec["priorityClassName"], spec["serviceAccountName"]
+    # The entry for such a pod fails closed, so the API server tells why it cannot call the webhook.
+    marks = {"labels": {keys.PIN_LABEL: "true"}, "annotations": {keys.REQUIRED_TOPOLOGY: keys.HOSTNAME}}
     errors = []
     for namespace in namespaces[:_NAMESPACES_TRIED]:
-        metadata = {"namespace": namespace, "generateName": "doctor-", "labels": {keys.PIN_LABEL: "true"}}
+        metadata = {"namespace": namespace, "generateName": "doctor-", **marks}
         try:
             pod = await client.create(
                 _DryRun("v1", "Pod", "pods", True), {"metadata": metadata, "spec": spec}

@@ -15,6 +15,8 @@ Key = tuple[str, str, str]
 A workload's kind is as `batch/v1/Job`, and its name may be followed by a slash and the uid that it must have.
 """
 
+WAITING_POD = "WaitingPod"
+"""As a kind: any gated pod that matches the label selector which stands for its name."""
 WORKLOAD_CRD = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _MOST_POD_SETS = 18  # in the newest Kueue

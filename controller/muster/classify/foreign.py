@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from muster.api import keys
-from muster.classify.gpus import GPU_SHARES, gpu_requested
+from muster.classify.gpus import GPU_SHARES, gpu_claim, gpu_requested
 from muster.classify.groups import DEFAULT_SCHEDULER
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
@@ -14,10 +14,8 @@ from muster.model.wishes import required_topology
 
 
 def _has_gpu(pod: Fields) -> bool:
-    spec = pod["spec"]
-    return bool(spec.each("resourceClaims")) or any(
-        gpu_requested(container["resources"]) for container in spec.each("containers")
-    )
+    containers = pod["spec"].each("containers")
+    return bool(gpu_claim(pod)) or any(gpu_requested(container["resources"]) for container in containers)
 
 
 def _has_topology(pod: Fields) -> bool:
@@ -57,6 +55,7 @@ _DOMAIN = _Request(
 )
 _SLICES = _Request("a topology domain for each segment", f"use {keys.SLICE_TOPOLOGY}", _has_topology)
 _NUMA = _Request("NUMA alignment", "remove it, and select nodes whose kubelet has that topology policy")
+_WITHOUT_SHARES = ("volcano", "yunikorn")  # other schedulers that do not read GPU_SHARES either
 _MARKERS = {
     **dict.fromkeys(GPU_SHARES, _Marker("KAI or Run:ai", _SHARE)),
     "kai.scheduler/topology-required-placement": _Marker("KAI or Run:ai", _DOMAIN),
@@ -115,7 +114,8 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
             if key in GPU_SHARES and fields is metadata.labels:  # an everyday name for a label
                 continue
             pods = [each.template for each in metadata.templates]
-            ours = [pod for pod in pods if _scheduler(pod) in (DEFAULT_SCHEDULER, *redirected)]
+            unaware = (DEFAULT_SCHEDULER, *redirected, *(_WITHOUT_SHARES if key in GPU_SHARES else ()))
+            ours = [pod for pod in pods if _scheduler(pod) in unaware]
             if ours and not any(map(marker.request.is_restated, ours)):
                 yield key, fields.error(key, _message(marker))
 
@@ -131,6 +131,6 @@ def _scheduler(pod: Fields) -> str:
 def _message(marker: _Marker) -> str:
     request = marker.request
     return (
-        f"asks for {request.what}, which only {marker.reader} reads, but the pods would go to the default "
+        f"asks for {request.what}, which only {marker.reader} reads, but the pods would go to another "
         f"scheduler; {request.remedy}, or name that scheduler in schedulerName and not in redirectSchedulers"
     )

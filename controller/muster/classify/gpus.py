@@ -30,6 +30,17 @@ def gpu_requested(resources: Fields) -> str:
     return ""
 
 
+def gpu_claim(pod: Fields) -> str:
+    """A claim that is for a GPU, if any. The device class is in another object, so only names can tell."""
+    claims = pod["spec"].each("resourceClaims")
+    names = (
+        claim.text(key)
+        for claim in claims
+        for key in ("name", "resourceClaimName", "resourceClaimTemplateName")
+    )
+    return next((name for name in names if _GPU_WORDS.intersection(re.split(r"[^a-z]+", name))), "")
+
+
 def _is_some(quantity: str) -> bool:
     """Read as text, since workflow kinds put a variable here."""
     return not _ZERO.fullmatch(quantity)
@@ -53,11 +64,8 @@ def _evidence(subject: Subject) -> Iterator[str]:
         yield from (
             f"it has the annotation {key}" for key in GPU_SHARES if key in pod["metadata"]["annotations"]
         )
-        # The device class is in another object; the claim's names are all that the pod says.
-        for claim in pod["spec"].each("resourceClaims"):
-            for name in map(claim.text, ("name", "resourceClaimName", "resourceClaimTemplateName")):
-                if _GPU_WORDS.intersection(re.split(r"[^a-z]+", name)):
-                    yield f"it has the resource claim {name}"
+        if name := gpu_claim(pod):
+            yield f"it has the resource claim {name}"
 
 
 def _resource_blocks(subject: Subject) -> list[Fields]:

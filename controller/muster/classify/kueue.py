@@ -5,7 +5,7 @@ from functools import reduce
 
 from muster.api import keys
 from muster.classify.groups import group_of
-from muster.classify.subject import Subject, owner_kind
+from muster.classify.subject import Subject, owner_kind, short
 from muster.model.fields import Fields
 from muster.model.kinds import Kind, Path, kind_of
 from muster.model.selectors import Requirement, Selector, read_selector
@@ -39,6 +39,18 @@ GROUP_PARENTS = tuple(INTEGRATIONS[kind] for kind in POD_MAKERS[1:])
 SPARK_OPERATOR = "sparkoperator.k8s.io/app-name"
 
 _SHIPPED = frozenset(INTEGRATIONS.values()) - {"sparkoperator.k8s.io/sparkapplication"}
+_PARTS = {
+    "Deployment.apps": ("ReplicaSet",),
+    "JobSet.jobset.x-k8s.io": ("Job",),
+    "TrainJob.trainer.kubeflow.org": ("JobSet",),
+    "MPIJob.kubeflow.org": ("Job",),
+    "RayJob.ray.io": ("RayCluster", "Job"),
+    "RayService.ray.io": ("RayCluster",),
+    "RayCluster.ray.io": ("Job",),
+    "LeaderWorkerSet.leaderworkerset.x-k8s.io": ("StatefulSet",),
+    "Pod": ("StatefulSet",),  # a LeaderWorkerSet's leader owns its workers
+}
+_APP_WRAPPER = "AppWrapper.workload.codeflare.dev"
 _STEP_OWNERS = ("Workflow.argoproj.io", "TaskRun.tekton.dev")  # their pods run one by one
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
@@ -115,12 +127,17 @@ def own_group(root: Fields) -> str:
     return "" if is_kueues or owner in ("Node", "DaemonSet.apps") else group
 
 
+def is_part(kind: Kind, owner: Kind) -> bool:
+    """Whether the owner's controller makes objects of this kind from its templates. Anything may be owned."""
+    return kind == "Pod" or owner == _APP_WRAPPER or short(kind) in _PARTS.get(owner, ())
+
+
 def is_child(root: Fields) -> bool:
     """Whether the object is part of another workload. Queueing it would split a gang or count it twice."""
     metadata = root["metadata"]
     owners = [kind_of(owner.raw) for owner in metadata.each("ownerReferences") if owner.flag("controller")]
-    if kind_of(root.raw) != "Pod":
-        return any(owner in INTEGRATIONS for owner in owners)
+    if (kind := kind_of(root.raw)) != "Pod":
+        return any(is_part(kind, owner) for owner in owners)
     return not own_group(root) and (
         any(owner not in _STEP_OWNERS for owner in owners)
         or keys.KUEUE_SUSPENDING_PARENT in metadata["annotations"]

@@ -1,12 +1,14 @@
 """Which rule of which QueuePolicy applies to an object, and the class that it has under that policy."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster.api import keys
 from muster.classify.classes import critical_priority
 from muster.classify.classifier import Classification, classify_subject
 from muster.classify.directory import Directory
+from muster.classify.frameworks import NONE
+from muster.classify.kueue import INTEGRATIONS
 from muster.classify.rules import Matcher, Submitter
 from muster.classify.subject import Subject
 
@@ -46,11 +48,22 @@ def match(
             if not matcher.looks_inside:
                 break
     unmatched = (None, next((found for _, found in covering if found is not claimed), claimed))
-    chosen, found = next((each for each in candidates if each[0].fits(subject, each[1])), unmatched)
+    chosen, found = next((each for each in candidates if _fits(*each, subject, submitted)), unmatched)
     queues = {matcher.rule.settings.local_queue for matcher, _ in candidates}
     if candidates and candidates[-1][0].looks_inside:
         queues.add(None)
     return Matched(found, chosen, bool(covering), len(queues) > 1, _overruled(claims, found))
+
+
+def _fits(matcher: Matcher, found: Classification, subject: Subject, submitted: Subject) -> bool:
+    """A pod is judged with its job as that is now, since it may have grown since its creation."""
+    if submitted is subject or not (
+        matcher.looks_inside and submitted.spec and submitted.kind in INTEGRATIONS
+    ):
+        return matcher.fits([subject], found)
+    job = classify_subject(submitted, trust_label=False)
+    framework = found.framework if job.framework == NONE else job.framework
+    return matcher.fits([subject, submitted], replace(found, gpu=found.gpu or job.gpu, framework=framework))
 
 
 def _in_order(

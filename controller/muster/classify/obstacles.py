@@ -5,10 +5,11 @@ Each answer is a reason with its remedy, or empty if nothing is in the way.
 
 from muster.api import keys
 from muster.classify.classifier import Classification
-from muster.classify.directory import Directory
+from muster.classify.directory import WAITING_POD, Directory
 from muster.classify.gangs import group_marker
-from muster.classify.groups import group_of
-from muster.classify.kueue import INTEGRATIONS, KueueScope, pod_group
+from muster.classify.groups import group_of, spark_role
+from muster.classify.kueue import INTEGRATIONS, KueueScope, own_group, pod_group
+from muster.classify.owners import has_queued_owner
 from muster.classify.subject import Subject, short
 from muster.model import wishes
 from muster.model.fields import Fields
@@ -35,6 +36,31 @@ def against_whole(subject: Subject, directory: Directory) -> str:
     return ""
 
 
+def against_owned(subject: Subject, namespace: str, directory: Directory) -> str:
+    """For an object that is no part of its controlling owner. A Deployment's pods are gated all the same."""
+    if subject.kind != "Deployment.apps" and has_queued_owner(subject.root, namespace, directory):
+        return "Kueue ignores what a queued object controls; unset `controller` in its owner reference"
+    return ""
+
+
+def against_joining(pod: Subject, queue: str, namespace: str, directory: Directory) -> str:
+    """For a pod that the rules send to `queue`, and that may have others of its group elsewhere."""
+    is_equal = pod.kind == "Pod" and not spark_role(pod.metadata)  # an executor follows its driver
+    for label, name in (
+        (keys.MEMBER_OF, own_group(pod.root)),
+        (keys.KUEUE_POD_GROUP, pod_group(pod.metadata)),
+    ):
+        other = directory.get(WAITING_POD, f"{label}={name}" if name and is_equal else "", namespace)[
+            "metadata"
+        ]
+        if other and (theirs := other["labels"].text(keys.KUEUE_QUEUE)) != queue:
+            return (
+                f"pod {other.text('name')} of its group is in the queue {theirs}, and the rules give it "
+                f"{queue or 'none'}; give all of them the label {keys.KUEUE_QUEUE}"
+            )
+    return ""
+
+
 def against_pod_by_pod(subject: Subject, found: Classification, scope: KueueScope) -> str:
     """For an object that is not a pod: why its pods cannot be queued as they come."""
     declared = [pod["metadata"] for pod in subject.pods]
@@ -46,7 +72,7 @@ def against_pod_by_pod(subject: Subject, found: Classification, scope: KueueScop
         return problem
     if key := required_topology(subject):
         return f"its pods would not keep to {key} one by one"
-    if found.gang and found.framework not in _GROWING:
+    if found.gang and found.framework not in _GROWING and subject.kind != "StatefulSet.apps":
         return "its pods are of use only together"
     return against_lone_pod(scope, is_child=True)
 

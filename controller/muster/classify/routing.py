@@ -10,7 +10,7 @@ from muster.classify.classifier import Classification
 from muster.classify.directory import Directory
 from muster.classify.gangs import group_marker
 from muster.classify.groups import DEFAULT_SCHEDULER, EXECUTOR, declaration_of, group_of, spark_role
-from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, is_child, is_suspended, own_group, pod_group
+from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, is_child, is_suspended, own_group
 from muster.classify.matching import Matched, match
 from muster.classify.owners import REPLICA_SETS
 from muster.classify.rules import Submitter
@@ -74,15 +74,21 @@ def route(
             found, refusal=f"its class is {workload_class}; take {keys.CLASS_LABEL} out of its selector"
         )
     try:
-        found = found if named else _queue_by_rule(found, subject, matched, namespace, directory)
+        found = found if named else _queue_by_rule(found, matched, namespace, directory)
         if subject.kind == "Pod":
             found = _count_pod(found, subject, submitted, namespace, directory)
-        elif found.queue:
+        else:
             found = _count_object(found, subject, matched, namespace, directory)
     except _Uncountable as reason:
-        if found.settings.local_queue or (matched.may_differ and not named):
+        if found.settings.local_queue:
             return replace(found, queue="", refusal=f"it cannot be queued: {reason}. {_EXEMPT}")
         found = _warn(replace(found, queue=""), f"left to Kueue: {reason}")  # no rule is meant for it
+    if (
+        matched.may_differ
+        and not named
+        and (split := obstacles.against_joining(subject, found.queue, namespace, directory))
+    ):
+        return replace(found, queue="", refusal=split)
     return _with_usable_settings(found, subject, directory)
 
 
@@ -94,13 +100,7 @@ def selects_another_class(subject: Subject, workload_class: keys.WorkloadClass) 
     return not read_selector(subject.spec, "selector").matches(labels)
 
 
-def _queue_by_rule(
-    found: Route, subject: Subject, matched: Matched, namespace: str, directory: Directory
-) -> Route:
-    has_equals = pod_group(subject.metadata) or (own_group(subject.root) and not spark_role(subject.metadata))
-    if subject.kind == "Pod" and has_equals and matched.may_differ:
-        remedy = f"give them the label {keys.KUEUE_QUEUE}"
-        raise _Uncountable(f"the pods of a group need one queue, and the rules tell them apart; {remedy}")
+def _queue_by_rule(found: Route, matched: Matched, namespace: str, directory: Directory) -> Route:
     if matched.matcher is None:
         is_missed = matched.is_covered and found.classification.workload_class != keys.WorkloadClass.SYSTEM
         return _warn(found, "no QueuePolicy rule matches it") if is_missed else found
@@ -146,6 +146,10 @@ def _count_object(
 ) -> Route:
     """Whole if Kueue can do that, and else pod by pod if its pods are of use that way."""
     scope, is_named = directory.kueue, keys.KUEUE_QUEUE in subject.metadata["labels"]
+    if subject.kind == "StatefulSet.apps" and not found.queue:  # or Kueue would take it whole
+        found = replace(found, queue=directory.default_queue(namespace))
+    if not found.queue:
+        return found
     _require_none(_unmanaged_namespace(namespace, directory))
     if subject.kind in POD_MAKERS:
         _require_none(obstacles.against_gates(subject))
@@ -154,13 +158,14 @@ def _count_object(
             found = replace(found, settings=found.settings.model_copy(update={"topology": None}))
         if not _is_gang(subject, found.settings, is_named=is_named):
             return _pod_by_pod(found, subject, directory)
-    is_managed = scope.manages(subject.kind, directory.namespace_labels(namespace))
     if subject.kind == "Deployment.apps" and (key := _per_replica_topology(subject)):
         found = _warn(found, f"{key} holds for each replica alone; {keys.GROUP_LABEL} ties them together")
-    if is_named and is_managed:
+    ignored = obstacles.against_owned(subject, namespace, directory)
+    is_taken = scope.manages(subject.kind, directory.namespace_labels(namespace)) and not ignored
+    if is_named and is_taken:
         return found
-    is_taken_anyway = is_managed and bool(directory.default_queue(namespace) or scope.suspends_all)
-    if not (obstacle := obstacles.against_whole(subject, directory)):
+    is_taken_anyway = is_taken and bool(directory.default_queue(namespace) or scope.suspends_all)
+    if not (obstacle := ignored or obstacles.against_whole(subject, directory)):
         # Where Kueue takes every job, suspend is Kueue's field, and its webhook may have set it.
         return replace(found, awaits_resume=is_suspended(subject) and not is_taken_anyway)
     try:
@@ -186,7 +191,10 @@ def _is_gang(stateful_set: Subject, settings: Settings, *, is_named: bool) -> bo
 
 
 def _pod_by_pod(found: Route, subject: Subject, directory: Directory) -> Route:
-    in_groups = (pod for pod in subject.pods if group_of(pod["metadata"]))
+    in_groups = [pod for pod in subject.pods if group_of(pod["metadata"])]
+    by_rule = found.settings.topology and found.settings.topology.required
+    if by_rule and not (in_groups or subject.kind in POD_MAKERS or found.classification.framework == "spark"):
+        raise _Uncountable(f"they would not keep to {by_rule}, which rule {found.rule} requires")
     _require_none(
         obstacles.against_gates(subject),
         obstacles.against_pod_by_pod(subject, found.classification, directory.kueue),
@@ -221,6 +229,8 @@ def _with_usable_settings(found: Route, subject: Subject, directory: Directory) 
         given["redirect_schedulers"] = None
     is_part = found.group or is_child(subject.root)
     is_service = found.classification.workload_class is keys.WorkloadClass.SERVICE
+    if is_child(subject.root):  # by itself, it has nothing to share a domain with
+        given["topology"] = None
     if short(subject.kind) in _ENDLESS or (is_part and is_service):
         given["maximum_execution_time_seconds"] = None
     for key, kind in (

@@ -1,6 +1,6 @@
 """QueuePolicy rules, ready to be matched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,11 +88,14 @@ class Matcher:
     def looks_inside(self) -> bool:
         return bool(self.bounds or self.match.frameworks) or self.match.gpu is not None
 
-    def fits(self, subject: Subject, found: Classification) -> bool:
-        """The conditions on what the pods run and request."""
+    def fits(self, subjects: Sequence[Subject], found: Classification) -> bool:
+        """The conditions on what the pods run and request. Of a pod and its job, the larger counts."""
         if self.match.gpu not in (None, found.gpu) or not _among(found.framework, self.match.frameworks):
             return False
-        return all(each.least <= subject.requests[each.resource] <= each.most for each in self.bounds)
+        return all(
+            each.least <= max(subject.requests[each.resource] for subject in subjects) <= each.most
+            for each in self.bounds
+        )
 
 
 @dataclass(frozen=True, slots=True)

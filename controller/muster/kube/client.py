@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -129,7 +129,7 @@ class Client:
         label_selector: str | None = None,
         decode: Decoder = decode_whole,
         size: int = _PAGE_SIZE,
-    ) -> AsyncIterator[tuple[Sequence[Object], str]]:
+    ) -> AsyncGenerator[tuple[Sequence[Object], str], None]:
         """One consistent listing, page by page, each with the resourceVersion to watch from."""
         query = {"limit": size, "labelSelector": label_selector}
         while True:
