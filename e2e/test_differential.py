@@ -10,6 +10,8 @@ from random import Random
 
 import pytest
 
+from e2e.cluster.objects import with_metadata
+from e2e.cluster.world import FOREIGN
 from e2e.placing import evictions, name_of, node_of, placement, submit
 from muster.api import keys
 from tests.plan.exhaustive import roles_of
@@ -25,7 +27,7 @@ def test_kube_scheduler_binds_every_pinned_pod(world, seed):
     rng = Random(f"differential {seed}")
     cluster = random_cluster(rng, 16, prefix=f"{world.name}-n")
     world.add_nodes(*(each for each in cluster if each["kind"] == "Node"))
-    residents = [world.create(each) for each in cluster if each["kind"] == "Pod"]
+    residents = [world.create(with_metadata(p, "labels", FOREIGN)) for p in cluster if p["kind"] == "Pod"]
     world.wait_running(None, len(residents))
 
     running, placed = [], 0

@@ -14,6 +14,7 @@ from e2e.placing import (
     per_node,
     pod_group,
     submit,
+    use_checks,
     wait_check,
 )
 from muster.api import keys
@@ -208,3 +209,25 @@ def test_the_replacement_in_a_pod_group_of_kueues_leaves_the_rack(world):
     pod_group(world, "group", once, 2, ["new"])
 
     assert uids([kept]) <= uids(wait_spread(world, None, {node_of(kept): 1, "b0": 1}))
+
+
+def test_a_replacement_that_nobody_will_pin_stays_in_its_required_rack(world):
+    """One template requires the rack for all, and the check has left the queue."""
+    world.add_nodes(*rack("a", 2))
+    leader = template(gpus=8, annotations={keys.GANG_REQUIRED_TOPOLOGY: RACK})
+    gang = submit(world, jobset("gang", Role("leader", leader), Role("worker", template(gpus=8))))
+    (worker,) = (each for each in world.wait_running(gang, 2) if "worker" in name_of(each))
+    world.add_nodes(*rack("b", 2))
+    use_checks(world)
+    world.wait(lambda: not world.check(gang), "the check to go")
+
+    evict(world, world.namespace, worker)
+
+    (new,) = world.wait(
+        lambda: [
+            p
+            for p in world.wait_running(gang, 2)
+            if "worker" in name_of(p) and p["metadata"]["uid"] not in uids([worker])
+        ]
+    )
+    assert (new["spec"]["nodeSelector"][RACK], node_of(new)) == ("a", node_of(worker))

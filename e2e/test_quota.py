@@ -1,13 +1,14 @@
 """Nothing runs outside quota in an opted-in namespace, whatever makes the pods and whatever is down."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from e2e.cluster.api import ApiError, has_condition, manifest
 from e2e.cluster.objects import is_running
 from e2e.cluster.operators import KUBERAY, LEADER_WORKER_SET, TRAINER, running
+from e2e.cluster.steps import WaitTimeout
 from e2e.cluster.world import QUOTA
 from e2e.kinds import leader_worker_set, ray, ray_cluster_spec, train_job
 from e2e.placing import gpu_nodes, name_of, per_node
@@ -114,7 +115,7 @@ def wait_for_quota(world, count):
 
 def test_no_kind_gets_a_gpu_under_a_quota_of_0_with_the_webhook_up_or_down(operators, world):
     world.set_quota(QUOTA | {GPU_NAME: 0})
-    world.add_nodes(node("n1", cpu=256, gpus=64))
+    world.add_nodes(node("n1", cpu=256, gpus=256))
     kinds = every_kind(world)
     assert {obj["kind"] for obj, _ in kinds} >= set(map(short, INTEGRATIONS))
     idle = [world.create(replicated(kind, f"idle-{kind.lower()}", 0)) for kind in REPLICATED]
@@ -163,9 +164,17 @@ def test_no_kind_gets_a_gpu_under_a_quota_of_0_with_the_webhook_up_or_down(opera
     assert bound(world) == [name_of(exempt)]
 
     # The quota was all that held them.
-    waiting = {name_of(each) for each in world.pods()}
     world.set_quota(QUOTA)
-    world.wait(lambda: waiting <= set(bound(world)), "the pods that waited to be bound", 120)
+
+    def left_waiting():
+        pods = [each for each in world.pods() if not each["spec"].get("nodeName")]
+        return sorted(
+            map(name_of, pods + [w for w in world.list("Workload") if not has_condition(w, "Admitted")])
+        )
+
+    with suppress(WaitTimeout):
+        world.wait(lambda: not left_waiting(), "all that waited to start")
+    assert not left_waiting()
     world.wait_running(world.get("Job", "paused"), 1)
 
 

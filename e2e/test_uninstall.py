@@ -24,7 +24,7 @@ from e2e.placing import (
 )
 from e2e.submitting import kubectl
 from muster.api import keys
-from tests.builders import GPU, Role, cluster_queue, deployment, job, jobset, node, pod, taint, template
+from tests.builders import GPU, RACK, Role, cluster_queue, deployment, job, jobset, node, pod, taint, template
 from tests.grouped import driver, executor, member
 
 BINDINGS = (
@@ -190,6 +190,22 @@ def test_with_both_processes_dead(removable):
         world.wait_running(each, 1)
     world.wait_running(train, 2)
     assert before - running(world) == {lost["metadata"]["uid"]} and evictions(world, train) == 0
+
+
+def test_a_gated_pod_keeps_its_required_rack(removable):
+    world = removable
+    world.add_nodes(*gpu_nodes("a0", "a1", zone="z", block="b", rack="a"))
+    gang = world.apply(job("gang", template(gpus=8, annotations={keys.REQUIRED_TOPOLOGY: RACK}), 2))
+    lost = world.wait_running(gang, 2)[0]
+    world.kill("controller")
+    world.patch("Pod", name_of(lost), {"metadata": {"finalizers": None}})  # spares the Job's back-off
+    world.delete("Pod", name_of(lost), now=True)
+    (new,) = world.wait(lambda: gated(world), "the replacement")
+
+    assert uninstall(world).code == 0
+
+    assert world.get("Pod", new)["spec"]["nodeSelector"][RACK] == "a"
+    world.wait_running(gang, 2)
 
 
 def test_turning_muster_on_disturbs_no_running_job(world):

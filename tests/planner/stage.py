@@ -4,7 +4,6 @@ from copy import deepcopy
 from itertools import count
 
 from muster.api import keys
-from muster.classify.directory import Directory
 from muster.planner.checks import timestamp
 from muster.planner.effects import BatchReport, Note, Notice, Verb, Write
 from muster.planner.planner import Planner
@@ -116,7 +115,7 @@ class Stage:
         pod["metadata"]["annotations"] = notes | pod["metadata"].get("annotations", {})
         draft = Draft(merged(pod, {"spec": {"nodeSelector": update.get("nodeSelector", {})}}))
         if gated:
-            pinning.pin(draft, Directory({}))
+            pinning.pin(draft)
         self.put(draft.obj)
 
     def bind(self, *names):

@@ -219,15 +219,13 @@ def test_a_pinned_pod_is_gated_once_unless_it_has_a_node():
     assert gates(admit(pod("p", pinned, node="n1"), entry=admission.pin)) == ["other"]
 
 
-def test_the_keys_that_muster_chose_are_taken_off_a_pod_but_never_its_flavors():
-    selector = {"rack": "r1", "block": "b", "pool": "gpu"}
-    marks = {"labels": {keys.PIN_LABEL: "true"}, "annotations": {keys.UNSELECT: "rack,pool,absent"}}
-    flavor = resource_flavor("gpu", nodeLabels={"pool": "gpu"})
-    other = resource_flavor("cpu", nodeLabels={"pool": "cpu", "rack": "r1"})
+def test_the_keys_that_muster_chose_are_taken_off_a_pod_even_if_some_flavor_has_them():
+    marks = {"labels": {keys.PIN_LABEL: "true"}, "annotations": {keys.UNSELECT: "rack,absent"}}
+    made = pod("p", template(nodeSelector={"rack": "r1", "pool": "gpu"}, **marks))
 
-    admitted = admit(pod("p", template(nodeSelector=selector, **marks)), flavor, other, entry=admission.pin)
+    admitted = admit(made, resource_flavor("r1", nodeLabels={"rack": "r1"}), entry=admission.pin)
 
-    assert admitted["spec"]["nodeSelector"] == {"block": "b", "pool": "gpu"}
+    assert admitted["spec"]["nodeSelector"] == {"pool": "gpu"}
 
 
 @pytest.mark.parametrize("entry", [admission.opted_in, admission.named_queue])

@@ -24,10 +24,10 @@ from muster_webhooks.draft import ANNOTATIONS, QUEUE, lookup
 from muster_webhooks.request import Request
 
 
-def pin(request: Request, directory: Directory) -> list[str]:
+def pin(request: Request, _: Directory) -> list[str]:
     """A new pod of a plan, in any namespace."""
     if request.old is None:
-        pinning.pin(request.draft, directory)
+        pinning.pin(request.draft)
     return []
 
 
@@ -106,7 +106,7 @@ def _create(request: Request, directory: Directory) -> list[str]:
     if is_routed:
         _declare_requests(request, directory)
     if is_pod:
-        pinning.pin(draft, directory)
+        pinning.pin(draft)
         if _waits_for_plan(request, queue, directory):
             pinning.gate(draft)
     return warnings

@@ -42,6 +42,8 @@ def apply_route(draft: Draft, route: Route) -> None:
         if draft.kind != "Pod":
             draft.remove((*role.labels, keys.PIN_LABEL))
             draft.remove((*role.labels, keys.KUEUE_PODSET))
+            draft.remove((*role.annotations, keys.UNSELECT))
+        draft.remove((*role.annotations, keys.REQUIRED_DOMAIN))
     record = _record_of(route)
     if draft.kind == "StatefulSet.apps" and route.queue and not route.pod_by_pod:
         record = record.model_copy(update={"replicas": draft.get("spec", "replicas") or None})

@@ -15,6 +15,7 @@ _ADMISSION_KEYS = (
     keys.PLAN_LABEL,
     keys.PIN_LABEL,
     keys.UNSELECT,
+    keys.REQUIRED_DOMAIN,
     keys.KUEUE_PODSET,
     keys.KUEUE_WORKLOAD,
     "kueue.x-k8s.io/local-queue-name",

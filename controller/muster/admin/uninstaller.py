@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, Change, Stage, is_marked
+from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, Change, Stage, is_needed
 from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, Snapshot, Unknown, name_of
 from muster.admin.reading import WEBHOOK_CONFIGURATIONS, Source, read
 from muster.api import keys
@@ -15,7 +15,7 @@ from muster.model.fields import Fields
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 _MAY_I = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
-_PLAIN = ("AdmissionCheck", "ClusterQueue", "ResourceFlavor", "Workload", "Placement")
+_PLAIN = ("AdmissionCheck", "ClusterQueue", "ResourceFlavor", "Workload", "Placement", "Node")
 
 
 def _placeholders(resource: Resource) -> Source:
@@ -30,7 +30,7 @@ _SOURCES = {kind: Source(resources.BY_KIND[kind]) for kind in _PLAIN} | {
     "RoleBinding": Source(
         Resource(_RBAC, "RoleBinding", "rolebindings", True), keys.PLACEHOLDER_NAMESPACE, (CONTROLLER,)
     ),
-    "Pod": Source(resources.PODS, keep=is_marked),
+    "Pod": Source(resources.PODS, keep=is_needed),
     "LocalQueue": Source(resources.LOCAL_QUEUES, label_selector=f"{MANAGED_BY}=muster"),
     "PlaceholderPod": _placeholders(resources.PODS),
     "PodTemplate": _placeholders(resources.POD_TEMPLATES),

@@ -40,6 +40,7 @@ EXECUTOR_REQUESTS = "muster.dev/executor-requests"
 PLAN_LABEL = "muster.dev/plan"  # the id of the plan that a pod belongs to
 PIN_LABEL = "muster.dev/pin"  # "true" asks the pod webhook for the gate
 UNSELECT = "muster.dev/unselect"  # nodeSelector keys that Muster chose, which the webhook takes off a pod
+REQUIRED_DOMAIN = "muster.dev/required-domain"  # the node labels that a podSet must share, as first planned
 GATE = "muster.dev/placement"
 GROUP_GATE = "muster.dev/admission"  # holds a pod of a group until its Workload is admitted
 MEMBER_OF = "muster.dev/member-of"  # the group of a pod, or of a Workload that Muster has made

@@ -163,7 +163,8 @@ def ready_again(books: Books, record: Record, spec: PlacementSpec) -> Answer:
 
 def _ready(books: Books, record: Record, spec: PlacementSpec) -> Answer:
     pods = books.members.queued_for(record.workload)
-    updates = pod_set_updates(spec, record.workload, record.checks, pods, books.world.levels(record.policy))
+    levels = books.world.levels(record.policy)
+    updates = pod_set_updates(spec, record.workload, record.checks, pods, levels, books.world.catalog)
     return Answer(State.READY, _summary(spec), updates)
 
 

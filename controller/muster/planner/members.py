@@ -1,7 +1,7 @@
 """The pods that Muster may have to act on: those of a plan, and those behind its gate or Kueue's."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from sys import intern
 
@@ -188,11 +188,17 @@ class Members:
             return self._pins.get(pod.key, "")
         return pod.node or pinned_node(self._cluster, pod.raw)
 
-    def release(self, pod: Member, node: str = "") -> Write:
-        """The write that lifts the pod's gate. From now on the pod counts as pinned to `node`, if given."""
+    def release(self, pod: Member, node: str = "", *, within: Mapping[str, str] | None = None) -> Write:
+        """The write that lifts the pod's gate. From now on the pod counts as pinned to `node`, if given.
+
+        A pod with no node can be kept `within` a nodeSelector.
+        """
         if node:
             self._pins[pod.key] = node
-        return Write(Verb.PATCH, "Pod", pod.key, pod.version, release_patch(self._cluster, pod.raw, node))
+        patch = release_patch(self._cluster, pod.raw, node)
+        if within:
+            patch["spec"]["nodeSelector"] = dict(within)
+        return Write(Verb.PATCH, "Pod", pod.key, pod.version, patch)
 
     def _indexes(self, pod: Member) -> list[tuple[dict[Key, dict[Key, Member]], Key]]:
         names = ((self._by_plan, pod.plan), (self._by_workload, pod.workload))

@@ -1,6 +1,7 @@
 """What a gang requires of the topology, and the nodeSelectors that keep pods to it without a pin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from muster.api import keys
 from muster.model.cluster import Cluster
@@ -83,12 +84,51 @@ def selectors(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> Mappi
     return found
 
 
+def domain_annotation(
+    own: Fields, others: Iterable[Fields], shared: Mapping[str, str], levels: Levels
+) -> str:
+    """What tells a podSet's pods of their required domain, as `zone=a,rack=b`. Empty if they have none.
+
+    `own` and `others` are the annotations of the podSets, and `shared` is this one's planned domain.
+    """
+    asked = [required_topology(own).get(key) for key in LEVEL_KEYS]
+    asked += [required_topology(notes).get(keys.GANG_REQUIRED_TOPOLOGY) for notes in others]
+    paths = (levels[: levels.index(level) + 1] if level in levels else (level,) for level in asked if level)
+    return ",".join(f"{key}={shared.get(key, '')}" for key in dict.fromkeys(chain(*paths)))
+
+
 def needs_pin(pod: Json) -> bool:
     """Whether a pod of a plan requires a topology that its own nodeSelector would not keep it to."""
     root = Fields(pod)
-    selector = root["spec"]["nodeSelector"]
-    if keys.PLAN_LABEL not in root["metadata"]["labels"] or keys.HOSTNAME in selector:
-        return False
-    wishes = required_topology(root["metadata"]["annotations"])
-    is_sliced = any(key in wishes for key in SLICE_KEYS)
-    return is_sliced or any(wishes[key] not in selector for key in LEVEL_KEYS if key in wishes)
+    return _is_sliced(root) or bool(_unselected(root))
+
+
+def selector_for_unpinned(pod: Json, neighbour: Mapping[str, str] | None) -> dict[str, str] | None:
+    """What keeps a pod in its required domain when nobody will pin it. None if no nodeSelector can.
+
+    `neighbour` has the labels of a node that runs another pod of its podSet, since the gang may have moved.
+    """
+    root = Fields(pod)
+    selector = {key: (neighbour or {}).get(key) or value for key, value in _unselected(root).items()}
+    return None if _is_sliced(root) or not all(selector.values()) else selector
+
+
+def _is_free_to_go(pod: Fields) -> bool:
+    return keys.PLAN_LABEL not in pod["metadata"]["labels"] or keys.HOSTNAME in pod["spec"]["nodeSelector"]
+
+
+def _is_sliced(pod: Fields) -> bool:
+    wishes = required_topology(pod["metadata"]["annotations"])
+    return not _is_free_to_go(pod) and any(key in wishes for key in SLICE_KEYS)
+
+
+def _unselected(pod: Fields) -> dict[str, str]:
+    """The labels of its required domain that it does not select, with their planned values where known."""
+    if _is_free_to_go(pod):
+        return {}
+    notes = pod["metadata"]["annotations"]
+    wishes = required_topology(notes)
+    domain = {wishes[key]: "" for key in LEVEL_KEYS if key in wishes}
+    pairs = (pair.partition("=") for pair in notes.text(keys.REQUIRED_DOMAIN).split(",") if pair)
+    domain |= {key: value for key, _, value in pairs}
+    return {key: value for key, value in domain.items() if key not in pod["spec"]["nodeSelector"]}

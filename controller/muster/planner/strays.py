@@ -1,12 +1,14 @@
 """Pods that belong to no current plan: none may stay gated without cause, or take room unannounced."""
 
+from collections.abc import Mapping
+
 from muster.planner.books import Books
 from muster.planner.checks import is_admitted
 from muster.planner.effects import Key
 from muster.planner.extras import booking_for
 from muster.planner.members import Member
 from muster.planner.records import Record
-from muster.planner.required import needs_pin
+from muster.planner.required import selector_for_unpinned
 
 GRACE_SECONDS = 5.0
 """How long a pod whose plan has ended, or has no slot for it, is left for its owner to delete."""
@@ -52,12 +54,22 @@ class Strays:
             assert pod is not None
             lift_at = since + GRACE_SECONDS * bool(pod.plan)
             is_due = pod.gated and books.now >= lift_at
-            if is_due and not (self._is_being_stopped(pod) or needs_pin(pod.raw)):
-                books.effects.append(books.members.release(pod))
+            if is_due and not self._is_being_stopped(pod):
+                domain = selector_for_unpinned(pod.raw, self._neighbour(pod))
+                if domain is not None:
+                    books.effects.append(books.members.release(pod, within=domain))
             if books.now >= (booked_until := self._booked_until(pod)):
                 books.ledger.release((Strays, key))
             deadlines += [when for when in (lift_at, booked_until) if when > books.now]
         self.alarm = min(deadlines, default=None)
+
+    def _neighbour(self, pod: Member) -> Mapping[str, str] | None:
+        """The labels of a node that runs another pod of its podSet."""
+        others = self._books.members.of_plan(pod.key[0], pod.plan)
+        names = (other.node for other in others if other.pod_set == pod.pod_set and not other.ended)
+        return next(
+            (node.labels for name in names if name and (node := self._books.cluster.node(name))), None
+        )
 
     def _booked_until(self, pod: Member) -> float:
         return self._since[pod.key][1] + (_REFUSED_SECONDS if pod.refusal else _DUE_SECONDS)

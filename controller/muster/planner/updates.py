@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from muster.api import keys
 from muster.api.placement import PlacementSpec, PodSetPlacement
+from muster.model.catalog import Catalog
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
@@ -17,7 +18,7 @@ from muster.model.gang import Gang, PodSet
 from muster.model.levels import Levels, domain_path
 from muster.model.plan import Plan
 from muster.model.workload import Workload, WorkloadPodSet
-from muster.planner import checks, elastic
+from muster.planner import checks, elastic, required
 from muster.planner.members import Member
 from muster.planner.pins import hostname_of
 from muster.planner.unpinned import is_left_unpinned
@@ -49,17 +50,33 @@ def lay_out(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list[Po
 
 
 def pod_set_updates(
-    spec: PlacementSpec, workload: Workload, ours: Sequence[str], pods: Sequence[Member], levels: Levels
+    spec: PlacementSpec,
+    workload: Workload,
+    ours: Sequence[str],
+    pods: Sequence[Member],
+    levels: Levels,
+    catalog: Catalog,
 ) -> list[Json]:
     """`pods` are those that Kueue's gate holds. Raises InputError if Kueue could not merge the updates."""
     given = checks.updates_of(workload, ours[0]) if checks.is_admitted(workload) else []
     if given and Fields(given[0])["labels"].text(keys.PLAN_LABEL) == spec.plan:
         return given
     updates: list[Json] = []
+    members = {
+        pod_set.name: [pod for pod in pods if len(workload.pod_sets) == 1 or pod.pod_set == pod_set.name]
+        for pod_set in workload.pod_sets
+    }
+    asked = {
+        pod_set.name: required.annotations_of(pod_set, [Fields(pod.raw) for pod in members[pod_set.name]])
+        for pod_set in workload.pod_sets
+    }
+    is_gang = sum(len(placed.nodes) for placed in spec.pod_sets) > 1
     for placed, pod_set in zip(spec.pod_sets, workload.pod_sets, strict=True):
-        own = [pod for pod in pods if len(workload.pod_sets) == 1 or pod.pod_set == pod_set.name]
+        own = members[pod_set.name]
         theirs = list(_other_updates(workload, pod_set, ours))
-        selector, unselect, is_gated = _delivery(workload, pod_set, placed, own or pods, theirs, levels)
+        selector, unselect, is_gated = _delivery(
+            workload, pod_set, placed, own or pods, theirs, _not_of_flavors(levels, pod_set, catalog)
+        )
         sources = [pod_set.template["metadata"], *(Fields(pod.raw)["metadata"] for pod in own), *theirs]
         taken = [source.labels("labels") for source in sources]
         labels = {keys.PLAN_LABEL: spec.plan} | ({keys.PIN_LABEL: "true"} if is_gated else {})
@@ -72,8 +89,13 @@ def pod_set_updates(
         labels_known = own or not pods_come_first(workload)
         if labels_known and not _clashes(taken, keys.CLASS_LABEL, spec.workload_class):
             labels[keys.CLASS_LABEL] = spec.workload_class.value
-        notes = {} if unselect is None else {"annotations": {keys.UNSELECT: ",".join(unselect)}}
-        updates.append(_with_selector({"name": placed.name, "labels": labels, **notes}, selector))
+        notes = {} if unselect is None else {keys.UNSELECT: ",".join(unselect)}
+        domain = required.domain_annotation(asked[pod_set.name], asked.values(), placed.node_selector, levels)
+        is_free = not any(keys.REQUIRED_DOMAIN in source["annotations"] for source in sources)
+        if domain and is_gang and is_gated and is_free:
+            notes[keys.REQUIRED_DOMAIN] = domain
+        update = {"name": placed.name, "labels": labels} | ({"annotations": notes} if notes else {})
+        updates.append(_with_selector(update, selector))
     return updates
 
 
@@ -119,9 +141,12 @@ def _delivery(
     placed: PodSetPlacement,
     pods: Sequence[Member],
     theirs: Sequence[Fields],
-    levels: Levels,
+    choices: Levels,
 ) -> tuple[dict[str, str], list[str] | None, bool]:
-    """The nodeSelector to give, the keys that the webhook takes off, and whether the pods get the gate."""
+    """The nodeSelector to give, the keys that the webhook takes off, and whether the pods get the gate.
+
+    `choices` are the keys by which a plan can narrow this podSet.
+    """
     template = pod_set.template
     taken = {key for source in (template["spec"], *theirs) for key in source.labels("nodeSelector")}
     selector = {key: value for key, value in placed.node_selector.items() if key not in taken}
@@ -134,10 +159,19 @@ def _delivery(
         return (selector, None, placed.pinned) if stays else ({}, None, True)
     # JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys.
     keeps_keys = any(owner.kind in ("JobSet", "TrainJob") for owner in workload.owners)
-    earlier = (*levels, keys.HOSTNAME) if keeps_keys and checks.evictions(workload) else ()
+    earlier = choices if keeps_keys and checks.evictions(workload) else ()
     wanted = taken | selector.keys() if stays else taken
-    unselect = [key for key in dict.fromkeys((*selector, *earlier)) if key not in wanted]
+    unselect = [key for key in dict.fromkeys((*selector, *earlier)) if key not in wanted and key in choices]
     return selector, unselect if unselect or earlier else None, placed.pinned or bool(unselect) or not stays
+
+
+def _not_of_flavors(levels: Levels, pod_set: WorkloadPodSet, catalog: Catalog) -> Levels:
+    """Kueue keeps the pods on their flavor's nodes by its labels, so the webhook must take none off."""
+    flavors = (catalog.get("ResourceFlavor", name) for name in pod_set.flavors)
+    theirs = {key for flavor in flavors if flavor for key in flavor["spec"].labels("nodeLabels")}
+    if theirs.intersection(pod_set.template["metadata"]["annotations"].text(keys.UNSELECT).split(",")):
+        raise InputError(f"podSet {pod_set.name} sets {keys.UNSELECT}, which is Muster's to set; remove it")
+    return tuple(key for key in (*levels, keys.HOSTNAME) if key not in theirs)
 
 
 def _with_selector(update: Json, selector: Mapping[str, str]) -> Json:

@@ -21,6 +21,7 @@ from muster.planner.groups import duties
 from muster.planner.groups.minimum import Incomplete
 from muster.planner.groups.pods import GroupPod, read_group_pod
 from muster.planner.groups.standing import group_named_by
+from muster.planner.required import selector_for_unpinned
 
 PLACEHOLDER_KINDS = ("PlaceholderPod", "PodTemplate", "ProvisioningRequest")
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -28,6 +29,7 @@ STARTS_WITHOUT_QUOTA = "pods of label groups that start without waiting for quot
 
 _RUNS_OUTSIDE_QUOTA = "pods of label groups that run outside quota"
 _GATES = {keys.GATE, keys.GROUP_GATE}
+_ALIVE = ("Pending", "Running")
 _IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 
@@ -61,6 +63,11 @@ class Stage:
 def is_marked(pod: Fields) -> bool:
     """Whether an uninstall has anything to do with this pod."""
     return keys.MEMBER_OF in pod["metadata"]["labels"] or not _GATES.isdisjoint(gates_of(pod))
+
+
+def is_needed(pod: Fields) -> bool:
+    """Whether an uninstall has to see the pod: it is marked, or shows where its gang's required domain is."""
+    return is_marked(pod) or keys.REQUIRED_DOMAIN in pod["metadata"]["annotations"]
 
 
 def _cut_off(seen: Snapshot) -> Iterator[Change]:
@@ -114,15 +121,37 @@ def _free_pods(seen: Snapshot) -> Iterator[Change]:
     for each in seen.all("Workload"):
         if (group := group_named_by(each)) and checks.reservation_of(workload := read_workload(each.raw)):
             with_quota[workload.namespace, group].append(workload)
+    nodes = seen.by_name("Node")
+    neighbours = {
+        _pod_set_of(pod): node["metadata"].labels("labels")
+        for pod in seen.all("Pod")
+        if (node := nodes.get(pod["spec"].text("nodeName"))) and pod["status"].text("phase") in _ALIVE
+    }
     for pod in filter(is_marked, seen.all("Pod")):
         member = None
         with suppress(InputError):  # one pod with an absurd request must not stop it all
             member = read_group_pod(pod.raw)
-        yield _free_pod(pod, member, with_quota[member.key[0], member.group] if member else [], flavors)
+        workloads = with_quota[member.key[0], member.group] if member else []
+        domain = selector_for_unpinned(pod.raw, neighbours.get(_pod_set_of(pod)))
+        yield _free_pod(pod, member, workloads, flavors, domain)
 
 
-def _free_pod(pod: Fields, member: GroupPod | None, workloads: list[Workload], flavors: Catalog) -> Change:
-    """No gate can be added to a pod, so one that waits in a group cannot be handed to Kueue."""
+def _pod_set_of(pod: Fields) -> tuple[str, ...]:
+    metadata = pod["metadata"]
+    return metadata.text("namespace"), *map(metadata["labels"].text, (keys.PLAN_LABEL, keys.KUEUE_PODSET))
+
+
+def _free_pod(
+    pod: Fields,
+    member: GroupPod | None,
+    workloads: list[Workload],
+    flavors: Catalog,
+    domain: dict[str, str] | None,
+) -> Change:
+    """No gate can be added to a pod, so one that waits in a group cannot be handed to Kueue.
+
+    `domain` keeps it to its required topology, and is None if nothing can.
+    """
     lifted = sorted(_GATES & gates_of(pod))
     actions = [f"lift {' and '.join(lifted)}"] if lifted else []
     spec: dict[str, Any] = {}
@@ -136,6 +165,10 @@ def _free_pod(pod: Fields, member: GroupPod | None, workloads: list[Workload], f
         if member.alive:
             caution = STARTS_WITHOUT_QUOTA if member.waiting and not spec else _RUNS_OUTSIDE_QUOTA
     if lifted:
+        if domain:
+            spec["nodeSelector"] = (spec.get("nodeSelector") or {}) | domain
+        elif domain is None:
+            caution = caution or "pods that may leave their required topology"
         gates = pod["spec"].each("schedulingGates")
         spec["schedulingGates"] = [each.raw for each in gates if each.text("name") not in _GATES] or None
     return Change("Pod", pod, ", ".join(actions), _guarded(pod, {"labels": labels}, spec=spec), "", caution)
@@ -192,7 +225,7 @@ RELEASE = (
     Stage((WEBHOOKS, "ClusterRoleBinding", "RoleBinding"), _cut_off),
     Stage(("AdmissionCheck", "ClusterQueue"), _free_queues),
     Stage(("AdmissionCheck", "Workload"), _free_workloads),
-    Stage(("Pod", "Workload", "ResourceFlavor"), _free_pods),
+    Stage(("Pod", "Workload", "ResourceFlavor", "Node"), _free_pods),
 )
 """After these, no job depends on Muster."""
 
