@@ -5,6 +5,7 @@ import pytest
 from muster.api import keys
 from muster.model.plan import Plan, Verdict
 from muster.planner import open_slots
+from muster.planner.checks import timestamp
 from muster.planner.effects import Verb
 from tests.builders import BLOCK, HOSTNAME, RACK, ZONE, node, pod, template
 from tests.grouped import member
@@ -16,6 +17,7 @@ from tests.planner.test_room import batch, preempting
 from tests.planner.test_strays import OF_JOB
 
 EVERY_POD = {keys.KUEUE_PODSET: "main"}
+IN_RACK = template(gpus=8, annotations={keys.REQUIRED_TOPOLOGY: RACK})
 FINALIZERS = {"finalizers": ["batch.kubernetes.io/job-tracking", "example.com/other"]}
 
 
@@ -151,12 +153,58 @@ def test_a_groups_slot_moves_to_another_rack(fate, was_selected):
     assert (stage.pin_of("new"), stage.started()["new"]) == ("n3", "group-g")
 
 
+@pytest.mark.parametrize("has_labels", [True, False], ids=["", "its node is a rack by itself"])
+def test_a_required_domain_stays_in_the_check_of_ungated_pods_when_their_node_is_gone(has_labels):
+    first = at("aaa0")[0] if has_labels else node("aaa0", gpus=8)
+    stage = Stage(first, node("small", zone="z", block="b", rack="r"))
+    in_rack = template(gpus=4, annotations={keys.REQUIRED_TOPOLOGY: RACK})
+    stage.reserve("gang", in_rack, 2, owner="StatefulSet")
+    stage.run(6)
+    stage.admit("gang")
+    for rank in range(2):
+        stage.create_pod("gang", rank, gated=False, annotations={keys.KUEUE_POD_GROUP: "gang"}, **OF_JOB)
+        stage.patch("Pod", f"gang-{rank}", metadata={"labels": {keys.KUEUE_POD_GROUP: "gang"}})
+    stage.bind("gang-0", "gang-1")
+    stage.add_nodes(*at("baa0"))
+    stage.delete("Node", "aaa0")
+    stage.restart()
+    stage.run(5)
+    wanted = {ZONE: "a", BLOCK: "aa", RACK: "aaa"} if has_labels else {HOSTNAME: "aaa0"}
+    assert (stage.state("gang"), update(stage)["nodeSelector"]) == ("Ready", wanted)
+
+
+def test_the_first_replacement_takes_a_required_domain_with_room_for_all_whose_nodes_are_gone():
+    stage = running(IN_RACK, 3, ("aaa0", "aaa1", "aaa2"), spare=["aab0", "aac0", "aac1", "aac2"])
+    for rank in range(3):
+        stage.delete("Node", stage.pin_of(f"gang-{rank}"))
+    for rank in range(3):
+        stage.delete("Pod", f"gang-{rank}")
+        stage.create_pod("gang", rank, f"new-{rank}", **OF_JOB)
+        stage.run(2)
+        stage.bind(f"new-{rank}")
+    assert sorted(stage.pin_of(f"new-{rank}") for rank in range(3)) == ["aac0", "aac1", "aac2"]
+
+
 # Disruption budgets
+
+
+def test_a_pinned_worker_is_not_deleted_while_a_budget_protects_the_group_that_would_restart():
+    stage = refused_replacement(spare=["baa0"])
+    stage.patch("Pod", "new", metadata={"labels": {"leaderworkerset.sigs.k8s.io/name": "gang"}})
+    stage.put(disruption_budget(EVERY_POD, allowed=0))
+    stage.put(pod("foreign", template(gpus=1), node=stage.pin_of("new")))
+    stage.run(100)
+    assert ("Pod", "new") in stage.objects
+    assert stage.check("gang")["message"].startswith("Stuck: Not requeued, since PodDisruptionBudget")
+
+    stage.delete("PodDisruptionBudget", "budget")
+    stage.run(5)
+    assert ("Pod", "new") not in stage.objects
 
 
 @pytest.mark.parametrize(("least", "state"), [(0, "Retry"), (1, "Ready")])
 def test_a_gang_without_room_is_requeued_only_if_its_budget_lets_all_of_it_go(least, state):
-    stage = running(size=3, nodes=("aaa0", "aaa1", "aaa2"))
+    stage = running(IN_RACK, 3, ("aaa0", "aaa1", "aaa2"), spare=("aab0", "aab1", "aab2"))
     stage.put(disruption_budget(EVERY_POD, minAvailable=least))
     lose(stage, 0)
     stage.run(600)
@@ -252,6 +300,64 @@ def test_a_running_gang_outlasts_any_other_trouble(trouble, monkeypatch):
     )
 
 
+def test_a_gang_that_would_not_fit_again_keeps_its_pods_until_it_would():
+    stage = running(IN_RACK, 3, ("aaa0", "aaa1", "aaa2"), spare=["aab0", "aab1"])
+    lose(stage, 0, "gone")
+    stage.run(300)
+    assert (stage.state("gang"), stage.warnings()) == ("Ready", ["Stuck"])
+    assert "no room was found for the whole gang" in stage.check("gang")["message"]
+
+    stage.add_nodes(*at("aab2"))
+    stage.run(5)
+    assert stage.state("gang") == "Retry"
+
+
+def test_a_gangs_own_room_counts_towards_its_next_plan():
+    """Each slice of two needs a rack, and only the gang's own pods stand in the way of a second."""
+    sliced = template(gpus=8, annotations={keys.SLICE_TOPOLOGY: RACK, keys.SLICE_SIZE: "2"})
+    stage = running(sliced, 4, ("aaa0", "aaa1", "aab0", "aab1"), spare=["aac0", "aac1"])
+    lose(stage, 0)
+    stage.run(31)
+    assert stage.state("gang") == "Retry"
+
+
+@pytest.mark.parametrize(("seconds_left", "state"), [(600, "Ready"), (-600, "Retry")], ids=["", "stuck"])
+def test_a_replacement_waits_for_room_that_a_terminating_pod_has(seconds_left, state):
+    stage = running(IN_RACK, spare=["aaa9", "aab0", "aab1"])
+    gone_by = timestamp(stage.now + seconds_left)
+    stage.put(pod("leaving", template(gpus=8), node="aaa9", deletionTimestamp=gone_by))
+    lose(stage, 0)
+    stage.run(100)
+    assert stage.state("gang") == state
+    if state == "Ready":
+        stage.delete("Pod", "leaving")
+        stage.run(2)
+        assert stage.pin_of("new-0") == "aaa9"
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_pod_that_is_lost_while_no_leader_acts_costs_no_other(is_replaced):
+    stage = running()
+    stage.restart()
+    lose(stage, 0) if is_replaced else stage.delete("Pod", "gang-0")
+    stage.run(300)
+    assert stage.state("gang") == "Ready"
+
+
+def test_the_start_of_a_lone_pod_is_not_stored():
+    assert len(running(size=1).writes("Placement")) == 1
+
+
+def test_an_index_that_failed_under_an_earlier_plan_is_not_waited_for():
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 1, annotations={"batch.kubernetes.io/job-index-failure-count": "0"})
+    stage.run()
+    stage.bind("gang-1")
+    stage.run(600)
+    assert (stage.state("gang"), stage.warnings()) == ("Ready", [])
+
+
 def refused_replacement(**options):
     stage = running(**options)
     stage.delete("Pod", "gang-0")
@@ -279,10 +385,47 @@ def test_a_pinned_pod_that_cannot_start_is_replaced_by_itself(cause, seconds):
     assert (stage.state("gang"), stage.pin_of("next")) == ("Ready", "baa0")
 
 
-def test_a_pinned_pod_with_no_room_elsewhere_has_its_gang_requeued():
-    stage = refused_replacement()
+@pytest.mark.parametrize(("spare", "state"), [([], "Ready"), (["aab0", "aab1"], "Retry")])
+def test_a_pinned_pod_with_no_room_elsewhere_has_its_gang_requeued_if_that_fits_elsewhere(spare, state):
+    stage = refused_replacement(pod_template=IN_RACK, spare=spare)
     stage.run(31)
-    assert stage.state("gang") == "Retry" and ("Pod", "new") in stage.objects
+    assert stage.state("gang") == state and ("Pod", "new") in stage.objects
+
+
+def test_a_replacement_tries_each_node_once_while_there_are_others():
+    stage = refused_replacement(spare=["aaa9", "baa0", "caa0"])
+    pins = [stage.pin_of("new")]
+    for _ in range(3):
+        stage.run(40)
+        stage.restart()
+        stage.create_pod("gang", 0, "new", **OF_JOB)
+        stage.run()
+        pins.append(stage.pin_of("new"))
+        stage.patch("Pod", "new", status=REFUSED)
+    assert len(set(pins)) == 4 and spec(stage)["refusingNodes"] == sorted(pins[:3])
+
+    stage.bind("new")
+    stage.run()
+    assert "refusingNodes" not in spec(stage)
+
+
+def test_a_new_plan_takes_a_node_that_has_refused_its_pod_only_when_no_other_is_left():
+    stage, pins = Stage("n1", "n2", "n3"), []
+    stage.start("gang")
+    for requeues in range(4):
+        stage.create_pod("gang", 0, **OF_JOB)
+        stage.run()
+        pins.append(stage.pin_of("gang-0"))
+        stage.patch("Pod", "gang-0", status=REFUSED)
+        stage.run(40)
+        stage.evict("gang", requeues + 1)
+        stage.delete("Pod", "gang-0")
+        stage.run(1)
+        stage.restart()
+        stage.reserve_again("gang")
+        stage.run(1)
+        stage.admit("gang")
+    assert sorted(pins[:3]) == ["n1", "n2", "n3"] and pins[3] in pins[:3]
 
 
 def test_a_pod_that_is_bound_after_it_was_marked_is_deleted_by_the_next_leader():

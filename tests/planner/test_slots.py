@@ -159,7 +159,7 @@ def test_no_pod_is_pinned_to_a_repaired_slot_before_the_placement_says_so(stage)
 
 
 @pytest.mark.parametrize("rescued", [False, True])
-def test_a_running_gang_waits_for_a_repair_only_so_long(stage, rescued):
+def test_a_running_gang_that_waits_too_long_for_a_repair_says_so(stage, rescued):
     stage.run_pods("gang", 2)
     stage.delete("Node", stage.nodes("gang")[1])
     stage.delete("Pod", "gang-1")
@@ -169,7 +169,8 @@ def test_a_running_gang_waits_for_a_repair_only_so_long(stage, rescued):
     if rescued:
         stage.add_nodes("n3")
     stage.run(6)
-    assert (stage.state("gang"), stage.pin_of("gang-1")) == (("Ready", "n3") if rescued else ("Retry", None))
+    assert (stage.state("gang"), stage.pin_of("gang-1")) == ("Ready", "n3" if rescued else None)
+    assert stage.warnings() == ([] if rescued else ["Stuck"])
 
 
 def test_a_repair_keeps_a_required_domain_whose_name_repeats():

@@ -38,7 +38,7 @@ def request_for(books: Books, record: Record, gang: Gang) -> Request:
     if record.claim.rests_until.get(True):  # its victims have outlasted its hold, and must not go in vain
         claimant = replace(claimant, leaves_headroom=False)
     vacated = books.placements.vacated(books.records, but=record.key) if record.turn.awaited else ()
-    return Request(gang, record.policy, claimant, frozenset(vacated))
+    return Request(gang, record.policy, claimant, record.claim.refusing_nodes.union(vacated))
 
 
 def ladder(books: Books) -> Ladder:
@@ -78,6 +78,7 @@ def recover(books: Books, record: Record) -> None:
     if spec is None:
         return
     claim.broken_plans = spec.broken_plans or 0
+    claim.refusing_nodes = frozenset(spec.refusing_nodes or ())
     with suppress(InputError):
         claim.stopped_at = seconds_of(spec.stopped_at)
         claim.moved_at = [seconds_of(each) for each in spec.moved_at or ()]

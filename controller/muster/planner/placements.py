@@ -121,6 +121,7 @@ def _memory(record: Record) -> dict[str, object]:
     return {
         "observed_requests": _as_quantities(record.observed) or None,
         "broken_plans": claim.broken_plans or None,
+        "refusing_nodes": sorted(claim.refusing_nodes) or None,
         "hold": hold_spec(claim.hold, claim.evictions) if claim.hold else None,
         "stopped_at": timestamp(claim.stopped_at) if claim.stopped_at and has_deadline else None,
         "moved_at": [timestamp(t) for t in claim.moved_at if t > claim.moved_at[-1] - MOVE_WINDOW_SECONDS]

@@ -40,10 +40,8 @@ class Commitment:
     """The Ready that was sent, and the Workload's version then. Until that changes, it may yet land."""
     measured: set[str] = field(default_factory=set)
     """The uids of the pods whose requests have been compared with their slot's."""
-    failed_repairs: dict[frozenset[Slot], FailedRepair] = field(default_factory=dict)
-    """By the slots that were to be placed."""
-    was_whole: bool = False
-    """All of its pods have been seen bound at once."""
+    failed_repairs: dict[frozenset[Slot] | None, FailedRepair] = field(default_factory=dict)
+    """By the slots that were to be placed. None stands for the whole gang, as after a requeue."""
 
     @cached_property
     def gang(self) -> Gang:
@@ -119,6 +117,11 @@ class Claim:
     moved_at: list[float] = field(default_factory=list)
     broken_plans: int = 0
     """How often it has been requeued or had pods replaced since all of its pods were last bound."""
+    refusing_nodes: frozenset[str] = frozenset()
+    """Where kube-scheduler has refused its pods in that time, for a cause that Muster does not see."""
+
+    def forget_broken_plans(self) -> None:
+        self.broken_plans, self.refusing_nodes = 0, frozenset()
 
 
 @dataclass(slots=True)

@@ -10,10 +10,12 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.levels import Levels, domain_labels
-from muster.model.plan import Plan
+from muster.model.plan import Plan, Verdict
+from muster.model.residents import Resident
 from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
 from muster.model.shape import PodShape
 from muster.planner.batch import Clock, Request, plan_batch
+from muster.planner.unpinned import unless_confined
 from muster.planner.world import World
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -30,9 +32,7 @@ def nearest_plan(
 
     A service spreads, so nearness means nothing to it.
     """
-    cluster, levels, limit = world.cluster, world.levels(policy), policy.time_limit_milliseconds / 1000
-    deadline = clock() + limit
-    settings = Settings(levels, policy.weights, limit, lambda: deadline - clock())
+    cluster, levels, settings = world.cluster, world.levels(policy), _settings(world, policy, clock)
     for area in () if gang.spreads else _areas(cluster, gang, planned, levels):
         near = _within(gang, area)
         with suppress(Exception):  # if the solver keeps failing, the last plan says so
@@ -44,12 +44,29 @@ def nearest_plan(
     return plan_batch(world, [Request(gang, policy)], clock)[0]
 
 
+def plan_without(
+    world: World, gone: Collection[Resident], gang: Gang, policy: PlacementPolicySpec, clock: Clock
+) -> Plan:
+    """Any plan for the open slots in the cluster as it will be once these residents have gone."""
+    try:
+        plan = solve(world.cluster.without(gone), gang, _settings(world, policy, clock), any_fit=True)
+    except Exception as failure:  # as in a batch, that proves nothing
+        return Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
+    return unless_confined(plan, gang)
+
+
 def avoiding(gang: Gang, nodes: Collection[str]) -> Gang:
     """The gang, kept off these nodes."""
     if not nodes:
         return gang
     rule = NodeRule("the nodes that have not refused it", (_by_name("NotIn", nodes),))
     return gang.reshaped(partial(_with_rule, rule))
+
+
+def _settings(world: World, policy: PlacementPolicySpec, clock: Clock) -> Settings:
+    limit = policy.time_limit_milliseconds / 1000
+    deadline = clock() + limit
+    return Settings(world.levels(policy), policy.weights, limit, lambda: deadline - clock())
 
 
 def _areas(cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], levels: Levels) -> list[Area]:

@@ -1,10 +1,12 @@
 """An admitted Workload: pin its pods wave by wave, and repair its plan."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
+from muster.api import keys
 from muster.classify.kueue import pod_group
 from muster.model.fields import Fields
-from muster.model.gang import Slot
+from muster.model.gang import Gang, Slot
+from muster.model.levels import Levels
 from muster.model.plan import Plan
 from muster.model.resources import largest
 from muster.planner import checks, required, stopping
@@ -69,12 +71,13 @@ class Run:
             self._place(wave)
 
     def _note_start(self) -> None:
-        """The Placement says that the gang was whole only once it no longer is, which spares most a write."""
+        """Nothing else would tell the next leader a gang that has lost a pod from one that never had it."""
         commitment = self._commitment
-        if self._seating.holders and not self._seating.unbound():
-            commitment.was_whole, self._record.claim.broken_plans = True, 0
-            self._withdraw_selectors()
-        elif commitment.was_whole and self._troubles.is_running and not self._troubles.has_run():
+        if not self._seating.holders or self._seating.unbound():
+            return
+        self._record.claim.forget_broken_plans()
+        self._withdraw_selectors()
+        if len(self._seating.holders) > 1 and not self._troubles.has_run():  # a lone pod leaves no survivor
             commitment.spec = commitment.spec.model_copy(update={"started": True})
 
     def _withdraw_selectors(self) -> None:
@@ -88,9 +91,7 @@ class Run:
             return
         if self._of_group or any(pod_group(Fields(pod.raw)["metadata"]) for pod in self._pods):
             levels = books.world.levels(record.policy)
-            wanted = narrowed_to(
-                updates, required.selectors(books.cluster, commitment.gang, commitment.plan, levels)
-            )
+            wanted = narrowed_to(updates, _required_keys(commitment.gang, levels))
             if wanted != updates:
                 books.answer(record, Answer(State.PENDING, "Freeing replacement pods from its nodes", wanted))
 
@@ -179,6 +180,7 @@ class Run:
             elif pod.refusal:
                 self._troubles.backdate(pod.uid, [pod])
                 stuck[slot] = f"pod {name} is unschedulable: {pod.refusal}"
+        self._note_refusals(stuck)
         searches = {name: self._room_for(slot) for name, slot in {slot[0]: slot for slot in stuck}.items()}
         is_replacing = REPLACING in self._record.turn.ongoing
         for slot, reason in stuck.items():
@@ -191,6 +193,18 @@ class Run:
                 hopeless = self._troubles.has_lost_its_node(slot) and not self._troubles.is_running
                 self._troubles.report(uid, reason, hopeless=hopeless, no_room=no_room)
         return stuck
+
+    def _note_refusals(self, stuck: Iterable[Slot]) -> None:
+        """Remember the nodes on which kube-scheduler keeps refusing pods that fit, as far as Muster sees."""
+        claim, located = self._record.claim, self._seating.located
+        slots = frozenset(
+            slot
+            for slot in stuck
+            if slot in located and located[slot] not in claim.refusing_nodes
+            if self._books.outlasts(self._record, self._seating.holders[slot].uid, self._patience)
+        )
+        if slots and not self._slots.problem(slots):
+            claim.refusing_nodes |= {located[slot] for slot in slots}
 
     def _room_for(self, slot: Slot) -> FailedRepair | None:
         """A pin cannot be changed, so a pod with room elsewhere is replaced, if that spares running pods."""
@@ -268,6 +282,18 @@ class Run:
             for slot, pod in pods.items():
                 is_left = slot[0] in unpinned and not required.needs_pin(pod.raw)
                 books.effects.append(books.members.release(pod, "" if is_left else plan.node(slot)))
+
+
+def _required_keys(gang: Gang, levels: Levels) -> dict[str, set[str]]:
+    """By podSet, the nodeSelector keys that name the domains which it requires."""
+    selectors = {each.name: each.shapes[0].node_selector for each in gang.pod_sets if each.shapes}
+    found: dict[str, set[str]] = {name: set() for name in selectors}
+    for rule in (each for each in gang.confinements if each.required):
+        path = levels[: levels.index(rule.level) + 1] if rule.level in levels else (rule.level,)
+        for name in found.keys() & rule.pod_sets:
+            # A node that lacks the level's label is a domain by itself.
+            found[name].update(path if rule.level in selectors[name] else (*path, keys.HOSTNAME))
+    return found
 
 
 def abandon_pins(books: Books, record: Record, commitment: Commitment) -> None:

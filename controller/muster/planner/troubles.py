@@ -17,6 +17,8 @@ REPLACING = "replacing pods"
 """The condition that some of its pods are being discarded."""
 
 _LAST_CHANCE_SECONDS = 2.0
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"  # on the pods of a `backoffLimitPerIndex`
+_LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 
 
 class Troubles:
@@ -36,9 +38,14 @@ class Troubles:
         books.outlasts(record, "watched", 0)
 
     def has_run(self) -> bool:
-        """Whether it lacks pods because it has lost some, and not because it has yet to start in full."""
-        has_succeeded = any(pod.phase == "Succeeded" for pod in self._pods)
-        return bool(self._commitment.spec.started) or has_succeeded or self._group_runs
+        """Whether it lacks pods because it has lost some, and not because it has yet to start in full.
+
+        An index that has failed for good, perhaps under an earlier plan, gets no pod and stays due to Kueue.
+        """
+        return bool(self._commitment.spec.started or self._group_runs) or any(
+            pod.phase == "Succeeded" or _INDEX_FAILURES in Fields(pod.raw)["metadata"]["annotations"]
+            for pod in self._pods
+        )
 
     def has_lost_its_node(self, slot: Slot) -> bool:
         """Whether the pod is tied to a node that no longer exists."""
@@ -69,6 +76,11 @@ class Troubles:
     def discard(self, pod: Member) -> None:
         """Pods that are replaced together count as one broken plan."""
         record = self._record
+        may_restart_group = _LEADER_WORKER_SET in Fields(pod.raw)["metadata"]["labels"]
+        if may_restart_group and (why := stopping.objection(self._books, record)):
+            problem = f"pod {pod.key[1]} cannot start on its node, and deleting it may restart its group"
+            stopping.say_stuck(self._books, record, why, problem)
+            return
         if REPLACING not in record.turn.since:
             if record.claim.broken_plans >= stopping.MOST_BROKEN_PLANS:
                 return
@@ -91,17 +103,20 @@ class Troubles:
         elif no_room or any(not pod.booked for pod in books.cluster.residents.of_workload(*record.key)):
             self._wait(repeated, reason, no_room=no_room)
         else:
-            claim.broken_plans = 0
+            claim.forget_broken_plans()
             remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
             books.reject(record, f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
 
     def _objection(self, *, no_room: bool) -> str:
         if self._group_runs:
             return "that would delete the group's running pods"
-        if self.is_running and self.has_run() and not no_room:
+        has_survivors = self.is_running and self.has_run()
+        if has_survivors and not no_room:
             return "that would stop its running pods, and there may be room for the rest"
         if why := stopping.objection(self._books, self._record):
             return why
+        if has_survivors and not self._slots.would_fit_whole():
+            return "that would stop its running pods, and no room was found for the whole gang either"
         # Such a Workload goes with its pods, and its count of broken plans with it.
         is_uncounted = bool(self._pods) and stopping.is_made_of_pods(self._record.workload)
         if is_uncounted and not (no_room or self._slots.problem(frozenset(self._seating.unbound()))):

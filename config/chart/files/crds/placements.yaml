@@ -188,11 +188,17 @@ spec:
               pods:
                 description: How many slots the plan has.
                 type: integer
+              refusingNodes:
+                description: Where kube-scheduler has refused its pods in that time, for a cause that Muster does
+                  not see.
+                items:
+                  type: string
+                type: array
               reservation:
                 description: The quota reservation that the plan was made for. The plan ends with it.
                 type: string
               started:
-                description: All of its pods have been bound at once. Written only when one of them is lost.
+                description: All of its pods have been bound at once. Not written for a lone pod.
                 type: boolean
               stoppedAt:
                 description: When the Workload last lost its place. Kept only under a deadline, which runs from
