@@ -60,7 +60,8 @@ def test_killed_at_every_point_of_one_gangs_way(world):
     world.start()
 
     assert by_rank(world.wait_running(gang, 3)) == first["podSets"][0]["nodes"]
-    assert placement(world, gang) == first
+    world.wait(lambda: "started" in placement(world, gang), "its start to be stored")
+    assert placement(world, gang) == first | {"started": True}
     assert evictions(world, gang) == 0 and not world.pods(rival)
 
 
