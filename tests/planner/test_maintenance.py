@@ -300,25 +300,16 @@ def test_a_running_gang_outlasts_any_other_trouble(trouble, monkeypatch):
     )
 
 
-def test_a_gang_that_would_not_fit_again_keeps_its_pods_until_it_would():
-    stage = running(IN_RACK, 3, ("aaa0", "aaa1", "aaa2"), spare=["aab0", "aab1"])
+@pytest.mark.parametrize(
+    ("pods", "state", "warning"),
+    [(WHOLE_NODE, "Ready", "Stuck"), (IN_RACK, "Retry", "Requeued")],
+    ids=["sweep", "rack"],
+)
+def test_with_no_room_anywhere_a_sweep_runs_on_and_a_gang_gives_its_nodes_back(pods, state, warning):
+    stage = running(pods, 3, ("aaa0", "aaa1", "aaa2"))
     lose(stage, 0, "gone")
     stage.run(300)
-    assert (stage.state("gang"), stage.warnings()) == ("Ready", ["Stuck"])
-    assert "no room was found for the whole gang" in stage.check("gang")["message"]
-
-    stage.add_nodes(*at("aab2"))
-    stage.run(5)
-    assert stage.state("gang") == "Retry"
-
-
-def test_a_gangs_own_room_counts_towards_its_next_plan():
-    """Each slice of two needs a rack, and only the gang's own pods stand in the way of a second."""
-    sliced = template(gpus=8, annotations={keys.SLICE_TOPOLOGY: RACK, keys.SLICE_SIZE: "2"})
-    stage = running(sliced, 4, ("aaa0", "aaa1", "aab0", "aab1"), spare=["aac0", "aac1"])
-    lose(stage, 0)
-    stage.run(31)
-    assert stage.state("gang") == "Retry"
+    assert (stage.state("gang"), stage.warnings()) == (state, [warning])
 
 
 @pytest.mark.parametrize(("seconds_left", "state"), [(600, "Ready"), (-600, "Retry")], ids=["", "stuck"])
@@ -385,11 +376,21 @@ def test_a_pinned_pod_that_cannot_start_is_replaced_by_itself(cause, seconds):
     assert (stage.state("gang"), stage.pin_of("next")) == ("Ready", "baa0")
 
 
-@pytest.mark.parametrize(("spare", "state"), [([], "Ready"), (["aab0", "aab1"], "Retry")])
-def test_a_pinned_pod_with_no_room_elsewhere_has_its_gang_requeued_if_that_fits_elsewhere(spare, state):
-    stage = refused_replacement(pod_template=IN_RACK, spare=spare)
+def test_a_pinned_pod_with_no_room_in_its_required_rack_has_its_gang_requeued():
+    stage = refused_replacement(pod_template=IN_RACK, spare=["aab0", "aab1"])
     stage.run(31)
-    assert stage.state("gang") == state and ("Pod", "new") in stage.objects
+    assert stage.state("gang") == "Retry" and ("Pod", "new") in stage.objects
+
+
+def test_a_sweep_whose_pods_keep_their_selector_is_requeued_to_be_rid_of_it():
+    stage = running(spare=["baa0"])
+    kept = {key: value for key, value in update(stage).items() if key != "annotations"}
+    stage.patch(
+        "Workload", "gang", status={"admissionChecks": [stage.check("gang") | {"podSetUpdates": [kept]}]}
+    )
+    lose(stage, 0)
+    stage.run(31)
+    assert stage.state("gang") == "Retry"
 
 
 def test_a_replacement_tries_each_node_once_while_there_are_others():

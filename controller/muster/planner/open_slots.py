@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from typing import TypeVar
 
@@ -17,11 +17,9 @@ from muster.planner.effects import Outcome
 from muster.planner.fitting import grown, reselected, with_real_pods
 from muster.planner.holding import cleared_room
 from muster.planner.records import Commitment, FailedRepair, Record
-from muster.planner.recovery import unconfined_gang
 from muster.planner.repair import avoiding, nearest_plan, plan_without
 from muster.planner.unpinned import as_planned
 from muster.planner.updates import kept_selectors
-from muster.planner.world import pod_key
 from muster.solver.verify import violations
 
 T = TypeVar("T")
@@ -51,21 +49,16 @@ class OpenSlots:
         self._books.book(self._record, self._commitment)
 
     def other_room(self, slots: Slots, avoided: Collection[str] = ()) -> Plan | FailedRepair:
-        """Never on the `avoided` nodes, and on those that have refused its pods only as a last resort."""
-        return self._paced(slots, partial(self._search, slots, avoided))
+        """Never on the `avoided` nodes, and on those that have refused its pods only as a last resort.
 
-    def would_fit_whole(self) -> bool:
-        """Whether the gang would have room after a requeue, counting the room that it has now."""
-        return isinstance(self._paced(None, self._search_whole), Plan)
-
-    def _paced(self, slots: Slots | None, search: Callable[[], Plan | FailedRepair]) -> Plan | FailedRepair:
-        """A search that has found none is made again only after a pause, and if the cluster has changed."""
+        A search that has found none is made again only after a pause, and if the cluster has changed.
+        """
         books = self._books
         failed = self._commitment.failed_repairs.get(slots) or self._earlier.get(slots)
         if failed is None or (
             books.now >= failed.next_try and (failed.epoch != books.epoch or not failed.no_room)
         ):
-            found = search()
+            found = self._search(slots, avoided)
             if isinstance(found, Plan):
                 return found
             failed = found
@@ -103,7 +96,8 @@ class OpenSlots:
                 _STORE_POLL_SECONDS,
                 f"it needs node {min(taken)}, which another Placement still has",
             )
-        return self._failure(reason, started, pause, no_room=no_room)
+        next_try = books.now + max(pause, 4 * (self._clock() - started))
+        return FailedRepair(reason, books.epoch, next_try, no_room)
 
     def _nearest(self, gang: Gang, avoided: Collection[str]) -> Plan:
         """It is Undecided if there will be room once the pods that are terminating have gone."""
@@ -127,28 +121,10 @@ class OpenSlots:
         has_lost = len(settled) < len(gang.settled) and required.levels_of(gang)
         return [replace(gang, settled=settled), gang] if has_lost else [gang]
 
-    def _search_whole(self) -> Plan | FailedRepair:
-        books, record, spec, started = self._books, self._record, self._commitment.spec, self._clock()
-        gang = replace(unconfined_gang(books, record, spec), settled=record.workload.spare_slots())
-        residents = books.cluster.residents
-        pods = (residents.get(pod_key(*pod.key)) for pod in books.pods_of(record, spec.plan))
-        gone = [*residents.of_workload(*record.key), *filter(None, pods), *self._leaving()]
-        with books.cluster.hosting(cleared_room(books, record)):
-            gang = avoiding(gang, record.claim.refusing_nodes)
-            plan = plan_without(books.world, gone, gang, record.policy, self._clock)
-        if plan.placed:
-            return plan
-        no_room = plan.verdict is Verdict.NO_FIT
-        return self._failure(plan.reason, started, _REPAIR_PAUSE_SECONDS, no_room=no_room)
-
     def _leaving(self) -> list[Resident]:
         """The terminating pods, but for those that seem stuck."""
         since = self._books.now - self._record.policy.repair_timeout_seconds
         return [pod for pod in self._books.cluster.residents.terminating() if (pod.gone_by or 0.0) > since]
-
-    def _failure(self, reason: str, started: float, pause: float, *, no_room: bool) -> FailedRepair:
-        next_try = self._books.now + max(pause, 4 * (self._clock() - started))
-        return FailedRepair(reason, self._books.epoch, next_try, no_room)
 
     def _problem(self, gang: Gang, plan: Plan) -> str:
         return next(iter(violations(self._books.cluster, gang, plan, self._levels)), "")

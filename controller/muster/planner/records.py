@@ -40,8 +40,8 @@ class Commitment:
     """The Ready that was sent, and the Workload's version then. Until that changes, it may yet land."""
     measured: set[str] = field(default_factory=set)
     """The uids of the pods whose requests have been compared with their slot's."""
-    failed_repairs: dict[frozenset[Slot] | None, FailedRepair] = field(default_factory=dict)
-    """By the slots that were to be placed. None stands for the whole gang, as after a requeue."""
+    failed_repairs: dict[frozenset[Slot], FailedRepair] = field(default_factory=dict)
+    """By the slots that were to be placed."""
 
     @cached_property
     def gang(self) -> Gang:

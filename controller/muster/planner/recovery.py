@@ -85,13 +85,8 @@ def _agree(spec: PlacementSpec, given: PlacementSpec, kept: Mapping[str, Mapping
     return spec.plan == given.plan and sizes[0] == sizes[1] and selected
 
 
-def unconfined_gang(books: Books, record: Record, spec: PlacementSpec) -> Gang:
-    """The gang of this plan, without the domains that the plan chose."""
-    return grown(_gang(books, record, spec), record.observed)
-
-
 def _booked_gang(books: Books, record: Record, spec: PlacementSpec) -> Gang:
-    return confined(unconfined_gang(books, record, spec), spec)
+    return confined(grown(_gang(books, record, spec), record.observed), spec)
 
 
 def _gang(books: Books, record: Record, spec: PlacementSpec) -> Gang:

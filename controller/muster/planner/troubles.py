@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from muster.api.keys import WorkloadClass
 from muster.api.provisioning import Method
 from muster.model.fields import Fields
 from muster.model.gang import Slot
@@ -12,6 +13,7 @@ from muster.planner.groups.standing import group_named_by, has_begun
 from muster.planner.members import Member, discard
 from muster.planner.open_slots import OpenSlots
 from muster.planner.records import Commitment, Record
+from muster.planner.updates import kept_selectors
 
 REPLACING = "replacing pods"
 """The condition that some of its pods are being discarded."""
@@ -107,6 +109,13 @@ class Troubles:
             remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
             books.reject(record, f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
 
+    def _is_of_use_in_part(self) -> bool:
+        """A service or a plain Job may be. Unless it is tied to a domain, a requeue finds no more room."""
+        gang, workload = self._commitment.gang, self._record.workload
+        is_plain_job = {owner.kind for owner in workload.owners} == {"Job"}
+        is_tied = required.levels_of(gang) or any(kept_selectors(workload, self._record.checks[0]).values())
+        return (is_plain_job or gang.workload_class is not WorkloadClass.BATCH) and not is_tied
+
     def _objection(self, *, no_room: bool) -> str:
         if self._group_runs:
             return "that would delete the group's running pods"
@@ -115,8 +124,8 @@ class Troubles:
             return "that would stop its running pods, and there may be room for the rest"
         if why := stopping.objection(self._books, self._record):
             return why
-        if has_survivors and not self._slots.would_fit_whole():
-            return "that would stop its running pods, and no room was found for the whole gang either"
+        if has_survivors and self._is_of_use_in_part():
+            return "that would stop its running pods, and find no more room"
         # Such a Workload goes with its pods, and its count of broken plans with it.
         is_uncounted = bool(self._pods) and stopping.is_made_of_pods(self._record.workload)
         if is_uncounted and not (no_room or self._slots.problem(frozenset(self._seating.unbound()))):
