@@ -47,7 +47,12 @@ def manifests(port):
 def submit(site, balancer):
     """One request through an entry with failurePolicy Fail, with a handshake of its own."""
     try:
-        stored = site.api.create(pod("pinned", labels={keys.PIN_LABEL: "true"}), dry_run=True)
+        stored = site.api.create(
+            pod(
+                "pinned", labels={keys.PIN_LABEL: "true"}, annotations={keys.REQUIRED_TOPOLOGY: keys.HOSTNAME}
+            ),
+            dry_run=True,
+        )
     finally:
         balancer.hang_up()
     assert stored["spec"]["schedulingGates"] == [{"name": keys.GATE}]
