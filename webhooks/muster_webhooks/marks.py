@@ -9,7 +9,7 @@ from muster.model.fields import Fields, Json
 from muster.model.kinds import Path
 from muster.model.kinds.metadata import pod_templates
 from muster.model.wishes import required_topology
-from muster_webhooks.draft import LABELS, Draft, lookup
+from muster_webhooks.draft import QUEUE, Draft, lookup
 
 _Copy = tuple[Path, str]
 """A template's annotations, and a key in Muster's spelling."""
@@ -24,7 +24,7 @@ def hand_down(draft: Draft, old: Json | None) -> list[str]:
     changed = _renew(draft, old) if draft.kind in (*POD_MAKERS, "CronJob.batch") else set()
     restore(draft, old, changed)
     warnings = job_keys.check(draft.obj, old)
-    is_queued = lookup(old, (*LABELS, keys.KUEUE_QUEUE)) and draft.kind not in POD_MAKERS
+    is_queued = lookup(old, QUEUE) and draft.kind not in POD_MAKERS
     if is_queued and not draft.get(*suspend_field(draft.kind)):
         _refuse_late_requests(draft, old)
     return warnings

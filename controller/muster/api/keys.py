@@ -63,6 +63,7 @@ REGION = "topology.kubernetes.io/region"
 
 # Kueue.
 KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta2"
+MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"

@@ -18,7 +18,6 @@ A workload's kind is as `batch/v1/Job`, and its name may be followed by a slash 
 WAITING_POD = "WaitingPod"
 """As a kind: any gated pod that matches the label selector which stands for its name."""
 WORKLOAD_CRD = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _MOST_POD_SETS = 18  # in the newest Kueue
 
 
@@ -75,7 +74,7 @@ class Directory:
 
     def is_dispatched(self, namespace: str, queue: str) -> bool:
         """Whether MultiKueue sends a LocalQueue's workloads to other clusters."""
-        return bool(self._checks(namespace, queue, _MULTIKUEUE))
+        return bool(self._checks(namespace, queue, keys.MULTIKUEUE_CONTROLLER))
 
     def is_placed_by_muster(self, namespace: str, queue: str) -> bool:
         """Whether Muster, and nobody else, places a LocalQueue's workloads, whichever flavor they get."""

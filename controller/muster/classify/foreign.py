@@ -87,7 +87,7 @@ def check_honoured(obj: Json, old: Json | None = None, redirected: Collection[st
 
 def left_to_scheduler(pod: Fields) -> str:
     """Why the scheduler that a pod template names must choose its node. Empty if Muster may."""
-    scheduler, notes = _scheduler(pod), pod["metadata"]["annotations"]
+    scheduler, notes = scheduler_of(pod), pod["metadata"]["annotations"]
     for key in GPU_SHARES if scheduler != DEFAULT_SCHEDULER else ():
         if _requires(notes, key) and not _has_gpu(pod):
             return f"only its scheduler {scheduler} knows which nodes have room for its {key}"
@@ -115,7 +115,7 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
                 continue
             pods = [each.template for each in metadata.templates]
             unaware = (DEFAULT_SCHEDULER, *redirected, *(_WITHOUT_SHARES if key in GPU_SHARES else ()))
-            ours = [pod for pod in pods if _scheduler(pod) in unaware]
+            ours = [pod for pod in pods if scheduler_of(pod) in unaware]
             if ours and not any(map(marker.request.is_restated, ours)):
                 yield key, fields.error(key, _message(marker))
 
@@ -124,7 +124,7 @@ def _requires(fields: Fields, key: str) -> bool:
     return bool(re.match(_MARKERS[key].hard, fields.text(key).strip(), re.DOTALL))
 
 
-def _scheduler(pod: Fields) -> str:
+def scheduler_of(pod: Fields) -> str:
     return pod["spec"].text("schedulerName") or DEFAULT_SCHEDULER
 
 

@@ -8,6 +8,7 @@ from muster.api.queue_policy import Settings
 from muster.classify import obstacles
 from muster.classify.classifier import Classification
 from muster.classify.directory import Directory
+from muster.classify.foreign import scheduler_of
 from muster.classify.gangs import group_marker
 from muster.classify.groups import DEFAULT_SCHEDULER, EXECUTOR, declaration_of, group_of, spark_role
 from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, is_child, is_suspended, own_group
@@ -210,7 +211,7 @@ def _unmanaged_namespace(namespace: str, directory: Directory) -> str:
 
 
 def _foreign_scheduler(pod: Fields, settings: Settings) -> str:
-    scheduler = pod["spec"].text("schedulerName") or DEFAULT_SCHEDULER
+    scheduler = scheduler_of(pod)
     if scheduler in (DEFAULT_SCHEDULER, *(settings.redirect_schedulers or ())):
         return ""
     return f"its group is for the scheduler {scheduler}; list that under the rule's redirectSchedulers"

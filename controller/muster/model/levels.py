@@ -76,6 +76,11 @@ def detect_levels(nodes: Sequence[Mapping[str, str]]) -> Levels:
     return tuple(levels)
 
 
+def level_path(levels: Levels, key: str) -> Levels:
+    """The keys whose values together name a domain at level `key`."""
+    return levels[: levels.index(key) + 1] if key in levels else (key,)
+
+
 def domain_path(node: Node, levels: Levels, key: str) -> tuple[str, ...] | None:
     """The values that name the node's domain at level `key`. None if the node is a domain by itself.
 
@@ -84,16 +89,13 @@ def domain_path(node: Node, levels: Levels, key: str) -> tuple[str, ...] | None:
     """
     if key == keys.HOSTNAME:
         return None
-    path = tuple(
-        node.labels.get(each) for each in (levels[: levels.index(key) + 1] if key in levels else (key,))
-    )
+    path = tuple(node.labels.get(each) for each in level_path(levels, key))
     return None if any(value in _UNKNOWN_VALUES for value in path) else tuple(map(str, path))
 
 
 def domain_labels(node: Node, levels: Levels, key: str) -> dict[str, str]:
     """The nodeSelector for the node's domain at level `key`. Empty if the node is a domain by itself."""
-    names = levels[: levels.index(key) + 1] if key in levels else (key,)
-    return dict(zip(names, domain_path(node, levels, key) or (), strict=False))
+    return dict(zip(level_path(levels, key), domain_path(node, levels, key) or (), strict=False))
 
 
 def carried_keys(cluster: Cluster) -> frozenset[str]:

@@ -20,8 +20,6 @@ KUEUES_SPELLING = (
     f"{KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]}"
 )
 
-_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
-
 
 class Unplannable(Exception):
     """Muster makes no plan for this Workload, and lets it pass through unpinned. The message says why."""
@@ -39,7 +37,7 @@ class HeldBack(InputError):
 def leave_to_others(workload: Workload, world: World) -> None:
     """Raises Unplannable where pods run whatever Muster answers, and a Retry would only stop them."""
     templates = [pod_set.template["metadata"]["annotations"] for pod_set in workload.pod_sets]
-    if any(world.controller_of(name) == _MULTIKUEUE for name in workload.checks):
+    if any(world.controller_of(name) == keys.MULTIKUEUE_CONTROLLER for name in workload.checks):
         key = next((key for key in REQUIRING_KEYS for notes in templates if key in notes), "")
         warning = f"only a worker cluster with Muster's check keeps its {key}; Kueue's spelling needs none"
         raise Unplannable("MultiKueue runs its pods on another cluster", warning if key else "")

@@ -9,7 +9,7 @@ from muster.api.placement import PodSetPlacement
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.model.levels import Levels, domain_labels
+from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.plan import Plan, Verdict
 from muster.model.residents import Resident
 from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
@@ -91,7 +91,7 @@ def _domains(
     cluster: Cluster, names: Collection[str], pod_set: PodSetPlacement, levels: Levels, level: str
 ) -> Iterator[NodeTerm]:
     """Of a node that has gone, only the domains that its podSet shared are known."""
-    path = levels[: levels.index(level) + 1]
+    path = level_path(levels, level)
     shared = {key: value for key, value in pod_set.node_selector.items() if key in path}
     for name in names:
         node = cluster.node(name)

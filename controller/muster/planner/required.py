@@ -7,7 +7,7 @@ from muster.api import keys
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields, Json
 from muster.model.gang import Confinement, Gang, PodSet
-from muster.model.levels import Levels, domain_labels, domain_path
+from muster.model.levels import Levels, domain_labels, domain_path, level_path
 from muster.model.plan import Plan
 from muster.model.wishes import REQUIRING_KEYS, required_topology
 from muster.model.workload import WorkloadPodSet
@@ -93,7 +93,7 @@ def domain_annotation(
     """
     asked = [required_topology(own).get(key) for key in LEVEL_KEYS]
     asked += [required_topology(notes).get(keys.GANG_REQUIRED_TOPOLOGY) for notes in others]
-    paths = (levels[: levels.index(level) + 1] if level in levels else (level,) for level in asked if level)
+    paths = (level_path(levels, level) for level in asked if level)
     return ",".join(f"{key}={shared.get(key, '')}" for key in dict.fromkeys(chain(*paths)))
 
 

@@ -6,7 +6,7 @@ from muster.api import keys
 from muster.classify.kueue import pod_group
 from muster.model.fields import Fields
 from muster.model.gang import Gang, Slot
-from muster.model.levels import Levels
+from muster.model.levels import Levels, level_path
 from muster.model.plan import Plan
 from muster.model.resources import largest
 from muster.planner import checks, required, stopping
@@ -289,7 +289,7 @@ def _required_keys(gang: Gang, levels: Levels) -> dict[str, set[str]]:
     selectors = {each.name: each.shapes[0].node_selector for each in gang.pod_sets if each.shapes}
     found: dict[str, set[str]] = {name: set() for name in selectors}
     for rule in (each for each in gang.confinements if each.required):
-        path = levels[: levels.index(rule.level) + 1] if rule.level in levels else (rule.level,)
+        path = level_path(levels, rule.level)
         for name in found.keys() & rule.pod_sets:
             # A node that lacks the level's label is a domain by itself.
             found[name].update(path if rule.level in selectors[name] else (*path, keys.HOSTNAME))
