@@ -53,6 +53,8 @@ class Cache:
         self._kueue: KueueScope | None = None
         self._objects: dict[Key, Json] = {}
         self._answers: dict[Key, asyncio.Task[Json | None]] = {}
+        self._recent: dict[Key, Json] = {}
+        """What those answers found. With it at hand, a request need not be decided again after a fetch."""
         self._policies: list[Policy] = []
         self._reflectors = [
             Reflector(client, resources.QUEUE_POLICIES, self._store_policy, optional=True),
@@ -76,7 +78,7 @@ class Cache:
         return kinds if self._kueue else [*kinds, _CONFIG_MAPS.kind]
 
     def directory(self, fresh: dict[Key, Json] | None = None) -> Directory:
-        objects = ChainMap(fresh, self._objects) if fresh else self._objects
+        objects = ChainMap(fresh or {}, self._objects, self._recent)
         return Directory(objects, self._policies, self._kueue or KueueScope())
 
     async def fetch(self, keys: Collection[Key]) -> dict[Key, Json]:
@@ -92,12 +94,18 @@ class Cache:
         """A job's pods come in a burst, and each asks for the same owner."""
         if key not in self._answers:
             task = self._answers[key] = asyncio.create_task(self._get(key))
-            task.add_done_callback(partial(self._forget, key))
+            task.add_done_callback(partial(self._keep, key))
         return self._answers[key]
 
-    def _forget(self, key: Key, task: asyncio.Task[Json | None]) -> None:
-        is_found = not task.cancelled() and not task.exception() and task.result()
-        task.get_loop().call_later(_ANSWER_SECONDS if is_found else 0, self._answers.pop, key)
+    def _keep(self, key: Key, task: asyncio.Task[Json | None]) -> None:
+        found = None if task.cancelled() or task.exception() else task.result()
+        if found:
+            self._recent[key] = found
+        task.get_loop().call_later(_ANSWER_SECONDS if found else 0, self._forget, key)
+
+    def _forget(self, key: Key) -> None:
+        del self._answers[key]
+        self._recent.pop(key, None)
 
     async def _get(self, key: Key) -> Json | None:
         kind, namespace, name = key
