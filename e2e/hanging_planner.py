@@ -4,7 +4,7 @@ import sys
 from unittest.mock import patch
 
 from muster.cli.main import main
-from muster.planner.batch import plan_batch
+from muster.scheduling.batch import plan_batch
 
 HUNG_SECONDS = 4
 
@@ -20,7 +20,7 @@ def plan_or_hang(world, requests, clock, *rest):
 
 if __name__ == "__main__":
     with (
-        patch("muster.planner.planner.plan_batch", plan_or_hang),
+        patch("muster.core.cycle.plan_batch", plan_or_hang),
         patch("muster.reconcile.watchdog.HUNG_SECONDS", HUNG_SECONDS),
     ):
         sys.exit(main())

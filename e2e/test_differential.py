@@ -27,8 +27,8 @@ def test_kube_scheduler_binds_every_pinned_pod(world, seed):
     rng = Random(f"differential {seed}")
     cluster = random_cluster(rng, 16, prefix=f"{world.name}-n")
     world.add_nodes(*(each for each in cluster if each["kind"] == "Node"))
-    residents = [world.create(with_metadata(p, "labels", FOREIGN)) for p in cluster if p["kind"] == "Pod"]
-    world.wait_running(None, len(residents))
+    node_pods = [world.create(with_metadata(p, "labels", FOREIGN)) for p in cluster if p["kind"] == "Pod"]
+    world.wait_running(None, len(node_pods))
 
     running, placed = [], 0
     for number in count():

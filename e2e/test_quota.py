@@ -15,9 +15,9 @@ from e2e.placing import gpu_nodes, name_of, per_node
 from e2e.submitting import await_rule, kubectl, labels
 from e2e.test_kinds import kubeflow, owned_by
 from muster.api import keys
+from muster.cache.checks import timestamp
 from muster.classify.kueue import INTEGRATIONS
 from muster.classify.subject import short
-from muster.planner.checks import timestamp
 from tests.builders import IMAGE, RACK, Role, deployment, job, jobset, local_queue, node, pod, template
 from tests.classify.manifests import app_wrapper, custom, spark, stateful_set
 from tests.grouped import driver, member

@@ -10,7 +10,7 @@ from muster.model.cluster import Cluster
 from muster.model.frozen import FrozenMap
 from muster.model.gang import Gang, PodSet
 from muster.model.node import Node
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 from muster.model.shape import PodShape
 
 GPU = "nvidia.com/gpu"
@@ -59,7 +59,7 @@ def partly_full_cluster(nodes: int, seed: int) -> Cluster:
             if fits and rng.random() < popularity[row // _NODES_PER_RACK]:
                 serves = not pod.accelerators and rng.random() < 0.3
                 cluster.add(
-                    Resident(placed, f"n{row}", pod, WorkloadClass.SERVICE if serves else WorkloadClass.BATCH)
+                    NodePod(placed, f"n{row}", pod, WorkloadClass.SERVICE if serves else WorkloadClass.BATCH)
                 )
                 taken, placed = taken + pod.accelerators, placed + 1
                 break

@@ -12,8 +12,8 @@ from e2e.bench import loads
 from muster.cli.table import render
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.model.residents import Resident
-from muster.model.victims import Victim, residents_of
+from muster.model.node_pods import NodePod
+from muster.model.victims import Victim, node_pods_of
 from muster.solver.displace import displace
 from muster.solver.settings import Settings
 
@@ -30,14 +30,14 @@ def full_cluster(nodes: int, workloads: int, rng: Random) -> tuple[Cluster, list
     cuts = sorted({0, len(pods), *rng.sample(range(1, len(pods)), workloads - 1)})
     victims = []
     for number, (first, end) in enumerate(pairwise(cuts)):
-        residents = tuple(
-            Resident((number, i), f"n{row}", loads.shape(10 * gpus, 80 * gpus, gpus))
+        node_pods = tuple(
+            NodePod((number, i), f"n{row}", loads.shape(10 * gpus, 80 * gpus, gpus))
             for i, (row, gpus) in enumerate(pods[first:end])
         )
-        for resident in residents:
-            cluster.add(resident)
-        costs = (sum(gpus for _, gpus in pods[first:end]), len(residents), rng.randint(60, 86_400))
-        victims.append(Victim(f"w{number}", residents, rng.choice(_PRIORITIES), costs))
+        for node_pod in node_pods:
+            cluster.add(node_pod)
+        costs = (sum(gpus for _, gpus in pods[first:end]), len(node_pods), rng.randint(60, 86_400))
+        victims.append(Victim(f"w{number}", node_pods, rng.choice(_PRIORITIES), costs))
     return cluster, victims
 
 
@@ -53,16 +53,16 @@ def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim])
     """Evict in order of priority, the newest first, until the gang fits. Then let those stay that can."""
     wanted, staying = (
         len(gang.pod_sets[0].shapes),
-        {name: len(cluster.residents.on(name)) for name in cluster.rows},
+        {name: len(cluster.node_pods.on(name)) for name in cluster.rows},
     )
     whole = 0
 
     def change(victim: Victim, by: int) -> None:
         nonlocal whole
-        for resident in victim.residents:
-            whole -= staying[resident.node] == 0
-            staying[resident.node] += by
-            whole += staying[resident.node] == 0
+        for node_pod in victim.node_pods:
+            whole -= staying[node_pod.node] == 0
+            staying[node_pod.node] += by
+            whole += staying[node_pod.node] == 0
 
     evicted = []
     for victim in sorted(victims, key=lambda each: (each.tier, each.costs[2])):
@@ -98,7 +98,7 @@ def main() -> None:
             started = time.perf_counter()
             chosen = method(cluster, gang, victims)
             seconds = time.perf_counter() - started
-            freed = cluster.without(residents_of(chosen)).free(loads.GPU)
+            freed = cluster.without(node_pods_of(chosen)).free(loads.GPU)
             assert np.count_nonzero(freed == _WHOLE_NODE.accelerators) >= args.gang
             gpus, pods, ran = np.sum([victim.costs for victim in chosen], axis=0)
             results[name].append([seconds, max(v.tier for v in chosen), len(chosen), gpus, pods, ran / 3600])

@@ -26,7 +26,7 @@ from e2e.cluster.steps import step
 from e2e.cluster.world import World
 from muster.cli import limits
 from muster.cli.table import render
-from muster.planner.offline.snapshot import cut_down
+from muster.offline.snapshot import cut_down
 from tests.builders import job, template
 
 _SAMPLE_NODES = 100

@@ -14,12 +14,13 @@ from e2e.bench import loads
 from muster.cli.table import render
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.solver import columns, exact, objectives
-from muster.solver.build import build_problem, build_task
-from muster.solver.cpsat import Model
+from muster.solver.cpsat import exact, objectives
+from muster.solver.cpsat.model import Model
+from muster.solver.problem import columns
+from muster.solver.problem.build import build_problem, build_task
+from muster.solver.problem.topology import topology_of
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
-from muster.solver.topology import topology_of
 
 _KINDS: dict[str, tuple[Callable[[Random], Gang], float]] = {
     "one pod": (loads.single_pod, 1),

@@ -3,8 +3,8 @@
 import sys
 from unittest.mock import patch
 
+from muster.capacity.ledger import Ledger
 from muster.cli.main import main
-from muster.planner.ledger import Ledger
 
 if __name__ == "__main__":
     with patch.object(Ledger, "hold", lambda ledger, owner, bookings: None):

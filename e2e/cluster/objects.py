@@ -6,7 +6,7 @@ from e2e.cluster.api import Api, ApiError, Json, Objects, has_condition, manifes
 from e2e.cluster.kwok import FAKE_NODE
 from e2e.cluster.steps import wait_for
 from muster.api import keys
-from muster.planner.checks import timestamp
+from muster.cache.checks import timestamp
 
 _NOT_READY = "node.kubernetes.io/not-ready"
 _NAME_LABELS = {

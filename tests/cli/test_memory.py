@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from muster.cli import limits
-from muster.planner import batch
+from muster.scheduling import batch
 from tests.plan.harness import muster
 
 MIB = 2**20

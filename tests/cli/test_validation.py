@@ -12,7 +12,7 @@ from kubernetes.client import models
 from muster.cli.manifests import read_manifests
 from muster.cli.validation import built_in, custom, kinds
 from muster.model.kinds.readers import _READERS
-from muster.planner.offline.snapshot import KINDS as SNAPSHOT_KINDS
+from muster.offline.snapshot import KINDS as SNAPSHOT_KINDS
 from tests.builders import cluster_object, job, namespaced_object, node, pod, template
 from tests.cli.mistakes import JOB, MISTAKES, WRONG_KINDS, changed
 from tests.plan.harness import cases, muster, outcome, run

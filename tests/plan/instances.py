@@ -32,7 +32,7 @@ KEYS = (HOSTNAME, HOSTNAME, RACK, BLOCK, ZONE)
 def random_cluster(rng, size=5, *, prefix="n", namespace="default", labels=None):
     """`size` nodes, which all carry `labels`, and then the pods that run on them."""
     nodes = [_node(rng, f"{prefix}{i}", labels or {}) for i in range(size)]
-    return nodes + [each for host in nodes for each in _residents(rng, host["metadata"]["name"], namespace)]
+    return nodes + [each for host in nodes for each in _node_pods(rng, host["metadata"]["name"], namespace)]
 
 
 def random_gang(rng, size=5, *, name="gang", independent=False, **metadata):
@@ -83,7 +83,7 @@ def _node(rng, name, labels):
     )
 
 
-def _residents(rng, node_name, namespace):
+def _node_pods(rng, node_name, namespace):
     for i in range(rng.choice([0, 1, 1, 2])):
         rules = {}
         if rng.random() < 0.12:
@@ -91,8 +91,8 @@ def _residents(rng, node_name, namespace):
             rules["affinity"] = affinity(apart=[affinity_term(rng.choice(KEYS), shunned)])
         ports = [PORT] * (i == 0 and rng.random() < 0.2)
         cpu, memory = rng.choice(["500m", 1, 2]), rng.choice(["1Gi", "3Gi"])
-        resident = template(cpu, memory, ports=ports, labels={"app": rng.choice(APPS)}, **rules)
-        yield pod(f"on-{node_name}-{i}", resident, node=node_name, namespace=namespace)
+        node_pod = template(cpu, memory, ports=ports, labels={"app": rng.choice(APPS)}, **rules)
+        yield pod(f"on-{node_name}-{i}", node_pod, node=node_name, namespace=namespace)
 
 
 def _template(rng, labels, peers, annotations):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from muster.planner.offline.snapshot import cut_down
+from muster.offline.snapshot import cut_down
 from tests.builders import (
     HOSTNAME,
     RACK,

@@ -2,7 +2,7 @@
 
 from muster.model.cluster import Cluster
 from muster.model.frozen import FrozenMap
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 from muster.model.shape import PodShape
 from tests.builders import GPU, HOSTNAME, job, node, placement_policy, pod, template
 from tests.plan.harness import busy, cases, outcome
@@ -63,10 +63,10 @@ def test_what_is_learned_never_outweighs_staying_off_a_service():
 
 def test_the_histograms_ignore_pins_and_forget_pods_that_have_gone():
     cluster = Cluster()
-    demand = cluster.residents.demand
+    demand = cluster.node_pods.demand
     for name in "ab":
         shape = PodShape(requests=FrozenMap({GPU: 2}), node_selector=FrozenMap({HOSTNAME: name}))
-        cluster.add(Resident(name, name, shape))
+        cluster.add(NodePod(name, name, shape))
     assert ([*demand.sizes[GPU].values()], [*demand.pools[GPU].values()]) == ([2], [4])
     cluster.remove("a")
     cluster.remove("b")

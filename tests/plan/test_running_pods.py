@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from muster.cache.cache import Cache
 from muster.kube.slim import decode_pod
-from muster.planner.world import World
 from tests.builders import container, job, node, pod, taint, template
 from tests.plan.harness import NO_FIT, outcome
 
@@ -98,12 +98,12 @@ RESIZES = {
 
 
 def test_a_resize_counts_as_it_does_for_kube_scheduler():
-    world = World()  # one for all, since it reads pods that seem alike only once
+    cache = Cache()  # one for all, since it reads pods that seem alike only once
     for name, (spec, status, _) in RESIZES.items():
         resized = pod(name, spec, node=name, ownerReferences=[OWNER])
         resized["status"] |= status
-        world.apply(decode_pod(json.dumps(resized).encode()))
+        cache.apply(decode_pod(json.dumps(resized).encode()))
 
-    counted = {each.node: each.shape.requests["cpu"] / 1000 for each in world.cluster.residents.all()}
+    counted = {each.node: each.shape.requests["cpu"] / 1000 for each in cache.cluster.node_pods.all()}
 
     assert counted == {name: cpu for name, (_, _, cpu) in RESIZES.items()}

@@ -4,9 +4,9 @@ from copy import deepcopy
 from itertools import count
 
 from muster.api import keys
-from muster.planner.checks import timestamp
-from muster.planner.effects import BatchReport, Note, Notice, Verb, Write
-from muster.planner.planner import Planner
+from muster.cache.checks import timestamp
+from muster.cache.writes import BatchReport, Event, LogRecord, Verb, Write
+from muster.core.cycle import Planner
 from muster_webhooks import pinning
 from muster_webhooks.draft import Draft
 from tests import builders
@@ -165,7 +165,7 @@ class Stage:
     def _take(self, effects):
         self.effects += effects
         for effect in effects:
-            if isinstance(effect, Note) and effect.error and not self.tolerates_failures:
+            if isinstance(effect, LogRecord) and effect.error and not self.tolerates_failures:
                 raise effect.error
             if isinstance(effect, Write) and effect.kind not in self.withheld:
                 self.land(effect)
@@ -204,7 +204,7 @@ class Stage:
         return [each for each in self.effects if isinstance(each, Write) and each.kind == kind]
 
     def warnings(self):
-        return [each.reason for each in self.effects if isinstance(each, Notice) and each.is_warning]
+        return [each.reason for each in self.effects if isinstance(each, Event) and each.is_warning]
 
     def batches(self):
         return [(each.size, each.backlog) for each in self.effects if isinstance(each, BatchReport)]

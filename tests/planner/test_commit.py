@@ -1,8 +1,9 @@
 """From a plan to Ready, while the cluster and the Workload change underneath."""
 
 from muster.api import keys
-from muster.planner import admission, batch
-from muster.planner.effects import Survey
+from muster.cache.writes import ClusterStats
+from muster.scheduling import batch
+from muster.workload import admission
 from tests.builders import HOSTNAME, RACK, ZONE, node, pod, spread, template
 from tests.planner.stage import Stage
 
@@ -98,7 +99,7 @@ def test_a_workload_that_is_on_its_way_out_gets_no_answer():
     stage.patch("Workload", "deleted", metadata={"deletionTimestamp": "2027-01-01T00:00:00Z"})
     stage.patch("Workload", "finished", status={"conditions": [{"type": "Finished", "status": "True"}]})
     stage.run(100)
-    assert [each for each in stage.effects if not isinstance(each, Survey)] == []
+    assert [each for each in stage.effects if not isinstance(each, ClusterStats)] == []
 
 
 def test_a_workload_does_not_inherit_the_placement_of_its_namesake():

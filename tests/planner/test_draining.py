@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from muster.cache.writes import Verb, Write
 from muster.kube.client import ApiError
-from muster.planner.effects import Verb, Write
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.writes import Writer
 

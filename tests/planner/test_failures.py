@@ -3,9 +3,9 @@
 import pytest
 
 from muster.api.keys import WorkloadClass
-from muster.planner import holding
-from muster.planner.checks import timestamp
-from muster.planner.effects import Cause, Evicted, Survey, Waited, Write
+from muster.cache.checks import timestamp
+from muster.cache.writes import Cause, ClusterStats, Evicted, Waited, Write
+from muster.workload import holding
 from tests.builders import pod, template
 from tests.planner.stage import START, Stage
 from tests.planner.supply import REFUSED
@@ -87,7 +87,7 @@ def test_waits_and_fragmented_accelerators_are_reported():
     stage.start("small", template(gpus=3))
     stage.reserve("large")
     stage.run(20)
-    survey = effects(stage, Survey)[-1]
+    survey = effects(stage, ClusterStats)[-1]
     assert (survey.fragmented, survey.waiting_since) == (5, {WorkloadClass.BATCH: START})
 
     stage.add_nodes("n2")
@@ -96,7 +96,7 @@ def test_waits_and_fragmented_accelerators_are_reported():
     stage.run(5)
 
     assert [each.seconds for each in effects(stage, Waited)] == [0, 20]
-    assert effects(stage, Survey)[-1].waiting_since == {}
+    assert effects(stage, ClusterStats)[-1].waiting_since == {}
 
 
 @pytest.mark.parametrize("ending", ["deleted", "evicted"])
@@ -137,7 +137,7 @@ def test_a_standby_remembers_nothing_of_what_has_come_and_gone():
     stage.observe()
 
     books = stage.planner.books
-    assert not (books.records or books.loose_pods or books.cluster.residents.all())
+    assert not (books.records or books.loose_pods or books.cluster.node_pods.all())
 
 
 def test_time_without_the_lease_counts_against_no_gang():

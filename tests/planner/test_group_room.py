@@ -5,8 +5,8 @@ import json
 import pytest
 
 from muster.api import keys
-from muster.planner.checks import timestamp
-from muster.planner.effects import Verb
+from muster.cache.checks import timestamp
+from muster.cache.writes import Verb
 from tests import builders
 from tests.classify.manifests import queue_policy, rule
 from tests.grouped import driver, executor, member

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from muster.api import keys
-from muster.planner.checks import timestamp
-from muster.planner.effects import Notice
+from muster.cache.checks import timestamp
+from muster.cache.writes import Event
 from tests import builders
 from tests.classify.manifests import queue_policy, rule
 from tests.grouped import driver, executor, member
@@ -63,7 +63,7 @@ class GroupStage(Stage):
         )
 
     def told(self):
-        return [(each.reason, each.message) for each in self.effects if isinstance(each, Notice)]
+        return [(each.reason, each.message) for each in self.effects if isinstance(each, Event)]
 
     def add_pod_group(self, kind, **spec):
         self.put(builders.namespaced_object("v1", kind, "pg", {"spec": spec}))

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from muster.api import keys
-from muster.planner.effects import Notice
-from muster.planner.required import needs_pin
+from muster.cache.writes import Event
+from muster.gangs.required import needs_pin
 from tests.builders import (
     BLOCK,
     HOSTNAME,
@@ -261,7 +261,7 @@ def test_a_listed_level_that_no_node_has_is_reported_whether_or_not_the_gang_fit
         stage
     )
     assert stage.state("small") == "Ready"
-    told = [e.about.name for e in stage.effects if isinstance(e, Notice) and e.reason == "UnknownLevel"]
+    told = [e.about.name for e in stage.effects if isinstance(e, Event) and e.reason == "UnknownLevel"]
     assert told == ["small"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster.planner.checks import timestamp
+from muster.cache.checks import timestamp
 from tests.builders import GPU, pod
 from tests.grouped import member
 from tests.planner.stage import Stage

@@ -3,8 +3,8 @@
 import pytest
 
 from muster.api import keys
+from muster.cache.pods import read_managed_pod
 from muster.model.workload import read_workload
-from muster.planner.members import read_member
 from tests.builders import Role, pod, template, workload
 from tests.classify.manifests import owned_by
 from tests.planner.stage import Stage
@@ -39,6 +39,6 @@ def test_a_foreign_pod_does_not_take_a_jobs_slot():
     ],
 )
 def test_descent_as_far_as_a_pod_tells(owner, metadata, plausible):
-    member = read_member(pod("p", template(labels={keys.PLAN_LABEL: "1"}), **metadata))
+    member = read_managed_pod(pod("p", template(labels={keys.PLAN_LABEL: "1"}), **metadata))
     owning = workload("w", Role("main", template()), ownerReferences=owned_by(*owner))
     assert member.may_be_of(read_workload(owning)) == plausible

@@ -3,10 +3,10 @@
 import pytest
 
 from muster.api import keys
+from muster.cache.checks import timestamp
+from muster.cache.writes import Verb
 from muster.model.plan import Plan, Verdict
-from muster.planner import open_slots
-from muster.planner.checks import timestamp
-from muster.planner.effects import Verb
+from muster.workload import open_slots
 from tests.builders import BLOCK, HOSTNAME, RACK, ZONE, node, pod, template
 from tests.grouped import member
 from tests.plan.tenancy import disruption_budget

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from muster.cache.writes import LogRecord, Outcome
 from muster.model.podrules import REQUIRED
-from muster.planner.effects import Note, Outcome
 from tests.builders import node, template
 from tests.planner.supply import PODS, REFUSED, busy_pool, join, names, ours, pool, shape
 
@@ -15,7 +15,7 @@ def pending(stage):
 
 
 def endings(stage):
-    return [e.detail for e in stage.effects if isinstance(e, Note) and e.outcome is Outcome.ORDER_ENDED]
+    return [e.detail for e in stage.effects if isinstance(e, LogRecord) and e.outcome is Outcome.ORDER_ENDED]
 
 
 def boot(stage, *new):
@@ -304,7 +304,7 @@ def outlast_an_older_shape():
 
 def test_a_shape_that_has_timed_out_is_logged_and_keeps_its_order_open_no_longer():
     stage = outlast_an_older_shape()
-    (note,) = (e for e in stage.effects if isinstance(e, Note) and e.outcome is Outcome.ORDER_REDUCED)
+    (note,) = (e for e in stage.effects if isinstance(e, LogRecord) and e.outcome is Outcome.ORDER_REDUCED)
     assert note.detail.startswith("the order for 1 x rare failed")
     stage.delete("Workload", "stuck")
     stage.restart()  # which forgets that the shape rests

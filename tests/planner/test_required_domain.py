@@ -3,7 +3,7 @@
 import pytest
 
 from muster.api import keys
-from muster.planner.required import selector_for_unpinned
+from muster.gangs.required import selector_for_unpinned
 from tests.builders import HOSTNAME, RACK, ZONE, pod, resource_flavor, template
 from tests.planner.stage import Stage
 from tests.planner.test_maintenance import at, update

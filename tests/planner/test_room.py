@@ -2,8 +2,8 @@
 
 import pytest
 
-from muster.planner.checks import timestamp
-from muster.planner.effects import Survey
+from muster.cache.checks import timestamp
+from muster.cache.writes import ClusterStats
 from tests.builders import cluster_queue, node, pod, taint, template
 from tests.planner.stage import START, Stage
 
@@ -209,7 +209,7 @@ def test_the_largest_gang_is_reported_when_it_changes():
     stage = Stage("n1", "n2")
     run_job(stage, "job", 3)
     stage.run(10)
-    whole_cluster = [each.largest[0] for each in stage.effects if isinstance(each, Survey)][-1]
+    whole_cluster = [each.largest[0] for each in stage.effects if isinstance(each, ClusterStats)][-1]
     assert (whole_cluster.level, whole_cluster.nodes, whole_cluster.accelerators) == ("cluster", 1, 13)
 
 

@@ -1,6 +1,6 @@
 """The planner in shadow mode."""
 
-from muster.planner.effects import Comparison, Finding
+from muster.cache.writes import Comparison, Finding
 from tests.builders import condition
 from tests.planner.stage import Stage
 from tests.planner.test_room import blocked_gang, hold_of

@@ -6,17 +6,17 @@ from dataclasses import replace
 import pytest
 
 from muster.api import keys
+from muster.cache.cache import Cache
+from muster.cache.pins import pinned_node, release_patch
+from muster.cache.pods import read_managed_pod
+from muster.gangs.build import gang_of
 from muster.kube.slim import decode_pod, decode_workload
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields
 from muster.model.footprints import Footprints, own_shape
 from muster.model.podrules import REQUIRED
 from muster.model.workload import read_workload
-from muster.planner.gangs import gang_of
-from muster.planner.groups.pods import read_group_pod
-from muster.planner.members import read_member
-from muster.planner.pins import pinned_node, release_patch
-from muster.planner.world import World
+from muster.podgroups.pods import read_group_pod
 from tests.builders import (
     HOSTNAME,
     Role,
@@ -58,11 +58,11 @@ def rich_pod(name="p", **options):
 
 
 def known_of(a_pod):
-    world = World()
-    world.apply(a_pod)
-    member, in_group = read_member(a_pod), read_group_pod(a_pod)
+    cache = Cache()
+    cache.apply(a_pod)
+    member, in_group = read_managed_pod(a_pod), read_group_pod(a_pod)
     told = [{f: getattr(each, f) for f in each.__slots__ if f != "root"} for each in (member, in_group)]
-    return list(world.cluster.residents.all()), told
+    return list(cache.cluster.node_pods.all()), told
 
 
 def test_a_bound_pod_is_known_as_well_without_its_bulk():
@@ -92,22 +92,22 @@ def test_a_workload_gives_the_same_gang_without_its_bulk():
     slim = decode_workload(json.dumps(whole).encode())
 
     assert "env" not in json.dumps(slim)
-    assert gang_of(read_workload(slim), World()) == gang_of(read_workload(whole), World())
+    assert gang_of(read_workload(slim), Cache()) == gang_of(read_workload(whole), Cache())
 
 
 @pytest.mark.parametrize("own", [[], [{"matchExpressions": [expression("pool", "In", "a")]}]])
 def test_a_pin_by_name_does_not_set_a_running_pod_apart(own):
     rules = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": own}}} if own else None
     gated = pod("p", template(gpus=1, affinity=rules), ownerReferences=[OWNER])
-    world = World()
-    world.apply(node("n1"))
-    pinned = merged(gated, release_patch(world.cluster, gated, "n1"))
+    cache = Cache()
+    cache.apply(node("n1"))
+    pinned = merged(gated, release_patch(cache.cluster, gated, "n1"))
     assert pinned_node(Cluster(), merged(pinned, {"spec": {"nodeSelector": None}})) == "n1"
 
-    world.apply(merged(pinned, {"spec": {"nodeName": "n1"}}))
+    cache.apply(merged(pinned, {"spec": {"nodeName": "n1"}}))
 
-    (resident,) = world.cluster.residents.all()
-    assert resident.shape.node_affinity == own_shape(Fields(gated)).node_affinity
+    (node_pod,) = cache.cluster.node_pods.all()
+    assert node_pod.shape.node_affinity == own_shape(Fields(gated)).node_affinity
 
 
 def test_a_shape_that_is_read_once_is_each_pods_own():

@@ -3,7 +3,7 @@
 import pytest
 
 from muster.api import keys
-from muster.planner.checks import timestamp
+from muster.cache.checks import timestamp
 from tests.builders import template
 from tests.planner.stage import Stage
 from tests.planner.supply import REFUSED

@@ -6,7 +6,7 @@ import pytest
 
 from muster.api import keys
 from muster.model.podrules import REQUIRED
-from muster.solver.problem import Outcome
+from muster.solver.problem.arrays import Outcome
 from tests.builders import GPU, condition, node, pod, template
 from tests.planner.stage import Stage
 from tests.planner.supply import PODS, REFUSED, REQUEST, busy_pool, join, names, ours, pool, shape

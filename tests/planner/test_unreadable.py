@@ -3,7 +3,7 @@
 import pytest
 
 from muster.api import keys
-from muster.planner.effects import Note
+from muster.cache.writes import LogRecord
 from tests.builders import HOSTNAME, affinity, affinity_term, expression, node, pod, spread, taint, template
 from tests.planner.stage import Stage
 
@@ -37,7 +37,7 @@ def test_a_pod_whose_own_rules_cannot_be_read_holds_just_its_room(fields):
     assert not starts(stage, "large", template(gpus=3))
     assert not starts(stage, "same-port", template(ports=[80]))
     assert starts(stage, "small", template(gpus=2))
-    assert any(isinstance(each, Note) and UNKNOWN in each.detail for each in stage.effects)
+    assert any(isinstance(each, LogRecord) and UNKNOWN in each.detail for each in stage.effects)
 
 
 def test_it_still_repels_and_is_found_by_its_labels():

@@ -1,8 +1,8 @@
 import pytest
 
 from muster.api.placement_policy import Waiting
-from muster.planner.checks import timestamp
-from muster.planner.waiting import requeue_delay
+from muster.cache.checks import timestamp
+from muster.workload.waiting import requeue_delay
 from tests.builders import pod, template
 from tests.planner.stage import Stage
 

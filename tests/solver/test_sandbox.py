@@ -9,7 +9,7 @@ import pytest
 from ortools.sat.python.cp_model_helper import CpModelProto
 
 from muster.reconcile.sandbox import Sandbox, SolverLost
-from muster.solver.engine import ENGINE, Limits, solve_here
+from muster.solver.cpsat.engine import ENGINE, Limits, solve_here
 from tests.builders import Role, node, template, workload
 from tests.planner.stage import Stage
 

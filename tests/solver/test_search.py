@@ -9,17 +9,18 @@ import pytest
 from e2e.bench import loads
 from muster.model.cluster import Cluster
 from muster.model.frozen import FrozenMap
-from muster.model.gang import Slicing
+from muster.model.gang import PodSetSlice
 from muster.model.node import Node
 from muster.model.plan import Verdict
-from muster.solver import columns, exact, objectives
 from muster.solver import solve as solver
-from muster.solver.build import build_problem, build_task
-from muster.solver.cpsat import Model
-from muster.solver.problem import Assignment, Outcome
+from muster.solver.cpsat import exact, objectives
+from muster.solver.cpsat.model import Model
+from muster.solver.problem import columns
+from muster.solver.problem.arrays import Assignment, Outcome
+from muster.solver.problem.build import build_problem, build_task
+from muster.solver.problem.topology import topology_of
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
-from muster.solver.topology import topology_of
 
 SEEDS = int(os.environ.get("MUSTER_TEST_SEEDS", "240")) // 6
 SETTINGS = Settings(loads.LEVELS)
@@ -51,7 +52,7 @@ def test_the_reduced_search_agrees_with_the_model_over_all_nodes(seed):
     ]
     gang = loads.gang(*roles[: rng.randint(1, 3)])
     if seed % 4 == 0:
-        sliced = replace(gang.pod_sets[0], slices=(Slicing(loads.LEVELS[-1], rng.randint(2, 4)),))
+        sliced = replace(gang.pod_sets[0], slices=(PodSetSlice(loads.LEVELS[-1], rng.randint(2, 4)),))
         gang = replace(gang, pod_sets=(sliced, *gang.pod_sets[1:]))
 
     plan = solve(cluster, gang, SETTINGS)
@@ -103,8 +104,8 @@ def test_an_answer_that_the_verifier_turns_down_is_not_given_out(monkeypatch):
 def test_settled_slots_stay_and_hold_the_rest_to_their_slice():
     cluster = cluster_of([(4, 0)] * 6, lambda i: ("z", "b", f"r{i // 2}"))
     gang = loads.gang(("main", loads.shape(4, 1), 4))
-    sliced = replace(gang.pod_sets[0], slices=(Slicing(loads.LEVELS[-1], 2),))
-    gang = replace(gang, pod_sets=(sliced,), settled={("main", 0): "n4", ("main", 3): "n2"})
-    for name in gang.settled.values():
+    sliced = replace(gang.pod_sets[0], slices=(PodSetSlice(loads.LEVELS[-1], 2),))
+    gang = replace(gang, pod_sets=(sliced,), fixed_slots={("main", 0): "n4", ("main", 3): "n2"})
+    for name in gang.fixed_slots.values():
         cluster.set_node(replace(cluster.node(name), cordoned=True))
     assert solve(cluster, gang, SETTINGS).nodes == {"main": ("n4", "n5", "n3", "n2")}

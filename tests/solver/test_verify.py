@@ -3,9 +3,9 @@
 import pytest
 
 from muster.model.plan import Plan, Verdict
-from muster.planner.offline.drafts import drafts_of
-from muster.planner.offline.dump import Dump
-from muster.planner.offline.pending import pending_in
+from muster.offline.drafts import drafts_of
+from muster.offline.manifests import Manifests
+from muster.offline.pending import pending_in
 from muster.solver.verify import violations
 from tests.builders import (
     BLOCK,
@@ -100,10 +100,10 @@ def faults(pod_template, others, written):
     slots = [(name, wave) for wave, names in enumerate(written.split("|")) for name in names.split()]
     nodes, waves = zip(*slots, strict=True)
     objects = [*NODES, *others, placement_policy(), job("j", pod_template, len(slots))]
-    dump = Dump(("test", each) for each in objects)
+    dump = Manifests(("test", each) for each in objects)
     (draft,) = (each for pending in pending_in(dump) for each in drafts_of(dump, pending))
     plan = Plan(Verdict.PLACED, nodes={"main": nodes}, waves={"main": waves})
-    return violations(dump.world.cluster, draft.request.gang, plan, (ZONE, BLOCK, RACK))
+    return violations(dump.cache.cluster, draft.request.gang, plan, (ZONE, BLOCK, RACK))
 
 
 @pytest.mark.parametrize("pod_template, others, bad, sound, words", CASES.values(), ids=CASES)

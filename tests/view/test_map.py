@@ -54,8 +54,8 @@ def gpus(run, objects):
         ),
     },
 )
-def test_every_gpu_has_one_use(run, residents, expected):
-    assert gpus(run, [node("n", 64, gpus=8, pods=3), *residents]) == {"n": expected}
+def test_every_gpu_has_one_use(run, node_pods, expected):
+    assert gpus(run, [node("n", 64, gpus=8, pods=3), *node_pods]) == {"n": expected}
 
 
 def test_a_small_cluster_is_listed_node_by_node(run):

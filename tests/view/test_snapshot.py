@@ -6,9 +6,9 @@ from copy import deepcopy
 
 import pytest
 
+from muster.cache.cache import Cache
 from muster.model.kinds import templates_of
-from muster.planner.offline.snapshot import KINDS, cut_down
-from muster.planner.world import World
+from muster.offline.snapshot import KINDS, cut_down
 from tests.builders import RACK, Role, jobset, node, placement_policy, pod, template, workload
 from tests.plan.harness import plan, run
 from tests.plan.instances import random_cluster, random_gang
@@ -64,7 +64,7 @@ def test_no_secret_is_kept():
 
 
 def test_every_kind_and_setting_that_the_planner_reads_is_kept():
-    assert set(World.KINDS) <= set(KINDS)
+    assert set(Cache.KINDS) <= set(KINDS)
     policy = placement_policy(levels=[RACK], holds={"enabled": False}, timeLimitMilliseconds=5)
     assert cut_down(policy) == policy
 

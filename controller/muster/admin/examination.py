@@ -11,7 +11,7 @@ from muster.api import keys
 from muster.kube import resources
 from muster.kube.client import ApiError, Client, Resource
 from muster.model.fields import Fields
-from muster.planner.supply.objects import pod_spec
+from muster.provisioning.objects import pod_spec
 
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", True)
 _KINDS = (*NAMED_BY_RULES, "AdmissionCheck", "ResourceFlavor", "Node", "PlacementPolicy", "QueuePolicy")

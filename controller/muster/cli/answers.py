@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from muster.cache.checks import timestamp
 from muster.cli.table import render
 from muster.model.text import printable
-from muster.planner.checks import timestamp
-from muster.planner.offline.purchases import Wanted
-from muster.planner.offline.report import Answer, Report
-from muster.planner.room.tenants import name_of
+from muster.offline.purchases import Wanted
+from muster.offline.report import Answer, Report
+from muster.scheduling.admitted import name_of
 
 _MOST_NODES_SHOWN = 8
 

@@ -11,7 +11,7 @@ from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted
 from muster.cli.table import render
 from muster.model.errors import InputError
-from muster.planner.offline.report import plan_objects
+from muster.offline.report import plan_objects
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from muster.cli.live import ask_cluster, placed, plurals, read_cluster, refuse_b
 from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted, directory_of
 from muster.explain.family import Lineage, NotFound
-from muster.explain.story import Sight, State, Story
+from muster.explain.story import Permissions, State, Story
 from muster.explain.telling import TOLD_IN_FULL, tell, waits
 from muster.kube import resources
 from muster.kube.client import Resource
@@ -24,8 +24,8 @@ from muster.kube.reading import Reading
 from muster.model.errors import InputError
 from muster.model.fields import Json
 from muster.model.text import printable
-from muster.planner.offline.dump import Dump
-from muster.planner.offline.snapshot import KINDS, cut_down
+from muster.offline.manifests import Manifests
+from muster.offline.snapshot import KINDS, cut_down
 from muster.view.text import wrap
 
 _JOBS = [
@@ -78,10 +78,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _from_files(args: argparse.Namespace) -> Story:
     documents = read_manifests(args.files, args.validate)
-    dump = Dump(as_submitted(documents, refusing=False), time.time())
+    dump = Manifests(as_submitted(documents, refusing=False), time.time())
     family = Lineage(dump, args.namespace).family(args.job)
     kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {each.kind for each in documents}
-    return tell(dump, family, directory_of(documents), Sight(kinds, from_files=True), time.time)
+    return tell(dump, family, directory_of(documents), Permissions(kinds, from_files=True), time.time)
 
 
 def _from_cluster(args: argparse.Namespace) -> Story:
@@ -94,7 +94,7 @@ def _from_cluster(args: argparse.Namespace) -> Story:
         unread = reading.forbidden & set(_JOBS)
         own += filter(None, [await reading.get(resources.NAMESPACES, namespace)])
         objects = await reading.list([resources.BY_KIND[kind] for kind in _SETTINGS], keep=cut_down) + own
-        dump, hidden = Dump(placed(objects), time.time()), {each.kind for each in reading.forbidden}
+        dump, hidden = Manifests(placed(objects), time.time()), {each.kind for each in reading.forbidden}
         try:
             family = Lineage(dump, namespace).family(args.job)
         except NotFound as miss:
@@ -102,12 +102,13 @@ def _from_cluster(args: argparse.Namespace) -> Story:
         if "Node" not in hidden and waits(dump, family):
             reading.forbidden.clear()
             objects = await read_cluster(reading) + own
-            dump = Dump(placed(objects), time.time())
+            dump = Manifests(placed(objects), time.time())
             hidden |= {
-                Sight.everywhere(r.kind) if r.kind in _BESIDE_THEM else r.kind for r in reading.forbidden
+                Permissions.everywhere(r.kind) if r.kind in _BESIDE_THEM else r.kind
+                for r in reading.forbidden
             }
         directory = directory_of([Document(dict(obj), obj["kind"], at) for at, obj in placed(objects)])
-        return tell(dump, family, directory, Sight(hidden, from_files=False), time.time)
+        return tell(dump, family, directory, Permissions(hidden, from_files=False), time.time)
 
     return ask_cluster(args, read)
 

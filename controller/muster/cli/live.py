@@ -18,8 +18,8 @@ from muster.model.fields import Fields, Json
 from muster.model.operators import DETAILED_IN
 from muster.model.text import printable
 from muster.model.workload import read_owners
-from muster.planner.offline.snapshot import KINDS, cut_down
-from muster.planner.supply import objects as orders
+from muster.offline.snapshot import KINDS, cut_down
+from muster.provisioning import objects as orders
 
 T = TypeVar("T")
 

@@ -17,8 +17,8 @@ from muster.kube.options import add_user_arguments
 from muster.model.errors import InputError
 from muster.model.levels import level_name
 from muster.model.text import printable
-from muster.planner.offline.dump import Dump
-from muster.planner.offline.occupancy import Occupancy
+from muster.offline.manifests import Manifests
+from muster.offline.occupancy import Occupancy
 from muster.view.pages import map_page
 from muster.view.scene import levels_of, map_of_dump
 from muster.view.terminal import draw
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
     refuse_both_sources(args)
     if args.files:
         objects = [(each.place, dict(each.body)) for each in read_manifests(args.files, args.validate)]
-        dump = Dump(objects, time.time())
+        dump = Manifests(objects, time.time())
     else:
-        dump = Dump(placed(whole_cluster(args, _KINDS)), time.time())
+        dump = Manifests(placed(whole_cluster(args, _KINDS)), time.time())
     for warning in dump.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     cluster = map_of_dump(dump, levels_of(dump, args.policy), Occupancy(dump).holds)

@@ -10,7 +10,7 @@ from muster.cli.manifests import read_manifests
 from muster.cli.output import add_html_argument, write_file
 from muster.cli.submission import as_submitted
 from muster.model.errors import InputError
-from muster.planner.offline.report import plan_objects
+from muster.offline.report import plan_objects
 from muster.view.pages import plan_page
 
 

@@ -18,7 +18,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds import kind_of, templates_of
 from muster.model.text import printable
-from muster.planner.offline.dump import was_stored
+from muster.offline.manifests import was_stored
 from muster_webhooks import members, unread
 from muster_webhooks.applied import apply_route
 from muster_webhooks.draft import ANNOTATIONS, Draft

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from muster.api import keys
 from muster.model.wishes import KUEUE_SPELLING
-from muster.planner.room.wording import HOPELESS
-from muster.solver.filters import TAINTED
+from muster.scheduling.wording import HOPELESS
+from muster.solver.problem.filters import TAINTED
 
 Remedies = Sequence[tuple[str, str]]
 """A pattern, and advice in which `\\1` stands for its first group."""

@@ -9,8 +9,8 @@ from muster.api import keys
 from muster.classify.known import KINDS
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.planner.groups.manifests import minimum_name
-from muster.planner.offline.dump import WORKLOAD, Dump, Item, Ref
+from muster.offline.manifests import WORKLOAD, Item, Manifests, Ref
+from muster.podgroups.manifests import minimum_name
 from muster.view.text import some
 
 GROUP = "Group"
@@ -49,7 +49,7 @@ class NotFound(InputError):
 class Lineage:
     """Who owns what, in one namespace or in all."""
 
-    def __init__(self, dump: Dump, namespace: str | None) -> None:
+    def __init__(self, dump: Manifests, namespace: str | None) -> None:
         self._namespace = namespace
         self._items = {
             ref: item

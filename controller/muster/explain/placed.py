@@ -6,11 +6,11 @@ from collections.abc import Container, Sequence
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement import PlacementSpec
-from muster.explain.story import Chapter, Sight, sentence
+from muster.explain.story import Chapter, Permissions, sentence
 from muster.model.fields import Fields
 from muster.model.levels import Levels, domain_path, level_name
 from muster.model.workload import Workload, WorkloadPodSet
-from muster.planner.offline.dump import Dump, Item
+from muster.offline.manifests import Item, Manifests
 from muster.view.text import counted, natural, some
 
 _WISHES = {
@@ -27,11 +27,11 @@ _AIMS = {
 }
 
 
-def where(dump: Dump, levels: Levels, nodes: Sequence[str], besides: Container[str] = ()) -> str:
+def where(dump: Manifests, levels: Levels, nodes: Sequence[str], besides: Container[str] = ()) -> str:
     """Such as `n1 x2, n2 (1 zone, 2 racks)`. Levels are counted only if the nodes are in sight."""
     counts = Counter(filter(None, nodes))
     names = [name + f" x{counts[name]}" * (counts[name] > 1) for name in sorted(counts, key=natural)]
-    known = [node for name in counts if (node := dump.world.cluster.node(name))]
+    known = [node for name in counts if (node := dump.cache.cluster.node(name))]
     spans = []
     for key in levels if len(known) == len(counts) > 1 else ():
         paths = {domain_path(node, levels, key) for node in known}
@@ -40,12 +40,14 @@ def where(dump: Dump, levels: Levels, nodes: Sequence[str], besides: Container[s
     return some(names, 8) + (f" ({', '.join(spans)})" if spans else "")
 
 
-def tell_placement(dump: Dump, workload: Workload, placement: PlacementSpec, sight: Sight) -> list[str]:
+def tell_placement(
+    dump: Manifests, workload: Workload, placement: PlacementSpec, sight: Permissions
+) -> list[str]:
     levels: Levels = ()
     kinds = ("Node",) if sight.from_files else ("Node", "AdmissionCheck", "PlacementPolicy")
     if not sight.lacks(*kinds, loss="how many domains its nodes span"):
-        is_there = dump.get("PlacementPolicy", dump.world.policy_name(placement.check))
-        levels = dump.world.levels(dump.world.policy_for(placement.check if is_there else ""))
+        is_there = dump.get("PlacementPolicy", dump.cache.policy_name(placement.check))
+        levels = dump.cache.levels(dump.cache.policy_for(placement.check if is_there else ""))
     found = []
     for each in placement.pod_sets:
         if nodes := [node for node in each.nodes if node]:
@@ -62,7 +64,7 @@ def tell_placement(dump: Dump, workload: Workload, placement: PlacementSpec, sig
     return [*found, f"{aim}. This placement was the best found, or has been repaired; it is not proved best."]
 
 
-def _asked(dump: Dump, pod_set: WorkloadPodSet) -> list[str]:
+def _asked(dump: Manifests, pod_set: WorkloadPodSet) -> list[str]:
     spec, notes = pod_set.template["spec"], pod_set.template["metadata"].labels("annotations")
     wishes = pod_set.requested_topology() | {keys.FROM_KUEUE_TOPOLOGY.get(k, k): v for k, v in notes.items()}
     found = [

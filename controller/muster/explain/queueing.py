@@ -12,10 +12,10 @@ from muster.classify.routing import route
 from muster.classify.rules import Matcher, Submitter
 from muster.classify.subject import Subject
 from muster.explain.family import GROUP, Family
-from muster.explain.story import Chapter, Queueing, Sight, State, sentence
+from muster.explain.story import Chapter, Permissions, Queueing, State, sentence
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.planner.offline.dump import Dump, Item
+from muster.offline.manifests import Item, Manifests
 from muster.view.text import some
 
 _GIVEN = {
@@ -27,7 +27,7 @@ _GIVEN = {
 }
 
 
-def why_this_queue(dump: Dump, family: Family, directory: Directory, sight: Sight) -> Queueing:
+def why_this_queue(dump: Manifests, family: Family, directory: Directory, sight: Permissions) -> Queueing:
     job, workload = submitted(dump, family), next(iter(family.workloads), None)
     if family.job not in dump.items and family.job[0] != GROUP:
         sight.lacks(family.job[0], loss="which rule chose its queue")
@@ -52,7 +52,9 @@ def why_this_queue(dump: Dump, family: Family, directory: Directory, sight: Sigh
     return found
 
 
-def why_not_queued(dump: Dump, family: Family, queue: str, directory: Directory, sight: Sight) -> Chapter:
+def why_not_queued(
+    dump: Manifests, family: Family, queue: str, directory: Directory, sight: Permissions
+) -> Chapter:
     """For a job that has no Workload."""
     chapter, namespace, job = Chapter("", State.NOT_QUEUED), family.job[1], submitted(dump, family)
     bound = [node for pod in family.pods if (node := pod.root["spec"].text("nodeName"))]
@@ -81,7 +83,7 @@ def why_not_queued(dump: Dump, family: Family, queue: str, directory: Directory,
     return chapter
 
 
-def submitted(dump: Dump, family: Family) -> Item | None:
+def submitted(dump: Manifests, family: Family) -> Item | None:
     """The object that the webhook saw."""
     return next(iter(family.pods), None) if family.job[0] == GROUP else dump.items.get(family.job)
 
@@ -96,7 +98,7 @@ def _record(job: Item) -> Fields:
     return Fields(None)
 
 
-def _choice(job: Item, queue: str, record: Fields, directory: Directory, sight: Sight) -> list[str]:
+def _choice(job: Item, queue: str, record: Fields, directory: Directory, sight: Permissions) -> list[str]:
     name, settings = record.text("rule"), record["set"]
     if not name or settings.raw.get("localQueue") != queue:
         by_default = queue == "default" and not _names_its_queue(job)
@@ -145,7 +147,7 @@ def _class_of(item: Item, record: Fields) -> tuple[str, str]:
     return stated, f"Its class is {stated}: {reason if inferred.workload_class == stated else label}."
 
 
-def _left_alone(dump: Dump, job: Item, directory: Directory, sight: Sight) -> list[str]:
+def _left_alone(dump: Manifests, job: Item, directory: Directory, sight: Permissions) -> list[str]:
     labels = dump.get("Namespace", job.namespace)["metadata"]["labels"]
     is_known = not sight.lacks("Namespace", loss="whether the namespace has opted in")
     if is_known and labels.text(keys.ENABLED_LABEL) != "true":

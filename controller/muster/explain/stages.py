@@ -4,16 +4,16 @@ import re
 from collections.abc import Sequence
 
 from muster.api.placement import PlacementSpec
+from muster.cache import checks
 from muster.explain import advice
 from muster.explain.placed import tell_placement, tell_pods, where
-from muster.explain.story import Chapter, Sight, State, sentence
+from muster.explain.story import Chapter, Permissions, State, sentence
 from muster.model.fields import Fields
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
-from muster.planner import checks
-from muster.planner.offline.dump import Dump, Item
-from muster.planner.offline.pending import is_admitted
-from muster.planner.offline.queues import cluster_queue
+from muster.offline.manifests import Item, Manifests
+from muster.offline.pending import is_admitted
+from muster.offline.queues import cluster_queue
 from muster.view.scene import job_name
 from muster.view.text import counted, some
 
@@ -23,7 +23,7 @@ _PASSED = "Passed through unpinned: "
 _RETRIES = "Muster tries again whenever the cluster changes, so it starts as other jobs end."
 
 
-def chapter_of(dump: Dump, workload: Workload, pods: Sequence[Item], sight: Sight) -> Chapter:
+def chapter_of(dump: Manifests, workload: Workload, pods: Sequence[Item], sight: Permissions) -> Chapter:
     conditions = workload.conditions
     if "Finished" in conditions:
         ended = conditions["Finished"]
@@ -58,7 +58,7 @@ def _deactivated(workload: Workload) -> Chapter:
     return Chapter(workload.name, State.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
 
 
-def _admitted(dump: Dump, workload: Workload, pods: Sequence[Item], sight: Sight) -> Chapter:
+def _admitted(dump: Manifests, workload: Workload, pods: Sequence[Item], sight: Permissions) -> Chapter:
     chapter = Chapter(workload.name, State.RUNNING)
     messages = [each.text("message") for each in workload.checks.values()]
     if not _add_placement(chapter, dump, workload, sight):
@@ -77,7 +77,7 @@ def _admitted(dump: Dump, workload: Workload, pods: Sequence[Item], sight: Sight
     return chapter
 
 
-def _add_placement(chapter: Chapter, dump: Dump, workload: Workload, sight: Sight) -> bool:
+def _add_placement(chapter: Chapter, dump: Manifests, workload: Workload, sight: Permissions) -> bool:
     stored = dump.get("Placement", workload.name, workload.namespace)
     if not stored:
         if workload.checks:
@@ -108,7 +108,7 @@ def _reserved(workload: Workload) -> Chapter:
     return chapter
 
 
-def _queued(dump: Dump, workload: Workload, sight: Sight) -> Chapter:
+def _queued(dump: Manifests, workload: Workload, sight: Permissions) -> Chapter:
     status, evicted = Fields(workload.raw)["status"], workload.conditions.get("Evicted")
     messages = [each.text("message") for each in workload.checks.values()]
     requeued = next(filter(_REQUEUED.match, messages), "")
@@ -132,7 +132,7 @@ def _queued(dump: Dump, workload: Workload, sight: Sight) -> Chapter:
     return Chapter(workload.name, State.WAITING_FOR_QUOTA, why, unblock or [turn])
 
 
-def _queue_facts(dump: Dump, workload: Workload, said: str, sight: Sight) -> list[str]:
+def _queue_facts(dump: Manifests, workload: Workload, said: str, sight: Permissions) -> list[str]:
     name = Fields(workload.raw)["spec"].text("queueName")
     found, rank = [], (-workload.priority, workload.created)
     others = [

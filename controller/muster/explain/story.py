@@ -52,7 +52,7 @@ class Story:
     not_seen: list[str]
 
 
-class Sight:
+class Permissions:
     """The kinds that could not be read. Only those that were missed are reported."""
 
     def __init__(self, hidden: Collection[str], *, from_files: bool) -> None:

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
+from muster.cache import checks
 from muster.classify.directory import Directory
 from muster.explain.family import Family
 from muster.explain.queueing import submitted, why_not_queued, why_this_queue
 from muster.explain.stages import chapter_of
-from muster.explain.story import Chapter, Sight, State, Story, sentence
+from muster.explain.story import Chapter, Permissions, State, Story, sentence
 from muster.explain.trial import Trial
-from muster.planner import checks
-from muster.planner.batch import Clock
-from muster.planner.offline.dump import Dump, Item, blaming
+from muster.offline.manifests import Item, Manifests, blaming
+from muster.scheduling.batch import Clock
 
 TOLD_IN_FULL = 3
 """Of a job's Workloads, as many get a trial plan, which can take seconds."""
@@ -21,7 +21,7 @@ _WORTH_A_TRIAL = (State.WAITING_FOR_ROOM, State.REQUEUED, State.WAITING_FOR_CHEC
 _TOLD_BY_EVENTS = (State.NOT_QUEUED, State.STARTING, State.DEACTIVATED)
 
 
-def waits(dump: Dump, family: Family) -> bool:
+def waits(dump: Manifests, family: Family) -> bool:
     """Whether its story has a trial plan, for which the whole cluster must be in the dump."""
     workloads = (dump.workloads[each.ref] for each in family.workloads)
     return any(
@@ -29,7 +29,7 @@ def waits(dump: Dump, family: Family) -> bool:
     )
 
 
-def tell(dump: Dump, family: Family, directory: Directory, sight: Sight, clock: Clock) -> Story:
+def tell(dump: Manifests, family: Family, directory: Directory, sight: Permissions, clock: Clock) -> Story:
     queueing, trial = why_this_queue(dump, family, directory, sight), Trial(dump, sight, clock)
     job, chapters = submitted(dump, family), _chapters(dump, family, sight)
     for chapter in chapters[:TOLD_IN_FULL]:
@@ -50,7 +50,7 @@ def _has_started(family: Family) -> bool:
     return any("nodeName" in pod.root["spec"] for pod in family.pods)
 
 
-def _chapters(dump: Dump, family: Family, sight: Sight) -> list[Chapter]:
+def _chapters(dump: Manifests, family: Family, sight: Permissions) -> list[Chapter]:
     pods: dict[str, list[Item]] = defaultdict(list)
     for item in dump.items.values():
         if item.kind == "Pod" and item.namespace == family.job[1]:
@@ -64,7 +64,7 @@ def _chapters(dump: Dump, family: Family, sight: Sight) -> list[Chapter]:
     return sorted(chapters, key=lambda each: (list(State).index(each.state), each.workload))
 
 
-def _warnings(dump: Dump, family: Family, sight: Sight) -> list[str]:
+def _warnings(dump: Manifests, family: Family, sight: Permissions) -> list[str]:
     """The latest warning of each reason, as of a ResourceQuota that keeps pods from being created."""
     if not sight.from_files:
         sight.lacks("Event", loss="its warnings")

@@ -4,31 +4,31 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
+from muster.cache.checks import timestamp
+from muster.capacity.holds import Key, bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
-from muster.explain.story import Chapter, Sight, State, sentence
+from muster.explain.story import Chapter, Permissions, State, sentence
 from muster.model.plan import Verdict
 from muster.model.victims import Displacement
-from muster.planner.batch import Clock, Request
-from muster.planner.checks import timestamp
-from muster.planner.offline.drafts import drafts_of
-from muster.planner.offline.dump import Dump, Item
-from muster.planner.offline.occupancy import Occupancy
-from muster.planner.offline.pending import pending_in
-from muster.planner.offline.report import Answer, plan_pending
-from muster.planner.room.holds import Key, bookings_of
-from muster.planner.room.ladder import Ladder
-from muster.planner.room.tenants import Tenants, name_of
+from muster.offline.drafts import drafts_of
+from muster.offline.manifests import Item, Manifests
+from muster.offline.occupancy import Occupancy
+from muster.offline.pending import pending_in
+from muster.offline.report import Answer, plan_pending
+from muster.scheduling.admitted import AdmittedWorkloads, name_of
+from muster.scheduling.batch import Clock, Request
+from muster.scheduling.postfilter import PostFilter
 from muster.solver.displace import displace
+from muster.solver.reasons.shortage import counted
 from muster.solver.settings import Settings
-from muster.solver.shortage import counted
 from muster.view.scene import job_name
 from muster.view.text import some
 
 _LOSS = "whether it would fit right now, and which jobs are in its way"
 _SHORT_OF_ROOM = (State.WAITING_FOR_ROOM, State.REQUEUED)
 _DECISIVE = (
-    *map(Sight.everywhere, ("Workload", "Placement")),
+    *map(Permissions.everywhere, ("Workload", "Placement")),
     *("ResourceFlavor", "ClusterQueue", "AdmissionCheck", "PlacementPolicy"),
 )
 _BEARING = (
@@ -38,14 +38,14 @@ _BEARING = (
 
 
 class Trial:
-    def __init__(self, dump: Dump, sight: Sight, clock: Clock) -> None:
+    def __init__(self, dump: Manifests, sight: Permissions, clock: Clock) -> None:
         self._dump, self._sight, self._clock = dump, sight, clock
 
     def add_to(self, chapter: Chapter, item: Item) -> None:
         """`item` is a Workload that is not admitted, or a job that has not been submitted."""
         dump, sight = self._dump, self._sight
         # Files are taken to be the whole cluster, as `muster plan` takes them.
-        if sight.lacks("Node", Sight.everywhere("Pod"), loss=_LOSS):
+        if sight.lacks("Node", Permissions.everywhere("Pod"), loss=_LOSS):
             return
         if not sight.from_files and sight.lacks(*_DECISIVE, loss=_LOSS):
             return
@@ -66,15 +66,15 @@ class Trial:
         return Occupancy(self._dump)
 
     @cached_property
-    def _tenants(self) -> Tenants:
-        return Tenants(self._dump.world, lambda: self._occupancy.tenants, self._dump.now)
+    def _tenants(self) -> AdmittedWorkloads:
+        return AdmittedWorkloads(self._dump.cache, lambda: self._occupancy.tenants, self._dump.now)
 
     @cached_property
-    def _ladder(self) -> Ladder:
-        return Ladder(self._dump.world, self._tenants, self._occupancy.holds, self._dump.now)
+    def _post_filter(self) -> PostFilter:
+        return PostFilter(self._dump.cache, self._tenants, self._occupancy.holds, self._dump.now)
 
     def _tell(self, chapter: Chapter, answer: Answer, request: Request) -> None:
-        plan, levels = answer.plan, self._dump.world.levels(request.policy)
+        plan, levels = answer.plan, self._dump.cache.levels(request.policy)
         lead = "Tried alone just now" + ", quota aside" * (chapter.state is not State.WAITING_FOR_ROOM)
         if plan.placed:
             nodes = [node for each in plan.nodes.values() for node in each]
@@ -91,7 +91,7 @@ class Trial:
             chapter.unblock += advice.for_room(plan.reason)
         if plan.verdict is not Verdict.NO_FIT or plan.hopeless or plan.withheld:
             return
-        if margin := self._ladder.margin(request):
+        if margin := self._post_filter.margin(request):
             kept = counted(margin.nodes, "whole free node")
             chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
         elif found := self._clearing(request):
@@ -102,16 +102,16 @@ class Trial:
                 chapter.unblock.insert(0, f"It fits once {some(names, 8)} {verb} ended{when}.")
 
     def _clearing(self, request: Request) -> Displacement | None:
-        world, policy = self._dump.world, request.policy
-        holds = self._ladder.against([request])
+        cache, policy = self._dump.cache, request.policy
+        holds = self._post_filter.against([request])
         limit = policy.time_limit_milliseconds / 1000
-        with world.cluster.hosting(bookings_of(holds)):
+        with cache.cluster.hosting(bookings_of(holds)):
             ending, deadline = self._tenants.ending(), self._clock() + limit
-            settings = Settings(world.levels(policy), policy.weights, limit, lambda: deadline - self._clock())
-            return displace(world.cluster, request.gang, ending, {}, settings)
+            settings = Settings(cache.levels(policy), policy.weights, limit, lambda: deadline - self._clock())
+            return displace(cache.cluster, request.gang, ending, {}, settings)
 
     def _occupants(self, found: Displacement) -> Iterator[str]:
-        for pod in (victim.residents[0] for victim in found.victims):
+        for pod in (victim.node_pods[0] for victim in found.victims):
             if pod.workload:
                 yield self._name((pod.shape.namespace, pod.workload))
             elif isinstance(pod.key, tuple):

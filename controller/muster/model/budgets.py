@@ -5,18 +5,18 @@ import re
 from collections.abc import Callable, Sequence
 
 from muster.model.fields import Fields
+from muster.model.node_pods import NodePod, NodePods
 from muster.model.podrules import PodQuery
-from muster.model.residents import Resident, Residents
 from muster.model.selectors import read_selector
 
 
-def covered(budget: Fields, namespace: str, residents: Residents) -> list[Resident]:
+def covered(budget: Fields, namespace: str, node_pods: NodePods) -> list[NodePod]:
     """The bound pods that the budget protects."""
-    selected = residents.matching(PodQuery(read_selector(budget["spec"], "selector"), (namespace,)))
+    selected = node_pods.matching(PodQuery(read_selector(budget["spec"], "selector"), (namespace,)))
     return [pod for pod in selected if not pod.booked and not pod.terminating]
 
 
-def remaining(budget: Fields, pods: Sequence[Resident], is_leaving: Callable[[Resident], bool]) -> int:
+def remaining(budget: Fields, pods: Sequence[NodePod], is_leaving: Callable[[NodePod], bool]) -> int:
     """How many more of its covered `pods` may go. Its status knows of no eviction that is only decided."""
     return max(allowance(budget, len(pods)) - sum(map(is_leaving, pods)), 0)
 

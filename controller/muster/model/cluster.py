@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from muster.api.keys import WorkloadClass
 from muster.model.frozen import Resources
 from muster.model.node import Node
+from muster.model.node_pods import NodePod, NodePods
 from muster.model.numa import Numa, Pod
-from muster.model.residents import Resident, Residents
 
 T = TypeVar("T")
 Ints = NDArray[np.int64]
@@ -34,7 +34,7 @@ class Cluster:
     def __init__(self) -> None:
         self.nodes: list[Node | None] = []
         self.rows: dict[str, int] = {}
-        self.residents = Residents()
+        self.node_pods = NodePods()
         self.numa: dict[str, Numa] = {}
         self.gpus_per_root: dict[str, int] = {}
         self.version = 0
@@ -71,17 +71,17 @@ class Cluster:
 
     def awaited_by_kubelet(self, name: str) -> list[Pod]:
         """The node's bookings and newest pods, which its NodeResourceTopology does not show yet."""
-        aligned = [each for each in self.residents.on(name) if each.shape.aligned]
+        aligned = [each for each in self.node_pods.on(name) if each.shape.aligned]
         bound = sorted((each for each in aligned if not each.booked), key=lambda each: -each.created)
         booked = [each.shape.aligned for each in aligned if each.booked]
         return booked + self.numa[name].unshown([each.shape.aligned for each in bound])
 
-    def without(self, gone: Collection[Resident]) -> "Cluster":
+    def without(self, gone: Collection[NodePod]) -> "Cluster":
         """The cluster as it would be without these residents. It is for reading, until this one changes."""
         if not gone:
             return self
         view = copy(self)
-        view.residents = self.residents.without({each.key for each in gone})
+        view.node_pods = self.node_pods.without({each.key for each in gone})
         view._allocatable = dict(self._allocatable)
         view._system = {name: column.copy() for name, column in self._system.items()}
         view._free = {name: column.copy() for name, column in self._free.items()}
@@ -96,15 +96,15 @@ class Cluster:
         # Which NUMA zone a pod gives back is not known, unless it leaves no aligned pod behind.
         view.numa = dict(self.numa)
         for name in self.numa.keys() & {each.node for each in gone if each.shape.aligned}:
-            if not any(self.numa[name].tracked(each.shape.aligned) for each in view.residents.on(name)):
+            if not any(self.numa[name].tracked(each.shape.aligned) for each in view.node_pods.on(name)):
                 view.numa[name] = self.numa[name].emptied()
         return view
 
     def emptied(self) -> "Cluster":
         """The same nodes with only their system pods' requests taken, also for reading only."""
         view = copy(self)
-        view.residents = Residents()
-        view.residents.namespace_labels = self.residents.namespace_labels
+        view.node_pods = NodePods()
+        view.node_pods.namespace_labels = self.node_pods.namespace_labels
         view._free = {name: column - self._system[name] for name, column in self._allocatable.items()}
         view._population = {each: np.zeros_like(column) for each, column in self._population.items()}
         view.numa = {name: numa.emptied() for name, numa in self.numa.items()}
@@ -128,8 +128,8 @@ class Cluster:
         self.nodes[row] = node
         for resource, amount in node.allocatable.items():
             self._column(resource)[row] = self._allocatable[resource][row] = min(amount, LARGEST_AMOUNT)
-        for resident in self.residents.on(node.name):
-            self._count(resident, 1)
+        for node_pod in self.node_pods.on(node.name):
+            self._count(node_pod, 1)
         self._nodes_changed()
 
     def remove_node(self, name: str) -> None:
@@ -153,19 +153,19 @@ class Cluster:
         if count:
             self.gpus_per_root[name] = count
 
-    def add(self, resident: Resident) -> None:
+    def add(self, node_pod: NodePod) -> None:
         """Count a resident, in place of any with the same key. Its node need not be known yet."""
-        self.remove(resident.key)
-        self.residents.enter(resident)
-        self._count(resident, 1)
+        self.remove(node_pod.key)
+        self.node_pods.enter(node_pod)
+        self._count(node_pod, 1)
 
     def remove(self, key: Hashable) -> None:
-        if (resident := self.residents.get(key)) is not None:
-            self.residents.leave(resident)
-            self._count(resident, -1)
+        if (node_pod := self.node_pods.get(key)) is not None:
+            self.node_pods.leave(node_pod)
+            self._count(node_pod, -1)
 
     @contextmanager
-    def hosting(self, guests: Collection[Resident]) -> Iterator[None]:
+    def hosting(self, guests: Collection[NodePod]) -> Iterator[None]:
         """Count these residents for a while. A view from `without` can do that too."""
         version = self.version
         for guest in guests:
@@ -177,12 +177,12 @@ class Cluster:
                 self.remove(guest.key)
             self.version = version
 
-    def _count(self, resident: Resident, sign: int) -> None:
+    def _count(self, node_pod: NodePod, sign: int) -> None:
         self.version += 1
-        if (row := self.rows.get(resident.node)) is not None:
-            self._population[resident.workload_class][row] += sign
-            is_system = resident.workload_class is WorkloadClass.SYSTEM
-            for resource, amount in resident.shape.requests.items():
+        if (row := self.rows.get(node_pod.node)) is not None:
+            self._population[node_pod.workload_class][row] += sign
+            is_system = node_pod.workload_class is WorkloadClass.SYSTEM
+            for resource, amount in node_pod.shape.requests.items():
                 taken = sign * min(amount, LARGEST_AMOUNT)
                 self._column(resource)[row] -= taken
                 if is_system:

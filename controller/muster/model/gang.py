@@ -15,7 +15,7 @@ Slot = tuple[str, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Slicing:
+class PodSetSlice:
     """Every `size` consecutive ranks lie inside one domain of `level`."""
 
     level: str
@@ -26,11 +26,11 @@ class Slicing:
 class PodSet:
     name: str
     shapes: tuple[PodShape, ...]  # one for each rank
-    slices: tuple[Slicing, ...] = ()  # largest first; each size divides the one before
+    slices: tuple[PodSetSlice, ...] = ()  # largest first; each size divides the one before
 
 
 @dataclass(frozen=True, slots=True)
-class Confinement:
+class TopologyRequest:
     """All pods of these podSets lie inside one domain of `level`: always if `required`, else if they can."""
 
     pod_sets: tuple[str, ...]
@@ -44,14 +44,14 @@ class Gang:
     name: str
     pod_sets: tuple[PodSet, ...]
     workload_class: WorkloadClass = WorkloadClass.BATCH
-    confinements: tuple[Confinement, ...] = ()
+    topology_requests: tuple[TopologyRequest, ...] = ()
     priority: int = 0
     created: float = 0.0
     siblings: PodQuery | None = None
     """The other replicas of a service, which it spreads away from."""
     one_replica: bool = False
     """The pods serve as one unit, like a LeaderWorkerSet's group, so they pack even as a service."""
-    settled: Mapping[Slot, str | None] = field(default_factory=dict)
+    fixed_slots: Mapping[Slot, str | None] = field(default_factory=dict)
     """Slots that are not to be placed. One that names its node ties the required topology to that node."""
 
     @property
@@ -65,7 +65,7 @@ class Gang:
     @property
     def outline(self) -> Hashable:
         """Equal for gangs that ask the same of nodes, whatever their pods' labels."""
-        return self.confinements, tuple(
+        return self.topology_requests, tuple(
             (len(each.shapes), each.slices, *(replace(shape, labels=Labels()) for shape in each.shapes[:1]))
             for each in self.pod_sets
         )
@@ -92,5 +92,5 @@ class Gang:
         """The slots to place."""
         for pod_set in self.pod_sets:
             for rank, shape in enumerate(pod_set.shapes):
-                if (pod_set.name, rank) not in self.settled:
+                if (pod_set.name, rank) not in self.fixed_slots:
                     yield (pod_set.name, rank), shape

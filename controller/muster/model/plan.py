@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from muster.model.gang import Gang, Slot
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 
 
 class Verdict(StrEnum):
@@ -44,9 +44,9 @@ class Plan:
     def wave(self, slot: Slot) -> int:
         return self.waves[slot[0]][slot[1]] if self.waves.get(slot[0]) else 0
 
-    def bookings(self, gang: Gang, owner: object, workload: str = "") -> Iterator[Resident]:
+    def bookings(self, gang: Gang, owner: object, workload: str = "") -> Iterator[NodePod]:
         """The residents that hold this plan's room, keyed by `owner` and slot."""
         for slot, shape in gang.open_slots():
-            yield Resident(
+            yield NodePod(
                 (owner, *slot), self.node(slot), shape, gang.workload_class, booked=True, workload=workload
             )

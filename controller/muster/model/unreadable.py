@@ -13,8 +13,8 @@ from muster.model.fields import Fields
 from muster.model.footprints import own_shape
 from muster.model.frozen import FrozenMap, Labels
 from muster.model.node import Node
+from muster.model.node_pods import NodePod
 from muster.model.podrules import REQUIRED
-from muster.model.residents import Resident
 from muster.model.resources import PODS
 from muster.model.shape import PodShape
 
@@ -22,13 +22,13 @@ _ROOM_FIELDS = ("containers", "initContainers", "overhead", "resources", "hostNe
 _EVERY_POD_SLOT = FrozenMap({PODS: 2**31})
 
 
-def unreadable_pod(key: Hashable, node: str, pod: Fields) -> Resident:
+def unreadable_pod(key: Hashable, node: str, pod: Fields) -> NodePod:
     """It takes its own room if that can be read, and otherwise its whole node. It is never a victim."""
     metadata = pod["metadata"]
     shape = PodShape(metadata.text("namespace") or "default", metadata.labels("labels"), _EVERY_POD_SLOT)
     with suppress(InputError):
         shape = own_shape(_what_keeps_others_out(pod))
-    return Resident(
+    return NodePod(
         key,
         node,
         shape,

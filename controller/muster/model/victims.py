@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from muster.model.node_pods import NodePod
 from muster.model.plan import Plan
-from muster.model.residents import Resident
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -12,7 +12,7 @@ class Victim:
     """Pods and bookings that go all together or not at all."""
 
     name: str
-    residents: tuple[Resident, ...]
+    node_pods: tuple[NodePod, ...]
     tier: float = 0
     """No victim of a higher tier is chosen if the lower tiers will do."""
     costs: tuple[int, int, int] = (0, 0, 0)
@@ -35,5 +35,5 @@ class Displacement:
         return [sum(victim.costs[i] for victim in self.victims) for i in range(3)]
 
 
-def residents_of(victims: Iterable[Victim]) -> list[Resident]:
-    return [resident for victim in victims for resident in victim.residents]
+def node_pods_of(victims: Iterable[Victim]) -> list[NodePod]:
+    return [node_pod for victim in victims for node_pod in victim.node_pods]

@@ -9,7 +9,7 @@ from itertools import pairwise
 from muster.api import keys
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.model.gang import Confinement, Slicing
+from muster.model.gang import PodSetSlice, TopologyRequest
 
 KUEUE_SPELLING = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
 TOPOLOGY_KEYS = (*KUEUE_SPELLING, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
@@ -27,7 +27,9 @@ LevelCheck = Callable[[str], str]
 """Says what is wrong with a topology key, or returns ""."""
 
 
-def read_confinements(annotations: Mapping[str, Fields], check: LevelCheck) -> tuple[Confinement, ...]:
+def read_topology_requests(
+    annotations: Mapping[str, Fields], check: LevelCheck
+) -> tuple[TopologyRequest, ...]:
     """What the podSets, given by name with their annotations, ask for alone, in groups and as a gang."""
     members: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
     everyone = tuple(annotations)
@@ -36,14 +38,16 @@ def read_confinements(annotations: Mapping[str, Fields], check: LevelCheck) -> t
         _refuse_misspellings(notes)
         for key, required in ((keys.GANG_REQUIRED_TOPOLOGY, True), (keys.GANG_PREFERRED_TOPOLOGY, False)):
             if key in notes:
-                found.append(Confinement(everyone, read_level(notes, key, check), required))
+                found.append(TopologyRequest(everyone, read_level(notes, key, check), required))
         group = notes.text(_spelled(notes, keys.PODSET_GROUP))
         for ours, required in ((keys.REQUIRED_TOPOLOGY, True), (keys.PREFERRED_TOPOLOGY, False)):
             if (key := _spelled(notes, ours)) in notes:
                 members[f"group {group}" if group else name, read_level(notes, key, check), required].append(
                     name
                 )
-    found += [Confinement(tuple(names), level, required) for (_, level, required), names in members.items()]
+    found += [
+        TopologyRequest(tuple(names), level, required) for (_, level, required), names in members.items()
+    ]
     return tuple(dict.fromkeys(found))
 
 
@@ -53,7 +57,7 @@ def required_topology(notes: Fields) -> dict[str, str]:
     return {ours: notes.text(key).strip() for ours, key in spelled if key in notes}
 
 
-def read_slices(notes: Fields, child_job_size: int | None, check: LevelCheck) -> tuple[Slicing, ...]:
+def read_slices(notes: Fields, child_job_size: int | None, check: LevelCheck) -> tuple[PodSetSlice, ...]:
     """A podSet's slices. A JobSet's child Job is one slice unless a size is given."""
     level, size, layers = (
         _spelled(notes, key) for key in (keys.SLICE_TOPOLOGY, keys.SLICE_SIZE, keys.SLICE_CONSTRAINTS)
@@ -69,7 +73,7 @@ def read_slices(notes: Fields, child_job_size: int | None, check: LevelCheck) ->
     count = read_slice_size(notes, size) if size in notes else child_job_size
     if not count:
         raise notes.error(level, f"needs {keys.SLICE_SIZE} beside it")
-    return (Slicing(read_level(notes, level, check), count),)
+    return (PodSetSlice(read_level(notes, level, check), count),)
 
 
 def read_slice_size(notes: Fields, key: str) -> int:
@@ -79,7 +83,7 @@ def read_slice_size(notes: Fields, key: str) -> int:
     return int(text)
 
 
-def read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, ...]:
+def read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[PodSetSlice, ...]:
     try:
         decoded = json.loads(notes.text(key))
     except InputError:
@@ -90,7 +94,7 @@ def read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[Slicing, ..
     if not 1 <= len(layers) <= _MOST_SLICE_LAYERS:
         raise notes.error(key, f"expected 1 to {_MOST_SLICE_LAYERS} layers, found {len(layers)}")
     slices = [
-        Slicing(read_level(layer, "topology", check), layer.integer("size", least=1)) for layer in layers
+        PodSetSlice(read_level(layer, "topology", check), layer.integer("size", least=1)) for layer in layers
     ]
     if not all(each.size for each in slices):
         raise notes.error(key, "every layer needs a size")

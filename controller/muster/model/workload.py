@@ -115,7 +115,7 @@ class Workload:
     """What is left of its maximum execution time, at its admission."""
 
     def spare_slots(self) -> dict[tuple[str, int], str | None]:
-        """Those for which no pod is due, as a gang's `settled` has them."""
+        """Those for which no pod is due, as a gang's `fixed_slots` has them."""
         return {(each.name, rank): None for each in self.pod_sets for rank in range(each.due, each.count)}
 
 

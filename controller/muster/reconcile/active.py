@@ -9,12 +9,12 @@ from typing import Any
 import kopf
 
 from muster.api import keys
+from muster.cache.cache import Cache
+from muster.cache.checks import timestamp
 from muster.kube import resources
 from muster.kube.client import ApiError, Client, Object
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.planner.checks import timestamp
-from muster.planner.world import World
 
 _RESYNC_SECONDS = 60  # kopf misses a deletion that falls into a gap of its watch
 _RETRY_SECONDS = 1
@@ -58,23 +58,23 @@ async def _keep(client: Client, changed: asyncio.Event) -> None:
 
 
 async def _update_all(client: Client) -> None:
-    world, checks = World(), await client.list(resources.ADMISSION_CHECKS)
+    cache, checks = Cache(), await client.list(resources.ADMISSION_CHECKS)
     for obj in checks + await client.list(resources.PLACEMENT_POLICIES):
-        world.apply(obj)
+        cache.apply(obj)
     for check in checks:
         name, version = check["metadata"]["name"], check["metadata"]["resourceVersion"]
-        if world.is_ours(name) and (conditions := _conditions(check, _problem(check, world))):
+        if cache.is_ours(name) and (conditions := _conditions(check, _problem(check, cache))):
             patch = {"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}}
             await client.patch(resources.ADMISSION_CHECKS, name, patch, subresource="status")
 
 
-def _problem(check: Object, world: World) -> str:
+def _problem(check: Object, cache: Cache) -> str:
     parameters = Fields(check)["spec"]["parameters"]
     group, kind = parameters.text("apiGroup"), parameters.text("kind")
     if parameters and (group, kind) != (keys.GROUP, "PlacementPolicy"):
         return f"spec.parameters names a {kind} of {group}; it must name a PlacementPolicy of {keys.GROUP}"
     try:
-        world.policy_for(check["metadata"]["name"])
+        cache.policy_for(check["metadata"]["name"])
     except InputError as error:
         return str(error)
     return ""

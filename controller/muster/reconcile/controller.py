@@ -18,7 +18,7 @@ from muster.reconcile.operator import Register, run_operator
 from muster.reconcile.sandbox import Sandbox
 from muster.reconcile.server import serving
 from muster.reconcile.watchdog import Hung, Watchdog
-from muster.solver.engine import ENGINE
+from muster.solver.cpsat.engine import ENGINE
 
 LEASE = "muster-controller"
 

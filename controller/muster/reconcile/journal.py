@@ -2,7 +2,7 @@
 
 import logging
 
-from muster.planner.effects import BatchReport, Comparison, Effect, Evicted, Note, Survey, Waited
+from muster.cache.writes import BatchReport, ClusterStats, Comparison, Effect, Evicted, LogRecord, Waited
 from muster.reconcile.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 def record(effect: Effect, metrics: Metrics) -> None:
     match effect:
-        case Note(outcome, key, detail, error):
+        case LogRecord(outcome, key, detail, error):
             metrics.outcomes.labels(outcome).inc()
             level = logging.ERROR if error else logging.INFO
             log.log(level, outcome, extra={"object": "/".join(key), "detail": detail}, exc_info=error)
@@ -25,5 +25,5 @@ def record(effect: Effect, metrics: Metrics) -> None:
         case Comparison(key, finding, detail):
             metrics.comparisons.labels(finding).inc()
             log.info("shadow", extra={"object": "/".join(key), "result": finding, "detail": detail})
-        case Survey():
+        case ClusterStats():
             metrics.show_survey(effect)

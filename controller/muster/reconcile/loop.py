@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from muster.cache.writes import Effect, Event, Key, Write
+from muster.core.cycle import KINDS, Change, Planner
 from muster.kube import resources
 from muster.kube.client import Client, Object, decode_whole
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.kube.slim import DECODERS
-from muster.planner.effects import Effect, Key, Notice, Write
-from muster.planner.planner import KINDS, Change, Planner
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
@@ -156,7 +156,7 @@ class Loop:
             match effect:
                 case Write():
                     self._writer.submit(effect)
-                case Notice():
+                case Event():
                     self._writer.post(effect)
                 case _:
                     record(effect, self._metrics)

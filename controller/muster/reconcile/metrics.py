@@ -9,15 +9,15 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from muster.api.keys import WorkloadClass
 from muster.api.placement import HoldReason
+from muster.cache.writes import BatchReport, Cause, ClusterStats, Finding, Outcome
+from muster.core.cycle import Planner
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.model.plan import Verdict
-from muster.planner.effects import BatchReport, Cause, Finding, Outcome, Survey
-from muster.planner.planner import Planner
 
 _SOLVING = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _WAITING = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
-_NOTHING = Survey()
+_NOTHING = ClusterStats()
 
 
 class Metrics:
@@ -94,7 +94,7 @@ class Metrics:
         for reason in HoldReason:
             self.held.labels(reason).set(sum(len(each.nodes) for each in holds if each.reason is reason))
 
-    def show_survey(self, survey: Survey) -> None:
+    def show_survey(self, survey: ClusterStats) -> None:
         self._survey = survey
         self.gated.set(survey.gated)
         self.free.set(max((each.accelerators for each in survey.largest), default=0))

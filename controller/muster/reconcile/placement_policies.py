@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 
 from muster.api.meta import LABEL_KEY
 from muster.api.placement_policy import PlacementPolicySpec
+from muster.gangs import known_levels
 from muster.kube.client import Client
 from muster.kube.resources import NODES, PLACEMENT_POLICIES
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.node_shapes import read_policy
-from muster.planner import known_levels
 from muster.reconcile.ready import report
 
 

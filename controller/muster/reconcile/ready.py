@@ -3,9 +3,9 @@
 import time
 
 from muster.api.meta import Condition
+from muster.cache.checks import timestamp
 from muster.kube.client import ApiError, Client, Object, Resource
 from muster.model.fields import Json
-from muster.planner.checks import timestamp
 
 _LONGEST_MESSAGE = 4000
 

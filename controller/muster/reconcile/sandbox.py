@@ -15,7 +15,7 @@ from typing import Self
 
 from ortools.sat.python.cp_model_helper import CpModelProto
 
-from muster.solver.engine import Answer, Limits, solve_here
+from muster.solver.cpsat.engine import Answer, Limits, solve_here
 
 _START_SECONDS = 60.0
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 
 from muster.api import keys
+from muster.cache.checks import timestamp
+from muster.cache.writes import Event, Key, Verb, Write
 from muster.kube import resources
 from muster.kube.client import ApiError, Client, Object
-from muster.planner.checks import timestamp
-from muster.planner.effects import Key, Notice, Verb, Write
 from muster.reconcile.metrics import Metrics
 
 Target = tuple[str, Key]
@@ -63,7 +63,7 @@ class Writer:
             self._busy[target] = asyncio.Event()
             self._tasks.create_task(self._carry_out(write, target))
 
-    def post(self, notice: Notice) -> None:
+    def post(self, notice: Event) -> None:
         """Events are a courtesy: one that fails is logged and not repeated."""
         self._tasks.create_task(self._post(notice))
 
@@ -139,7 +139,7 @@ class Writer:
             case Verb.DELETE:
                 return self._client.delete(resource, name, namespace, resource_version=write.version)
 
-    async def _post(self, notice: Notice) -> None:
+    async def _post(self, notice: Event) -> None:
         about, now = notice.about, timestamp(time.time())
         event = {
             "metadata": {"namespace": notice.namespace, "generateName": f"{about.name}-"},

@@ -9,13 +9,13 @@ from typing import Protocol
 import numpy as np
 
 from muster.api import keys
-from muster.model.gang import Confinement, Gang, PodSet
+from muster.capacity.holds import Hold, Key, Preemptor, bookings_of
+from muster.model.gang import Gang, PodSet, TopologyRequest
 from muster.model.plan import Verdict
 from muster.model.workload import Workload
-from muster.planner.batch import Request, plan_batch
-from muster.planner.room.holds import Claimant, Hold, Key, bookings_of
-from muster.planner.room.ladder import COOL_DOWN_SECONDS, Ladder
-from muster.planner.room.tenants import Tenant, Tenants
+from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
+from muster.scheduling.batch import Request, plan_batch
+from muster.scheduling.postfilter import COOL_DOWN_SECONDS, PostFilter
 from muster.sim import baselines
 from muster.sim.inputs import Ask, Job
 from muster.sim.site import NAMESPACE, Site
@@ -33,11 +33,11 @@ class Started:
     at: float
 
     @cached_property
-    def tenant(self) -> Tenant:
+    def tenant(self) -> AdmittedWorkload:
         job = self.job
         known = (NAMESPACE, job.name, job.name, job.submitted, job.priority)
         admitted = self.at or 1e-9  # 0 would read as not admitted
-        return Tenant(Workload({}, *known, (), (), {}, {}, _QUEUE, admitted, job.time_limit))
+        return AdmittedWorkload(Workload({}, *known, (), (), {}, {}, _QUEUE, admitted, job.time_limit))
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ class Muster:
 
     def __post_init__(self) -> None:
         spec = {"preemption": {"withinClusterQueue": "LowerPriority"}}
-        self.site.world.apply({"kind": "ClusterQueue", "metadata": {"name": _QUEUE}, "spec": spec})
+        self.site.cache.apply({"kind": "ClusterQueue", "metadata": {"name": _QUEUE}, "spec": spec})
 
     def place(self, job: Job) -> tuple[str, ...]:
         return self._ask(self._request(job, 0.0), 0.0)
@@ -90,12 +90,14 @@ class Muster:
         def is_resting(key: Key, clearing: bool) -> bool:
             return now < self._rests_until.get((key, clearing), -math.inf)
 
-        world, request = self.site.world, self._request(job, now)
+        cache, request = self.site.cache, self._request(job, now)
         key = request.gang.key
-        ladder = Ladder(world, Tenants(world, self._tenants, now), self._holds, now, is_resting=is_resting)
+        post_filter = PostFilter(
+            cache, AdmittedWorkloads(cache, self._tenants, now), self._holds, now, is_resting=is_resting
+        )
         before = self._holds.get(key)
-        if not self._is_futile(job, request, ladder):
-            nodes, self._holds = self._ask(request, now, ladder), ladder.holds
+        if not self._is_futile(job, request, post_filter):
+            nodes, self._holds = self._ask(request, now, post_filter), post_filter.holds
             if nodes:
                 return Decision(nodes)
         own = self._holds.get(key)
@@ -108,17 +110,17 @@ class Muster:
             steps_aside=is_resting(key, False),
         )
 
-    def _ask(self, request: Request, now: float, ladder: Ladder | None = None) -> tuple[str, ...]:
-        (plan,) = plan_batch(self.site.world, [request], lambda: now, ladder, fatal=(MemoryError,))
+    def _ask(self, request: Request, now: float, post_filter: PostFilter | None = None) -> tuple[str, ...]:
+        (plan,) = plan_batch(self.site.cache, [request], lambda: now, post_filter, fatal=(MemoryError,))
         if plan.verdict is Verdict.UNDECIDED:  # time never runs out here, so this must not pass for a refusal
             raise RuntimeError(f"{request.gang.name}: {plan.reason}")
         return plan.nodes.get("main", ())
 
-    def _is_futile(self, job: Job, request: Request, ladder: Ladder) -> bool:
+    def _is_futile(self, job: Job, request: Request, post_filter: PostFilter) -> bool:
         """Spares the planner the wording of a refusal: no room, nobody to evict, and no hold to be had."""
-        if request.gang.key in ladder.holds or ladder.may_hold(request):
+        if request.gang.key in post_filter.holds or post_filter.may_hold(request):
             return False
-        with self.site.cluster.hosting(bookings_of(ladder.against([request]))):
+        with self.site.cluster.hosting(bookings_of(post_filter.against([request]))):
             return not self.site.fits(job.ask) and not _outranked(self.site, self.running, job)
 
     def _request(self, job: Job, now: float) -> Request:
@@ -128,14 +130,14 @@ class Muster:
             NAMESPACE,
             job.name,
             (PodSet("main", (site.shape(ask),) * ask.pods),),
-            confinements=tuple(Confinement(("main",), each) for each in levels),
+            topology_requests=tuple(TopologyRequest(("main",), each) for each in levels),
             priority=job.priority,
             created=job.submitted,
         )
         # The small allowance is for the rounding of a time that was computed as a sum.
-        return Request(gang, site.policy, Claimant(_QUEUE, now - job.submitted + 1e-6, job.time_limit))
+        return Request(gang, site.policy, Preemptor(_QUEUE, now - job.submitted + 1e-6, job.time_limit))
 
-    def _tenants(self) -> dict[Key, Tenant]:
+    def _tenants(self) -> dict[Key, AdmittedWorkload]:
         return {(NAMESPACE, name): each.tenant for name, each in self.running.items()}
 
 
@@ -188,7 +190,7 @@ class Model:
         for each in sorted(
             _outranked(site, self._running, job), key=lambda each: (each.job.priority, -each.at)
         ):
-            gone[each.job.name] = [*cluster.residents.of_workload(NAMESPACE, each.job.name)]
+            gone[each.job.name] = [*cluster.node_pods.of_workload(NAMESPACE, each.job.name)]
             site.stop(each.job.name)
             if site.fits(ask):
                 break

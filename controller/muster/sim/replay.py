@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from muster.model.errors import InputError
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 from muster.sim.fill import Progress
 from muster.sim.inputs import Job
 from muster.sim.policies import Started, policy_named
@@ -34,7 +34,7 @@ class Replay:
     gangs: set[Job] = field(default_factory=set)
     """The jobs that need more than one node."""
     stints: list[Stint] = field(default_factory=list)
-    busiest: tuple[float, list[Resident]] = (0.0, [])
+    busiest: tuple[float, list[NodePod]] = (0.0, [])
     """The moment at which most GPUs were waited for, or else were in use, and the pods at that moment."""
 
 
@@ -98,7 +98,7 @@ class _Run:
                 has_freed = True
             if (strain := (self._waiting_gpus, -self._site.idle_gpus)) > self._peak:
                 self._peak = strain
-                self._result.busiest = (self._now, [*self._site.cluster.residents.all()])
+                self._result.busiest = (self._now, [*self._site.cluster.node_pods.all()])
             self._progress(self._done, len(self._jobs))
 
     def _finish(self) -> bool:

@@ -101,7 +101,7 @@ def replay_page(runs: Sequence[Replay]) -> str:
     sizes = [f"{_size(each['gpusUpTo'])} GPU{'s' * (each['gpusUpTo'] != 1)}" for each in first["waitsBySize"]]
     racks = [math.nan if each["racksPerGang"] is None else each["racksPerGang"] for each in found]
     at, pods = runs[0].busiest
-    with site.cluster.hosting([each for each in pods if site.cluster.residents.get(each.key) is None]):
+    with site.cluster.hosting([each for each in pods if site.cluster.node_pods.get(each.key) is None]):
         floor = view.map_of(site.cluster, site.levels)
     headline = {
         "Utilisation": f"{first['utilisation']:.1%}",

@@ -17,14 +17,14 @@ from muster.model.frozen import Labels
 from muster.model.gang import MOST_PODS
 from muster.model.levels import Levels, level_name
 from muster.model.node import Node
+from muster.model.node_pods import NodePod
 from muster.model.podrules import REQUIRED
-from muster.model.residents import Resident
 from muster.model.resources import is_accelerator
 from muster.model.shape import PodShape
-from muster.planner.offline.dump import Dump
+from muster.offline.manifests import Manifests
 from muster.sim.inputs import GPU, Ask, Job
-from muster.solver import filters
-from muster.solver.topology import topology_of
+from muster.solver.problem import filters
+from muster.solver.problem.topology import topology_of
 
 NAMESPACE = "simulated"
 
@@ -42,18 +42,18 @@ class Setup:
 
 class Site:
     def __init__(self, setup: Setup) -> None:
-        dump = Dump(setup.objects)
-        self.world, self.warnings = dump.world, dump.warnings
-        self.cluster = cluster = self.world.cluster
+        dump = Manifests(setup.objects)
+        self.cache, self.warnings = dump.cache, dump.warnings
+        self.cluster = cluster = self.cache.cluster
         for node in setup.nodes:
             cluster.set_node(node)
-        for pod in [*cluster.residents.all()]:
+        for pod in [*cluster.node_pods.all()]:
             if pod.terminating or (setup.without_batch and pod.workload_class is WorkloadClass.BATCH):
                 cluster.remove(pod.key)
-        self.policy = self.world.policy_for("")
+        self.policy = self.cache.policy_for("")
         if setup.levels and self.policy.topology_levels is None:
             self.policy = self.policy.model_copy(update={"topology_levels": list(setup.levels)})
-        self.levels = self.world.levels(self.policy)
+        self.levels = self.cache.levels(self.policy)
         kinds = sorted(filter(is_accelerator, cluster.resources))
         self.gpu = max(kinds, key=lambda name: int(cluster.allocatable(name).sum()), default=GPU)
         self._shapes: dict[Ask, PodShape] = {}
@@ -86,7 +86,7 @@ class Site:
     def shape(self, ask: Ask) -> PodShape:
         if ask not in self._shapes:
             template = Fields({"spec": self._pod_spec(ask)})
-            self._shapes[ask] = self.world.shape_to_be(template, NAMESPACE, Labels(), claims_exist=False)
+            self._shapes[ask] = self.cache.shape_to_be(template, NAMESPACE, Labels(), claims_exist=False)
         return self._shapes[ask]
 
     def room(self, ask: Ask) -> Ints:
@@ -128,10 +128,10 @@ class Site:
 
     def start(self, name: str, ask: Ask, nodes: Sequence[str]) -> None:
         for rank, node in enumerate(nodes):
-            self.cluster.add(Resident((NAMESPACE, name, rank), node, self.shape(ask), workload=name))
+            self.cluster.add(NodePod((NAMESPACE, name, rank), node, self.shape(ask), workload=name))
 
     def stop(self, name: str) -> None:
-        for pod in [*self.cluster.residents.of_workload(NAMESPACE, name)]:
+        for pod in [*self.cluster.node_pods.of_workload(NAMESPACE, name)]:
             self.cluster.remove(pod.key)
 
     def racks(self, nodes: Sequence[str]) -> int:
@@ -152,13 +152,13 @@ class Site:
         kept = [self.cluster.at(row) for row in sorted(order[:enough])]
         # Removing the other nodes would leave their rows in every array.
         old, self.cluster = self.cluster, Cluster()
-        self.world.cluster = self.cluster
-        self.cluster.residents.namespace_labels = old.residents.namespace_labels
+        self.cache.cluster = self.cluster
+        self.cluster.node_pods.namespace_labels = old.node_pods.namespace_labels
         for node in kept:
             self.cluster.set_node(node)
             self.cluster.set_numa(node.name, old.numa.get(node.name))
             self.cluster.set_gpus_per_root(node.name, old.gpus_per_root.get(node.name, 0))
-            for pod in old.residents.on(node.name):
+            for pod in old.node_pods.on(node.name):
                 self.cluster.add(pod)
         del self.open_gpus
         assert self.gpus  # counted now, before any job runs
@@ -167,7 +167,7 @@ class Site:
         """A pod tolerates the taint that is named after its GPUs, and whatever a ResourceFlavor would add."""
         amounts = {"cpu": f"{ask.cpu}m" if ask.cpu else 0, "memory": ask.memory, self.gpu: ask.gpus}
         tolerations: list[Json] = [{"key": self.gpu, "operator": "Exists"}] * bool(ask.gpus)
-        for flavor in self.world.catalog.all("ResourceFlavor"):
+        for flavor in self.cache.catalog.all("ResourceFlavor"):
             tolerations += [each.raw for each in flavor["spec"].each("tolerations")]
         requests = {name: str(amount) for name, amount in amounts.items() if amount}
         spec: dict[str, object] = {

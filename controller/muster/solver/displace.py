@@ -8,12 +8,14 @@ from typing import TypeVar
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.model.victims import Displacement, Victim, residents_of
-from muster.solver import bounds, clearing, exact
-from muster.solver.build import build_problem, build_task
-from muster.solver.eviction import EvictionModel, Holdings, holdings_of
-from muster.solver.exact import Effort
-from muster.solver.problem import Assignment, Problem
+from muster.model.victims import Displacement, Victim, node_pods_of
+from muster.solver.cpsat import exact
+from muster.solver.cpsat.eviction import EvictionModel, Holdings, holdings_of
+from muster.solver.cpsat.exact import Effort
+from muster.solver.heuristics import bounds
+from muster.solver.problem.arrays import Assignment, Problem
+from muster.solver.problem.build import build_problem, build_task
+from muster.solver.search import clearing
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
 from muster.solver.verify import violations
@@ -40,10 +42,10 @@ def displace(
         return _closed([victim for victim in victims if victim.tier <= tier])
 
     def suffices(tier: float) -> bool:
-        return solve(cluster.without(residents_of(up_to(tier))), gang, settings, any_fit=True).placed
+        return solve(cluster.without(node_pods_of(up_to(tier))), gang, settings, any_fit=True).placed
 
     def judge(chosen: list[Victim]) -> Displacement | None:
-        plan = solve(cluster.without(residents_of(chosen)), gang, settings)
+        plan = solve(cluster.without(node_pods_of(chosen)), gang, settings)
         return Displacement(plan, tuple(chosen)) if plan.placed and plan.pinnable else None
 
     if not tiers or not suffices(tiers[-1]):
@@ -56,9 +58,9 @@ def displace(
     else:
         return None
     # The gang gets its preferred topology where that destroys no more.
-    for wish in [each for each in gang.confinements if not each.required]:
-        stricter = replace(gang, confinements=(*gang.confinements, replace(wish, required=True)))
-        if violations(cluster.without(residents_of(found.victims)), stricter, found.plan, settings.levels):
+    for wish in [each for each in gang.topology_requests if not each.required]:
+        stricter = replace(gang, topology_requests=(*gang.topology_requests, replace(wish, required=True)))
+        if violations(cluster.without(node_pods_of(found.victims)), stricter, found.plan, settings.levels):
             other = cheapest(cluster, stricter, up_to(tier), allowances, settings, judge)
             found = other if other and other.costs <= found.costs else found
     return found
@@ -71,13 +73,13 @@ def eligible(
     shapes = {id(shape): shape for _, shape in gang.open_slots()}.values()
     queries = {term.query for shape in shapes for term in shape.affinity}
     queries |= {each.query for shape in shapes for each in shape.spread if each.hard}
-    kin = {each.key for query in queries for each in cluster.residents.matching(query)}
+    kin = {each.key for query in queries for each in cluster.node_pods.matching(query)}
     return _closed(
         [
             victim
             for victim in victims
             if all(pods <= allowances[budget] for budget, pods in victim.disrupts.items())
-            and not (kin and any(each.key in kin for each in victim.residents))
+            and not (kin and any(each.key in kin for each in victim.node_pods))
         ]
     )
 
@@ -98,7 +100,7 @@ def cheapest(
     On a small cluster that is the cheapest of all; on a large one, of a shortlist of nodes. Unless
     `only_for_room`, victims on nodes that the gang does not use may be chosen too.
     """
-    task = build_task(cluster.without(residents_of(victims)), [gang], settings)
+    task = build_task(cluster.without(node_pods_of(victims)), [gang], settings)
     unpruned = build_problem(task)
     budget = (1,) * (task.within + 1)
     if not victims or (whole := bounds.survivors(unpruned, budget)) is None:
@@ -168,7 +170,7 @@ def _needed(
     needed: list[Victim] = []
     taken = {name for victim in chosen for name in victim.takes}
     for victim in sorted(chosen, key=lambda each: each.costs, reverse=True):
-        rows = {cluster.rows.get(each.node, -1) for each in victim.residents} & spare.keys()
+        rows = {cluster.rows.get(each.node, -1) for each in victim.node_pods} & spare.keys()
         if victim.name in taken or any(
             held[row][victim][k] > left for row in rows for k, left in spare[row].items()
         ):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan
-from muster.model.victims import Victim, residents_of
+from muster.model.victims import Victim, node_pods_of
 from muster.solver.displace import cheapest, eligible
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
@@ -30,7 +30,7 @@ def fewest_moves(
     """Each victim's first cost must be 1, for its move."""
 
     def judge(chosen: list[Victim]) -> Rearrangement | None:
-        cleared, gangs = cluster.without(residents_of(chosen)), [gang, *(movable[each] for each in chosen)]
+        cleared, gangs = cluster.without(node_pods_of(chosen)), [gang, *(movable[each] for each in chosen)]
         plans = solve_together(cleared, gangs, settings)
         if plans is None or not _all_hold(cleared, gangs, plans, settings):
             return None

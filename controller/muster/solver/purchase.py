@@ -17,13 +17,16 @@ from muster.model.cluster import Cluster
 from muster.model.frozen import FrozenMap, Labels
 from muster.model.gang import Gang, PodSet
 from muster.model.node import Node
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 from muster.model.shape import PodShape
-from muster.solver import bounds, exact, filters, tighten
-from muster.solver.build import build_problem, build_task
-from muster.solver.greedy import greedy
-from muster.solver.problem import Assignment, Outcome, Problem
-from muster.solver.score import Scorer
+from muster.solver.cpsat import exact
+from muster.solver.heuristics import bounds
+from muster.solver.heuristics.greedy import greedy
+from muster.solver.problem import filters
+from muster.solver.problem.arrays import Assignment, Outcome, Problem
+from muster.solver.problem.build import build_problem, build_task
+from muster.solver.scoring.score import Scorer
+from muster.solver.search import tighten
 from muster.solver.settings import Settings
 
 Key = tuple[str, str]
@@ -58,7 +61,7 @@ def cheapest_nodes(
     gangs: Sequence[Gang],
     offers: Sequence[Offer],
     settings: Settings,
-    held: Mapping[Key, Collection[Resident]] | None = None,
+    held: Mapping[Key, Collection[NodePod]] | None = None,
 ) -> Purchase:
     """`gangs` are in order of precedence: if not all can be served, none is at the cost of an earlier one.
 
@@ -92,7 +95,7 @@ class _Market:
         gangs: Sequence[Gang],
         offers: Sequence[Offer],
         settings: Settings,
-        held: Mapping[Key, Collection[Resident]],
+        held: Mapping[Key, Collection[NodePod]],
     ) -> None:
         self._cluster, self._settings, self._held = _copy(cluster), settings, held
         self._queries = {query for gang in gangs for shape in _shapes(gang) for query in shape.queries()}
@@ -195,15 +198,17 @@ class _Market:
         return sum(costs), len(costs)
 
     def _has_no_ties(self, gang: Gang) -> bool:
-        residents = self._cluster.residents
-        if any(each.required for each in gang.confinements) or any(each.slices for each in gang.pod_sets):
+        node_pods = self._cluster.node_pods
+        if any(each.required for each in gang.topology_requests) or any(
+            each.slices for each in gang.pod_sets
+        ):
             return False
         return not any(
             shape.ports
             or shape.claims
-            or residents.repelling(shape)
+            or node_pods.repelling(shape)
             or any(shape.queries())
-            or any(residents.selects(query, shape) for query in self._queries)
+            or any(node_pods.selects(query, shape) for query in self._queries)
             for shape in _shapes(gang)
         )
 
@@ -230,9 +235,9 @@ def _shapes(gang: Gang) -> Collection[PodShape]:
 
 def _copy(cluster: Cluster) -> Cluster:
     copy = Cluster()
-    copy.numa, copy.residents.namespace_labels = cluster.numa, cluster.residents.namespace_labels
+    copy.numa, copy.node_pods.namespace_labels = cluster.numa, cluster.node_pods.namespace_labels
     for node in filter(None, cluster.nodes):
         copy.set_node(node)
-    for resident in cluster.residents.all():
-        copy.add(resident)
+    for node_pod in cluster.node_pods.all():
+        copy.add(node_pod)
     return copy

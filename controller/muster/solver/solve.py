@@ -8,14 +8,14 @@ import numpy as np
 
 from muster.api import keys
 from muster.model.cluster import Cluster
-from muster.model.gang import Confinement, Gang
+from muster.model.gang import Gang, TopologyRequest
 from muster.model.plan import Plan, Verdict
-from muster.solver import spreading, tighten
-from muster.solver.build import build_problem, build_task
-from muster.solver.explain import explain
-from muster.solver.problem import Assignment, Outcome
-from muster.solver.ranks import plans_of
-from muster.solver.score import Scorer
+from muster.solver.problem.arrays import Assignment, Outcome
+from muster.solver.problem.build import build_problem, build_task
+from muster.solver.reasons.explain import explain
+from muster.solver.scoring.score import Scorer
+from muster.solver.search import spreading, tighten
+from muster.solver.search.ranks import plans_of
 from muster.solver.settings import Settings
 from muster.solver.verify import violations
 
@@ -88,9 +88,11 @@ def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Pl
     """Make each preferred topology required if the gang then still fits, or else the next wider level."""
     ladder = (*settings.levels, keys.HOSTNAME)
     certain = True
-    for wish in [each for each in gang.confinements if not each.required]:
+    for wish in [each for each in gang.topology_requests if not each.required]:
         for level in ladder[ladder.index(wish.level) :: -1] if wish.level in ladder else [wish.level]:
-            stricter = replace(gang, confinements=(*gang.confinements, Confinement(wish.pod_sets, level)))
+            stricter = replace(
+                gang, topology_requests=(*gang.topology_requests, TopologyRequest(wish.pod_sets, level))
+            )
             met = not violations(cluster, stricter, plan, settings.levels)
             trial = plan if met else _attempt(cluster, stricter, settings)
             if trial.placed:

@@ -53,7 +53,7 @@ def violations(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list
 
 class _Verifier:
     def __init__(self, cluster: Cluster, kinds: list[_Kind]) -> None:
-        self._cluster, self._residents, self._kinds = cluster, cluster.residents, kinds
+        self._cluster, self._node_pods, self._kinds = cluster, cluster.node_pods, kinds
         self._domains: dict[str, dict[str | None, Counter[_Kind]]] = {}
 
     def check(self, gang: Gang, plan: Plan, levels: Levels) -> Iterator[str]:
@@ -93,7 +93,7 @@ class _Verifier:
             yield f"{kind.name} does not tolerate {taint} on node {node.name}"
 
     def _room(self, node: Node, pods: list[tuple[PodShape, int]]) -> Iterator[str]:
-        present = [each.shape for each in self._residents.on(node.name)]
+        present = [each.shape for each in self._node_pods.on(node.name)]
         for resource in {name for shape, _ in pods for name in shape.requests}:
             wanted = sum(shape.requests.get(resource, 0) * count for shape, count in pods)
             free = node.allocatable.get(resource, 0) - sum(
@@ -125,7 +125,7 @@ class _Verifier:
             for claim, key in kind.shape.unbound_claims:
                 reach[claim, key].update(self._value(name, key) or name for name in kind.nodes)
         for (namespace, claim), count in users.items():
-            if count + len(self._residents.using_claim(namespace, claim)) > 1:
+            if count + len(self._node_pods.using_claim(namespace, claim)) > 1:
                 yield f"claim {claim} is ReadWriteOncePod and has more than one user"
         yield from (
             f"the users of claim {claim} differ in {key}" for (claim, key), v in reach.items() if len(v) > 1
@@ -133,14 +133,16 @@ class _Verifier:
 
     def _topology(self, gang: Gang, plan: Plan, levels: Levels) -> Iterator[str]:
         def scattered(slots: list[Slot], key: str) -> bool:
-            if all(slot in gang.settled for slot in slots):
+            if all(slot in gang.fixed_slots for slot in slots):
                 return False
-            names = {gang.settled[slot] if slot in gang.settled else plan.node(slot) for slot in slots}
+            names = {
+                gang.fixed_slots[slot] if slot in gang.fixed_slots else plan.node(slot) for slot in slots
+            }
             nodes = [node for name in names if name and (node := self._cluster.node(name))]
             return len({domain_path(node, levels, key) or node.name for node in nodes}) > 1
 
         slots = {each.name: [(each.name, rank) for rank in range(len(each.shapes))] for each in gang.pod_sets}
-        for rule in gang.confinements:
+        for rule in gang.topology_requests:
             if rule.required and scattered(
                 [slot for name in rule.pod_sets for slot in slots[name]], rule.level
             ):
@@ -152,17 +154,17 @@ class _Verifier:
                         yield f"the slice of {pod_set.name} at rank {first} is not in one {layer.level}"
 
     def _anti_affinity(self, kind: _Kind) -> Iterator[str]:
-        for term, owners in self._residents.repelling(kind.shape):
+        for term, owners in self._node_pods.repelling(kind.shape):
             taken = {self._value(each.node, term.key) for each in owners} - {None}
             for name in (name for name in kind.nodes if self._value(name, term.key) in taken):
                 yield f"a running pod's anti-affinity on {term.key} keeps {kind.name} off node {name}"
         for term in kind.shape.anti_affinity:
-            near = Counter(self._value(each.node, term.key) for each in self._residents.matching(term.query))
-            itself = self._residents.selects(term.query, kind.shape)
+            near = Counter(self._value(each.node, term.key) for each in self._node_pods.matching(term.query))
+            itself = self._node_pods.selects(term.query, kind.shape)
             for value in {self._value(name, term.key) for name in kind.nodes} - {None}:
                 beside = self._planned_by_domain(term.key)[value].items()
                 near[value] += sum(
-                    pods for other, pods in beside if self._residents.selects(term.query, other.shape)
+                    pods for other, pods in beside if self._node_pods.selects(term.query, other.shape)
                 )
                 if near[value] > itself:
                     yield f"the anti-affinity of {kind.name} is broken in {term.key}={value}"
@@ -178,7 +180,7 @@ class _Verifier:
     def _selected(self, terms: list[PodTerm]) -> list[_Kind]:
         named = [each for each in terms[0].query.selector.requirements if each.operator == "In"][:1]
         likely = [k for k in self._kinds if not named or k.shape.labels.get(named[0].key) in named[0].values]
-        return [each for each in likely if all(self._residents.selects(t.query, each.shape) for t in terms)]
+        return [each for each in likely if all(self._node_pods.selects(t.query, each.shape) for t in terms)]
 
     def _affinity(self, kind: _Kind) -> Iterator[str]:
         terms = list(kind.shape.affinity)
@@ -187,9 +189,9 @@ class _Verifier:
             return {(term.key, self._value(name, term.key)) for term in terms}
 
         # A pod counts only if it matches every term.
-        running = self._residents.matching(terms[0].query)
+        running = self._node_pods.matching(terms[0].query)
         bound = {
-            each.node for each in running if all(self._residents.selects(t.query, each.shape) for t in terms)
+            each.node for each in running if all(self._node_pods.selects(t.query, each.shape) for t in terms)
         }
         near = {place for name in bound for place in places(name) if place[1] is not None}
         selected = self._selected(terms)
@@ -207,7 +209,7 @@ class _Verifier:
     def _spread(self, kind: _Kind, constraint: Spread, *, pinned: bool) -> Iterator[str]:
         domain_of = self._spread_domains(kind.shape, constraint)
         counts = bool(constraint.query.selector.requirements)  # an empty selector counts no pods
-        on_node = self._residents.running_per_node(constraint.query) if counts else Counter[str]()
+        on_node = self._node_pods.running_per_node(constraint.query) if counts else Counter[str]()
         in_domain = dict.fromkeys(domain_of.values(), 0)
         for name in on_node.keys() & domain_of.keys():
             in_domain[domain_of[name]] += on_node[name]

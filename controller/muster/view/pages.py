@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from muster.cache.checks import timestamp
 from muster.model.levels import level_name
-from muster.planner.checks import timestamp
-from muster.planner.offline.report import Report
-from muster.planner.room.tenants import name_of
+from muster.offline.report import Report
+from muster.scheduling.admitted import name_of
 from muster.view.charts import bar_chart
 from muster.view.floor import floor_plan
 from muster.view.page import Cell, Section, figures, note, page, table

@@ -4,31 +4,31 @@ from collections.abc import Mapping, Sequence
 
 from muster.api import keys
 from muster.api.placement import HoldReason
+from muster.cache.checks import timestamp
+from muster.capacity.holds import Hold, Key
 from muster.model.errors import InputError
 from muster.model.levels import Levels
 from muster.model.node_shapes import read_policy
 from muster.model.workload import Workload
-from muster.planner.checks import timestamp
-from muster.planner.offline.dump import Dump, blaming
-from muster.planner.offline.report import Answer
-from muster.planner.room.holds import Hold, Key
+from muster.offline.manifests import Manifests, blaming
+from muster.offline.report import Answer
 from muster.view.text import some
 from muster.view.usage import ClusterMap, map_of
 
 
-def levels_of(dump: Dump, policy: str | None = None) -> Levels:
+def levels_of(dump: Manifests, policy: str | None = None) -> Levels:
     """Those of the named policy; or else of `default`, of the first that a check names, or as detected."""
-    world = dump.world
-    checks = sorted(name for kind, _, name in dump.items if kind == "AdmissionCheck" and world.is_ours(name))
+    cache = dump.cache
+    checks = sorted(name for kind, _, name in dump.items if kind == "AdmissionCheck" and cache.is_ours(name))
     known = {name: item for (kind, _, name), item in dump.items.items() if kind == "PlacementPolicy"}
     if policy and policy not in known:
         others = known and f"; there are {some(sorted(known), 8)}"
         raise InputError(f"there is no PlacementPolicy {policy!r}{others or ''}")
-    for name in (policy, keys.DEFAULT_POLICY, *map(world.policy_name, checks)):
+    for name in (policy, keys.DEFAULT_POLICY, *map(cache.policy_name, checks)):
         if name in known:
             with blaming(known[name].place):
-                return world.levels(read_policy(known[name].root))
-    return world.levels(world.policy_for(""))
+                return cache.levels(read_policy(known[name].root))
+    return cache.levels(cache.policy_for(""))
 
 
 def job_name(workload: Workload) -> str:
@@ -39,16 +39,16 @@ def job_name(workload: Workload) -> str:
 
 
 def map_of_dump(
-    dump: Dump, levels: Levels, holds: Mapping[Key, Hold], answers: Sequence[Answer] = ()
+    dump: Manifests, levels: Levels, holds: Mapping[Key, Hold], answers: Sequence[Answer] = ()
 ) -> ClusterMap:
     """The `answers` that are placed are drawn as planned, and what they evict or move is gone."""
-    cluster, placed = dump.world.cluster, [each for each in answers if each.plan.placed]
+    cluster, placed = dump.cache.cluster, [each for each in answers if each.plan.placed]
     leaving = [key for each in placed for key in (*each.victims, *(move.workload for move in each.moves))]
     starting = {each.gang.key for each in placed}
     holds = {key: hold for key, hold in holds.items() if key not in starting}
     names = {ref[1:]: job_name(workload) for ref, workload in dump.workloads.items()}
     return map_of(
-        cluster.without([pod for key in leaving for pod in cluster.residents.of_workload(*key)]),
+        cluster.without([pod for key in leaving for pod in cluster.node_pods.of_workload(*key)]),
         levels,
         planned=(pod for each in placed for pod in each.plan.bookings(each.gang, Answer, each.gang.name)),
         held=(pod for each in holds.values() for pod in each.plan.bookings(each.gang, Hold, each.gang.name)),

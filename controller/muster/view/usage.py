@@ -10,7 +10,7 @@ from muster.api.keys import WorkloadClass
 from muster.model.cluster import Cluster
 from muster.model.levels import Levels, domain_path, level_name
 from muster.model.node import Node
-from muster.model.residents import Resident
+from muster.model.node_pods import NodePod
 from muster.model.resources import PODS, is_accelerator
 from muster.view.text import counted, natural
 
@@ -149,8 +149,8 @@ def map_of(
     cluster: Cluster,
     levels: Levels,
     *,
-    planned: Iterable[Resident] = (),
-    held: Iterable[Resident] = (),
+    planned: Iterable[NodePod] = (),
+    held: Iterable[NodePod] = (),
     names: Mapping[Key, str] | None = None,
     remarks: Mapping[Key, str] | None = None,
 ) -> ClusterMap:
@@ -160,17 +160,17 @@ def map_of(
     cluster's own. `names` has what to call a gang in place of its Workload, and `remarks` a hold's reason.
     """
     guests = {Use.PLANNED: list(planned), Use.HELD: list(held)}
-    found = [(_use_of(each), each) for each in cluster.residents.all()]
-    found += [(use, each) for use, residents in guests.items() for each in residents]
-    on: dict[str, list[tuple[Use, Resident]]] = defaultdict(list)
-    members: dict[tuple[Key, bool], list[tuple[Use, Resident]]] = defaultdict(list)
+    found = [(_use_of(each), each) for each in cluster.node_pods.all()]
+    found += [(use, each) for use, node_pods in guests.items() for each in node_pods]
+    on: dict[str, list[tuple[Use, NodePod]]] = defaultdict(list)
+    members: dict[tuple[Key, bool], list[tuple[Use, NodePod]]] = defaultdict(list)
     for use, each in found:
         on[each.node].append((use, each))
         if each.workload and each.node in cluster.rows:
             members[(each.shape.namespace, each.workload), use is Use.HELD].append((use, each))
     nodes = {node.name: _node_use(node, levels, on[node.name]) for node in cluster.nodes if node}
 
-    def gang(key: Key, pods: list[tuple[Use, Resident]]) -> GangUse:
+    def gang(key: Key, pods: list[tuple[Use, NodePod]]) -> GangUse:
         uses = {use for use, _ in pods}
         state = next((each.value for each in guests if each in uses), "")
         return GangUse(
@@ -199,13 +199,13 @@ def _agreeing(columns: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
         yield values
 
 
-def _use_of(resident: Resident) -> Use:
-    if resident.booked:
+def _use_of(node_pod: NodePod) -> Use:
+    if node_pod.booked:
         return Use.BOOKED
-    return Use.BATCH if resident.workload_class is WorkloadClass.BATCH else Use.SERVICE
+    return Use.BATCH if node_pod.workload_class is WorkloadClass.BATCH else Use.SERVICE
 
 
-def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, Resident]]) -> NodeUse:
+def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, NodePod]]) -> NodeUse:
     gpus = sum(amount for name, amount in node.allocatable.items() if is_accelerator(name))
     asked: Counter[Use] = Counter()
     requested: Counter[str] = Counter()

@@ -12,16 +12,16 @@ from typing import Any
 
 from muster.admin.decisions.snapshot import WEBHOOKS, Snapshot, checks_on, gates_of, name_of
 from muster.api import keys
+from muster.cache import checks
+from muster.gangs.groups import group_named_by
+from muster.gangs.required import selector_for_unpinned
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.workload import Workload, read_workload
-from muster.planner import checks
-from muster.planner.groups import duties
-from muster.planner.groups.minimum import Incomplete
-from muster.planner.groups.pods import GroupPod, read_group_pod
-from muster.planner.groups.standing import group_named_by
-from muster.planner.required import selector_for_unpinned
+from muster.podgroups.minimum import Incomplete
+from muster.podgroups.pods import GroupPod, read_group_pod
+from muster.podgroups.writes import start
 
 PLACEHOLDER_KINDS = ("PlaceholderPod", "PodTemplate", "ProvisioningRequest")
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -179,7 +179,7 @@ def _flavor_fields(pod: GroupPod, workloads: list[Workload], flavors: Catalog) -
     for workload in sorted(workloads, key=lambda each: pod.as_owner not in each.owners):
         for pod_set in (each for each in workload.pod_sets if each.name == pod.role):
             with suppress(InputError, Incomplete):
-                spec = duties.start(pod, workload, pod_set, 0, flavors).body["spec"]
+                spec = start(pod, workload, pod_set, 0, flavors).body["spec"]
                 return {key: spec[key] for key in ("nodeSelector", "tolerations")}
     return {}
 

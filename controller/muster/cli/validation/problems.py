@@ -9,8 +9,8 @@ from typing import Any
 from muster.cli.validation import fields, kinds
 from muster.model.fields import Json
 from muster.model.kinds import kind_of
-from muster.planner.offline.dump import was_stored
-from muster.planner.offline.warnings import holds_containers
+from muster.offline.manifests import was_stored
+from muster.offline.warnings import holds_containers
 
 
 @dataclass(frozen=True, slots=True)

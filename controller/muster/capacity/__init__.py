@@ -1,0 +1,1 @@
+"""All booked room."""

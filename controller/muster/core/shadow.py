@@ -1,0 +1,147 @@
+"""Shadow mode: what Muster would have done with each Workload that starts without it.
+
+A Workload is planned once its pods are bound, with those pods taken out of the cluster. Where they really
+went is then one of the solver's choices, so the two can be compared like for like.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from muster.api import keys
+from muster.cache import checks
+from muster.cache.writes import Comparison, Finding, Key
+from muster.gangs.build import Unplannable, gang_of, our_check
+from muster.gangs.updates import pods_come_first
+from muster.model.cluster import Cluster
+from muster.model.errors import InputError
+from muster.model.fields import Json
+from muster.model.levels import Levels, domain_path, level_name
+from muster.model.node_pods import NodePod
+from muster.model.plan import Plan, Verdict
+from muster.model.workload import Workload
+from muster.scheduling.batch import Clock, Request, plan_batch
+from muster.workload.books import Books
+from muster.workload.info import WorkloadInfo
+
+_AT_A_TIME = 5
+
+
+class Shadow:
+    def __init__(self, books: Books, clock: Clock) -> None:
+        self._books, self._clock = books, clock
+        self._since = int(clock())
+        self._awaited: dict[Key, float] = {}
+        """The Workloads still to compare, each with the time when its pods are no longer waited for."""
+
+    @property
+    def alarm(self) -> float | None:
+        return min(self._awaited.values(), default=None)
+
+    def resume(self) -> None:
+        """What was admitted before now was another leader's to report."""
+        self._since = int(self._clock())
+
+    def notice(self, record: WorkloadInfo) -> None:
+        workload = record.workload
+        reservation = checks.reservation_of(workload) if checks.is_admitted(workload) else ""
+        if reservation and reservation != record.compared and not record.turn.commitment:
+            record.compared = reservation
+            if (workload.admitted_at or 0) >= self._since:
+                self._awaited[record.key] = self._books.now + self._patience(record)
+
+    def step(self) -> None:
+        """Compares a few, so that the watches do not fall behind in a burst. The rest come next time."""
+        books, left = self._books, _AT_A_TIME
+        for key, deadline in list(self._awaited.items()):
+            record = books.records.get(key)
+            if record is None or checks.reservation_of(record.workload) != record.compared:
+                del self._awaited[key]
+                continue
+            pods = [each for each in books.cluster.node_pods.of_workload(*key) if not each.booked]
+            if len(pods) < _due(record.workload) and books.now < deadline:
+                continue
+            if not left:
+                self._awaited[key] = books.now
+                return
+            left -= 1
+            del self._awaited[key]
+            finding, message = self._compare(record.workload, pods)
+            books.effects.append(Comparison(key, finding, message))
+            books.inform(record, "ShadowPlan", message)
+
+    def _patience(self, record: WorkloadInfo) -> int:
+        if not record.checks:
+            with suppress(InputError):  # the comparison reports that
+                return self._books.cache.policy_for("").repair_timeout_seconds
+        return record.policy.repair_timeout_seconds
+
+    def _compare(self, workload: Workload, pods: Sequence[NodePod]) -> tuple[Finding, str]:
+        cache, cluster = self._books.cache, self._books.cluster
+        try:
+            policy = cache.policy_for(our_check(workload, cache))
+            gang = gang_of(workload, cache, _as_submitted(workload, pods))
+        except (InputError, Unplannable) as reason:
+            return Finding.UNPLANNED, f"Muster would not plan it: {reason}"
+        if pods and pods_come_first(workload):
+            gang = replace(gang, workload_class=pods[0].workload_class)
+        gang = replace(gang, fixed_slots=workload.spare_slots())
+        for pod in pods:
+            cluster.remove(pod.key)
+        try:
+            [plan] = plan_batch(cache, [Request(gang, policy)], self._clock)
+        finally:
+            for pod in pods:
+                cluster.add(pod)
+        actual = [pod.node for pod in pods]
+        return _judge(cluster, cache.levels(policy), plan, actual, _due(workload), packs=not gang.spreads)
+
+
+def _due(workload: Workload) -> int:
+    return sum(each.due for each in workload.pod_sets)
+
+
+def _as_submitted(workload: Workload, pods: Sequence[NodePod]) -> list[Json]:
+    """Where pods come before their Workload, only they have the labels that their rules go by."""
+    if not pods_come_first(workload):
+        return []
+    specs = {each.name: each.template["spec"].raw for each in workload.pod_sets}
+    return [
+        {"kind": "Pod", "metadata": {"namespace": workload.namespace, "labels": dict(labels)}, "spec": spec}
+        for labels in (pod.shape.labels for pod in pods)
+        if (spec := specs.get(labels.get(keys.KUEUE_PODSET, "")))
+    ]
+
+
+def _judge(
+    cluster: Cluster, levels: Levels, plan: Plan, actual: Sequence[str], due: int, *, packs: bool
+) -> tuple[Finding, str]:
+    is_whole, spans = len(actual) >= due, _spans(cluster, levels, actual)
+    fact = f"It runs on {_told(levels, spans)}" if is_whole else f"{len(actual)} of its {due} pods are bound"
+    if plan.verdict is Verdict.UNDECIDED:
+        return Finding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
+    if not plan.placed:
+        return Finding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
+    nodes = [node for each in plan.nodes.values() for node in each if node]
+    planned, names = _spans(cluster, levels, nodes), sorted(set(nodes))
+    where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' * (len(names) > 8)})"
+    if not is_whole:
+        return Finding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
+    if sorted(nodes) == sorted(actual) or (packs and planned == spans):
+        finding = Finding.EQUAL
+    else:
+        finding = Finding.TIGHTER if packs and planned < spans else Finding.DIFFERENT
+    return finding, f"{fact}. Muster would have used {where}"
+
+
+def _spans(cluster: Cluster, levels: Levels, names: Sequence[str]) -> tuple[int, ...]:
+    nodes = [node for name in set(names) if (node := cluster.node(name))]
+    return tuple(
+        len({domain_path(node, levels, key) or node.name for node in nodes})
+        for key in (*levels, keys.HOSTNAME)
+    )
+
+
+def _told(levels: Levels, spans: Sequence[int]) -> str:
+    counts = zip((*levels, keys.HOSTNAME), spans, strict=True)
+    return " in ".join(reversed([f"{n} {level_name(key)}{'s' * (n != 1)}" for key, n in counts]))

@@ -1,0 +1,128 @@
+"""Turns a Workload into the gang that the solver places."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from muster.api import keys
+from muster.api.placement_policy import PlacementPolicySpec
+from muster.cache.cache import Cache
+from muster.classify import classify
+from muster.gangs import known_levels, placers, required
+from muster.gangs.placers import HeldBack, Unplannable
+from muster.gangs.shapes import ShapeMaker
+from muster.model import operators
+from muster.model.errors import InputError
+from muster.model.fields import Fields, Json
+from muster.model.gang import MOST_PODS, Gang, PodSet, TopologyRequest
+from muster.model.podrules import PodQuery
+from muster.model.selectors import Selector
+from muster.model.shape import PodShape
+from muster.model.wishes import read_slices, read_topology_requests
+from muster.model.workload import Workload, WorkloadPodSet
+
+__all__ = ["HeldBack", "Unplannable", "gang_of", "our_check", "with_shapes"]
+
+_APP_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/component")
+_OWN_LABEL_PREFIXES = ("kueue.x-k8s.io/", "muster.dev/", "statefulset.kubernetes.io/", "apps.kubernetes.io/")
+
+
+def our_check(workload: Workload, cache: Cache) -> str:
+    """The name of Muster's check on the Workload, or ""."""
+    return next((name for name in workload.checks if cache.is_ours(name)), "")
+
+
+def gang_of(workload: Workload, cache: Cache, pods: Sequence[Json] = (), *, check: str | None = None) -> Gang:
+    """The gang of a Workload. `pods` are those that existed before it, as in a pod group.
+
+    Each podSet has `count` shapes, however many are still due. `check` picks the policy.
+    Raises Unplannable if it passes through, and InputError if it must wait.
+    """
+    placers.leave_to_others(workload, cache)
+    members = {each.name: _members(workload, each, pods) for each in workload.pod_sets}
+    notes = {each.name: required.annotations_of(each, members[each.name]) for each in workload.pod_sets}
+    unmodelled = placers.why_unmodelled(workload, cache)
+    if not any(placers.needs_muster(each, notes[each.name], cache) for each in workload.pod_sets):
+        if placers.is_placed_by_kueue(workload, cache):
+            raise Unplannable("Kueue's own topology-aware scheduling places its pods")
+        if unmodelled:
+            raise Unplannable(unmodelled)
+    policy = cache.policy_for(our_check(workload, cache) if check is None else check)
+    gang = _gang(workload, cache, policy, pods, members, notes)
+    if unmodelled:
+        raise placers.without_plan(unmodelled, gang, cache.cluster, cache.levels(policy))
+    if workload.checks and "Admitted" not in workload.conditions:
+        placers.check_reachable(workload, gang, members, cache)
+    return gang
+
+
+def _gang(
+    workload: Workload,
+    cache: Cache,
+    policy: PlacementPolicySpec,
+    pods: Sequence[Json],
+    members: Mapping[str, list[Fields]],
+    notes: Mapping[str, Fields],
+) -> Gang:
+    names = [each.name for each in workload.pod_sets]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two podSets are called {twice[0]}")
+    if (total := sum(each.count for each in workload.pod_sets)) > MOST_PODS:
+        raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
+
+    has_kueues_levels = any(placers.has_kueue_topology(each, cache) for each in workload.pod_sets)
+    level_check = known_levels.level_check(cache, policy, any_label=has_kueues_levels)
+    shapes = ShapeMaker(workload, cache, members).shapes()
+    kinds = {owner.kind for owner in workload.owners}
+    child_jobs = bool(kinds & {"JobSet", "TrainJob"})
+    pod_sets = tuple(
+        PodSet(
+            each.name,
+            shapes[each.name],
+            read_slices(
+                notes[each.name], max(1, each.count // each.groups) if child_jobs else None, level_check
+            ),
+        )
+        for each in workload.pod_sets
+    )
+    # A LeaderWorkerSet sends its workers to the domain of their exclusive leader.
+    exclusive = {operators.group_exclusive_key(Fields(pod)) for pod in pods} - {""}
+    first = next((each.shapes[0] for each in pod_sets if each.shapes), PodShape())
+    return Gang(
+        namespace=workload.namespace,
+        name=workload.name,
+        pod_sets=pod_sets,
+        workload_class=classify(pods[0] if pods else workload.raw).workload_class,
+        topology_requests=read_topology_requests(notes, level_check)
+        + tuple(TopologyRequest(tuple(names), k) for k in exclusive),
+        priority=workload.priority,
+        created=workload.created,
+        siblings=_siblings(first),
+        one_replica="LeaderWorkerSet" in kinds,
+    )
+
+
+def with_shapes(gang: Gang, shapes: dict[str, tuple[PodShape, ...]]) -> Gang:
+    """The gang with other shapes for the named podSets."""
+    return replace(
+        gang, pod_sets=tuple(replace(p, shapes=shapes.get(p.name, p.shapes)) for p in gang.pod_sets)
+    )
+
+
+def _members(workload: Workload, pod_set: WorkloadPodSet, pods: Sequence[Json]) -> list[Fields]:
+    def belongs(pod: Fields) -> bool:
+        metadata = pod["metadata"]
+        named = (
+            metadata["labels"].text(keys.KUEUE_PODSET),
+            metadata["annotations"].text(keys.KUEUE_ROLE_HASH),
+        )
+        return len(workload.pod_sets) == 1 or pod_set.name in named
+
+    return sorted(filter(belongs, map(Fields, pods)), key=lambda pod: pod["metadata"].text("name"))
+
+
+def _siblings(shape: PodShape) -> PodQuery | None:
+    """A ReplicaSet's pods share all their labels. Bare pods that are replicas share their app's."""
+    labels = {key: value for key, value in shape.labels.items() if not key.startswith(_OWN_LABEL_PREFIXES)}
+    if "pod-template-hash" not in labels:
+        labels = {key: labels[key] for key in _APP_LABELS if key in labels} or labels
+    return PodQuery(Selector.of(labels), (shape.namespace,)) if labels else None

@@ -1,0 +1,255 @@
+"""Drafts the Workload that Kueue would make of a job, and from it the gang."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from muster.api import keys
+from muster.api.placement_policy import PlacementPolicySpec
+from muster.capacity.holds import Key
+from muster.classify import classify
+from muster.gangs import required
+from muster.gangs.build import HeldBack, Unplannable, gang_of, our_check, with_shapes
+from muster.model import operators
+from muster.model.errors import InputError
+from muster.model.fields import Fields
+from muster.model.gang import MOST_PODS, Gang, PodSetSlice
+from muster.model.kinds import templates_of
+from muster.model.podrules import PodQuery
+from muster.model.workload import Owner, Workload, WorkloadPodSet
+from muster.offline import claims, groups, queues
+from muster.offline.manifests import WORKLOAD, Item, Manifests
+from muster.offline.pending import REPLICATED, Pending, replica_selector
+from muster.podgroups.manifests import minimum_name, queue_of
+from muster.podgroups.minimum import Incomplete
+from muster.podgroups.pods import GroupPod
+from muster.scheduling.admitted import preemptor_of
+from muster.scheduling.batch import Request
+
+_MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
+_TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
+_REVISION = "pod-template-hash"
+_LWS = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
+
+
+@dataclass(frozen=True, slots=True)
+class PendingWorkload:
+    kind: str
+    request: Request
+    note: str = ""
+    is_unplanned: bool = False
+    """It would pass through, or wait without a plan. The note says why."""
+    is_pod_by_pod: bool = False
+    """Its pods are queued one by one, so some may start without the others."""
+    minimum: Key | None = None
+    """For an extra pod of a group, the Workload that must start first."""
+
+
+def drafts_of(dump: Manifests, pending: Pending) -> list[PendingWorkload]:
+    """One draft; for a LeaderWorkerSet one for each group; for a group its minimum and each extra pod."""
+    item = pending.item
+    try:
+        return list(_group_drafts(dump, pending) if pending.members else _drafts(dump, pending))
+    except Incomplete as reason:
+        return [_unplanned(pending, f"Its group cannot start yet: {reason}")]
+    except InputError as fault:
+        if not item.is_tenants and not isinstance(fault, HeldBack):
+            raise
+        return [_unplanned(pending, f"Cannot plan: {fault}")]
+
+
+def _unplanned(pending: Pending, why: str) -> PendingWorkload:
+    item = pending.item
+    name = item.labels.text(keys.KUEUE_POD_GROUP) if item.kind == "Pod" else ""
+    name = minimum_name(item.labels.text(keys.MEMBER_OF)) if pending.members else name or item.name
+    return PendingWorkload(
+        item.ref[0], Request(Gang(item.namespace, name, ()), PlacementPolicySpec()), why, is_unplanned=True
+    )
+
+
+def _group_drafts(dump: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
+    members, items = groups.read_members(pending.members), {pod.name: pod for pod in pending.pods}
+
+    def draft_of(workload: Workload, pods: Mapping[str, Sequence[GroupPod]]) -> PendingWorkload:
+        own = {
+            name: [items[pod.key[1]] for pod in alike if pod.key[1] in items] for name, alike in pods.items()
+        }
+        first = next((pod for alike in own.values() for pod in alike), pending.item)
+        bare = tuple(
+            replace(each, template=claims.without_volumes(each.template)) for each in workload.pod_sets
+        )
+        created = first.root["metadata"].timestamp("creationTimestamp") or 0.0
+        workload = replace(workload, pod_sets=bare, created=created)
+        draft = _draft(dump, Pending(first), workload, queue_of(workload))
+        gang = draft.request.gang
+        shapes = {
+            each.name: claims.with_volumes_of(dump, own[each.name], each.shapes) for each in gang.pod_sets
+        }
+        return replace(draft, request=replace(draft.request, gang=with_shapes(gang, shapes)))
+
+    minimum = groups.stored_minimum(dump, members[0])
+    if roles := groups.roles_of(dump, members):
+        minimum = groups.minimum_workload(dump, roles)
+        yield draft_of(minimum, {role.name: role.pods for role in roles})
+    for pod in groups.extras_of([pod for pod in members if pod.waiting and pod.key[1] in items], roles):
+        draft = draft_of(groups.extra_workload(dump, pod, minimum), {pod.role: [pod]})
+        yield replace(draft, minimum=(minimum.namespace, minimum.name) if minimum else None)
+
+
+def _drafts(dump: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
+    item = pending.item
+    if item.kind == WORKLOAD:
+        workload = dump.workloads[item.ref]
+        yield _draft(dump, pending, workload, item.root["spec"].text("queueName"))
+        return
+    for name, pod_sets in _pod_sets(pending):
+        metadata = item.root["metadata"]
+        owner = Owner(item.root.text("apiVersion"), item.root.text("kind"), item.name, metadata.text("uid"))
+        priority = queues.priority_of(dump, item.labels, [each.template["spec"] for each in pod_sets])
+        created = metadata.timestamp("creationTimestamp") or 0.0
+        workload = Workload(
+            item.root.raw, item.namespace, name, "", created, priority, (owner,), pod_sets, {}, {}
+        )
+        workload = replace(workload, seconds_allowed=_time_limit(item.labels))
+        yield _draft(dump, pending, workload, item.labels.text(keys.KUEUE_QUEUE))
+
+
+def _time_limit(labels: Fields) -> float:
+    text = labels.text(_MAX_EXEC_TIME)
+    if text and not re.fullmatch(r"[1-9][0-9]{0,9}", text):
+        raise labels.error(_MAX_EXEC_TIME, f"expected a whole number of seconds, found {text[:60]!r}")
+    return int(text) if text else math.inf
+
+
+def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...]]]:
+    item = pending.item
+    if item.kind == "Pod":
+        total, present = (
+            item.root["metadata"]["annotations"].text(_TOTAL_COUNT),
+            len(pending.pods + pending.replicas),
+        )
+        if re.fullmatch(r"[0-9]{1,9}", total) and present < int(total):
+            raise Incomplete(f"{present} of the {total} pods that it needs are waiting")
+        yield item.labels.text(keys.KUEUE_POD_GROUP) or item.name, _group_roles(pending.pods)
+        return
+    roles = [
+        WorkloadPodSet(t.name, t.template, t.count, t.count, groups=t.groups)
+        for t in templates_of(item.root.raw)
+    ]
+    if item.kind in REPLICATED:
+        missing = max(0, roles[0].count - len(pending.replicas))
+        revisions = Counter(pod.labels.text(_REVISION) for pod in pending.replicas if _REVISION in pod.labels)
+        labels = {_REVISION: max(revisions, key=revisions.__getitem__, default=item.name)}
+        template = _amended(roles[0].template, labels if item.kind == "Deployment.apps" else {}, {})
+        yield item.name, (replace(roles[0], template=template, count=missing, due=missing),)
+    elif item.kind == _LWS:
+        replicas = item.root["spec"].integer("replicas", 1)
+        if replicas * sum(each.count for each in roles) > MOST_PODS:
+            raise InputError(
+                f"spec.replicas: that is more than {MOST_PODS:,} pods, the limit for one workload"
+            )
+        notes = operators.group_annotations(item.root)
+        for group in range(replicas):
+            labels = operators.group_labels(item.namespace, item.name, group)
+            yield (
+                f"{item.name}-{group}" if replicas > 1 else item.name,
+                tuple(replace(each, template=_amended(each.template, labels, notes)) for each in roles),
+            )
+    else:
+        yield item.name, tuple(roles)
+
+
+def _group_roles(pods: list[Item]) -> tuple[WorkloadPodSet, ...]:
+    """Pods that are alike but for their names form one podSet."""
+    roles: dict[str, list[Item]] = {}
+    for pod in pods:
+        notes = pod.root["metadata"]["annotations"]
+        roles.setdefault(repr((pod.root["spec"].raw, pod.labels.raw, notes.raw)), []).append(pod)
+    names = [alike[0].root["metadata"]["annotations"].text(keys.KUEUE_ROLE_HASH) for alike in roles.values()]
+    if not all(names) or len(set(names)) < len(names):
+        names = [alike[0].name for alike in roles.values()] if len(roles) > 1 else ["main"]
+    return tuple(
+        WorkloadPodSet(name, alike[0].root, len(alike), len(alike))
+        for name, alike in zip(names, roles.values(), strict=True)
+    )
+
+
+def _amended(template: Fields, labels: Mapping[str, str], notes: Mapping[str, str]) -> Fields:
+    metadata = template["metadata"]
+    merged = {
+        "labels": {**labels, **metadata["labels"].raw},
+        "annotations": {**notes, **metadata["annotations"].raw},
+    }
+    return Fields({**template.raw, "metadata": merged}, template.path)
+
+
+def _draft(dump: Manifests, pending: Pending, workload: Workload, queue_name: str) -> PendingWorkload:
+    item, cache = pending.item, dump.cache
+    queue = queues.cluster_queue(dump, item.namespace, queue_name)
+    if admitting := item.root["status"]["admission"].text("clusterQueue"):
+        queue = dump.get("ClusterQueue", admitting)
+    elif queue:
+        workload = replace(
+            workload, pod_sets=tuple(_flavored(dump, queue, item, p) for p in workload.pod_sets)
+        )
+    check = our_check(workload, cache) or queues.check_of(dump, queue)
+    policy, kind = cache.policy_for(check), item.root.text("kind")
+    pods = [pod.root.raw for pod in pending.pods] if item.kind == WORKLOAD else []
+    try:
+        gang = gang_of(workload, cache, pods, check=check)
+    except Unplannable as why:
+        empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
+        return PendingWorkload(
+            kind, Request(empty, policy), f"it would pass through unpinned: {why}", is_unplanned=True
+        )
+    gang = replace(gang, created=workload.created or math.inf)
+    note = ""
+    if item.kind in REPLICATED:
+        gang = replace(gang, siblings=PodQuery(replica_selector(item), (item.namespace,)))
+        gang = claims.with_own_claims(dump, pending, gang) if item.kind == "StatefulSet.apps" else gang
+        note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
+    # Only a Workload that has had quota has been kept waiting for room.
+    tried = (
+        item.kind == WORKLOAD
+        and workload.created
+        and workload.conditions.keys() & {"QuotaReserved", "Evicted"}
+    )
+    waited = max(dump.now - workload.created, 0) if tried else 0
+    preemptor = preemptor_of(workload, cache, waited, queue["metadata"].text("name"))
+    if _is_pod_by_pod(item, workload, gang):
+        if levels := required.levels_of(gang):
+            note = "; ".join(
+                filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}"))
+            )
+        return PendingWorkload(kind, Request(_each_alone(gang), policy, preemptor), note, is_pod_by_pod=True)
+    return PendingWorkload(kind, Request(gang, policy, preemptor), note)
+
+
+def _flavored(dump: Manifests, queue: Fields, item: Item, pod_set: WorkloadPodSet) -> WorkloadPodSet:
+    labels = pod_set.template["metadata"].labels("labels")
+    shape = dump.cache.shape_to_be(pod_set.template, item.namespace, labels, claims_exist=False)
+    return replace(pod_set, flavors=queues.flavors_for(dump, queue, shape))
+
+
+def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:
+    if item.kind in ("Pod", WORKLOAD):
+        return False
+    marked = (item.root, *(each.template for each in workload.pod_sets))
+    if any(
+        each["metadata"]["annotations"].text(keys.KUEUE_SUSPENDING_PARENT) == keys.POD_BY_POD
+        for each in marked
+    ):
+        return True
+    if item.kind == "StatefulSet.apps":  # one that has a queue and no such mark is queued whole
+        return keys.KUEUE_QUEUE not in item.labels and not required.levels_of(gang)
+    return item.kind in REPLICATED
+
+
+def _each_alone(gang: Gang) -> Gang:
+    """A pod that is a Workload of its own is in one domain wherever its node has the level."""
+    alone = tuple(PodSetSlice(level, 1) for level in required.levels_of(gang)[-1:])
+    return replace(
+        gang, topology_requests=(), pod_sets=tuple(replace(each, slices=alone) for each in gang.pod_sets)
+    )

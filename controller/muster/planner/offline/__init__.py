@@ -1,1 +1,0 @@
-"""Plans a cluster that is given as a list of objects, with the controller's own planner."""

@@ -1,0 +1,283 @@
+"""One group, from its first pod to its last.
+
+A Workload's owners are the pods that may run under it. A pod is made an owner first and started only once
+that is seen, so no two pods get one slot, whatever is lost or late. A started pod names its Workload.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from muster.cache import checks
+from muster.cache.writes import Event, Key, Write
+from muster.classify.groups import DRIVER, EXECUTOR
+from muster.gangs.groups import has_begun, is_whole, why_stopped
+from muster.model.catalog import Catalog
+from muster.model.errors import InputError
+from muster.model.workload import Workload
+from muster.podgroups import manifests, topology, writes
+from muster.podgroups.minimum import Incomplete, minimum_of
+from muster.podgroups.pods import GroupPod
+from muster.podgroups.slots import EmptySince, GroupSlots
+from muster.workload.books import Books
+
+PATIENCE_SECONDS = 30.0
+"""How long a group may be incomplete before its pods are told."""
+
+
+@dataclass(slots=True)
+class Group:
+    key: Key
+    pods: dict[Key, GroupPod] = field(default_factory=dict)
+    workloads: dict[str, Workload] = field(default_factory=dict)
+    empty_since: EmptySince = field(default_factory=dict)
+    asked_at: dict[Key, float] = field(default_factory=dict)
+    """When each Workload that is still missing was first asked for."""
+    told: set[tuple[str, str]] = field(default_factory=set)
+    """The uids of pods, each with the reason of an event that it has had."""
+
+
+class Step:
+    def __init__(self, books: Books, catalog: Catalog, group: Group) -> None:
+        """`catalog` has the PodGroups and WorkloadPriorityClasses."""
+        self.alarms: list[float] = []
+        self._books, self._catalog, self._group = books, catalog, group
+        self._do, self._now = books.effects.append, books.now
+        self._pods = sorted(group.pods.values(), key=lambda pod: (pod.created, len(pod.key[1]), pod.key))
+        self._by_uid = {pod.uid: pod for pod in self._pods}
+        self._asked_at, group.asked_at = group.asked_at, {}
+        self._name = manifests.minimum_name(group.key[1])
+        self._minimum = group.workloads.get(self._name)
+        self._extras = [each for name, each in group.workloads.items() if name != self._name]
+        with_extra = {owner.uid for each in self._extras for owner in each.owners}
+        self._unqueued = [pod for pod in self._pods if pod.waiting and pod.uid not in with_extra]
+
+    def run(self) -> None:
+        minimum = self._minimum
+        self._group.told = {each for each in self._group.told if each[0] in self._by_uid}
+        if (started := self._started(self._name)) and (why := why_stopped(minimum)):
+            # The extras go first: once the minimum's pods have gone, nothing would say that they must.
+            beyond = [pod for pod in self._pods if pod.alive and pod.workload not in ("", self._name)]
+            for each in self._extras:
+                self._do(writes.delete(each))
+            self._stop(beyond or started, why)
+            return
+        seated = self._seated(minimum) if minimum and not checks.is_over(minimum) else []
+        ran = [pod for pod in seated if pod.workload]
+        is_stopped = bool(why_stopped(minimum)) and not (minimum and _ran_to_its_end(minimum, ran))
+        if minimum and not (started or is_stopped) and (ran or has_begun(minimum)):
+            self._wind_up(minimum, ran)
+            extras = [each for each in self._extras if not self._is_unstarted(each)]
+        else:
+            self._serve_minimum(minimum, seated)
+            extras = self._extras
+        in_minimum, known = set(seated), {"", self._name, *self._group.workloads}
+        for each in extras:
+            self._serve_extra(each, in_minimum)
+        for pod in self._pods:
+            if pod.alive and pod.workload not in known:
+                self._stop([pod], "its Workload was deleted")
+
+    # The minimum
+
+    def _serve_minimum(self, minimum: Workload | None, seated: list[GroupPod]) -> None:
+        if minimum is None or checks.is_over(minimum):
+            self._form()
+        elif not any(pod.workload for pod in seated):
+            self._await_start(minimum, seated)
+        elif "Evicted" in minimum.conditions:
+            self._do(writes.delete(minimum))  # its pods are gone, and their successors start afresh
+        elif checks.is_admitted(minimum):
+            self._keep_running(minimum, seated)
+
+    def _form(self) -> None:
+        has_driver = any(pod.spark_role == DRIVER and pod.alive for pod in self._pods)
+        is_wanted = False
+        for pod in self._unqueued:
+            if pod.spark_role == EXECUTOR and has_driver:
+                continue
+            if pod.spark_role == EXECUTOR or not pod.queue:
+                self._queue_alone(pod, None)
+            else:
+                is_wanted = True
+        if not is_wanted:
+            return
+        waiting = [pod for pod in self._pods if pod.waiting and pod.queue and pod.spark_role != EXECUTOR]
+        running = sum(pod.alive and not pod.held for pod in self._pods)
+        with self._explained(waiting[0]):
+            write = manifests.create_minimum(minimum_of(waiting, running, self._catalog), self._catalog)
+            if self._minimum:
+                self._do(writes.delete(self._minimum))
+            else:
+                self._create(waiting[0], write)
+
+    def _await_start(self, minimum: Workload, seated: Sequence[GroupPod]) -> None:
+        if sum(pod.alive for pod in seated) < len(minimum.owners) or not _whole(minimum, seated):
+            self._do(writes.delete(minimum))  # it is formed again once there are enough pods
+        else:
+            self._advance(minimum, seated)
+
+    def _keep_running(self, minimum: Workload, seated: list[GroupPod]) -> None:
+        seats = GroupSlots(self._books, minimum, seated)
+        entering = [pod for pod in seated if pod.waiting]
+        if displaced := seats.displaced():
+            self._do(writes.set_owners(minimum, [pod for pod in seated if pod not in displaced]))
+        elif entering and (failed := seats.failed_repair) and failed.no_room and has_begun(minimum):
+            self._do(writes.give_back(minimum, {entering[-1].role: 1}))  # there may be room for the rest
+        else:
+            self._advance(minimum, seated)
+            if self._settle_slots(minimum, seats, seated) and not entering:
+                self._spread_out(minimum, seated)
+
+    def _settle_slots(self, minimum: Workload, seats: GroupSlots, seated: Sequence[GroupPod]) -> bool:
+        """Fill the empty slots or give them back. True if there is nothing of the kind to do."""
+        found = seats.vacancies(self._pods, self._group.empty_since)
+        self.alarms += found.deadlines
+        is_short = not has_begun(minimum) and all(pod.gated for pod in seated) and not _whole(minimum, seated)
+        if found.takers:
+            self._do(writes.set_owners(minimum, [*seated, *found.takers]))
+        elif found.unused and is_short:
+            self._await_missing(minimum, [pod for pod in seated if pod.alive])
+        elif found.unused:
+            for pod in found.misfits:
+                problem = f"it needs more, or other nodes, than was booked for the role {pod.role}"
+                self._tell(pod, "DoesNotFit", f"Queued by itself: {problem}")
+            self._do(writes.give_back(minimum, found.unused))
+        return not (found.takers or found.unused)
+
+    def _await_missing(self, minimum: Workload, pods: Sequence[GroupPod]) -> None:
+        """These pods cannot return to the queue. They are deleted only if all would be made again."""
+        why = "its minimum lost a pod as it started, and got no other"
+        owners = (pod.root["metadata"].each("ownerReferences") for pod in pods)
+        if all(any(owner.flag("controller") for owner in each) for each in owners):
+            self._stop(self._started(minimum.name), why)
+        else:
+            remedy = "It keeps its quota until you create that pod again, or delete the others"
+            self._tell(pods[0], "Stuck", f"Group {pods[0].group} cannot start: {why}. {remedy}")
+
+    def _wind_up(self, minimum: Workload, ran: Sequence[GroupPod]) -> None:
+        """Finish it, but only once it is settled which waiting pods are its extras."""
+        if any(pod.ended and not pod.terminating for pod in ran):
+            end = max(pod.ended_at for pod in ran if pod.ended)
+            for pod in self._unqueued:
+                if pod.created <= end and pod.spark_role != DRIVER:
+                    self._queue_alone(pod, minimum)
+            if any(self._now < since + PATIENCE_SECONDS for since in self._group.asked_at.values()):
+                return
+        elif unstarted := [each for each in self._extras if self._is_unstarted(each)]:
+            self._books.effects += map(writes.delete, unstarted)  # their pods await a new minimum
+            return
+        self._do(writes.finish(minimum, ran, self._now) if ran else writes.delete(minimum))
+
+    def _is_unstarted(self, extra: Workload) -> bool:
+        return not checks.is_over(extra) and any(pod.waiting for pod in self._seated(extra))
+
+    def _spread_out(self, minimum: Workload, seated: Sequence[GroupPod]) -> None:
+        """Once the minimum's first pods are all bound, say so, and queue the extras."""
+        if has_begun(minimum):
+            self._report_ready(minimum, seated)
+            for pod in self._unqueued:
+                self._queue_alone(pod, minimum)
+        elif all(pod.bound or not pod.alive for pod in seated):
+            self._do(writes.mark_begun(minimum, self._now))
+
+    # The extras
+
+    def _queue_alone(self, pod: GroupPod, minimum: Workload | None) -> None:
+        if not (pod.queue or (minimum and manifests.is_child(pod, minimum))):
+            self._do(writes.let_go(pod))
+            return
+        with self._explained(pod):
+            write = manifests.create_extra(pod, minimum, self._catalog)
+            self._create(pod, topology.within_minimum(write, pod, minimum, self._books) if minimum else write)
+
+    def _serve_extra(self, extra: Workload, in_minimum: set[GroupPod]) -> None:
+        pods = self._seated(extra)
+        if not pods or pods[0].terminating:
+            self._do(writes.delete(extra))
+        elif pods[0].ended:
+            if not checks.is_over(extra):
+                self._do(writes.finish(extra, pods, self._now))
+        elif pods[0].held and checks.is_over(extra):
+            self._do(writes.delete(extra))
+        elif pods[0] in in_minimum and not checks.is_admitted(extra):
+            self._do(writes.delete(extra))  # had it been admitted, the pod might be starting under it
+        elif pods[0].held:
+            self._advance(extra, pods)
+        elif why := why_stopped(extra):
+            self._stop(pods, why)
+        else:
+            self._report_ready(extra, pods)
+
+    # Any Workload
+
+    def _create(self, pod: GroupPod, write: Write) -> None:
+        self._do(write)
+        since = self._group.asked_at[write.key] = self._asked_at.get(write.key, self._now)
+        if self._now >= since + PATIENCE_SECONDS:
+            problem = f"The API server does not take Workload {write.key[1]}; the controller's log says why"
+            self._tell(pod, "CannotPlan", problem)
+        else:
+            self.alarms.append(since + PATIENCE_SECONDS)
+
+    def _seated(self, workload: Workload) -> list[GroupPod]:
+        """Its owners that exist, less any that has started in some other way."""
+        pods = (self._by_uid.get(owner.uid) for owner in workload.owners)
+        return [pod for pod in pods if pod and (pod.held or pod.workload == workload.name)]
+
+    def _started(self, name: str) -> list[GroupPod]:
+        return [pod for pod in self._pods if pod.alive and pod.workload == name]
+
+    def _advance(self, workload: Workload, seated: Sequence[GroupPod]) -> None:
+        """Start the pods that wait, or after an eviction send the Workload back to its queue."""
+        seats = GroupSlots(self._books, workload, seated)
+        if workload.conditions.keys() >= {"Evicted", "QuotaReserved"}:
+            self._do(writes.clear_admission(workload, self._now))
+        elif checks.is_admitted(workload) and not (checks.is_leaving(workload) or seats.failed_repair):
+            with self._explained(seated[0]):
+                self._books.effects += [  # all or none
+                    writes.start(pod, workload, pod_set, rank, self._books.cache.catalog)
+                    for pod_set in workload.pod_sets
+                    for pod, rank in seats.ranked(pod_set)
+                ]
+
+    def _report_ready(self, workload: Workload, pods: Sequence[GroupPod]) -> None:
+        if "PodsReady" not in workload.conditions and all(pod.ready or not pod.alive for pod in pods):
+            self._do(writes.mark_ready(workload, self._now))
+
+    def _stop(self, pods: Sequence[GroupPod], why: str) -> None:
+        for pod in pods:
+            self._tell(pod, "Stopped", f"Deleted because {why}")
+            self._do(writes.stop(pod))
+
+    # Telling
+
+    @contextmanager
+    def _explained(self, pod: GroupPod) -> Iterator[None]:
+        try:
+            yield
+        except Incomplete as reason:
+            if self._is_overdue(pod):
+                self._tell(pod, "Incomplete", f"Group {pod.group} cannot start yet: {reason}")
+        except InputError as error:
+            self._tell(pod, "CannotPlan", f"Group {pod.group} cannot start: {error}")
+
+    def _is_overdue(self, pod: GroupPod) -> bool:
+        if self._now < pod.created + PATIENCE_SECONDS:
+            self.alarms.append(pod.created + PATIENCE_SECONDS)
+        return self._now >= pod.created + PATIENCE_SECONDS
+
+    def _tell(self, pod: GroupPod, reason: str, message: str) -> None:
+        if (pod.uid, reason) not in self._group.told:
+            self._group.told.add((pod.uid, reason))
+            self._do(Event(pod.key[0], pod.as_owner, reason, message))
+
+
+def _ran_to_its_end(minimum: Workload, ran: Sequence[GroupPod]) -> bool:
+    """An eviction that comes as the last pod ends has stopped nothing, so the extras must not start over."""
+    ended = [pod.root for pod in ran if pod.ended and not pod.terminating]
+    return bool(ended) and is_whole(minimum, ended)
+
+
+def _whole(minimum: Workload, seated: Sequence[GroupPod]) -> bool:
+    return is_whole(minimum, [pod.root for pod in seated if pod.alive])

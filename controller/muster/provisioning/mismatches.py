@@ -1,0 +1,88 @@
+"""Nodes that have joined but are of no use to a gang they were ordered for, being unlike their shape."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from muster.cache.writes import Key
+from muster.model.cluster import Cluster
+from muster.model.gang import Gang
+from muster.model.node import Node
+from muster.model.shape import PodShape
+from muster.provisioning.backoff import pods_fitting
+from muster.provisioning.nodes import NodesByShape
+from muster.solver.problem import filters
+
+
+@dataclass(slots=True)
+class _Delivery:
+    shape: Node
+    marks: Collection[str]
+    is_known_misfit: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeMismatch:
+    gang: Gang
+    shape: str
+    reason: str
+    is_new: bool
+
+
+class Deliveries:
+    """For each gang, the nodes of each shape that came last while it waited. A restart forgets them."""
+
+    def __init__(self) -> None:
+        self._last: dict[Key, dict[str, _Delivery]] = {}
+
+    def add(self, gangs: Iterable[Key], shape: Node, marks: Collection[str]) -> None:
+        for key in gangs:
+            self._last.setdefault(key, {})[shape.name] = _Delivery(shape, marks)
+
+    def keep(self, gangs: Collection[Key]) -> None:
+        self._last = {key: each for key, each in self._last.items() if key in gangs}
+
+    def misfits(
+        self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang]
+    ) -> Iterator[ShapeMismatch]:
+        """One lasts as long as its nodes are there and its shape is unchanged."""
+        for gang in gangs:
+            for name, delivery in self._last.get(gang.key, {}).items():
+                if nodes.shapes.get(name) != delivery.shape:
+                    continue
+                names = sorted(nodes.names[mark] for mark in nodes.present[name].intersection(delivery.marks))
+                if names and (flaw := _flaw(cluster, gang, delivery.shape, names)):
+                    reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}"
+                    is_new, delivery.is_known_misfit = not delivery.is_known_misfit, True
+                    yield ShapeMismatch(
+                        gang, name, f"{reason}; correct that entry of provisioning.shapes", is_new
+                    )
+
+
+def left_out(
+    misfits: Collection[ShapeMismatch], gangs: Collection[Gang], shapes: Collection[Node]
+) -> tuple[set[Key], set[str]]:
+    """The gangs that have only misfit shapes, and the shapes that are misfits for every gang."""
+    if not misfits:
+        return set(), set()
+    bad = {(each.gang.key, each.shape) for each in misfits}
+    good = {(gang.key, s.name) for gang in gangs for s in shapes if pods_fitting(gang, s)} - bad
+    return {key for key, _ in bad} - {key for key, _ in good}, {s for _, s in bad} - {s for _, s in good}
+
+
+def _flaw(cluster: Cluster, gang: Gang, shape: Node, names: Collection[str]) -> str:
+    """Why these nodes, even if empty, would not take pods that fit the shape and have no other room."""
+    empty, rows = cluster.emptied(), [cluster.rows[name] for name in names]
+    counts = Counter(pod for _, pod in gang.open_slots())
+    for pod in pods_fitting(gang, shape):
+        if (
+            not filters.room(empty, pod, 1)[rows].any()
+            and filters.room(cluster, pod, counts[pod]).sum() < counts[pod]
+        ):
+            return _why_not(empty, pod, rows[0])
+    return ""
+
+
+def _why_not(empty: Cluster, pod: PodShape, row: int) -> str:
+    broken = (rule for rule, passing in filters.node_filters(empty, pod) if not passing[row])
+    return next(broken, "have too little room for its pods, even with only system pods on them")

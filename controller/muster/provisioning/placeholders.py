@@ -1,0 +1,103 @@
+"""Placeholder pods on held and booked room, and how any placeholder makes way.
+
+Room passes from a placeholder to a pod without ever being free: the pod is pinned, kube-scheduler refuses it,
+Muster nominates it to its node, and only then is the placeholder deleted. kube-scheduler keeps room for a
+nominated pod against all of no higher priority. A placeholder that does not fit yet is nominated too, and
+so collects the room that frees up bit by bit.
+
+A pod of a higher priority than placeholders must never be refused because of one, since kube-scheduler might
+then preempt some other pod for it. So there the placeholder goes first, and the pod waits for that.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from muster.api import keys
+from muster.cache.pods import ManagedPod
+from muster.cache.writes import Key, Verb, Write
+from muster.model.fields import Json
+from muster.model.podrules import affinity_for
+from muster.model.shape import PodShape
+from muster.provisioning.objects import POD, Name, PlaceholderCache, digest, manifest, node_of, pod_spec
+from muster.workload.books import Books
+from muster.workload.info import Commitment, WorkloadInfo
+
+
+class Placeholders:
+    """One step's view of the placeholders that are to exist."""
+
+    def __init__(self, books: Books, stock: PlaceholderCache) -> None:
+        self._books, self._stock = books, stock
+        self.wanted: dict[Name, Json] = {}
+        self._nodes: dict[Name, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._arriving: dict[str, list[ManagedPod]] = defaultdict(list)
+        """By node, the pods of plans that are pinned and not yet bound."""
+        self._cleared: dict[str, set[Key]] = defaultdict(set)
+        """By node, the Workloads for whose pods placeholders go first."""
+        for record in books.records.values():
+            if commitment := record.turn.commitment:
+                self._take_plan(record, commitment)
+        self.pressed = {node for node, pods in self._arriving.items() if any(pod.nominated for pod in pods)}
+        """The nodes on which placeholders have to make way now."""
+        self.pressed |= self._cleared.keys()
+        for record in books.holders.values():
+            if record.policy.placeholders.defend and record.claim.hold:
+                for each in record.claim.hold.bookings:
+                    # Whoever has a plan on a held node was allowed there: it backfills, or outranks the hold.
+                    if each.node not in self.pressed:
+                        self._want(record, each.node, each.shape, create=each.node not in self._arriving)
+
+    def obstructed(self) -> set[Key]:
+        leaving = (obj for name, obj in self._stock.objects.items() if name not in self.wanted)
+        return {key for obj in leaving for key in self._cleared.get(node_of(obj), ())}
+
+    def nominations(self) -> Iterator[Write]:
+        taken = self._stock.nodes()
+        for node in taken & self._arriving.keys():
+            for pod in self._arriving[node]:
+                if pod.refusal and not pod.nominated:
+                    yield _nomination(pod.key, pod.version, node)
+        for name, node in self._nodes.items():
+            if (placeholder := self._stock.objects.get(name)) and not node_of(placeholder):
+                version = placeholder["metadata"].text("resourceVersion")
+                yield _nomination((keys.PLACEHOLDER_NAMESPACE, name[1]), version, node)
+
+    def _take_plan(self, record: WorkloadInfo, commitment: Commitment) -> None:
+        """A hold's placeholders stay until its pods come. New ones are only for a gang that has started."""
+        seating = commitment.seating
+        if not (unbound := seating.unbound()):
+            return
+        plan, shapes = commitment.plan, {each.name: each.shapes for each in commitment.gang.pod_sets}
+        has_started = any(pod.node for pod in seating.holders.values())
+        priority_of = self._books.cache.pod_priority
+        mighty = {each.name for each in record.workload.pod_sets if priority_of(each.template["spec"]) > 0}
+        ungated = {each.name for each in commitment.spec.pod_sets if not each.pinned}
+        for slot in unbound:
+            pod, node = seating.holders.get(slot), plan.node(slot)
+            if pod and not pod.gated and slot in seating.located:
+                self._arriving[seating.located[slot]].append(pod)
+            is_let_go = pod and not pod.gated and (pod.nominated or slot not in seating.located)
+            # Without a gate, the check's being Ready is the last moment at which a pod can be held back.
+            if node and slot[0] in mighty and (pod or slot[0] in ungated):
+                self._cleared[node].add(record.key)
+            elif node and record.policy.placeholders.defend and not is_let_go:
+                self._want(record, node, shapes[slot[0]][slot[1]], create=has_started and pod is None)
+
+    def _want(self, record: WorkloadInfo, node: str, shape: PodShape, *, create: bool) -> None:
+        """Placeholders of one size on one node are alike, so a hold's serve the plan that follows it."""
+        kind = digest(record.workload.uid, node, sorted(shape.requests.items()))
+        name = (POD, f"slot-{kind}-{self._counts[kind]}")
+        if self._books.cluster.node(node) is None or not (create or name in self._stock.objects):
+            return
+        self._counts[kind] += 1
+        spec = {
+            **pod_spec(shape.requests, shape.tolerations, record.policy.placeholders.image),
+            "affinity": affinity_for(node),
+        }
+        notes = {keys.PLACEHOLDER_FOR: "/".join(record.key)}
+        self.wanted[name], self._nodes[name] = manifest(*name, "slot", notes, {"spec": spec}), node
+
+
+def _nomination(key: Key, version: str, node: str) -> Write:
+    return Write(Verb.PATCH_STATUS, POD, key, version, {"status": {"nominatedNodeName": node}})

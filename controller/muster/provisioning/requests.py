@@ -1,0 +1,175 @@
+"""An order for nodes, and the objects that put it to an autoscaler. They also carry it over a restart."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from muster.api import keys
+from muster.api.base import ApiModel
+from muster.api.placement_policy import PlacementPolicySpec
+from muster.api.provisioning import Method
+from muster.model.fields import Fields, Json
+from muster.model.node import Node
+from muster.model.podrules import REQUIRED
+from muster.provisioning.nodes import NodesByShape, tolerations_for
+from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, manifest, pod_spec
+
+_PURPOSE = "node"
+_ENDINGS = ("Failed", "CapacityRevoked", "BookingExpired")
+
+
+class NodeRequestItem(ApiModel):
+    shape: str
+    nodes: int
+    pods: int
+    """One for each new node, for each node that is there and would take it first, and for each pod lost."""
+    joined: tuple[str, ...] = ()
+    """The marks of the nodes that have come for it. They stay counted, whatever becomes of them."""
+    total: int | None = None
+    """Only in an order without `seen`: how many nodes of the shape there are once these have joined."""
+    expires: float | None = None
+    """Replaces the order's, once the line has taken over a node that was ordered later."""
+
+    @property
+    def missing(self) -> int:
+        return self.nodes - len(self.joined)
+
+
+class NodeRequest(ApiModel):
+    name: str
+    policy: str
+    method: Method
+    expires: float
+    lines: list[NodeRequestItem]
+    seen: frozenset[str] | None = None
+    """The marks of the nodes that cannot count any more: they are older, or have counted for some order."""
+    revision: int = 0
+
+    @property
+    def progress(self) -> Name | None:
+        """The PodTemplate that records this revision. Muster may create such objects, but not change them."""
+        return (TEMPLATE, f"{self.name}-progress-{self.revision}") if self.revision else None
+
+    @property
+    def deadline(self) -> float:
+        """When the first node that it lacks is overdue."""
+        return min((self.expiry_of(line) for line in self.lines if line.missing), default=self.expires)
+
+    def expiry_of(self, line: NodeRequestItem) -> float:
+        return line.expires or self.expires
+
+    def without_overdue(self, now: float) -> "NodeRequest":
+        """Without the pods and the missing nodes of the lines whose time is up."""
+        overdue = {n.shape for n in self.lines if n.missing and now >= self.expiry_of(n)}
+        lines = [
+            n.model_copy(update={"nodes": len(n.joined), "pods": 0}) if n.shape in overdue else n
+            for n in self.lines
+        ]
+        return self.revised(lines=lines)
+
+    def revised(self, **changes: object) -> "NodeRequest":
+        """Its next revision, or itself if nothing changes."""
+        if all(getattr(self, name) == value for name, value in changes.items()):
+            return self
+        return self.model_copy(update=changes | {"revision": self.revision + 1})
+
+    def pod_names(self) -> dict[str, NodeRequestItem]:
+        lines = enumerate(self.lines) if self.method is Method.PLACEHOLDER_PODS else ()
+        return {f"{self.name}-{i}-{n}": line for i, line in lines for n in range(line.pods)}
+
+
+def read_orders(objects: Iterable[Fields]) -> list[NodeRequest]:
+    """The last revision of each, oldest order first."""
+    found = []
+    for obj in objects:
+        with suppress(ValidationError):
+            if text := obj["metadata"]["annotations"].text(keys.ORDER):
+                found.append(NodeRequest.model_validate_json(text))
+    latest = {each.name: each for each in sorted(found, key=lambda each: each.revision)}
+    return sorted(latest.values(), key=lambda each: (each.expires, each.name))
+
+
+def credited(orders: Sequence[NodeRequest], nodes: NodesByShape) -> list[NodeRequest]:
+    """The orders with each node that has newly joined counted for the first that can use it."""
+    taken: set[str] = set()
+    lines = []
+    for order in orders:
+        lines.append([_credit(line, order.seen, nodes, taken) for line in order.lines])
+    revised = []
+    for order, own in zip(orders, lines, strict=True):
+        # A node that has gone is forgotten, since a new one may get its name.
+        seen = frozenset(nodes.names if order.seen is None else order.seen.intersection(nodes.names)) | taken
+        revised.append(order.revised(lines=own, seen=seen))
+    return revised
+
+
+def _credit(
+    line: NodeRequestItem, seen: frozenset[str] | None, nodes: NodesByShape, taken: set[str]
+) -> NodeRequestItem:
+    """Adds the nodes that it counts to `taken`."""
+    present = nodes.present.get(line.shape, set())
+    if seen is None:
+        new = sorted(present)[max(0, (line.total or 0) - line.nodes) :][: line.missing]
+    else:
+        new = sorted(present - seen - taken)[: line.missing]
+    taken.update(new)
+    return line.model_copy(update={"joined": (*line.joined, *new)})
+
+
+def on_their_way(orders: Iterable[NodeRequest]) -> Counter[str]:
+    coming: Counter[str] = Counter()
+    for line in (line for order in orders for line in order.lines):
+        coming[line.shape] += line.missing
+    return +coming
+
+
+def is_provisioned(request: Fields) -> bool:
+    conditions = request["status"].each("conditions")
+    return any((each.text("type"), each.text("status")) == ("Provisioned", "True") for each in conditions)
+
+
+def refusal(request: Fields) -> str:
+    """Why the autoscaler has given up on a ProvisioningRequest, if it has."""
+    for each in request["status"].each("conditions"):
+        if each.text("type") in _ENDINGS and each.text("status") == "True":
+            return each.text("message") or each.text("reason") or each.text("type")
+    return ""
+
+
+def objects_of(
+    order: NodeRequest, shapes: Mapping[str, Node], policy: PlacementPolicySpec
+) -> dict[Name, Json]:
+    """A PodTemplate for each shape, and the pods made from them or the request that refers to them."""
+    notes = {keys.ORDER: order.model_dump_json(by_alias=True, exclude_none=True)}
+    specs = {line.shape: _node_sized(shapes[line.shape], policy.placeholders.image) for line in order.lines}
+    made, pod_sets = {}, []
+    for i, line in enumerate(order.lines):
+        name = f"{order.name}-{i}"
+        template = {"metadata": {"labels": {keys.PLACEHOLDER: _PURPOSE}}, "spec": specs[line.shape]}
+        made[TEMPLATE, name] = manifest(TEMPLATE, name, _PURPOSE, notes, {"template": template})
+        pod_sets.append({"podTemplateRef": {"name": name}, "count": line.pods})
+    if progress := order.progress:
+        blank = {"template": {"spec": pod_spec({}, (), policy.placeholders.image)}}
+        made[progress] = manifest(*progress, _PURPOSE, notes, blank)
+    for name, line in order.pod_names().items():
+        # Or Karpenter could take back the first nodes while a gang waits for the last.
+        stay = {"karpenter.sh/do-not-disrupt": "true"}
+        made[POD, name] = manifest(POD, name, _PURPOSE, stay, {"spec": specs[line.shape]})
+    if order.method is Method.PROVISIONING_REQUEST:
+        settings = policy.provisioning
+        spec = {"provisioningClassName": settings.class_name, "parameters": settings.parameters}
+        body = {"spec": spec | {"podSets": pod_sets}}
+        made[REQUEST, order.name] = manifest(REQUEST, order.name, _PURPOSE, notes, body)
+    return made
+
+
+def _node_sized(shape: Node, image: str) -> Json:
+    """A pod that fills one node of the shape, and shares no larger one with another of its kind."""
+    apart = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {keys.PLACEHOLDER: _PURPOSE}}}
+    return {
+        **pod_spec(shape.allocatable, tolerations_for(shape), image),
+        "nodeSelector": dict(shape.labels),
+        "affinity": {"podAntiAffinity": {REQUIRED: [apart]}},
+    }

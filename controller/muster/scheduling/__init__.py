@@ -1,0 +1,1 @@
+"""What is solved: batches, repairs, holds, preemption and moves. Each works on a snapshot."""

@@ -1,0 +1,129 @@
+"""The Workloads that hold room, and when they will leave."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import filterfalse
+
+from muster.api.keys import WorkloadClass
+from muster.cache.cache import Cache
+from muster.capacity.holds import Key, Preemptor
+from muster.gangs.groups import is_extra
+from muster.model.fields import Fields
+from muster.model.gang import Gang
+from muster.model.node_pods import NodePod
+from muster.model.victims import Victim
+from muster.model.workload import Workload
+
+GONE_ANYWAY = -math.inf
+_OVERDUE_SECONDS = 60.0
+"""A pod that is still there this long after its grace period is stuck, and is not counted on to leave."""
+
+
+@dataclass(frozen=True, slots=True)
+class AdmittedWorkload:
+    """A Workload that has been given room."""
+
+    workload: Workload
+    evictable: bool = True
+    """It has Muster's check, through which it can be requeued, and no bare pod that has yet to run."""
+    leaving: bool = False
+    """Its eviction has been decided."""
+    gang: Callable[[], Gang | None] = field(default=lambda: None)
+    """What it would be placed as if it started again."""
+    job: Fields | None = None
+    """The object that it was made for, where that is known."""
+
+
+def name_of(key: Key) -> str:
+    return "/".join(key)
+
+
+def key_of(victim: Victim) -> Key | None:
+    """The Workload, unless the victim is a pod that belongs to none."""
+    namespace, slash, name = victim.name.partition("/")
+    return (namespace, name) if slash else None
+
+
+def preemptor_of(workload: Workload, cache: Cache, waited: float, queue: str = "") -> Preemptor:
+    never = any(
+        "Never" in (spec.text("preemptionPolicy"), cache.priority_class(spec).text("preemptionPolicy"))
+        for spec in (each.template["spec"] for each in workload.pod_sets)
+    )
+    return Preemptor(
+        workload.cluster_queue or queue,
+        waited,
+        workload.seconds_allowed,
+        may_preempt=not never,
+        leaves_headroom=not is_extra(workload),  # it may replace a pod of the group's minimum
+    )
+
+
+class AdmittedWorkloads:
+    """As they are during one batch. Nothing is worked out until it is asked for."""
+
+    def __init__(
+        self, cache: Cache, tenants: Callable[[], Mapping[Key, AdmittedWorkload]], now: float
+    ) -> None:
+        self.cache, self.now = cache, now
+        self._node_pods, self._load = cache.cluster.node_pods, tenants
+        self._evicting: set[Key] = set()
+
+    @cached_property
+    def by_key(self) -> Mapping[Key, AdmittedWorkload]:
+        return self._load()
+
+    def mark_evicting(self, victims: Iterable[Key]) -> None:
+        self._evicting.update(victims)
+
+    def is_leaving(self, key: Key) -> bool:
+        return key in self.by_key and (key in self._evicting or self.by_key[key].leaving)
+
+    def staying(self, key: Key) -> list[NodePod]:
+        """The Workload's pods and bookings that are not on their way out."""
+        pods = () if self.is_leaving(key) else self._node_pods.of_workload(*key)
+        return [each for each in pods if not each.terminating]
+
+    def departing(self) -> list[Victim]:
+        """What is on its way out already, and so costs nothing."""
+        units = {
+            name_of(key): self._node_pods.of_workload(*key) for key in self.by_key if self.is_leaving(key)
+        }
+        for number, pod in enumerate(self._node_pods.terminating()):
+            if not self.is_leaving((pod.shape.namespace, pod.workload)):
+                units[f"#{number}"] = [pod]
+        found = (
+            Victim(name, tuple(filterfalse(self._is_stuck, pods)), GONE_ANYWAY)
+            for name, pods in units.items()
+        )
+        return [each for each in found if each.node_pods]
+
+    def ending(self) -> list[Victim]:
+        """All batch work, by when it is sure to have ended, and then by how much of it there is."""
+        units: dict[object, list[NodePod]] = defaultdict(list)
+        for each in self._node_pods.all():
+            key = (each.shape.namespace, each.workload)
+            is_work = each.workload_class is WorkloadClass.BATCH and (each.workload or not each.booked)
+            if is_work and not each.terminating and not self.is_leaving(key):
+                units[key if each.workload else each.key].append(each)
+        return self.departing() + [
+            Victim(f"+{number}", tuple(pods), self._end_of(pods[0]), (accelerators(pods), len(pods), 0))
+            for number, pods in enumerate(units.values())
+        ]
+
+    def _end_of(self, pod: NodePod) -> float:
+        tenant = self.by_key.get((pod.shape.namespace, pod.workload))
+        return (
+            (tenant.workload.admitted_at or self.now) + tenant.workload.seconds_allowed
+            if tenant
+            else math.inf
+        )
+
+    def _is_stuck(self, pod: NodePod) -> bool:
+        return pod.gone_by is not None and self.now > pod.gone_by + _OVERDUE_SECONDS
+
+
+def accelerators(pods: Collection[NodePod]) -> int:
+    return sum(each.shape.accelerators for each in pods)

@@ -1,0 +1,55 @@
+"""How the remedies are told to users."""
+
+from muster.api.placement import HoldReason
+from muster.cache.checks import timestamp
+from muster.capacity.holds import Hold
+from muster.scheduling.admitted import name_of
+from muster.solver.reasons.shortage import counted
+
+HOPELESS = "it would not fit even if the cluster were empty"
+_MOST_NAMED = 5
+
+
+def remedy(hold: Hold) -> str:
+    nodes = f"{counted(len(hold.nodes), 'node')} ({_some(sorted(hold.nodes))})"
+    victims = _some([name_of(each) for each in hold.victims])
+    match hold.reason:
+        case HoldReason.WAITING:
+            when = f", which will be free by {timestamp(hold.starts_by)}" if hold.starts_by else ""
+            return f"holding {nodes}{when}"
+        case HoldReason.PREEMPTING:
+            return (
+                f"preempting {victims} to start on {nodes}"
+                if victims
+                else f"waiting for pods to leave {nodes}"
+            )
+        case HoldReason.DEFRAGMENTING:
+            return f"moving {victims} to start on {nodes}"
+        case HoldReason.MOVING:
+            return f"it is being moved to {nodes}"
+
+
+def eviction(hold: Hold, priority: int) -> str:
+    if hold.reason is HoldReason.DEFRAGMENTING:
+        return f"moved to other nodes to make room for {name_of(hold.gang.key)}"
+    ranks = f"of priority {hold.priority} against {priority}"
+    return f"preempted to make room on nodes for {name_of(hold.gang.key)}, {ranks}"
+
+
+def obstruction(hold: Hold) -> str:
+    until = f" (jobs sure to end by {timestamp(hold.starts_by)} may use it)" if hold.starts_by else ""
+    return f"room on {counted(len(hold.nodes), 'node')} is held for {name_of(hold.gang.key)}{until}"
+
+
+def headroom(whole: int, kept: int) -> str:
+    free = counted(whole, "whole free node")
+    return f"it would take one of {free}, and headroom.nodes has it leave {kept} to larger gangs"
+
+
+def too_large(nodes: int, most: int) -> str:
+    return f"no nodes are held for it, since it needs {nodes} and holds.maxClusterShare allows {most}"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

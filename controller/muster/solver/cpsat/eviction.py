@@ -1,0 +1,162 @@
+"""The CP-SAT model that chooses victims and a placement together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from ortools.sat.python import cp_model
+from ortools.sat.python.cp_model import LinearExpr
+
+from muster.model.cluster import Cluster, Ints
+from muster.model.node_pods import NodePod
+from muster.model.shape import PodShape
+from muster.model.victims import Victim
+from muster.solver.cpsat.model import Model
+from muster.solver.problem import columns, filters
+from muster.solver.problem.arrays import Problem
+
+Holdings = dict[int, dict[Victim, Counter[str]]]
+"""By row, what each victim holds there."""
+
+
+def holdings_of(cluster: Cluster, victims: Sequence[Victim]) -> Holdings:
+    held: Holdings = defaultdict(dict)
+    for victim in victims:
+        for node_pod in victim.node_pods:
+            if (row := cluster.rows.get(node_pod.node)) is not None:
+                if victim in held[row]:
+                    held[row][victim].update(node_pod.shape.requests)
+                else:
+                    held[row][victim] = Counter(node_pod.shape.requests)
+    return held
+
+
+class EvictionModel(Model):
+    """The problem is posed on the cluster without any of the victims. Each then stays unless it is chosen."""
+
+    def __init__(
+        self, problem: Problem, present: Cluster, victims: Sequence[Victim], holdings: Holdings
+    ) -> None:
+        super().__init__(problem)
+        self._present, self._holdings = present, holdings
+        self._by_name = {victim.name: victim for victim in victims}
+        self._owner = {node_pod.key: victim for victim in victims for node_pod in victim.node_pods}
+        self.evicts: dict[Victim, cp_model.IntVar] = {}
+        self.chosen: list[Victim] = []
+        """The victims of the last answer."""
+        self._answer: list[int] = []
+        for node, row in enumerate(problem.rows.tolist()):
+            if holdings.get(row):
+                self._add_room(node, row)
+        for r, role in enumerate(problem.task.roles):
+            self._add_obstruction(r, role.shape)
+            self._add_alignment(r, role.shape)
+
+    def respect(self, allowances: Mapping[str, int]) -> None:
+        """Keep within the disruption budgets. No victim may be added after this."""
+        for budget, allowed in allowances.items():
+            covered = [victim for victim in self.evicts if budget in victim.disrupts]
+            pods = LinearExpr.weighted_sum(
+                [self.evicts[v] for v in covered], [v.disrupts[budget] for v in covered]
+            )
+            self.cp.add(pods <= allowed)
+
+    def evict(self, victim: Victim) -> cp_model.IntVar:
+        if victim not in self.evicts:
+            self.evicts[victim] = self.cp.new_bool_var("")
+            for name in victim.takes:
+                self.cp.add_implication(self.evicts[victim], self.evict(self._by_name[name]))
+        return self.evicts[victim]
+
+    def cost(self, weights: Sequence[int]) -> LinearExpr:
+        costs = [sum(w * cost for w, cost in zip(weights, v.costs, strict=True)) for v in self.evicts]
+        return LinearExpr.weighted_sum(list(self.evicts.values()), costs)
+
+    def forbid_choice(self, chosen: Collection[Victim]) -> None:
+        """Rule out exactly this set of victims."""
+        self.cp.add_bool_or([~flag if victim in chosen else flag for victim, flag in self.evicts.items()])
+
+    @contextmanager
+    def no_worse(self, cost: LinearExpr, most: int) -> Iterator[None]:
+        """For a while, allow only answers that cost no more than the last one, and start from that."""
+        bound = self.cp.add(cost <= most)
+        for index, value in enumerate(self._answer):
+            self.cp.add_hint(self.cp.get_int_var_from_proto_index(index), value)
+        yield
+        self.cp.proto.clear_solution_hint()
+        self.cp.proto.constraints[bound.index].clear_linear()
+
+    def read(self, values: list[int]) -> Ints:
+        self._answer = values
+        self.chosen = [victim for victim, flag in self.evicts.items() if values[flag.index]]
+        return super().read(values)
+
+    def _add_room(self, node: int, row: int) -> None:
+        held = self._holdings[row]
+        roles = [
+            (r, role.shape.requests)
+            for r, role in enumerate(self.problem.task.roles)
+            if (r, node) in self.pods
+        ]
+        for resource in dict.fromkeys(name for _, requests in roles for name in requests):
+            asks = {r: requests[resource] for r, requests in roles if resource in requests}
+            free = int(self._present.free(resource)[row])
+            if sum(ask * int(self.problem.caps[r, node]) for r, ask in asks.items()) <= free:
+                continue
+            gains = {victim: amounts[resource] for victim, amounts in held.items() if amounts[resource]}
+            load = LinearExpr.weighted_sum([self.pods[r, node] for r in asks], list(asks.values()))
+            freed = LinearExpr.weighted_sum([self.evict(victim) for victim in gains], list(gains.values()))
+            in_use = self.used[-1][node] if free >= 0 else self.present(tuple(asks), (node,))
+            self.cp.add(load <= free * in_use + freed)
+            cleared = free + sum(gains.values())
+            for victim, gain in gains.items():
+                if barred := [r for r, ask in asks.items() if cleared - gain < ask]:
+                    self._unless_gone(victim, tuple(barred), (node,))
+
+    def _add_obstruction(self, role: int, shape: PodShape) -> None:
+        domains: dict[str, dict[int, tuple[int, ...]]] = {}
+        for node_pod, key in _obstructors(self._present, shape):
+            victim, row = self._owner.get(node_pod.key), self._present.rows.get(node_pod.node)
+            if victim is None or row is None:
+                continue
+            tiers = self.problem.task.topology.tiers
+            codes = {_NODE: tiers[-1], _EVERYWHERE: tiers[0]}.get(key)
+            codes = columns.label(self._present, key).codes if codes is None else codes
+            if key not in domains:
+                domains[key] = self.domains(codes)
+            self._unless_gone(victim, (role,), domains[key].get(int(codes[row]), ()))
+
+    def _add_alignment(self, role: int, shape: PodShape) -> None:
+        """A node takes more than its NUMA zones have room for now only once all its aligned pods are gone."""
+        if not (self._present.numa and shape.aligned):
+            return
+        caps = np.zeros(len(self._present.nodes), np.int64)
+        caps[self.problem.rows] = self.problem.caps[role]
+        now = filters.numa_room(self._present, shape, caps)[self.problem.rows]
+        for node in np.flatnonzero(now < self.problem.caps[role]).tolist():
+            for node_pod in self._present.node_pods.on(self._present.at(self.problem.rows[node]).name):
+                if node_pod.shape.aligned and (victim := self._owner.get(node_pod.key)):
+                    self.cp.add(self.pods[role, node] <= int(now[node])).only_enforce_if(~self.evict(victim))
+
+    def _unless_gone(self, victim: Victim, roles: tuple[int, ...], nodes: tuple[int, ...]) -> None:
+        if room := self.room(roles, nodes):
+            self.cp.add(self.count(roles, nodes) <= room * self.evict(victim))
+
+
+_NODE, _EVERYWHERE = " node", " everywhere"  # no label key has a space
+
+
+def _obstructors(cluster: Cluster, shape: PodShape) -> Iterator[tuple[NodePod, str]]:
+    """The residents that keep such a pod away other than by what they request, and from how far."""
+    node_pods = cluster.node_pods
+    for port in shape.ports:
+        yield from (
+            (u, _NODE) for u in node_pods.using_port(port.port) if any(map(port.clashes, u.shape.ports))
+        )
+    for claim in shape.sole_claims:
+        yield from ((each, _EVERYWHERE) for each in node_pods.using_claim(shape.namespace, claim))
+    for term in shape.anti_affinity:
+        yield from ((each, term.key) for each in node_pods.matching(term.query))
+    for term, owners in node_pods.repelling(shape):
+        yield from ((each, term.key) for each in owners)

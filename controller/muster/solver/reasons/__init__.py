@@ -1,0 +1,1 @@
+"""Stage 6: why a gang does not fit."""

@@ -1,0 +1,129 @@
+"""Describes a role that has too little room even by itself: which nodes are ruled out, and by what."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from muster.model.cluster import Cluster, Ints, Mask
+from muster.model.gang import Gang
+from muster.model.quantity import format_amount
+from muster.model.resources import PODS
+from muster.model.shape import PodShape
+from muster.model.taints import untolerated
+from muster.solver.problem import filters
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """The pods of one podSet that share a shape."""
+
+    name: str
+    shape: PodShape
+    pods: int
+    room: Ints  # by row
+    suitable: Mask  # the nodes that would take such a pod if they were empty
+    whole_nodes: str  # the resource of which one pod takes all that any suitable node has, or ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def needs_of(cluster: Cluster, gang: Gang) -> list[Need]:
+    shapes = {id(shape): shape for _, shape in gang.open_slots()}
+    needs = []
+    for (name, key), pods in Counter((slot[0], id(shape)) for slot, shape in gang.open_slots()).items():
+        shape = shapes[key]
+        suitable = np.logical_and.reduce([passing for _, passing in filters.node_filters(cluster, shape)])
+        largest = {each: int(cluster.allocatable(each)[suitable].max(initial=0)) for each in shape.requests}
+        whole = [each for each, amount in shape.requests.items() if amount == largest[each]]
+        needs.append(
+            Need(
+                name,
+                shape,
+                pods,
+                filters.room(cluster, shape, pods),
+                suitable,
+                max(whole, key=len, default=""),
+            )
+        )
+    return needs
+
+
+def describe(cluster: Cluster, need: Need) -> str:
+    if obstacle := filters.obstacle(cluster, need.shape):
+        return f"cannot start: {obstacle}"
+    room, requests = int(need.room.sum()), need.shape.requests
+    if need.whole_nodes:
+        free = (
+            f"only {counted(room, 'whole node')} {'is' if room == 1 else 'are'} free"
+            if room
+            else "none is free"
+        )
+        each = _amount(need.whole_nodes, requests[need.whole_nodes])
+        headline = f"needs {counted(need.pods, 'whole node')} ({each} a pod), but {free}"
+    else:
+        each = (
+            ", ".join(_amount(name, amount) for name, amount in requests.items() if name != PODS)
+            or "no requests"
+        )
+        headline = f"needs {counted(need.pods, 'pod')} ({each} a pod), but there is room for {room}"
+    nearest = [f"it fits with {counted(room, 'pod')}"] if room else []
+    return "; ".join([headline, *_ruled_out(cluster, need), *nearest])
+
+
+def _amount(resource: str, amount: int) -> str:
+    return f"{format_amount(resource, amount)} {resource}"
+
+
+def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
+    """Each node that takes no pod, counted under the first rule that it fails."""
+    left = np.array([node is not None for node in cluster.nodes]) & (need.room == 0)
+    found = []
+
+    def blame(failing: Mask, text: str) -> None:
+        found.append(f"{np.count_nonzero(failing)} of {counted(len(cluster.rows), 'node')} {text}")
+        left[failing] = False
+
+    for text, passing in filters.node_filters(cluster, need.shape):
+        if (failing := left & ~passing).any():
+            if text == filters.TAINTED:
+                taint = untolerated(cluster.at(int(np.argmax(failing))).taints, need.shape.tolerations)[0]
+                text += f" ({taint})"
+            blame(failing, text)
+    shorts = {
+        name: filters.resource_room(cluster, name, amount) == 0
+        for name, amount in need.shape.requests.items()
+    }
+    for resource in sorted(shorts, key=lambda name: -np.count_nonzero(shorts[name] & left)):
+        if (failing := left & shorts[resource]).any():
+            blame(failing, _lack(cluster, need, resource, failing))
+    if left.any():
+        blame(left.copy(), "cannot align it to their NUMA zones")
+    if need.room.any() and not need.whole_nodes:
+        used = need.room > 0
+        fits = {
+            name: filters.resource_room(cluster, name, n)[used].sum()
+            for name, n in need.shape.requests.items()
+        }
+        limit = min(fits, key=lambda name: fits[name], default=PODS)
+        found.append(
+            f"the scarcest resource on the nodes with room is {'pod slots' if limit == PODS else limit}"
+        )
+    return found
+
+
+def _lack(cluster: Cluster, need: Need, resource: str, failing: Mask) -> str:
+    if resource == PODS:
+        return "have no pod slot left"
+    largest = int(cluster.allocatable(resource)[failing].max())
+    if largest < need.shape.requests[resource]:
+        return (
+            f"are too small (the largest has {_amount(resource, largest)})"
+            if largest
+            else f"have no {resource}"
+        )
+    row = int(np.flatnonzero(failing)[np.argmax(cluster.free(resource)[failing])])
+    most = format_amount(resource, max(int(cluster.free(resource)[row]), 0))
+    return f"have too little {resource} free (the most is {most}, on {cluster.at(row).name})"

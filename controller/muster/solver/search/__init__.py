@@ -1,0 +1,1 @@
+"""Stage 5: alternates heuristics and CP-SAT until the answer is proved or the effort is spent."""

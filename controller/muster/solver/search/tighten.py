@@ -1,0 +1,82 @@
+"""Places a batch gang: on the fewest domains of each level, widest first, and then on the fewest nodes."""
+
+import numpy as np
+
+from muster.solver.cpsat import exact, objectives
+from muster.solver.cpsat.exact import Effort
+from muster.solver.heuristics import bounds
+from muster.solver.heuristics.greedy import greedy, refine
+from muster.solver.problem.arrays import Assignment, Outcome, Problem
+from muster.solver.scoring.preferences import states_preferences
+from muster.solver.scoring.score import Scorer
+from muster.solver.search import shortlist
+
+SMALL = 32
+"""Up to this many candidate nodes, CP-SAT is cheap enough to settle every last detail."""
+
+# Work, for each second of the time limit.
+_DOMAIN_WORK = 0.05
+_DETAIL_WORK = 0.025
+
+
+def any_fit(problem: Problem, scorer: Scorer) -> Outcome:
+    """Some placement, or a proof that there is none. This alone may take the whole time limit."""
+    budget = (1,) * (problem.task.within + 1)
+    alive = bounds.survivors(problem, budget)
+    if alive is None:
+        return Outcome(None, proved=True)
+    quick = greedy(alive, scorer, problem.task.within)
+    return Outcome(quick) if quick else shortlist.find(alive, budget, scorer, Effort())
+
+
+def tightest(problem: Problem, scorer: Scorer) -> Outcome:
+    """Start from any placement. Then, tier by tier, find one with a domain less until that is disproved."""
+    outcome = any_fit(problem, scorer)
+    if (best := outcome.best) is None:
+        return outcome
+    topology, limit = problem.task.topology, problem.task.settings.time_limit
+    domain_effort = Effort(_DOMAIN_WORK * limit)
+    node_effort = Effort((_DOMAIN_WORK if len(problem) <= SMALL else _DETAIL_WORK) * limit)
+    proofs = []
+    for tier in range(1, len(topology.tiers)):
+        effort = domain_effort if tier < len(topology.tiers) - 1 else node_effort
+        outcome = Outcome(best)
+        while outcome.best:
+            best = outcome.best
+            spanned = topology.spanned(best.rows)
+            if spanned[tier] == spanned[tier - 1]:
+                outcome = Outcome(None, proved=True)
+            else:
+                outcome = _within(problem, (*spanned[:tier], spanned[tier] - 1), scorer, effort)
+        proofs.append(outcome.proved)
+    return Outcome(_cheapest(problem, best, scorer), all(proofs), fewest_domains=all(proofs[:-1]))
+
+
+def _within(problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: Effort) -> Outcome:
+    alive = bounds.survivors(problem, budget)
+    if alive is None:
+        return Outcome(None, proved=True)
+    if problem.task.settings.seconds_left() <= 0:
+        return Outcome(None)
+    quick = greedy(alive, scorer, bounds.arena_tier(budget))
+    if quick and problem.task.topology.spanned(quick.rows)[: len(budget)] <= budget:
+        return Outcome(quick)
+    return shortlist.find(alive, budget, scorer, effort)
+
+
+def _cheapest(problem: Problem, best: Assignment, scorer: Scorer) -> Assignment:
+    """A placement that is as tight and, if one is found, has a better soft score."""
+    task = problem.task
+    if task.plain and len(best.rows) == 1:
+        return best
+    found = [best, refine(problem, best, scorer)] if task.plain else [best]
+    if len(problem) > SMALL and any(states_preferences(role.shape) for role in task.roles):
+        leaves = task.topology.tiers[-2]
+        problem = problem.only(np.isin(leaves[problem.rows], leaves[best.rows]))
+    effort = Effort(_DOMAIN_WORK / 4 * task.settings.time_limit)
+    if len(problem) <= SMALL and (model := effort.model_of(problem)):
+        model.limit(task.topology.spanned(best.rows))
+        model.hint(found[-1])
+        model.cp.minimize(objectives.soft_cost(model, scorer))
+        found += filter(None, [exact.run(model, effort).best])
+    return min(found, key=lambda each: (task.topology.spanned(each.rows), round(scorer.total(each), 9)))

@@ -1,0 +1,1 @@
+"""One Workload's lifecycle: its phase, and what is decided in each."""
