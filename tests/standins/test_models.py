@@ -1,0 +1,204 @@
+"""The models without Muster. The test answers the admission check itself."""
+
+import pytest
+
+from muster.api import keys
+from muster.cache.writes import Verb, Write
+from muster.standins.apiserver import ApiServer
+from muster.standins.autoscaler import NodeGroup
+from muster.standins.clock import Clock
+from muster.standins.cluster import start_cluster
+from muster.standins.kubelet import RUN_SECONDS
+from muster.standins.objects import condition, is_true, timestamp
+from tests import builders
+
+START = 1_800_000_000.0
+QUEUED = {keys.KUEUE_QUEUE: "q"}
+SUSPENDED = {"suspend": True}
+
+
+def whole_node(seconds=100, **spec):
+    return builders.template(gpus=8, annotations={RUN_SECONDS: str(seconds)}, **spec)
+
+
+class Cluster:
+    def __init__(self, nodes=2, quota=16, checked=False, node_groups=(), **queue_spec):
+        self.clock = Clock(START, lambda program: {"terminating pod": 5, "new node": 60}.get(program, 0))
+        self.api = ApiServer(self.clock)
+        start_cluster(self.api, node_groups)
+        if checked:
+            queue_spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": "check"}]}
+        queue = builders.cluster_queue("q", "flavor", **queue_spec)
+        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][2]["nominalQuota"] = quota
+        self.create(builders.resource_flavor("flavor"), queue, builders.local_queue("q", "q"))
+        self.create(*(builders.node(f"n{number}", gpus=8) for number in range(nodes)))
+
+    def create(self, *objects):
+        for obj in objects:
+            self.api.create(obj)
+        self.run()
+
+    def submit(self, name, size=1, **options):
+        self.create(builders.job(name, whole_node(**options), size, spec=SUSPENDED, labels=QUEUED))
+
+    def run(self, seconds=0):
+        self.clock.run_until(self.clock.now + seconds)
+
+    def workload(self, name):
+        return self.api.get("Workload", ("default", f"job-{name}"))
+
+    def true(self, name):
+        conditions = self.workload(name).get("status", {}).get("conditions", ())
+        return {entry["type"] for entry in conditions if entry["status"] == "True"}
+
+    def answer(self, name, state, **fields):
+        check = {"name": "check", "state": state, "lastTransitionTime": timestamp(self.clock.now), **fields}
+        self.api.patch("Workload", ("default", f"job-{name}"), {"status": {"admissionChecks": [check]}})
+        self.run()
+
+    def pods(self):
+        return list(self.api.all("Pod").values())
+
+    def nodes_taken(self):
+        return sorted(pod["spec"]["nodeName"] for pod in self.pods() if pod["status"]["phase"] == "Running")
+
+
+def test_a_write_holds_only_at_its_version_and_a_no_op_makes_none():
+    api, key = ApiServer(Clock(START)), ("", "n")
+    first = api.create(builders.node("n"))["metadata"]["resourceVersion"]
+    cordon = Write(Verb.PATCH, "Node", key, first, {"spec": {"unschedulable": True}, "status": None})
+    assert api.apply(cordon) and not api.apply(cordon)
+    node = api.get("Node", key)
+    assert node["spec"] == {"unschedulable": True} and node["status"]["allocatable"]
+    same = {name: node[name] for name in ("apiVersion", "kind", "metadata", "spec")}
+    assert api.apply(Write(Verb.REPLACE, "Node", key, node["metadata"]["resourceVersion"], same))
+    assert api.get("Node", key) is node
+    assert not api.apply(Write(Verb.CREATE, "Node", key, "", same))
+
+
+def test_quota_goes_by_priority_and_then_age_and_passes_over_what_does_not_fit():
+    cluster = Cluster()
+    cluster.submit("running", 2)
+    for name, size, priority in (("old", 1, 0), ("young", 1, 0), ("too-large", 3, 9), ("urgent", 1, 5)):
+        cluster.run(1)
+        cluster.submit(name, size, priority=priority)
+    cluster.run(100)
+    assert "Finished" in cluster.true("running")
+    assert [name for name in ("old", "young", "too-large", "urgent") if cluster.true(name)] == [
+        "old",
+        "urgent",
+    ]
+
+
+def test_a_head_that_does_not_fit_blocks_a_strict_queue():
+    cluster = Cluster(queueingStrategy="StrictFIFO")
+    cluster.submit("too-large", 3)
+    cluster.submit("small")
+    assert cluster.true("small") == set()
+
+
+def test_preemption_frees_quota_while_the_victims_pods_still_terminate():
+    cluster = Cluster(preemption={"withinClusterQueue": "LowerPriority"})
+    cluster.submit("older")
+    cluster.run(1)
+    cluster.submit("newer")
+    cluster.submit("urgent", priority=5)
+    assert cluster.true("newer") == {"Evicted", "Preempted", "Requeued"}
+    assert cluster.true("older") == cluster.true("urgent") == {"QuotaReserved", "Admitted"}
+    assert condition(cluster.pods()[-1], "PodScheduled")["reason"] == "Unschedulable"
+    cluster.run(5)
+    assert len(cluster.pods()) == 2 and cluster.nodes_taken() == ["n0", "n1"]
+
+
+def test_a_delayed_retry_keeps_the_quota_until_the_delay_is_over_and_leaves_the_updates():
+    cluster = Cluster(checked=True)
+    cluster.submit("a")
+    assert cluster.true("a") == {"QuotaReserved"} and not cluster.pods()
+    updates = [{"name": "main", "nodeSelector": {keys.HOSTNAME: "n1"}}]
+    cluster.answer("a", "Ready", podSetUpdates=updates)
+    assert cluster.nodes_taken() == ["n1"]
+    cluster.answer("a", "Retry", podSetUpdates=updates, requeueAfterSeconds=20)
+    cluster.run(19)
+    assert cluster.true("a") == {"QuotaReserved", "Admitted"}
+    cluster.run(10)
+    assert cluster.true("a") == {"QuotaReserved", "Requeued"} and not cluster.pods()
+    (check,) = cluster.workload("a")["status"]["admissionChecks"]
+    assert (check["state"], check["retryCount"], check["podSetUpdates"]) == ("Pending", 1, updates)
+    assert "nodeSelector" not in cluster.api.get("Job", ("default", "a"))["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(("state", "reached"), [("Retry", set()), ("Ready", {"QuotaReserved", "Admitted"})])
+def test_an_answer_that_is_given_without_quota_stands(state, reached):
+    cluster = Cluster(quota=8, checked=True)
+    cluster.submit("first")
+    cluster.submit("second")
+    cluster.answer("second", state)
+    cluster.answer("first", "Rejected")
+    assert cluster.workload("first")["spec"]["active"] is False and cluster.true("first") == {"Evicted"}
+    assert cluster.true("second") == reached
+
+
+def test_an_update_that_clashes_with_the_template_finishes_the_workload():
+    cluster = Cluster(checked=True)
+    cluster.submit("a", nodeSelector={keys.HOSTNAME: "n0"})
+    cluster.answer("a", "Ready", podSetUpdates=[{"name": "main", "nodeSelector": {keys.HOSTNAME: "n1"}}])
+    assert condition(cluster.workload("a"), "Finished")["reason"] == "FailedToStart"
+
+
+def test_a_jobset_gives_back_the_quota_of_a_role_that_is_done_and_takes_all_with_it():
+    cluster = Cluster()
+    roles = builders.Role("short", whole_node(10)), builders.Role("long", whole_node(50))
+    cluster.create(builders.jobset("set", *roles, spec=SUSPENDED, labels=QUEUED))
+    cluster.submit("next", seconds=10)
+    cluster.run(20)
+    assert "Finished" in cluster.true("next")
+    cluster.run(30)
+    assert is_true(cluster.api.get("Workload", ("default", "jobset-set")), "Finished")
+    cluster.api.delete("JobSet", ("default", "set"))
+    cluster.run()
+    assert [len(cluster.api.all(kind)) for kind in ("Job", "Workload", "Pod")] == [1, 1, 1]
+
+
+def test_the_pod_of_a_node_that_has_gone_is_replaced():
+    cluster = Cluster()
+    cluster.submit("a")
+    cluster.api.delete("Node", ("", "n0"))
+    cluster.run()
+    assert cluster.nodes_taken() == ["n1"]
+
+
+def test_the_scheduler_heeds_gates_cordons_and_nominations():
+    cluster = Cluster()
+    cluster.api.patch("Node", ("", "n1"), {"spec": {"unschedulable": True}})
+    cluster.create(builders.pod("gated", whole_node(schedulingGates=[{"name": "gate"}])))
+    cluster.create(*(builders.pod(name, whole_node()) for name in ("first", "second", "third")))
+    cluster.api.patch("Pod", ("default", "third"), {"status": {"nominatedNodeName": "n0"}})
+    cluster.run(100)
+    assert [pod["status"]["phase"] for pod in cluster.pods()] == [
+        "Pending",
+        "Succeeded",
+        "Pending",
+        "Running",
+    ]
+
+
+def test_the_autoscaler_adds_nodes_up_to_its_limit_and_removes_idle_ones():
+    cluster = Cluster(nodes=0, quota=24, node_groups=[NodeGroup(builders.node("new", gpus=8), 2, 30)])
+    cluster.submit("a", 3)
+    cluster.run(60)
+    assert cluster.nodes_taken() == ["new-1", "new-2"]
+    cluster.run(300)
+    assert "Finished" in cluster.true("a") and not cluster.api.all("Node")
+
+
+@pytest.mark.parametrize(("pods", "verdict", "nodes"), [(3, "Provisioned", 3), (4, "Failed", 1)])
+def test_a_provisioning_request_is_met_whole_or_not_at_all(pods, verdict, nodes):
+    cluster = Cluster(nodes=1, node_groups=[NodeGroup(builders.node("new", gpus=8), 2)])
+    spec = {"podSets": [{"podTemplateRef": {"name": "t"}, "count": pods}]}
+    cluster.create(
+        builders.namespaced_object("v1", "PodTemplate", "t", {"template": whole_node()}),
+        builders.namespaced_object("v1", "ProvisioningRequest", "r", {"spec": spec}),
+    )
+    cluster.run(60)
+    assert is_true(cluster.api.get("ProvisioningRequest", ("default", "r")), verdict)
+    assert len(cluster.api.all("Node")) == nodes
