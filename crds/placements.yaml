@@ -38,10 +38,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Where the pods of the Workload with the same name go.
+        description: Where the pods of the Workload with the same name go. Between two plans it has no podSets.
         properties:
           spec:
-            description: Where the pods of the Workload with the same name go.
+            description: Where the pods of the Workload with the same name go. Between two plans it has no podSets.
             properties:
               brokenPlans:
                 description: How often it has been requeued or had pods replaced since all of its pods were last
@@ -188,6 +188,12 @@ spec:
               pods:
                 description: How many slots the plan has.
                 type: integer
+              problems:
+                additionalProperties:
+                  type: string
+                description: What has been wrong with the plan's pods for a while, and since when. Time limits run
+                  from then.
+                type: object
               refusingNodes:
                 description: Where kube-scheduler has refused its pods in that time, for a cause that Muster does
                   not see.
@@ -197,6 +203,9 @@ spec:
               reservation:
                 description: The quota reservation that the plan was made for. The plan ends with it.
                 type: string
+              revision:
+                description: Every write raises it.
+                type: integer
               started:
                 description: All of its pods have been bound at once. Not written for a lone pod.
                 type: boolean

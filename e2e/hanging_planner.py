@@ -9,18 +9,18 @@ from muster.scheduling.batch import plan_batch
 HUNG_SECONDS = 4
 
 
-def plan_or_hang(world, requests, clock, *rest):
+def plan_or_hang(snapshot, requests, clock, *rest):
     while any("hangs" in str(request.gang.key) for request in requests):
         pass
     end = clock() + HUNG_SECONDS + 2
     while clock() < end:
         pass
-    return plan_batch(world, requests, clock, *rest)
+    return plan_batch(snapshot, requests, clock, *rest)
 
 
 if __name__ == "__main__":
     with (
-        patch("muster.core.cycle.plan_batch", plan_or_hang),
+        patch("muster.scheduling.batch.plan_batch", plan_or_hang),
         patch("muster.reconcile.watchdog.HUNG_SECONDS", HUNG_SECONDS),
     ):
         sys.exit(main())

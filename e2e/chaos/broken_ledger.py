@@ -7,5 +7,5 @@ from muster.capacity.ledger import Ledger
 from muster.cli.main import main
 
 if __name__ == "__main__":
-    with patch.object(Ledger, "hold", lambda ledger, owner, bookings: None):
+    with patch.object(Ledger, "set", lambda ledger, owner, bookings: None):
         sys.exit(main())

@@ -29,7 +29,7 @@ from tests.builders import (
     template,
     workload,
 )
-from tests.planner.stage import merged
+from tests.core.stage import merged
 
 OWNER = {"apiVersion": "example.com/v1", "kind": "Custom", "name": "o", "uid": "o", "controller": True}
 BULK = {"env": [{"name": "A", "value": "b"}], "command": ["sleep", "5"]}

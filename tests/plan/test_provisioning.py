@@ -155,7 +155,7 @@ def test_under_a_maximum_the_higher_priority_is_served_and_the_rest_are_told():
 
 
 def test_an_order_in_the_files_counts_as_on_its_way():
-    line = {"shape": "small", "nodes": 2, "pods": 2, "total": 2}
+    line = {"shape": "small", "nodes": 2, "pods": 2}
     order = {
         "name": "o",
         "policy": "default",

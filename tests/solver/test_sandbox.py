@@ -11,7 +11,7 @@ from ortools.sat.python.cp_model_helper import CpModelProto
 from muster.reconcile.sandbox import Sandbox, SolverLost
 from muster.solver.cpsat.engine import ENGINE, Limits, solve_here
 from tests.builders import Role, node, template, workload
-from tests.planner.stage import Stage
+from tests.core.stage import Stage
 
 
 def tight(stage, name):
@@ -60,10 +60,12 @@ def test_a_lost_child_costs_one_gang_one_try(stage, blow, told):
 
         def failing(model, limits):
             sandbox.solve(model, limits)
-            sandbox.child.send_signal(signal.SIGSTOP)  # so that it is alive when the next solve begins
-            sandbox.child.send_signal(blow)
+            sandbox.children[0].process.send_signal(
+                signal.SIGSTOP
+            )  # so that it is alive when the next solve begins
+            sandbox.children[0].process.send_signal(blow)
             if blow != signal.SIGSTOP:
-                Timer(0.05, sandbox.child.send_signal, [signal.SIGCONT]).start()
+                Timer(0.05, sandbox.children[0].process.send_signal, [signal.SIGCONT]).start()
                 return sandbox.solve(model, limits)
             return sandbox.solve(model, replace(limits, seconds=0))
 
@@ -84,7 +86,7 @@ def test_a_child_that_takes_in_nothing_counts_as_hung():
     model = CpModelProto()
     with Sandbox(grace_seconds=0.2) as sandbox:
         sandbox.solve(model, Limits(1, 60, True))
-        sandbox.child.send_signal(signal.SIGSTOP)
+        sandbox.children[0].process.send_signal(signal.SIGSTOP)
         model.name = "larger than a socket's buffer" * 100_000
 
         with pytest.raises(SolverLost, match="did not answer"):

@@ -7,8 +7,8 @@ from muster.model.errors import InputError
 from muster_webhooks import admission
 from tests.builders import job, local_queue, template
 from tests.classify.manifests import owned_by, queue_policy, rule
+from tests.core.stage import merged
 from tests.grouped import driver, member
-from tests.planner.stage import merged
 from tests.webhooks.test_admission import admit, gates
 
 POLICY = queue_policy(rule("a", redirectSchedulers=["volcano"]))

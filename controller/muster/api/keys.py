@@ -48,7 +48,6 @@ APPLIED = "muster.dev/applied"  # what the webhook gave an object when it was cr
 TEMPLATE_HASH = "muster.dev/template-hash"  # a toleration that has Kueue see an edit to a suspended job
 DISCARDED = "muster.dev/discarded"  # the uid of a pod that cannot start, and is about to be deleted
 POD_REQUESTS = "muster.dev/pod-requests"  # what each pod of a SparkApplication's role will request
-REPLACES = "muster.dev/replaces"  # the version of a Placement that was written again unchanged
 POD_BY_POD = "muster.dev/pod-by-pod"  # as a suspending parent: Kueue queues the pod, and ignores its owners
 PLACEHOLDER_NAMESPACE = "muster-placeholders"
 PLACEHOLDER = "muster.dev/placeholder"  # "node" asks for one, "slot" defends room; only in that namespace

@@ -70,7 +70,7 @@ class HoldSpec(ApiModel):
 
 
 class PlacementSpec(ApiModel):
-    """Where the pods of the Workload with the same name go."""
+    """Where the pods of the Workload with the same name go. Between two plans it has no podSets."""
 
     plan: str
     """The plan's id. Its pods carry it in the label muster.dev/plan."""
@@ -102,3 +102,7 @@ class PlacementSpec(ApiModel):
     """When the Workload last lost its place. Kept only under a deadline, which runs from then."""
     moved_at: list[str] | None = None
     """When it was moved, within the last hour. These count against the budget of moves."""
+    problems: dict[str, str] | None = None
+    """What has been wrong with the plan's pods for a while, and since when. Time limits run from then."""
+    revision: int | None = None
+    """Every write raises it."""

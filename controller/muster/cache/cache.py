@@ -1,35 +1,29 @@
 """What Muster knows of a cluster, built from Kubernetes objects: by watches, or from files."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import ClassVar
 
 from muster.api import keys
-from muster.api.placement_policy import PlacementPolicySpec
+from muster.cache.checks import is_over
+from muster.cache.placements import StoredPlacement, read_placement
+from muster.cache.pods import ManagedPods, read_managed_pod
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key, PendingWrite, Target
 from muster.classify import class_of_pod
 from muster.model import budgets, volumes
-from muster.model.catalog import Catalog
-from muster.model.cluster import Cluster
 from muster.model.devices import gpus_under_one_root
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.footprints import Footprints, own_shape
-from muster.model.frozen import Labels
-from muster.model.levels import Levels, levels_for
+from muster.model.footprints import Footprints
 from muster.model.node import read_node
 from muster.model.node_pods import NodePod
-from muster.model.node_shapes import read_policy
 from muster.model.numa import read_numa
 from muster.model.queues import read_queue
 from muster.model.resources import read_limit_ranges
 from muster.model.selectors import read_selector
-from muster.model.shape import PodShape, read_shape
 from muster.model.taints import read_tolerations
 from muster.model.unreadable import unreadable_node, unreadable_pod
-from muster.model.workload import is_marked
-
-Key = tuple[str, str]
-"""Namespace and name. The namespace of a cluster-wide object is ""."""
+from muster.model.workload import Workload, is_marked, read_workload
 
 
 def pod_key(namespace: str, name: str) -> tuple[str, str, str]:
@@ -41,7 +35,7 @@ def has_ended(pod: Fields) -> bool:
     return pod["status"].text("phase") in ("Succeeded", "Failed")
 
 
-class Cache:
+class Cache(Snapshot):
     KINDS: ClassVar[dict[str, bool]] = {
         "Node": False,
         "Pod": False,
@@ -73,10 +67,13 @@ class Cache:
     )
 
     def __init__(self) -> None:
-        self.cluster = Cluster()
-        self.catalog = Catalog()
-        self._policies: dict[str, PlacementPolicySpec] = {}
-        self._footprints = Footprints()
+        super().__init__()
+        self.pending: dict[Target, PendingWrite] = {}
+        self.pods = ManagedPods(self.cluster, self.pending)
+        self.workloads: dict[Key, Workload] = {}
+        """Those that have not finished."""
+        self.placements: dict[Key, StoredPlacement] = {}
+        self.footprints = Footprints()
         self._slices: dict[str, dict[str, Fields]] = defaultdict(dict)
 
     def apply(self, obj: Json) -> None:
@@ -86,72 +83,21 @@ class Cache:
         namespace = (metadata.text("namespace") or "default") if kind in self.NAMESPACED else ""
         self._set(kind, (namespace, metadata.required_text("name")), root)
 
-    def remove(self, kind: str, key: Key) -> None:
-        self._set(kind, (key[0] or "", key[1]), None)
-
-    def is_ours(self, check: str) -> bool:
-        """Whether the AdmissionCheck of this name is Muster's."""
-        return self.controller_of(check) == keys.CONTROLLER_NAME
-
-    def controller_of(self, check: str) -> str:
-        found = self.catalog.get("AdmissionCheck", check)
-        return found["spec"].text("controllerName") if found else ""
-
-    def policy_name(self, check: str) -> str:
-        found = self.catalog.get("AdmissionCheck", check) or Fields(None)
-        return found["spec"]["parameters"].text("name", keys.DEFAULT_POLICY)
-
-    def policy_for(self, check: str) -> PlacementPolicySpec:
-        """The policy that the check's parameters name, else the one called `default`, else the defaults."""
-        name = self.policy_name(check)
-        policy = self.catalog.get("PlacementPolicy", name)
-        if policy is None and name != keys.DEFAULT_POLICY:
-            raise InputError(f"AdmissionCheck {check} names PlacementPolicy {name}, which does not exist")
-        if name not in self._policies:
-            try:
-                self._policies[name] = read_policy(policy or Fields(None))
-            except InputError as error:
-                raise error.within(f"PlacementPolicy {name}") from None
-        return self._policies[name]
-
-    def levels(self, policy: PlacementPolicySpec) -> Levels:
-        return levels_for(self.cluster, policy.topology_levels)
-
-    def pod_priority(self, spec: Fields) -> int:
-        """The priority that the API server gives a pod with this spec."""
-        if "priority" in spec:
-            return spec.integer("priority", least=-(2**31))
-        return self.priority_class(spec).integer("value", least=-(2**31))
-
-    def priority_class(self, spec: Fields) -> Fields:
-        """The PriorityClass of a pod with this spec; empty if it has none."""
-        defaults = (each for each in self.catalog.all("PriorityClass") if each.flag("globalDefault"))
-        return self.catalog.get("PriorityClass", spec.text("priorityClassName")) or next(
-            defaults, Fields(None)
-        )
-
-    def shape_of(self, pod: Json) -> PodShape:
-        """The shape of a pod that exists, and so has been through admission."""
-        root = Fields(pod)
-        return volumes.with_volumes(own_shape(root), root["spec"], self.catalog)
-
-    def shape_to_be(
-        self, template: Fields, namespace: str, labels: Labels, *, claims_exist: bool
-    ) -> PodShape:
-        """The shape that a pod made from this template will have once admission has filled it in."""
-        spec = template["spec"]
-        defaults = read_limit_ranges(self.catalog.all("LimitRange", namespace))
-        name = spec.text("runtimeClassName")
-        runtime = self.catalog.get("RuntimeClass", name) or Fields(None)
-        shape = read_shape(template, namespace, labels, defaults, runtime["overhead"].resources("podFixed"))
-        if runtime:
-            rules = runtime["scheduling"]
-            shape = shape.narrowed(
-                rules.labels("nodeSelector"), f"RuntimeClass {name}", read_tolerations(rules)
-            )
-        elif name:
-            shape = replace(shape, obstacle=f"RuntimeClass {name} does not exist")
-        return volumes.with_volumes(shape, spec, self.catalog, claims_exist=claims_exist)
+    def put(self, kind: str, key: Key, obj: Json | None) -> None:
+        """Take in what a watch reports: an object's new version, or None if it has gone."""
+        if kind == "Workload":
+            if obj and not is_over(workload := read_workload(obj)):
+                self.workloads[key] = workload
+            else:
+                self.workloads.pop(key, None)
+        elif kind == "Placement":
+            self.placements.pop(key, None)
+            if obj:
+                self.placements[key] = read_placement(obj)
+        else:
+            if kind == "Pod":
+                self.pods.put(key, read_managed_pod(obj) if obj else None)
+            self._set(kind, key, Fields(obj) if obj else None)
 
     def _set(self, kind: str, key: Key, obj: Fields | None) -> None:
         namespace, name = key
@@ -200,7 +146,7 @@ class Cache:
             node_pod = NodePod(
                 key=pod_key(*key),
                 node=node,
-                shape=self._footprints.shape_of(pod),
+                shape=self.footprints.shape_of(pod),
                 workload_class=class_of_pod(pod.raw),
                 booked=not bound,
                 gone_by=metadata.timestamp("deletionTimestamp"),

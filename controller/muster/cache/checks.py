@@ -35,6 +35,11 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def seconds_of(text: str | None) -> float:
+    """The time that a timestamp gives, or 0."""
+    return Fields({"time": text}).timestamp("time") or 0.0
+
+
 def version_of(workload: Workload) -> str:
     return Fields(workload.raw)["metadata"].text("resourceVersion")
 
@@ -75,6 +80,20 @@ def reservation_of(workload: Workload) -> str:
     return f"{workload.uid}/{evictions(workload)}/{reserved.text('lastTransitionTime')}"
 
 
+def is_being_lost(workload: Workload, reservation: str) -> bool:
+    """Whether Kueue has evicted the Workload from this reservation, and has yet to clear its quota."""
+    reserved = workload.conditions.get("QuotaReserved")
+    if reserved is None or "Evicted" not in workload.conditions:
+        return False
+    return reservation.startswith(workload.uid) and reservation.endswith(reserved.text("lastTransitionTime"))
+
+
+def changed_at(workload: Workload) -> float:
+    """When Kueue last reserved, admitted, evicted or requeued it."""
+    conditions = Fields(workload.raw)["status"].each("conditions")
+    return max((condition.timestamp("lastTransitionTime") or 0.0 for condition in conditions), default=0.0)
+
+
 def plan_id(reservation: str) -> str:
     """A reservation has one plan id, so podSetUpdates left from an earlier one give themselves away."""
     return hashlib.sha256(reservation.encode()).hexdigest()[:16]
@@ -100,6 +119,11 @@ def answer_write(workload: Workload, checks: Sequence[str], answer: CheckState, 
     if entries == [entry.raw for entry in workload.checks.values()]:
         return None
     return status_write(workload, {"admissionChecks": entries})
+
+
+def sets_ready(write: Write, check: str) -> bool:
+    entries = Fields(write.body)["status"].each("admissionChecks")
+    return any((entry.text("name"), entry.text("state")) == (check, State.READY) for entry in entries)
 
 
 def status_write(workload: Workload, status: Json) -> Write:

@@ -7,7 +7,7 @@ from sys import intern
 
 from muster.api import keys
 from muster.cache.pins import pinned_node, release_patch
-from muster.cache.writes import Key, Verb, Write
+from muster.cache.writes import Key, PendingWrite, Target, Verb, Write
 from muster.classify.kueue import INTEGRATIONS, pod_group
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields, Json
@@ -54,8 +54,13 @@ class ManagedPod:
         )
 
     @property
+    def created(self) -> float:
+        """Known only until it is bound."""
+        return Fields(self.raw)["metadata"].timestamp("creationTimestamp") or 0.0
+
+    @property
     def counted(self) -> bool:
-        """The World counts the pod itself, so it needs no booking."""
+        """The cluster counts the pod itself, so it needs no booking."""
         return bool(self.node) or self.nominated
 
     def stands_like(self, other: "ManagedPod") -> bool:
@@ -137,42 +142,45 @@ def _marks_of(pod: Json) -> Json:
 
 
 class ManagedPods:
-    """Members by plan and by Workload, and the pins that have been sent but not yet seen."""
+    """By plan and by Workload."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, pending: Mapping[Target, PendingWrite]) -> None:
+        self._cluster, self._pending = cluster, pending
         self._all: dict[Key, ManagedPod] = {}
         self._by_plan: dict[Key, dict[Key, ManagedPod]] = defaultdict(dict)
         self._by_workload: dict[Key, dict[Key, ManagedPod]] = defaultdict(dict)
-        self._pins: dict[Key, str] = {}
 
     @property
     def gated(self) -> int:
         return sum(pod.gated and not pod.queued for pod in self._all.values())
 
+    def all(self) -> Collection[ManagedPod]:
+        return self._all.values()
+
     def get(self, key: Key) -> ManagedPod | None:
         return self._all.get(key)
 
-    def put(self, key: Key, member: ManagedPod | None) -> None:
+    def put(self, key: Key, pod: ManagedPod | None) -> None:
         """Store a pod's newest version, or with None forget it."""
         if old := self._all.pop(key, None):
             for index, group in self._indexes(old):
                 del index[group][key]
                 if not index[group]:
                     del index[group]
-            # A pin names the version that it applies to, so any other version settles its fate.
-            if member is None or member.version != old.version:
-                self._pins.pop(key, None)
-        if member:
-            self._all[key] = member
-            for index, group in self._indexes(member):
-                index[group][key] = member
+        if pod:
+            self._all[key] = pod
+            for index, group in self._indexes(pod):
+                index[group][key] = pod
 
     def of_plan(self, namespace: str, plan: str) -> Collection[ManagedPod]:
         return self._by_plan.get((namespace, plan), {}).values()
 
     def of_workload(self, key: Key) -> Collection[ManagedPod]:
         return self._by_workload.get(key, {}).values()
+
+    def planned_for(self, workload: Workload, plan: str) -> list[ManagedPod]:
+        """The Workload's pods of this plan, ended ones too."""
+        return [pod for pod in self.of_plan(workload.namespace, plan) if pod.may_be_of(workload)]
 
     def queued_for(self, workload: Workload) -> list[ManagedPod]:
         """The pods that exist before their Workload is admitted, and that Kueue will then update."""
@@ -185,20 +193,16 @@ class ManagedPods:
     def location(self, pod: ManagedPod) -> str:
         """The node that the pod is on or can only go to; empty while that is open."""
         if pod.gated:
-            return self._pins.get(pod.key, "")
+            sent = self._pending.get(("Pod", pod.key))
+            return next((write.pins_to for write in sent.writes if write.pins_to), "") if sent else ""
         return pod.node or pinned_node(self._cluster, pod.raw)
 
     def release(self, pod: ManagedPod, node: str = "", *, within: Mapping[str, str] | None = None) -> Write:
-        """The write that lifts the pod's gate. From now on the pod counts as pinned to `node`, if given.
-
-        A pod with no node can be kept `within` a nodeSelector.
-        """
-        if node:
-            self._pins[pod.key] = node
+        """The write that lifts the pod's gate, and pins it to `node` or keeps it `within` a nodeSelector."""
         patch = release_patch(self._cluster, pod.raw, node)
         if within:
             patch["spec"]["nodeSelector"] = dict(within)
-        return Write(Verb.PATCH, "Pod", pod.key, pod.version, patch)
+        return Write(Verb.PATCH, "Pod", pod.key, pod.version, patch, pins_to=node)
 
     def _indexes(self, pod: ManagedPod) -> list[tuple[dict[Key, dict[Key, ManagedPod]], Key]]:
         names = ((self._by_plan, pod.plan), (self._by_workload, pod.workload))

@@ -1,17 +1,16 @@
-"""What the planner asks its driver to do, and what it has to tell."""
+"""Writes to the API server, and those whose fate the watches have yet to show."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from muster.api.keys import WorkloadClass
-from muster.capacity.largest import Largest
+from muster.api.placement import PlacementSpec
 from muster.model.fields import Json
-from muster.model.plan import Plan
-from muster.model.workload import Owner
 
 Key = tuple[str, str]
-"""Namespace and name."""
+"""Namespace and name. The namespace of a cluster-wide object is ""."""
+
+Target = tuple[str, Key]
+"""A kind, and an object's key."""
 
 
 class Verb(StrEnum):
@@ -24,111 +23,29 @@ class Verb(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """A change that holds only while the object is at `version`, which is empty if it does not exist.
-
-    The planner asks again at each step until it sees the object change, so a driver may drop a write.
-    """
+    """A change that holds only while the object is at `version`, which is empty if it does not exist."""
 
     verb: Verb
     kind: str
     key: Key
     version: str
     body: Json = field(default_factory=dict)
+    pins_to: str = ""
+    """The node to which it ties a pod."""
+    sent: PlacementSpec | None = None
+    """What it gives a Placement."""
+
+    @property
+    def target(self) -> Target:
+        return self.kind, self.key
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
-    """An event on a user's own object."""
+class PendingWrite:
+    """What has been sent over an object's known version. Whatever the answers were, one of these may land.
 
-    namespace: str
-    about: Owner
-    reason: str
-    message: str
-    is_warning: bool = True
+    Only another version settles that, since each write is conditional on this one.
+    """
 
-
-class Outcome(StrEnum):
-    PLACED = "placed"
-    WAITING = "waiting"
-    PASSED_THROUGH = "passed_through"
-    REPAIRED = "repaired"
-    REQUEUED = "requeued"
-    PREEMPTED = "preempted"
-    MOVED = "moved"
-    REJECTED = "rejected"
-    ORDERED = "nodes_ordered"
-    ORDER_REDUCED = "order_reduced"
-    ORDER_ENDED = "order_ended"
-    FAILED = "failed"
-
-
-@dataclass(frozen=True, slots=True)
-class LogRecord:
-    """Something that happened to a Workload, or to an order for nodes, for logs and metrics."""
-
-    outcome: Outcome
-    key: Key
-    detail: str = ""
-    error: Exception | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class BatchReport:
-    size: int
-    backlog: int
-    seconds: float
-    plans: tuple[Plan, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Waited:
-    """A Workload has got its plan, this long after it was created or last lost its place."""
-
-    workload_class: WorkloadClass
-    seconds: float
-
-
-class Cause(StrEnum):
-    PREEMPTED = "preempted"
-    MOVED = "moved"
-    BROKEN_PLAN = "broken_plan"
-    MEMBER_FAILED = "member_failed"
-    KUEUE = "kueue"
-
-
-@dataclass(frozen=True, slots=True)
-class Evicted:
-    key: Key
-    workload_class: WorkloadClass
-    cause: Cause
-
-
-class Finding(StrEnum):
-    TIGHTER = "tighter"
-    EQUAL = "equal"
-    DIFFERENT = "different"
-    WOULD_START = "would_start"
-    WOULD_WAIT = "would_wait"
-    UNPLANNED = "unplanned"
-
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    """How Muster's plan, in shadow mode, stands to what really happened."""
-
-    key: Key
-    finding: Finding
-    detail: str
-
-
-@dataclass(frozen=True, slots=True)
-class ClusterStats:
-    largest: tuple[Largest, ...] = ()
-    fragmented: int = 0
-    """Free accelerators on nodes where others are in use."""
-    waiting_since: Mapping[WorkloadClass, float] = field(default_factory=dict)
-    driver_waiting_since: float | None = None
-    gated: int = 0
-
-
-Effect = Write | Event | LogRecord | BatchReport | Waited | Evicted | Comparison | ClusterStats
+    writes: tuple[Write, ...]
+    since: float

@@ -1,17 +1,16 @@
 """Room that is kept for a gang which cannot start yet."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from muster.api.placement import HoldReason
+from muster.api.placement import Eviction, HeldPodSet, HoldReason, HoldSpec
+from muster.cache.checks import seconds_of, timestamp
+from muster.cache.writes import Key
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
-from muster.model.plan import Plan
-
-Key = tuple[str, str]
-"""A Workload's namespace and name."""
+from muster.model.plan import Plan, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +23,17 @@ class Preemptor:
     """The seconds that are left of its maximum execution time."""
     may_preempt: bool = True
     leaves_headroom: bool = True
+    may_hold: bool = True
+    may_clear: bool = True
+    """Each is false during the back-off after such a hold has expired."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Hold:
     """The gang's pods are counted on the held nodes, on top of what runs there.
 
     So the room that pods free as they leave is out of reach until there is more than the gang needs.
-    Holds bind only new plans: they are not among the cluster's residents, and disturb no gang that has one.
+    Holds bind only new plans: they are not among the cluster's pods, and disturb no gang that has one.
     """
 
     reason: HoldReason
@@ -43,8 +45,8 @@ class Hold:
     """Gangs of a higher priority pass over the hold."""
     starts_by: float | None = None
     """When all that is in the way will have ended, if that is known and jobs may use the nodes until then."""
-    victims: tuple[Key, ...] = ()
-    """The Workloads that are evicted or moved for it."""
+    victims: Mapping[Key, str] = field(default_factory=dict)
+    """The Workloads that are evicted or moved for it, each with the reservation that it is to lose."""
     planned_at: float = -math.inf
 
     @cached_property
@@ -66,7 +68,7 @@ class Hold:
             return gang.created < self.gang.created
         return gang.priority > self.priority
 
-    def rests_until(self, ended: float) -> float:
+    def backoff_until(self, ended: float) -> float:
         """After it has expired, its gang has no such hold for as long as this one lasted."""
         return ended + self.expires - self.since
 
@@ -77,3 +79,36 @@ class Hold:
 
 def bookings_of(holds: Iterable[Hold]) -> list[NodePod]:
     return [each for hold in holds for each in hold.bookings]
+
+
+def hold_spec(hold: Hold) -> HoldSpec:
+    """The hold as a Placement keeps it."""
+    return HoldSpec(
+        reason=hold.reason,
+        pod_sets=[HeldPodSet(name=name, nodes=list(nodes)) for name, nodes in hold.plan.nodes.items()],
+        priority=hold.priority,
+        since=timestamp(hold.since),
+        expires=timestamp(hold.expires),
+        starts_by=timestamp(hold.starts_by) if hold.starts_by else None,
+        evictions=[
+            Eviction(namespace=namespace, name=name, reservation=reservation)
+            for (namespace, name), reservation in hold.victims.items()
+        ],
+    )
+
+
+def read_hold(spec: HoldSpec, gang: Gang) -> Hold:
+    """The hold on as many of the gang's pods as it has nodes for. A malformed time is an InputError."""
+    held = {pod_set.name: pod_set.nodes for pod_set in spec.pod_sets}
+    nodes = {p.name: (*held.get(p.name, ()), *[""] * len(p.shapes))[: len(p.shapes)] for p in gang.pod_sets}
+    spare = {(name, rank): None for name in nodes for rank, node in enumerate(nodes[name]) if not node}
+    return Hold(
+        reason=spec.reason,
+        gang=replace(gang, fixed_slots=spare),
+        plan=Plan(Verdict.PLACED, nodes=nodes),
+        since=seconds_of(spec.since),
+        expires=seconds_of(spec.expires),
+        priority=spec.priority,
+        starts_by=seconds_of(spec.starts_by) or None,
+        victims={(victim.namespace, victim.name): victim.reservation for victim in spec.evictions},
+    )

@@ -1,59 +1,47 @@
-"""The bookings: room that is promised to pods which are not bound yet.
-
-plan --> booked --(pod is bound)--> the pod counts --(pod ends, more are due)--> booked
-             \\--(plan ends, or no more pods are due)--> free
-"""
+"""Counts the bookings among the cluster's pods. It decides nothing."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
 
+from muster.capacity.bookings import Booking, Kind
 from muster.model.cluster import Cluster
 from muster.model.node_pods import NodePod
 
 
 class Ledger:
-    """Keeps each owner's bookings among the cluster's residents."""
+    """Held room is not counted in the cluster: a hold binds only some gangs, and only their new plans."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.releases = 0
         """Grows whenever booked room is given up."""
+        self.yielding: dict[Hashable, NodePod] = {}
         self._cluster = cluster
-        self._held: dict[Hashable, dict[Hashable, NodePod]] = {}
-        self._count = 0
+        self._by_owner: dict[Hashable, dict[Hashable, Booking]] = {}
+        self._counted = 0
 
     def __len__(self) -> int:
-        return self._count
+        return self._counted
 
-    def __contains__(self, owner: Hashable) -> bool:
-        return owner in self._held
+    def all(self) -> Iterator[Booking]:
+        return (booking for own in self._by_owner.values() for booking in own.values())
 
-    def hold(self, owner: Hashable, bookings: Iterable[NodePod]) -> None:
+    def of(self, owner: Hashable) -> Iterable[Booking]:
+        return self._by_owner.get(owner, {}).values()
+
+    def set(self, owner: Hashable, bookings: Iterable[Booking]) -> None:
         """Make these the owner's only bookings."""
-        old, new = self._held.pop(owner, {}), {each.key: each for each in bookings}
-        for key in old.keys() - new.keys():
-            self._cluster.remove(key)
-            self.releases += 1
+        new = {booking.node_pod.key: booking for booking in bookings}
+        old = self._by_owner.pop(owner, {})
+        for key, booking in old.items():
+            if new.get(key) != booking:
+                self.releases += 1
+                self._counted -= booking.kind is not Kind.HELD
+                self._cluster.remove(key)
+                self.yielding.pop(key, None)
         for key, booking in new.items():
-            before = old.get(key)
-            if before is None or (before.node, before.shape) != (booking.node, booking.shape):
-                self._cluster.add(booking)
-                self.releases += before is not None
+            if old.get(key) != booking and booking.kind is not Kind.HELD:
+                self._counted += 1
+                self._cluster.add(booking.node_pod)
+                if booking.yields:
+                    self.yielding[key] = booking.node_pod
         if new:
-            self._held[owner] = new
-        self._count += len(new) - len(old)
-
-    def release(self, owner: Hashable) -> None:
-        self.hold(owner, ())
-
-    @contextmanager
-    def lifted(self, owner: Hashable, keys: Iterable[Hashable]) -> Iterator[None]:
-        """Take some of an owner's bookings out for a moment, so that they do not stand in their own way."""
-        held = self._held.get(owner, {})
-        bookings = [held[key] for key in keys if key in held]
-        for booking in bookings:
-            self._cluster.remove(booking.key)
-        try:
-            yield
-        finally:
-            for booking in bookings:
-                self._cluster.add(booking)
+            self._by_owner[owner] = new

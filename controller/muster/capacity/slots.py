@@ -12,28 +12,28 @@ from muster.model.workload import Workload, WorkloadPodSet
 
 @dataclass(slots=True)
 class SlotAssignment:
-    holders: dict[Slot, ManagedPod] = field(default_factory=dict)
+    pods_by_slot: dict[Slot, ManagedPod] = field(default_factory=dict)
     located: dict[Slot, str] = field(default_factory=dict)
-    """The nodes of the holders that are bound or pinned."""
+    """The nodes of the pods that are bound or pinned."""
     expected: list[Slot] = field(default_factory=list)
     """Slots without a pod, for which one is still to come."""
     surplus: list[ManagedPod] = field(default_factory=list)
     """Pods for which the plan has no slot, now or later."""
-    extras: dict[ManagedPod, str] = field(default_factory=dict)
-    """Unbound pods that hold no slot but are tied to a node, and that node."""
     short: set[str] = field(default_factory=set)
     """The podSets that have `expected` slots."""
 
     def waiting(self) -> dict[Slot, ManagedPod]:
-        """The holders that Muster has yet to pin."""
-        return {slot: pod for slot, pod in self.holders.items() if pod.gated and slot not in self.located}
+        """The pods that Muster has yet to pin."""
+        return {
+            slot: pod for slot, pod in self.pods_by_slot.items() if pod.gated and slot not in self.located
+        }
 
     def open(self) -> frozenset[Slot]:
         """The slots whose pods wait for a pin, or are still to come."""
         return frozenset((*self.waiting(), *self.expected))
 
     def unbound(self) -> list[Slot]:
-        return [*self.expected, *(slot for slot, pod in self.holders.items() if not pod.node)]
+        return [*self.expected, *(slot for slot, pod in self.pods_by_slot.items() if not pod.node)]
 
     def applied_to(self, plan: Plan) -> Plan:
         """The plan with each located pod's slot where that pod is."""
@@ -52,25 +52,25 @@ def assign_slots(
     is_lost: Callable[[str], bool],
 ) -> SlotAssignment:
     """`nodes` has each podSet's planned nodes in rank order, and `pods` are the plan's, ended ones too."""
-    seating = SlotAssignment()
+    assignment = SlotAssignment()
     by_pod_set: dict[str, list[ManagedPod]] = {each.name: [] for each in workload.pod_sets}
     for pod in sorted(pods, key=lambda pod: (not pod.node, pod.terminating, pod.key)):
         # A replacement cannot have the room of a pod on a lost or cordoned node, so it does not wait.
         if not (pod.terminating and is_lost(pod.node) and not pod.ended):
-            by_pod_set.get(pod.pod_set, seating.surplus).append(pod)
-    seating.surplus = [pod for pod in seating.surplus if not pod.ended]
+            by_pod_set.get(pod.pod_set, assignment.surplus).append(pod)
+    assignment.surplus = [pod for pod in assignment.surplus if not pod.ended]
     for pod_set in workload.pod_sets:
-        _Row(pod_set, nodes[pod_set.name], seating).fill(by_pod_set[pod_set.name], location)
-    return seating
+        _PodSetSlots(pod_set, nodes[pod_set.name], assignment).fill(by_pod_set[pod_set.name], location)
+    return assignment
 
 
-class _Row:
+class _PodSetSlots:
     """The slots of one podSet, while they are handed out."""
 
-    def __init__(self, pod_set: WorkloadPodSet, nodes: Sequence[str], seating: SlotAssignment) -> None:
+    def __init__(self, pod_set: WorkloadPodSet, nodes: Sequence[str], assignment: SlotAssignment) -> None:
         self._pod_set = pod_set
         self._nodes = nodes
-        self._seating = seating
+        self._assignment = assignment
         self._free = dict.fromkeys(range(len(nodes)))
         self._free_on: dict[str, dict[int, None]] = {}
         for rank, node in enumerate(nodes):
@@ -98,23 +98,20 @@ class _Row:
         # A replacement waits for the slot of the pod that it replaces.
         left = give([pod for pod in left if rank[pod] is None or rank[pod] not in leaving], self._any_free)
         if not leaving:
-            self._seating.surplus += left
-        if tied := [pod for pod in where if where[pod] and not pod.node]:
-            seated = set(self._seating.holders.values())
-            self._seating.extras |= {pod: where[pod] for pod in tied if pod not in seated}
+            self._assignment.surplus += left
         missing = self._pod_set.due - (len(self._nodes) - len(self._free))
         likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
-        self._seating.expected += [(self._pod_set.name, each) for each in likeliest]
+        self._assignment.expected += [(self._pod_set.name, each) for each in likeliest]
         if likeliest:
-            self._seating.short.add(self._pod_set.name)
+            self._assignment.short.add(self._pod_set.name)
 
     def _take(self, rank: int | None, pod: ManagedPod, node: str) -> bool:
         if rank is None or rank not in self._free:
             return False
         del self._free[rank], self._free_on[self._nodes[rank]][rank]
-        self._seating.holders[self._pod_set.name, rank] = pod
+        self._assignment.pods_by_slot[self._pod_set.name, rank] = pod
         if node:
-            self._seating.located[self._pod_set.name, rank] = node
+            self._assignment.located[self._pod_set.name, rank] = node
         return True
 
     def _any_free(self, pod: ManagedPod) -> int | None:

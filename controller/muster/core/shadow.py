@@ -6,11 +6,12 @@ went is then one of the solver's choices, so the two can be compared like for li
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from muster.api import keys
 from muster.cache import checks
-from muster.cache.writes import Comparison, Finding, Key
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
 from muster.gangs.build import Unplannable, gang_of, our_check
 from muster.gangs.updates import pods_come_first
 from muster.model.cluster import Cluster
@@ -21,16 +22,39 @@ from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
 from muster.scheduling.batch import Clock, Request, plan_batch
-from muster.workload.books import Books
+from muster.workload.decision import event_on
 from muster.workload.info import WorkloadInfo
+from muster.workload.reports import Comparison, Finding, Report
+from muster.workload.state import ClusterState
 
-_AT_A_TIME = 5
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ShadowTask:
+    workload: Workload
+    pods: Sequence[NodePod]
+
+    def solve(self, snapshot: Snapshot, clock: Clock) -> tuple[Finding, str]:
+        workload, pods, cluster = self.workload, self.pods, snapshot.cluster
+        try:
+            policy = snapshot.policy_for(our_check(workload, snapshot))
+            gang = gang_of(workload, snapshot, _as_submitted(workload, pods))
+        except (InputError, Unplannable) as reason:
+            return Finding.UNPLANNED, f"Muster would not plan it: {reason}"
+        if pods and pods_come_first(workload):
+            gang = replace(gang, workload_class=pods[0].workload_class)
+        gang = replace(gang, fixed_slots=workload.spare_slots())
+        for pod in pods:
+            cluster.remove(pod.key)
+        [plan] = plan_batch(snapshot, [Request(gang, policy)], clock)
+        actual = [pod.node for pod in pods]
+        return _judge(cluster, snapshot.levels(policy), plan, actual, _due(workload), packs=not gang.spreads)
 
 
 class Shadow:
-    def __init__(self, books: Books, clock: Clock) -> None:
-        self._books, self._clock = books, clock
-        self._since = int(clock())
+    def __init__(self, state: ClusterState) -> None:
+        self.tasks: list[ShadowTask] = []
+        self._state, self._since = state, 0
+        self._noticed: dict[Key, str] = {}
         self._awaited: dict[Key, float] = {}
         """The Workloads still to compare, each with the time when its pods are no longer waited for."""
 
@@ -40,61 +64,37 @@ class Shadow:
 
     def resume(self) -> None:
         """What was admitted before now was another leader's to report."""
-        self._since = int(self._clock())
+        self._since = int(self._state.now)
 
-    def notice(self, record: WorkloadInfo) -> None:
-        workload = record.workload
-        reservation = checks.reservation_of(workload) if checks.is_admitted(workload) else ""
-        if reservation and reservation != record.compared and not record.turn.commitment:
-            record.compared = reservation
-            if (workload.admitted_at or 0) >= self._since:
-                self._awaited[record.key] = self._books.now + self._patience(record)
+    def notice(self, key: Key) -> None:
+        info = self._state.workloads.get(key) if self._state.shadow else None
+        if info is None or info.assumed or not checks.is_admitted(info.workload):
+            self._noticed.pop(key, None)
+            self._awaited.pop(key, None)
+        elif self._noticed.get(key) != (reservation := checks.reservation_of(info.workload)):
+            self._noticed[key] = reservation
+            if (info.workload.admitted_at or 0) >= self._since:
+                self._awaited[key] = self._state.now + self._patience(info)
 
     def step(self) -> None:
-        """Compares a few, so that the watches do not fall behind in a burst. The rest come next time."""
-        books, left = self._books, _AT_A_TIME
         for key, deadline in list(self._awaited.items()):
-            record = books.records.get(key)
-            if record is None or checks.reservation_of(record.workload) != record.compared:
+            workload = self._state.workloads[key].workload
+            pods = [pod for pod in self._state.cluster.node_pods.of_workload(*key) if not pod.booked]
+            if len(pods) >= _due(workload) or self._state.now >= deadline:
                 del self._awaited[key]
-                continue
-            pods = [each for each in books.cluster.node_pods.of_workload(*key) if not each.booked]
-            if len(pods) < _due(record.workload) and books.now < deadline:
-                continue
-            if not left:
-                self._awaited[key] = books.now
-                return
-            left -= 1
-            del self._awaited[key]
-            finding, message = self._compare(record.workload, pods)
-            books.effects.append(Comparison(key, finding, message))
-            books.inform(record, "ShadowPlan", message)
+                self.tasks.append(ShadowTask(workload, pods))
 
-    def _patience(self, record: WorkloadInfo) -> int:
-        if not record.checks:
+    def finish(self, task: ShadowTask, result: object) -> list[Report]:
+        self.tasks.remove(task)
+        if not isinstance(result, tuple):
+            return []
+        return [Comparison(task.workload.key, *result), event_on(task.workload, "ShadowPlan", result[1])]
+
+    def _patience(self, info: WorkloadInfo) -> int:
+        if not info.checks:
             with suppress(InputError):  # the comparison reports that
-                return self._books.cache.policy_for("").repair_timeout_seconds
-        return record.policy.repair_timeout_seconds
-
-    def _compare(self, workload: Workload, pods: Sequence[NodePod]) -> tuple[Finding, str]:
-        cache, cluster = self._books.cache, self._books.cluster
-        try:
-            policy = cache.policy_for(our_check(workload, cache))
-            gang = gang_of(workload, cache, _as_submitted(workload, pods))
-        except (InputError, Unplannable) as reason:
-            return Finding.UNPLANNED, f"Muster would not plan it: {reason}"
-        if pods and pods_come_first(workload):
-            gang = replace(gang, workload_class=pods[0].workload_class)
-        gang = replace(gang, fixed_slots=workload.spare_slots())
-        for pod in pods:
-            cluster.remove(pod.key)
-        try:
-            [plan] = plan_batch(cache, [Request(gang, policy)], self._clock)
-        finally:
-            for pod in pods:
-                cluster.add(pod)
-        actual = [pod.node for pod in pods]
-        return _judge(cluster, cache.levels(policy), plan, actual, _due(workload), packs=not gang.spreads)
+                return self._state.cache.policy_for("").repair_timeout_seconds
+        return info.policy.repair_timeout_seconds
 
 
 def _due(workload: Workload) -> int:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from muster.cache.checks import timestamp
-from muster.capacity.holds import Key, bookings_of
+from muster.cache.writes import Key
+from muster.capacity.holds import bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
 from muster.explain.story import Chapter, Permissions, State, sentence
@@ -89,10 +90,10 @@ class Trial:
             outcome = "it does not fit" if plan.verdict is Verdict.NO_FIT else "it gets no plan"
             chapter.why.append(sentence(f"{lead}, {outcome}: {plan.reason}"))
             chapter.unblock += advice.for_room(plan.reason)
-        if plan.verdict is not Verdict.NO_FIT or plan.hopeless or plan.withheld:
+        if plan.verdict is not Verdict.NO_FIT or plan.unresolvable or plan.blocked_by_headroom:
             return
-        if margin := self._post_filter.margin(request):
-            kept = counted(margin.nodes, "whole free node")
+        if headroom := self._post_filter.headroom(request):
+            kept = counted(headroom.nodes, "whole free node")
             chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
         elif found := self._clearing(request):
             ends = max((victim.tier for victim in found.victims), default=math.inf)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
 from muster.classify import classify
 from muster.gangs import known_levels, placers, required
 from muster.gangs.placers import HeldBack, Unplannable
@@ -26,38 +26,40 @@ _APP_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/instance", "a
 _OWN_LABEL_PREFIXES = ("kueue.x-k8s.io/", "muster.dev/", "statefulset.kubernetes.io/", "apps.kubernetes.io/")
 
 
-def our_check(workload: Workload, cache: Cache) -> str:
+def our_check(workload: Workload, snapshot: Snapshot) -> str:
     """The name of Muster's check on the Workload, or ""."""
-    return next((name for name in workload.checks if cache.is_ours(name)), "")
+    return next((name for name in workload.checks if snapshot.is_ours(name)), "")
 
 
-def gang_of(workload: Workload, cache: Cache, pods: Sequence[Json] = (), *, check: str | None = None) -> Gang:
+def gang_of(
+    workload: Workload, snapshot: Snapshot, pods: Sequence[Json] = (), *, check: str | None = None
+) -> Gang:
     """The gang of a Workload. `pods` are those that existed before it, as in a pod group.
 
     Each podSet has `count` shapes, however many are still due. `check` picks the policy.
     Raises Unplannable if it passes through, and InputError if it must wait.
     """
-    placers.leave_to_others(workload, cache)
+    placers.leave_to_others(workload, snapshot)
     members = {each.name: _members(workload, each, pods) for each in workload.pod_sets}
     notes = {each.name: required.annotations_of(each, members[each.name]) for each in workload.pod_sets}
-    unmodelled = placers.why_unmodelled(workload, cache)
-    if not any(placers.needs_muster(each, notes[each.name], cache) for each in workload.pod_sets):
-        if placers.is_placed_by_kueue(workload, cache):
+    unmodelled = placers.why_unmodelled(workload, snapshot)
+    if not any(placers.needs_muster(each, notes[each.name], snapshot) for each in workload.pod_sets):
+        if placers.is_placed_by_kueue(workload, snapshot):
             raise Unplannable("Kueue's own topology-aware scheduling places its pods")
         if unmodelled:
             raise Unplannable(unmodelled)
-    policy = cache.policy_for(our_check(workload, cache) if check is None else check)
-    gang = _gang(workload, cache, policy, pods, members, notes)
+    policy = snapshot.policy_for(our_check(workload, snapshot) if check is None else check)
+    gang = _gang(workload, snapshot, policy, pods, members, notes)
     if unmodelled:
-        raise placers.without_plan(unmodelled, gang, cache.cluster, cache.levels(policy))
+        raise placers.without_plan(unmodelled, gang, snapshot.cluster, snapshot.levels(policy))
     if workload.checks and "Admitted" not in workload.conditions:
-        placers.check_reachable(workload, gang, members, cache)
+        placers.check_reachable(workload, gang, members, snapshot)
     return gang
 
 
 def _gang(
     workload: Workload,
-    cache: Cache,
+    snapshot: Snapshot,
     policy: PlacementPolicySpec,
     pods: Sequence[Json],
     members: Mapping[str, list[Fields]],
@@ -69,9 +71,9 @@ def _gang(
     if (total := sum(each.count for each in workload.pod_sets)) > MOST_PODS:
         raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
 
-    has_kueues_levels = any(placers.has_kueue_topology(each, cache) for each in workload.pod_sets)
-    level_check = known_levels.level_check(cache, policy, any_label=has_kueues_levels)
-    shapes = ShapeMaker(workload, cache, members).shapes()
+    has_kueues_levels = any(placers.has_kueue_topology(each, snapshot) for each in workload.pod_sets)
+    level_check = known_levels.level_check(snapshot, policy, any_label=has_kueues_levels)
+    shapes = ShapeMaker(workload, snapshot, members).shapes()
     kinds = {owner.kind for owner in workload.owners}
     child_jobs = bool(kinds & {"JobSet", "TrainJob"})
     pod_sets = tuple(

@@ -1,9 +1,9 @@
 """Brings a gang's predicted shapes into line with its plan, and with the pods that have really come."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
-from muster.api.placement import PlacementSpec
 from muster.gangs.build import with_shapes
 from muster.model.frozen import FrozenMap, Resources
 from muster.model.gang import Gang, Slot
@@ -20,28 +20,16 @@ def outgrows(real: PodShape, predicted: PodShape) -> Resources:
 
 def grown(gang: Gang, observed: Mapping[str, Resources]) -> Gang:
     """The gang with no pod smaller than the largest that its podSet has shown."""
-    return _reshaped(
-        gang, observed, lambda name, shape: replace(shape, requests=largest(shape.requests, observed[name]))
-    )
+    for name, requests in observed.items():
+        gang = gang.reshaped(partial(_at_least, requests), [name])
+    return gang
 
 
-def confined(gang: Gang, spec: PlacementSpec) -> Gang:
-    """The gang as it is once Kueue has merged the plan's nodeSelectors into its pods."""
-    selectors = {each.name: each.node_selector for each in spec.pod_sets}
-    narrowed = _reshaped(gang, selectors, lambda name, shape: shape.narrowed(selectors[name], "its plan"))
-    return replace(narrowed, workload_class=spec.workload_class)
-
-
-def reselected(gang: Gang, spec: PlacementSpec, kept: Mapping[str, Mapping[str, str]]) -> Gang:
-    """A confined gang as its new pods will be, with only the `kept` part of the plan's nodeSelectors."""
-    chosen = {pod_set.name: pod_set.node_selector for pod_set in spec.pod_sets}
-
-    def change(name: str, shape: PodShape) -> PodShape:
-        own = {key: value for key, value in shape.node_selector.items() if key not in chosen[name]}
-        selector = FrozenMap({**kept.get(name, {}), **own})
-        return shape if selector == shape.node_selector else replace(shape, node_selector=selector)
-
-    return _reshaped(gang, chosen, change)
+def confined(gang: Gang, selectors: Mapping[str, Mapping[str, str]]) -> Gang:
+    """The gang as it is once these nodeSelectors, by podSet, are merged into its pods."""
+    for name, selector in selectors.items():
+        gang = gang.reshaped(partial(_narrowed, selector), [name])
+    return gang
 
 
 def with_real_pods(
@@ -75,12 +63,9 @@ def with_real_pods(
     return with_shapes(gang, {name: tuple(each) for name, each in shapes.items()})
 
 
-def _reshaped(gang: Gang, names: Collection[str], change: Callable[[str, PodShape], PodShape]) -> Gang:
-    """Ranks that shared one shape object still do, which the solver and the verifier rely on for speed."""
-    shapes = {}
-    for pod_set in gang.pod_sets:
-        if pod_set.name in names:
-            distinct = {id(shape): shape for shape in pod_set.shapes}
-            changed = {key: change(pod_set.name, shape) for key, shape in distinct.items()}
-            shapes[pod_set.name] = tuple(changed[id(shape)] for shape in pod_set.shapes)
-    return with_shapes(gang, shapes)
+def _narrowed(selector: Mapping[str, str], shape: PodShape) -> PodShape:
+    return shape.narrowed(selector, "its plan")
+
+
+def _at_least(requests: Resources, shape: PodShape) -> PodShape:
+    return replace(shape, requests=largest(shape.requests, requests))

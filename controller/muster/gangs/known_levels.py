@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
 from muster.model.gang import Gang
 from muster.model.levels import carried_keys
 from muster.model.wishes import LevelCheck
@@ -19,9 +19,9 @@ def missing(
     return [key for key in dict.fromkeys(levels) if key not in carried and key not in to_come]
 
 
-def level_check(cache: Cache, policy: PlacementPolicySpec, *, any_label: bool) -> LevelCheck:
+def level_check(snapshot: Snapshot, policy: PlacementPolicySpec, *, any_label: bool) -> LevelCheck:
     """With `any_label`, a label that nodes have will do even if the policy lists other levels."""
-    levels = (*cache.levels(policy), keys.HOSTNAME)
+    levels = (*snapshot.levels(policy), keys.HOSTNAME)
 
     def check(key: str) -> str:
         known = ", ".join(levels)
@@ -29,28 +29,28 @@ def level_check(cache: Cache, policy: PlacementPolicySpec, *, any_label: bool) -
             return ""
         if policy.topology_levels is not None and not any_label:
             return f"{key!r} is not a topology level; the PlacementPolicy has {known}"
-        if _missing_in(cache, policy, [key]):
+        if _missing_in(snapshot, policy, [key]):
             return f"{key!r} is not a topology level, and no node has that label; the levels are {known}"
         return ""
 
     return check
 
 
-def missing_for(cache: Cache, policy: PlacementPolicySpec, gang: Gang) -> str:
+def missing_for(snapshot: Snapshot, policy: PlacementPolicySpec, gang: Gang) -> str:
     """Says so if no node has a level that the gang asks for, or a wider one. Empty otherwise."""
     asked = {rule.level for rule in gang.topology_requests}
     asked |= {layer.level for pod_set in gang.pod_sets for layer in pod_set.slices}
     if not asked:
         return ""
-    levels = cache.levels(policy)
+    levels = snapshot.levels(policy)
     depth = max((levels.index(key) + 1 for key in asked if key in levels), default=0)
-    if absent := _missing_in(cache, policy, levels[:depth]):
+    if absent := _missing_in(snapshot, policy, levels[:depth]):
         return (
             f"no node has the label {absent[0]} of topologyLevels, so from there down each node is a domain"
         )
     return ""
 
 
-def _missing_in(cache: Cache, policy: PlacementPolicySpec, levels: Iterable[str]) -> list[str]:
+def _missing_in(snapshot: Snapshot, policy: PlacementPolicySpec, levels: Iterable[str]) -> list[str]:
     """A cluster with no nodes says nothing against any level."""
-    return missing(levels, carried_keys(cache.cluster), [policy]) if cache.cluster.rows else []
+    return missing(levels, carried_keys(snapshot.cluster), [policy]) if snapshot.cluster.rows else []

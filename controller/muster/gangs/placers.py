@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from muster.api import keys
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
 from muster.classify.foreign import left_to_scheduler
 from muster.gangs import elastic, required
 from muster.model.cluster import Cluster
@@ -34,10 +34,10 @@ class HeldBack(InputError):
     """A valid Workload waits, since it could not start as it asks. The message has the remedy."""
 
 
-def leave_to_others(workload: Workload, cache: Cache) -> None:
+def leave_to_others(workload: Workload, snapshot: Snapshot) -> None:
     """Raises Unplannable where pods run whatever Muster answers, and a Retry would only stop them."""
     templates = [pod_set.template["metadata"]["annotations"] for pod_set in workload.pod_sets]
-    if any(cache.controller_of(name) == keys.MULTIKUEUE_CONTROLLER for name in workload.checks):
+    if any(snapshot.controller_of(name) == keys.MULTIKUEUE_CONTROLLER for name in workload.checks):
         key = next((key for key in REQUIRING_KEYS for notes in templates if key in notes), "")
         warning = f"only a worker cluster with Muster's check keeps its {key}; Kueue's spelling needs none"
         raise Unplannable("MultiKueue runs its pods on another cluster", warning if key else "")
@@ -47,24 +47,24 @@ def leave_to_others(workload: Workload, cache: Cache) -> None:
         raise Unplannable("it scales up an elastic job that runs", warning if is_sliced else "")
 
 
-def has_kueue_topology(pod_set: WorkloadPodSet, cache: Cache) -> bool:
+def has_kueue_topology(pod_set: WorkloadPodSet, snapshot: Snapshot) -> bool:
     """Whether Kueue chooses the domain of each of its pods. Before it has quota, its flavors tell."""
     if pod_set.assignment:
         return pod_set.is_placed_by_kueue
-    flavors = (cache.catalog.get("ResourceFlavor", name) for name in pod_set.flavors)
+    flavors = (snapshot.catalog.get("ResourceFlavor", name) for name in pod_set.flavors)
     return any(flavor and "topologyName" in flavor["spec"] for flavor in flavors)
 
 
-def is_placed_by_kueue(workload: Workload, cache: Cache) -> bool:
-    placed = [has_kueue_topology(pod_set, cache) for pod_set in workload.pod_sets if pod_set.due]
+def is_placed_by_kueue(workload: Workload, snapshot: Snapshot) -> bool:
+    placed = [has_kueue_topology(pod_set, snapshot) for pod_set in workload.pod_sets if pod_set.due]
     return bool(placed) and all(placed)
 
 
-def needs_muster(pod_set: WorkloadPodSet, annotations: Fields, cache: Cache) -> bool:
+def needs_muster(pod_set: WorkloadPodSet, annotations: Fields, snapshot: Snapshot) -> bool:
     """Whether the podSet requires a topology of which Kueue's topology-aware scheduling knows nothing."""
     wishes = required.in_musters_spelling(annotations)
     known = pod_set.requested_topology() if pod_set.is_placed_by_kueue else {}
-    if not pod_set.assignment and has_kueue_topology(pod_set, cache):
+    if not pod_set.assignment and has_kueue_topology(pod_set, snapshot):
         spellings = keys.FROM_KUEUE_TOPOLOGY.items()
         known = {ours: annotations.text(theirs) for theirs, ours in spellings if theirs in annotations}
     if keys.REQUIRED_TOPOLOGY in wishes and wishes.get(keys.PODSET_GROUP) != known.get(keys.PODSET_GROUP):
@@ -76,14 +76,14 @@ def needs_muster(pod_set: WorkloadPodSet, annotations: Fields, cache: Cache) -> 
     )
 
 
-def why_unmodelled(workload: Workload, cache: Cache) -> str:
+def why_unmodelled(workload: Workload, snapshot: Snapshot) -> str:
     """What the Workload has that the solver cannot take into account. Empty if nothing."""
     specs = {pod_set.name: pod_set.template["spec"] for pod_set in workload.pod_sets}
     if name := next((name for name, spec in specs.items() if spec.each("resourceClaims")), ""):
         return f"podSet {name} has DRA resource claims"
     if reason := next(filter(None, (left_to_scheduler(each.template) for each in workload.pod_sets)), ""):
         return reason
-    nodes = [cache.cluster.node(spec.text("nodeName")) for spec in specs.values()]
+    nodes = [snapshot.cluster.node(spec.text("nodeName")) for spec in specs.values()]
     if all(node and node.ready and not node.usable for node in nodes):
         return "its pods name their own node, which is cordoned"
     return ""
@@ -108,7 +108,7 @@ def lacks_gate(pod: Fields) -> bool:
 
 
 def check_reachable(
-    workload: Workload, gang: Gang, members: Mapping[str, Sequence[Fields]], cache: Cache
+    workload: Workload, gang: Gang, members: Mapping[str, Sequence[Fields]], snapshot: Snapshot
 ) -> None:
     """Raises HeldBack if no plan could be passed on to the pods. Nothing is then evicted or held for it."""
     for pod_set, wanted in zip(workload.pod_sets, gang.pod_sets, strict=True):
@@ -123,7 +123,7 @@ def check_reachable(
             continue
         if pod_set.is_placed_by_kueue:
             is_by_node = any(keys.HOSTNAME in domain for domain in pod_set.assigned_domains())
-            if not is_by_node and needs_muster(pod_set, required.annotations_of(pod_set, pods), cache):
+            if not is_by_node and needs_muster(pod_set, required.annotations_of(pod_set, pods), snapshot):
                 raise HeldBack(f"Kueue places podSet {name} without knowing of its slices; {KUEUES_SPELLING}")
         elif any(map(lacks_gate, pods)):
             raise HeldBack(

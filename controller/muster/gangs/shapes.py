@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from muster.api import keys
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
 from muster.gangs.groups import is_extra
 from muster.model import operators
 from muster.model.errors import InputError
@@ -23,19 +23,19 @@ _MAKE_NO_CLAIMS = ("", "Job", "JobSet", "Pod", "Deployment", "ReplicaSet", "Cron
 _GROUP_LABELS = "leaderworkerset.sigs.k8s.io/group-"
 
 
-def lacks_details(workload: Workload, cache: Cache) -> bool:
+def lacks_details(workload: Workload, snapshot: Snapshot) -> bool:
     """Whether an object that says more of the Workload's pods has yet to be seen."""
-    return _owner_of(workload).kind in operators.DETAILED_IN and not _details(workload, cache)
+    return _owner_of(workload).kind in operators.DETAILED_IN and not _details(workload, snapshot)
 
 
 def _owner_of(workload: Workload) -> Owner:
     return min(workload.owners, key=lambda owner: owner.kind == "Pod", default=Owner("", "", "", ""))
 
 
-def _details(workload: Workload, cache: Cache) -> Fields:
+def _details(workload: Workload, snapshot: Snapshot) -> Fields:
     owner = _owner_of(workload)
     kind = operators.DETAILED_IN.get(owner.kind, "")
-    return cache.catalog.get(kind, owner.name, workload.namespace) or Fields(None)
+    return snapshot.catalog.get(kind, owner.name, workload.namespace) or Fields(None)
 
 
 def _as_assigned(pod_set: WorkloadPodSet, shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
@@ -60,12 +60,12 @@ def _on_named_node(shape: PodShape, name: str) -> PodShape:
 class ShapeMaker:
     """Pods that exist give their own shape. Others get it from the template, admission and operator."""
 
-    def __init__(self, workload: Workload, cache: Cache, members: Mapping[str, list[Fields]]) -> None:
+    def __init__(self, workload: Workload, snapshot: Snapshot, members: Mapping[str, list[Fields]]) -> None:
         self._workload = workload
-        self._cache = cache
+        self._snapshot = snapshot
         self._members = members
         self._owner = _owner_of(workload)
-        self._details = _details(workload, cache)
+        self._details = _details(workload, snapshot)
         self._is_group = self._owner.kind == "LeaderWorkerSet"
         # Kueue leaves a LeaderWorkerSet's own annotations out of the templates, but its pods have them.
         self._member = next((pods[0] for pods in members.values() if pods), workload.pod_sets[0].template)
@@ -122,10 +122,10 @@ class ShapeMaker:
         ranked: dict[int, PodShape] = {}
         unranked = []
         for pod in self._members[pod_set.name]:
-            shape = self._admitted(pod_set, self._cache.shape_of(pod.raw))
+            shape = self._admitted(pod_set, self._snapshot.shape_of(pod.raw))
             telling = FrozenMap({key: value for key, value in shape.labels.items() if key in read})
             repelled = FrozenMap(
-                {str(term): "" for term, _ in self._cache.cluster.node_pods.repelling(shape)}
+                {str(term): "" for term, _ in self._snapshot.cluster.node_pods.repelling(shape)}
             )
             shape = alike.setdefault(replace(shape, labels=FrozenMap(telling | repelled)), shape)
             if (rank := pod_set.rank_of(pod.raw)) is None or rank in ranked:
@@ -136,7 +136,7 @@ class ShapeMaker:
         return [ranked.get(rank) or next(spare, None) for rank in range(pod_set.count)]
 
     def _labels(self, pod_set: WorkloadPodSet, group: int, index: int) -> dict[str, str]:
-        priority = self._cache.pod_priority(pod_set.template["spec"])
+        priority = self._snapshot.pod_priority(pod_set.template["spec"])
         at = operators.Position(self._workload.namespace, self._owner, pod_set.name, group, index, priority)
         labels = operators.operator_labels(at) | self._shared | pod_set.template["metadata"].labels("labels")
         size = sum(each.count for each in self._workload.pod_sets)
@@ -147,7 +147,7 @@ class ShapeMaker:
         claims_exist = (
             self._owner.kind in _MAKE_NO_CLAIMS and "volumeClaimPolicies" not in self._details["spec"]
         )
-        shape = self._cache.shape_to_be(
+        shape = self._snapshot.shape_to_be(
             pod_set.template, namespace, FrozenMap(labels), claims_exist=claims_exist
         )
         if self._owner.kind == "SparkApplication":
@@ -176,7 +176,7 @@ class ShapeMaker:
         with suppress(InputError):  # the template, then, and the real pods are measured when they come
             for role in templates_of(self._details.raw):
                 if role.name == pod_set.name:
-                    asked = self._cache.shape_to_be(
+                    asked = self._snapshot.shape_to_be(
                         role.template, shape.namespace, shape.labels, claims_exist=False
                     )
                     # Once it has started, its nodeSelector also has the domains of its plan.
@@ -195,7 +195,7 @@ class ShapeMaker:
             selector = pod_set.template["spec"].labels("nodeSelector")
             shape = shape.narrowed(selector, "the topology that its group requires")
         for name in pod_set.flavors:
-            flavor = self._cache.catalog.get("ResourceFlavor", name)
+            flavor = self._snapshot.catalog.get("ResourceFlavor", name)
             if flavor is None:
                 return replace(shape, obstacle=f"ResourceFlavor {name} does not exist")
             spec = flavor["spec"]
@@ -203,7 +203,7 @@ class ShapeMaker:
                 spec.labels("nodeLabels"), f"ResourceFlavor {name}", read_tolerations(spec)
             )
         for name, check in self._workload.checks.items():
-            if self._cache.controller_of(name) and not self._cache.is_ours(name):
+            if self._snapshot.controller_of(name) and not self._snapshot.is_ours(name):
                 for update in [u for u in check.each("podSetUpdates") if u.text("name") == pod_set.name][:1]:
                     source = f"AdmissionCheck {name}"
                     shape = shape.narrowed(update.labels("nodeSelector"), source, read_tolerations(update))

@@ -12,6 +12,11 @@ class Catalog:
     def __init__(self) -> None:
         self._objects: dict[tuple[str, str], dict[str, Fields]] = defaultdict(dict)
 
+    def copy(self) -> "Catalog":
+        other = Catalog()
+        other._objects.update({key: objects.copy() for key, objects in self._objects.items()})
+        return other
+
     def get(self, kind: str, name: str, namespace: str = "") -> Fields | None:
         return self._objects.get((kind, namespace), {}).get(name)
 

@@ -76,6 +76,17 @@ class Cluster:
         booked = [each.shape.aligned for each in aligned if each.booked]
         return booked + self.numa[name].unshown([each.shape.aligned for each in bound])
 
+    def snapshot(self) -> "Cluster":
+        """A cluster that changes apart from this one, so that another thread can have it."""
+        other = copy(self)
+        other.node_pods = self.node_pods.snapshot()
+        other.nodes, other.rows, other._vacant = list(self.nodes), dict(self.rows), list(self._vacant)
+        other.numa, other.gpus_per_root = dict(self.numa), dict(self.gpus_per_root)
+        other._allocatable, other._free, other._system, other._population = (
+            {key: column.copy() for key, column in table.items()} for table in self._tables()
+        )
+        return other
+
     def without(self, gone: Collection[NodePod]) -> "Cluster":
         """The cluster as it would be without these residents. It is for reading, until this one changes."""
         if not gone:
@@ -95,7 +106,7 @@ class Cluster:
                 np.add.at(view._free[name], rows, min(amount, LARGEST_AMOUNT))
         # Which NUMA zone a pod gives back is not known, unless it leaves no aligned pod behind.
         view.numa = dict(self.numa)
-        for name in self.numa.keys() & {each.node for each in gone if each.shape.aligned}:
+        for name in self.numa.keys() & {each.node for each in gone if each.shape.aligned and not each.booked}:
             if not any(self.numa[name].tracked(each.shape.aligned) for each in view.node_pods.on(name)):
                 view.numa[name] = self.numa[name].emptied()
         return view
@@ -111,13 +122,12 @@ class Cluster:
         return view
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A value that depends on the nodes but not on their residents, kept until a node changes."""
-        value: T | None = self._memos.pop(key, None)
+        """A value that depends on the nodes alone. Snapshots share it until a node changes."""
+        value: T | None = self._memos.get(key)
         if value is None:
-            value = compute()
             if len(self._memos) >= _MOST_MEMOS:
-                del self._memos[next(iter(self._memos))]
-        self._memos[key] = value
+                self._memos.clear()
+            value = self._memos[key] = compute()
         return value
 
     def set_node(self, node: Node) -> None:
@@ -177,6 +187,17 @@ class Cluster:
                 self.remove(guest.key)
             self.version = version
 
+    @contextmanager
+    def lifting(self, node_pods: Collection[NodePod]) -> Iterator[None]:
+        """Leave these out of the count for a while."""
+        for node_pod in node_pods:
+            self.remove(node_pod.key)
+        try:
+            yield
+        finally:
+            for node_pod in node_pods:
+                self.add(node_pod)
+
     def _count(self, node_pod: NodePod, sign: int) -> None:
         self.version += 1
         if (row := self.rows.get(node_pod.node)) is not None:
@@ -190,7 +211,7 @@ class Cluster:
 
     def _nodes_changed(self) -> None:
         self.version += 1
-        self._memos.clear()
+        self._memos = {}
 
     def _tables(self) -> tuple[dict[Any, Ints], ...]:
         return self._allocatable, self._free, self._system, self._population

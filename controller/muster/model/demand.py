@@ -50,6 +50,12 @@ class Demand:
         self.pools: dict[str, Counter[Pool]] = defaultdict(Counter)
         """Accelerators by pool."""
 
+    def copy(self) -> "Demand":
+        other = Demand()
+        other.sizes.update({name: sizes.copy() for name, sizes in self.sizes.items()})
+        other.pools.update({name: pools.copy() for name, pools in self.pools.items()})
+        return other
+
     def count(self, shape: PodShape, sign: int) -> None:
         requests = shape.requests
         for name, amount in requests.items():

@@ -1,5 +1,6 @@
 """The pods and bookings that hold room on nodes, indexed for the rules between pods."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Set
 from copy import copy
@@ -33,6 +34,11 @@ class NodePod:
     def terminating(self) -> bool:
         return self.gone_by is not None
 
+    @property
+    def releasing(self) -> bool:
+        """Whether it is a booking that has been given up, and is about to go."""
+        return self.gone_by == math.inf
+
 
 Group = dict[Hashable, NodePod]
 
@@ -51,10 +57,24 @@ class NodePods:
         self._by_anti_affinity: dict[PodTerm, Group] = defaultdict(dict)
         # Only the label keys that some selector has asked about are indexed.
         self._by_label: dict[str, dict[str, Group]] = {}
+        self._label_keys: set[str] = set()  # shared with snapshots, whose questions count too
+        self._unshared: set[int] | None = None  # the ids of the groups that no snapshot has; None if all
         self._hidden: Set[Hashable] = frozenset()
         self.namespace_labels: dict[str, Mapping[str, str]] = {}
         self.demand = Demand()
         """A view from `without` shares it: pods that are about to leave still tell what is usual."""
+
+    def snapshot(self) -> "NodePods":
+        """A copy. The two share each group until one of them changes it."""
+        for key in list(self._label_keys):
+            self._label_index(key)
+        other = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                setattr(other, name, value.copy())
+        other._by_label = {key: index.copy() for key, index in self._by_label.items()}
+        other.demand, other._unshared, self._unshared = self.demand.copy(), set(), set()
+        return other
 
     def without(self, keys: Set[Hashable]) -> "NodePods":
         """A view that passes over these residents."""
@@ -76,6 +96,9 @@ class NodePods:
 
     def terminating(self) -> Collection[NodePod]:
         return self._shown(self._by_leaving.get(True, {}))
+
+    def releasing(self) -> list[NodePod]:
+        return [node_pod for node_pod in self.terminating() if node_pod.releasing]
 
     def using_port(self, port: int) -> Collection[NodePod]:
         return self._shown(self._by_port.get(port, {}))
@@ -110,15 +133,21 @@ class NodePods:
         self._all[node_pod.key] = node_pod
         self.demand.count(node_pod.shape, 1)
         for index, key in self._entries(node_pod):
-            index[key][node_pod.key] = node_pod
+            self._to_change(index, key)[node_pod.key] = node_pod
 
     def leave(self, node_pod: NodePod) -> None:
         del self._all[node_pod.key]
         self.demand.count(node_pod.shape, -1)
         for index, key in self._entries(node_pod):
-            index[key].pop(node_pod.key, None)
+            self._to_change(index, key).pop(node_pod.key, None)
             if not index[key]:
                 del index[key]
+
+    def _to_change(self, index: dict[Any, Group], key: Hashable) -> Group:
+        if self._unshared is not None and id(index[key]) not in self._unshared:
+            index[key] = index[key].copy()
+            self._unshared.add(id(index[key]))
+        return index[key]
 
     def _shown(self, group: Group) -> Collection[NodePod]:
         hidden = self._hidden
@@ -161,4 +190,5 @@ class NodePods:
                 if key in node_pod.shape.labels:
                     index[node_pod.shape.labels[key]][node_pod.key] = node_pod
             self._by_label[key] = index
+            self._label_keys.add(key)
         return self._by_label[key]

@@ -28,15 +28,23 @@ class Plan:
     """Proved for the topology levels, though perhaps not for the number of nodes."""
     pinnable: bool = True
     """False if the pods fit, but kube-scheduler would refuse them once pinned. `reason` then says why."""
-    hopeless: bool = False
+    unresolvable: bool = False
     """It is proved not to fit even an empty cluster."""
-    withheld: bool = False
+    blocked_by_headroom: bool = False
     """It would fit, but for the headroom that is kept for larger gangs."""
+    awaits_release: bool = False
+    """It will fit once room that has been given up is free."""
+    deferred: bool = False
+    """A first look was too short, and it has yet to get its whole time limit."""
     seconds: float = 0.0
 
     @property
     def placed(self) -> bool:
         return self.verdict is Verdict.PLACED
+
+    @property
+    def node_names(self) -> set[str]:
+        return {node for nodes in self.nodes.values() for node in nodes if node}
 
     def node(self, slot: Slot) -> str:
         return self.nodes[slot[0]][slot[1]]

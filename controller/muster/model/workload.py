@@ -114,6 +114,10 @@ class Workload:
     seconds_allowed: float = math.inf
     """What is left of its maximum execution time, at its admission."""
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
     def spare_slots(self) -> dict[tuple[str, int], str | None]:
         """Those for which no pod is due, as a gang's `fixed_slots` has them."""
         return {(each.name, rank): None for each in self.pod_sets for rank in range(each.due, each.count)}

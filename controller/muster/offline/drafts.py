@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.capacity.holds import Key
+from muster.cache.writes import Key
 from muster.classify import classify
 from muster.gangs import required
 from muster.gangs.build import HeldBack, Unplannable, gang_of, our_check, with_shapes

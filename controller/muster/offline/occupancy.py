@@ -6,8 +6,9 @@ from functools import partial
 
 from muster.api.placement import PlacementSpec
 from muster.cache import checks
-from muster.capacity.holds import Hold, Key
-from muster.capacity.stored import read_hold, seconds_of
+from muster.cache.checks import seconds_of
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold, read_hold
 from muster.gangs.build import Unplannable, gang_of, our_check
 from muster.model.errors import InputError
 from muster.model.gang import Gang, Slot

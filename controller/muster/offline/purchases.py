@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from muster.api.provisioning import Provisioning
-from muster.capacity.holds import Hold, Key
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold
 from muster.model.node_shapes import read_policy
 from muster.model.plan import Plan, Verdict
 from muster.offline.manifests import Manifests
@@ -12,6 +13,7 @@ from muster.provisioning import choice as survey
 from muster.provisioning.choice import NodeChoice
 from muster.provisioning.requests import read_orders
 from muster.scheduling.batch import Clock, Request
+from muster.workload import waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +37,11 @@ def provision(
     blocked = [
         i
         for i, each in enumerate(requests)
-        if plans[i].verdict is Verdict.NO_FIT and not survey.is_clearing(holds.get(each.gang.key))
+        if plans[i].verdict is Verdict.NO_FIT and not (each.gang.key in holds and holds[each.gang.key].clears)
     ]
     for i in blocked:
-        if survey.goes_unpinned(requests[i].policy, requests[i].gang):
-            told[i] = _with(plans[i], f"it would pass through unpinned: {survey.UNPINNED}", hopeful=True)
+        if waiting.goes_unpinned(requests[i].policy.provisioning.method, requests[i].gang):
+            told[i] = _with(plans[i], f"it would pass through unpinned: {waiting.UNPINNED}", hopeful=True)
     blocked = [i for i in blocked if not survey.kueue_provisions(cache, _checks(dump, requests[i]))]
     placed = [(i, plan) for i, plan in enumerate(plans) if plan.placed]
     bookings = [each for i, plan in placed for each in plan.bookings(requests[i].gang, (Wanted, i))]
@@ -51,7 +53,9 @@ def provision(
             continue
         blocked, gangs = sorted({*blocked} - {*own}), [requests[i].gang for i in own]
         with cache.cluster.hosting(bookings):
-            found = survey.survey(cache, policy, gangs, [o for o in orders if o.policy == name], holds, clock)
+            found = survey.NodesTask(policy, gangs, [o for o in orders if o.policy == name], holds).solve(
+                cache, clock
+            )
         wanted += [Wanted(name, policy.provisioning, found)] * bool(found.waiting)
         for i in own:
             if requests[i].gang.key in found.waiting:
@@ -62,7 +66,7 @@ def provision(
 
 
 def _with(plan: Plan, outlook: str, *, hopeful: bool) -> Plan:
-    return replace(plan, reason=survey.told(plan.reason, outlook, hopeful=hopeful))
+    return replace(plan, reason=waiting.told(plan.reason, outlook, hopeful=hopeful))
 
 
 def _checks(dump: Manifests, request: Request) -> list[str]:

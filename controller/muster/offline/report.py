@@ -6,7 +6,8 @@ from functools import partial
 
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.capacity.holds import Hold, Key
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold
 from muster.capacity.largest import Largest, largest_gangs
 from muster.model.fields import Json
 from muster.model.gang import Gang
@@ -110,7 +111,7 @@ def _answer(dump: Manifests, draft: PendingWorkload, plan: Plan, post_filter: Po
         return Answer(draft.kind, gang, plan, hold=hold)
     plan = replace(hold.plan, reason=plan.reason, optimal=False)
     if hold.reason is HoldReason.PREEMPTING:
-        return Answer(draft.kind, gang, plan, victims=hold.victims)
+        return Answer(draft.kind, gang, plan, victims=tuple(hold.victims))
     running = dump.cache.cluster.node_pods
     moves = [
         Move(

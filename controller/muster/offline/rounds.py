@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 from muster.api import keys
@@ -20,7 +19,7 @@ from muster.offline.pending import is_admitted
 from muster.scheduling.batch import Clock, Request, batch_order, plan_batch
 from muster.scheduling.postfilter import PostFilter
 
-_plan = partial(plan_batch, fatal=(MemoryError,))
+_plan = plan_batch
 
 
 def plan_drafts(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from muster.cache import checks
-from muster.cache.writes import Event, Key, Write
+from muster.cache.writes import Key, Write
 from muster.classify.groups import DRIVER, EXECUTOR
 from muster.gangs.groups import has_begun, is_whole, why_stopped
 from muster.model.catalog import Catalog
@@ -19,7 +19,8 @@ from muster.podgroups import manifests, topology, writes
 from muster.podgroups.minimum import Incomplete, minimum_of
 from muster.podgroups.pods import GroupPod
 from muster.podgroups.slots import EmptySince, GroupSlots
-from muster.workload.books import Books
+from muster.workload.reports import Event
+from muster.workload.state import ClusterState
 
 PATIENCE_SECONDS = 30.0
 """How long a group may be incomplete before its pods are told."""
@@ -38,11 +39,12 @@ class Group:
 
 
 class Step:
-    def __init__(self, books: Books, catalog: Catalog, group: Group) -> None:
+    def __init__(self, state: ClusterState, catalog: Catalog, group: Group) -> None:
         """`catalog` has the PodGroups and WorkloadPriorityClasses."""
         self.alarms: list[float] = []
-        self._books, self._catalog, self._group = books, catalog, group
-        self._do, self._now = books.effects.append, books.now
+        self._state, self._catalog, self._group = state, catalog, group
+        self.actions: list[Write | Event] = []
+        self._do, self._now = self.actions.append, state.now
         self._pods = sorted(group.pods.values(), key=lambda pod: (pod.created, len(pod.key[1]), pod.key))
         self._by_uid = {pod.uid: pod for pod in self._pods}
         self._asked_at, group.asked_at = group.asked_at, {}
@@ -62,16 +64,16 @@ class Step:
                 self._do(writes.delete(each))
             self._stop(beyond or started, why)
             return
-        seated = self._seated(minimum) if minimum and not checks.is_over(minimum) else []
-        ran = [pod for pod in seated if pod.workload]
+        members = self._members(minimum) if minimum and not checks.is_over(minimum) else []
+        ran = [pod for pod in members if pod.workload]
         is_stopped = bool(why_stopped(minimum)) and not (minimum and _ran_to_its_end(minimum, ran))
         if minimum and not (started or is_stopped) and (ran or has_begun(minimum)):
             self._wind_up(minimum, ran)
             extras = [each for each in self._extras if not self._is_unstarted(each)]
         else:
-            self._serve_minimum(minimum, seated)
+            self._serve_minimum(minimum, members)
             extras = self._extras
-        in_minimum, known = set(seated), {"", self._name, *self._group.workloads}
+        in_minimum, known = set(members), {"", self._name, *self._group.workloads}
         for each in extras:
             self._serve_extra(each, in_minimum)
         for pod in self._pods:
@@ -80,15 +82,15 @@ class Step:
 
     # The minimum
 
-    def _serve_minimum(self, minimum: Workload | None, seated: list[GroupPod]) -> None:
+    def _serve_minimum(self, minimum: Workload | None, members: list[GroupPod]) -> None:
         if minimum is None or checks.is_over(minimum):
             self._form()
-        elif not any(pod.workload for pod in seated):
-            self._await_start(minimum, seated)
+        elif not any(pod.workload for pod in members):
+            self._await_start(minimum, members)
         elif "Evicted" in minimum.conditions:
             self._do(writes.delete(minimum))  # its pods are gone, and their successors start afresh
         elif checks.is_admitted(minimum):
-            self._keep_running(minimum, seated)
+            self._keep_running(minimum, members)
 
     def _form(self) -> None:
         has_driver = any(pod.spark_role == DRIVER and pod.alive for pod in self._pods)
@@ -111,33 +113,35 @@ class Step:
             else:
                 self._create(waiting[0], write)
 
-    def _await_start(self, minimum: Workload, seated: Sequence[GroupPod]) -> None:
-        if sum(pod.alive for pod in seated) < len(minimum.owners) or not _whole(minimum, seated):
+    def _await_start(self, minimum: Workload, members: Sequence[GroupPod]) -> None:
+        if sum(pod.alive for pod in members) < len(minimum.owners) or not _whole(minimum, members):
             self._do(writes.delete(minimum))  # it is formed again once there are enough pods
         else:
-            self._advance(minimum, seated)
+            self._advance(minimum, members)
 
-    def _keep_running(self, minimum: Workload, seated: list[GroupPod]) -> None:
-        seats = GroupSlots(self._books, minimum, seated)
-        entering = [pod for pod in seated if pod.waiting]
-        if displaced := seats.displaced():
-            self._do(writes.set_owners(minimum, [pod for pod in seated if pod not in displaced]))
-        elif entering and (failed := seats.failed_repair) and failed.no_room and has_begun(minimum):
+    def _keep_running(self, minimum: Workload, members: list[GroupPod]) -> None:
+        slots = GroupSlots(self._state, minimum, members)
+        entering = [pod for pod in members if pod.waiting]
+        if displaced := slots.displaced():
+            self._do(writes.set_owners(minimum, [pod for pod in members if pod not in displaced]))
+        elif entering and slots.has_no_room and has_begun(minimum):
             self._do(writes.give_back(minimum, {entering[-1].role: 1}))  # there may be room for the rest
         else:
-            self._advance(minimum, seated)
-            if self._settle_slots(minimum, seats, seated) and not entering:
-                self._spread_out(minimum, seated)
+            self._advance(minimum, members)
+            if self._settle_slots(minimum, slots, members) and not entering:
+                self._spread_out(minimum, members)
 
-    def _settle_slots(self, minimum: Workload, seats: GroupSlots, seated: Sequence[GroupPod]) -> bool:
+    def _settle_slots(self, minimum: Workload, slots: GroupSlots, members: Sequence[GroupPod]) -> bool:
         """Fill the empty slots or give them back. True if there is nothing of the kind to do."""
-        found = seats.vacancies(self._pods, self._group.empty_since)
+        found = slots.vacancies(self._pods, self._group.empty_since)
         self.alarms += found.deadlines
-        is_short = not has_begun(minimum) and all(pod.gated for pod in seated) and not _whole(minimum, seated)
+        is_short = (
+            not has_begun(minimum) and all(pod.gated for pod in members) and not _whole(minimum, members)
+        )
         if found.takers:
-            self._do(writes.set_owners(minimum, [*seated, *found.takers]))
+            self._do(writes.set_owners(minimum, [*members, *found.takers]))
         elif found.unused and is_short:
-            self._await_missing(minimum, [pod for pod in seated if pod.alive])
+            self._await_missing(minimum, [pod for pod in members if pod.alive])
         elif found.unused:
             for pod in found.misfits:
                 problem = f"it needs more, or other nodes, than was booked for the role {pod.role}"
@@ -165,20 +169,20 @@ class Step:
             if any(self._now < since + PATIENCE_SECONDS for since in self._group.asked_at.values()):
                 return
         elif unstarted := [each for each in self._extras if self._is_unstarted(each)]:
-            self._books.effects += map(writes.delete, unstarted)  # their pods await a new minimum
+            self.actions += map(writes.delete, unstarted)  # their pods await a new minimum
             return
         self._do(writes.finish(minimum, ran, self._now) if ran else writes.delete(minimum))
 
     def _is_unstarted(self, extra: Workload) -> bool:
-        return not checks.is_over(extra) and any(pod.waiting for pod in self._seated(extra))
+        return not checks.is_over(extra) and any(pod.waiting for pod in self._members(extra))
 
-    def _spread_out(self, minimum: Workload, seated: Sequence[GroupPod]) -> None:
+    def _spread_out(self, minimum: Workload, members: Sequence[GroupPod]) -> None:
         """Once the minimum's first pods are all bound, say so, and queue the extras."""
         if has_begun(minimum):
-            self._report_ready(minimum, seated)
+            self._report_ready(minimum, members)
             for pod in self._unqueued:
                 self._queue_alone(pod, minimum)
-        elif all(pod.bound or not pod.alive for pod in seated):
+        elif all(pod.bound or not pod.alive for pod in members):
             self._do(writes.mark_begun(minimum, self._now))
 
     # The extras
@@ -189,10 +193,10 @@ class Step:
             return
         with self._explained(pod):
             write = manifests.create_extra(pod, minimum, self._catalog)
-            self._create(pod, topology.within_minimum(write, pod, minimum, self._books) if minimum else write)
+            self._create(pod, topology.within_minimum(write, pod, minimum, self._state) if minimum else write)
 
     def _serve_extra(self, extra: Workload, in_minimum: set[GroupPod]) -> None:
-        pods = self._seated(extra)
+        pods = self._members(extra)
         if not pods or pods[0].terminating:
             self._do(writes.delete(extra))
         elif pods[0].ended:
@@ -220,7 +224,7 @@ class Step:
         else:
             self.alarms.append(since + PATIENCE_SECONDS)
 
-    def _seated(self, workload: Workload) -> list[GroupPod]:
+    def _members(self, workload: Workload) -> list[GroupPod]:
         """Its owners that exist, less any that has started in some other way."""
         pods = (self._by_uid.get(owner.uid) for owner in workload.owners)
         return [pod for pod in pods if pod and (pod.held or pod.workload == workload.name)]
@@ -228,17 +232,17 @@ class Step:
     def _started(self, name: str) -> list[GroupPod]:
         return [pod for pod in self._pods if pod.alive and pod.workload == name]
 
-    def _advance(self, workload: Workload, seated: Sequence[GroupPod]) -> None:
+    def _advance(self, workload: Workload, members: Sequence[GroupPod]) -> None:
         """Start the pods that wait, or after an eviction send the Workload back to its queue."""
-        seats = GroupSlots(self._books, workload, seated)
+        slots = GroupSlots(self._state, workload, members)
         if workload.conditions.keys() >= {"Evicted", "QuotaReserved"}:
             self._do(writes.clear_admission(workload, self._now))
-        elif checks.is_admitted(workload) and not (checks.is_leaving(workload) or seats.failed_repair):
-            with self._explained(seated[0]):
-                self._books.effects += [  # all or none
-                    writes.start(pod, workload, pod_set, rank, self._books.cache.catalog)
+        elif checks.is_admitted(workload) and not (checks.is_leaving(workload) or slots.needs_repair):
+            with self._explained(members[0]):
+                self.actions += [  # all or none
+                    writes.start(pod, workload, pod_set, rank, self._state.cache.catalog)
                     for pod_set in workload.pod_sets
-                    for pod, rank in seats.ranked(pod_set)
+                    for pod, rank in slots.ranked(pod_set)
                 ]
 
     def _report_ready(self, workload: Workload, pods: Sequence[GroupPod]) -> None:
@@ -279,5 +283,5 @@ def _ran_to_its_end(minimum: Workload, ran: Sequence[GroupPod]) -> bool:
     return bool(ended) and is_whole(minimum, ended)
 
 
-def _whole(minimum: Workload, seated: Sequence[GroupPod]) -> bool:
-    return is_whole(minimum, [pod.root for pod in seated if pod.alive])
+def _whole(minimum: Workload, members: Sequence[GroupPod]) -> bool:
+    return is_whole(minimum, [pod.root for pod in members if pod.alive])

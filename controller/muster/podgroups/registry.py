@@ -1,7 +1,6 @@
 """All groups, kept up to date from the cluster's objects. Only those that have changed take a step."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from typing import ClassVar
 
 from muster.cache.writes import Key, Verb, Write
@@ -13,15 +12,16 @@ from muster.model.workload import read_workload
 from muster.podgroups.manifests import PRIORITY_CLASS, minimum_name
 from muster.podgroups.pods import read_group_pod
 from muster.podgroups.reconciler import Group, Step
-from muster.workload.books import Books
+from muster.workload.reports import Event
+from muster.workload.state import ClusterState
 
 
 class Groups:
     KINDS: ClassVar[dict[str, bool]] = {PRIORITY_CLASS: False, COSCHEDULING: True, VOLCANO: True}
     """The kinds that only groups need, and for each whether a cluster may lack it."""
 
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._catalog = Catalog()
         self._groups: dict[Key, Group] = {}
         self._group_of: dict[tuple[str, Key], Key] = {}
@@ -56,6 +56,9 @@ class Groups:
         if group := self._group_of.get((kind, key), asking):
             self._dirty[group] = None
 
+    def touch_all(self) -> None:
+        self._dirty = dict.fromkeys(self._groups)
+
     def forget_empty(self) -> None:
         """What `step` does for the groups that have gone, for a standby that takes none."""
         self._groups = {key: group for key, group in self._groups.items() if group.pods or group.workloads}
@@ -65,36 +68,33 @@ class Groups:
         """For each Spark driver that has no node, and each executor that has a slot but no node."""
         for group in self._groups.values():
             minimum = group.workloads.get(minimum_name(group.key[1]))
-            seated = {owner.uid for owner in minimum.owners} if minimum else set()
+            members = {owner.uid for owner in minimum.owners} if minimum else set()
             for pod in group.pods.values():
                 if (
                     pod.alive
                     and not pod.bound
-                    and (pod.spark_role == DRIVER or (pod.spark_role and pod.uid in seated))
+                    and (pod.spark_role == DRIVER or (pod.spark_role and pod.uid in members))
                 ):
                     yield pod.created
 
-    def step(self, contained: Callable[[Key], AbstractContextManager[None]]) -> None:
-        books = self._books
-        due = self._dirty | {key: None for key, when in self._alarms.items() if when <= books.now}
-        self._dirty = {}
-        for key in due:
-            self._alarms.pop(key, None)
-            group = self._groups.get(key)
-            if group and (group.pods or group.workloads):
-                with contained(key):
-                    self._step(group)
-            elif group:
-                del self._groups[key]
+    def due(self) -> list[Key]:
+        """The groups that need a step now."""
+        now, dirty, self._dirty = self._state.now, self._dirty, {}
+        return list(dirty | {key: None for key, when in self._alarms.items() if when <= now})
 
-    def _step(self, group: Group) -> None:
-        step, before = Step(self._books, self._catalog, group), len(self._books.effects)
+    def step(self, key: Key) -> list[Write | Event]:
+        self._alarms.pop(key, None)
+        if (group := self._groups.get(key)) is None or not (group.pods or group.workloads):
+            self._groups.pop(key, None)
+            return []
+        step = Step(self._state, self._catalog, group)
         step.run()
         if step.alarms:
-            self._alarms[group.key] = min(step.alarms)
-        for each in self._books.effects[before:]:
-            if isinstance(each, Write) and each.verb is Verb.CREATE:
-                self._creating[each.key] = group.key
+            self._alarms[key] = min(step.alarms)
+        for action in step.actions:
+            if isinstance(action, Write) and action.verb is Verb.CREATE:
+                self._creating[action.key] = key
+        return step.actions
 
     def _join(self, kind: str, key: Key, name: str) -> Group:
         group = self._group_of[kind, key] = (key[0], name)

@@ -6,12 +6,13 @@ from itertools import chain
 
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache import checks
+from muster.capacity.slots import SlotAssignment
 from muster.classify.groups import DRIVER
+from muster.model.plan import Verdict
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.podgroups import manifests, topology
 from muster.podgroups.pods import GroupPod
-from muster.workload.books import Books
-from muster.workload.info import FailedRepair
+from muster.workload.state import ClusterState
 
 EmptySince = dict[tuple[str, str], float | None]
 """By reservation and podSet, since when it has had an empty slot. None while it has none."""
@@ -28,23 +29,19 @@ class Vacancies:
 
 
 class GroupSlots:
-    def __init__(self, books: Books, workload: Workload, seated: Sequence[GroupPod]) -> None:
-        self._books, self._workload, self._seated = books, workload, seated
-        record = books.records.get((workload.namespace, workload.name))
-        self._policy = record.policy if record else PlacementPolicySpec()
-        self._commitment = record.turn.commitment if record else None
-
-    @property
-    def failed_repair(self) -> FailedRepair | None:
-        """If the open slots have lost their room, and no other was found."""
-        if not (self._commitment and self._commitment.failed_repairs):
-            return None
-        return self._commitment.failed_repairs.get(self._commitment.seating.open())
+    def __init__(self, state: ClusterState, workload: Workload, members: Sequence[GroupPod]) -> None:
+        self._state, self._workload, self._members = state, workload, members
+        info = state.workloads.get((workload.namespace, workload.name))
+        self._policy = info.policy if info else PlacementPolicySpec()
+        self._slots = info.assumed.slots if info and info.assumed else SlotAssignment()
+        repairs, search = info.repairs if info else {}, (self._slots.open(), frozenset[str]())
+        self.needs_repair = search in repairs
+        """The open slots have lost their room, and have no other yet."""
+        self.has_no_room = bool((attempt := repairs.get(search)) and attempt.plan.verdict is Verdict.NO_FIT)
 
     def ranked(self, pod_set: WorkloadPodSet) -> Iterator[tuple[GroupPod, int]]:
         """The pods that wait, each with a slot that is booked. The plan ranked them by name."""
-        expected = self._commitment.seating.expected if self._commitment else []
-        ranks = sorted(rank for name, rank in expected if name == pod_set.name)
+        ranks = sorted(rank for name, rank in self._slots.expected if name == pod_set.name)
         waiting = sorted((pod for pod in self._own(pod_set) if pod.waiting), key=lambda pod: pod.key)
         started = [pod.root for pod in self._own(pod_set) if pod.alive and not pod.held]
         return zip(waiting, chain(ranks, topology.free_ranks(pod_set, started)), strict=False)
@@ -59,8 +56,8 @@ class GroupSlots:
 
     def vacancies(self, pods: Sequence[GroupPod], memory: EmptySince) -> Vacancies:
         """`pods` are all of the group's, oldest first."""
-        found, seated = Vacancies(), set(self._seated)
-        waiting = [pod for pod in pods if pod.waiting and pod not in seated]
+        found, members = Vacancies(), set(self._members)
+        waiting = [pod for pod in pods if pod.waiting and pod not in members]
         for pod_set in self._workload.pod_sets:
             empty = self._empty(pod_set)
             expires = self._expiry(memory, pod_set.name, empty > 0)
@@ -74,14 +71,14 @@ class GroupSlots:
         empty = self._empty(pod_set)
         if takers := [pod for pod in candidates if pod.fits(pod_set.template)]:
             found.takers += takers[:empty]
-        elif candidates or self._is_done(pod_set) or self._books.now >= expires:
+        elif candidates or self._is_done(pod_set) or self._state.now >= expires:
             found.misfits += candidates[:1]
             found.unused[pod_set.name] = empty
         else:
             found.deadlines.append(expires)
 
     def _own(self, pod_set: WorkloadPodSet) -> list[GroupPod]:
-        return [pod for pod in self._seated if pod.role == pod_set.name]
+        return [pod for pod in self._members if pod.role == pod_set.name]
 
     def _empty(self, pod_set: WorkloadPodSet) -> int:
         return pod_set.due - sum(not pod.ended for pod in self._own(pod_set))
@@ -94,7 +91,7 @@ class GroupSlots:
 
     def _is_done(self, pod_set: WorkloadPodSet) -> bool:
         return any(pod.phase == "Succeeded" for pod in self._own(pod_set)) or any(
-            pod.spark_role == DRIVER and not pod.alive for pod in self._seated
+            pod.spark_role == DRIVER and not pod.alive for pod in self._members
         )
 
     def _expiry(self, memory: EmptySince, pod_set: str, is_empty: bool) -> float:
@@ -102,6 +99,6 @@ class GroupSlots:
         key = (checks.reservation_of(self._workload), pod_set)
         for each in [each for each in memory if each[0] != key[0]]:
             del memory[each]
-        since = memory.get(key, self._workload.admitted_at) or self._books.now
+        since = memory.get(key, self._workload.admitted_at) or self._state.now
         memory[key] = since if is_empty else None
         return since + self._policy.unused_slot_seconds

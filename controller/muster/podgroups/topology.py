@@ -15,7 +15,7 @@ from muster.model.fields import Fields, Json
 from muster.model.wishes import KUEUE_SPELLING, read_topology_requests
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.podgroups.pods import GroupPod
-from muster.workload.books import Books
+from muster.workload.state import ClusterState
 
 _MODES = (keys.REQUIRED_TOPOLOGY, keys.PREFERRED_TOPOLOGY, keys.UNCONSTRAINED_TOPOLOGY)
 _SIGNS_OF_TAS = tuple(KUEUE_SPELLING[key] for key in (*_MODES, *required.SLICE_KEYS))
@@ -69,7 +69,7 @@ def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fie
             yield Fields({"annotations": {KUEUE_SPELLING[keys.UNCONSTRAINED_TOPOLOGY]: "true"}})
 
 
-def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books) -> Write:
+def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, state: ClusterState) -> Write:
     """The write that creates an extra's Workload, with a nodeSelector for the domains that bind its pod."""
     wishes = {pod_set.name: required.annotations_of(pod_set) for pod_set in minimum.pod_sets}
     with_its_own = wishes | {pod.role: pod.root["metadata"]["annotations"]}
@@ -77,9 +77,9 @@ def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books)
     selector: dict[str, str] = {}
     for rule in (rule for rule in rules if rule.required and pod.role in rule.pod_sets):
         # Extras of a role that the minimum lacks have no other domain to agree on than the minimum's.
-        if node := _node_of(minimum, rule.pod_sets, books) or _node_of(minimum, tuple(wishes), books):
-            levels = books.cache.levels(books.cache.policy_for(our_check(minimum, books.cache)))
-            selector |= required.domain_of(books.cluster, node, levels, rule.level)
+        if node := _node_of(minimum, rule.pod_sets, state) or _node_of(minimum, tuple(wishes), state):
+            levels = state.cache.levels(state.cache.policy_for(our_check(minimum, state.cache)))
+            selector |= required.domain_of(state.cluster, node, levels, rule.level)
     if not selector:
         return extra
     body = deepcopy(extra.body)
@@ -88,11 +88,11 @@ def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, books: Books)
     return replace(extra, body=body)
 
 
-def _node_of(minimum: Workload, pod_sets: tuple[str, ...], books: Books) -> str:
+def _node_of(minimum: Workload, pod_sets: tuple[str, ...], state: ClusterState) -> str:
     """A node that these podSets of the minimum run on, or were given. Empty if there is none."""
-    cluster, key = books.cluster, (minimum.namespace, minimum.name)
-    record, pods = books.records.get(key), cluster.node_pods.of_workload(*key)
-    planned = record.turn.commitment.plan.nodes if record and record.turn.commitment else {}
+    cluster, key = state.cluster, (minimum.namespace, minimum.name)
+    info, pods = state.workloads.get(key), cluster.node_pods.of_workload(*key)
+    planned = info.assumed.plan.nodes if info and info.assumed else {}
     names = sorted(pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) in pod_sets)
     for pod_set in minimum.pod_sets:
         if pod_set.name in pod_sets:

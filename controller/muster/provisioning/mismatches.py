@@ -18,7 +18,7 @@ from muster.solver.problem import filters
 class _Delivery:
     shape: Node
     marks: Collection[str]
-    is_known_misfit: bool = False
+    is_known_mismatch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Deliveries:
     def keep(self, gangs: Collection[Key]) -> None:
         self._last = {key: each for key, each in self._last.items() if key in gangs}
 
-    def misfits(
+    def mismatches(
         self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang]
     ) -> Iterator[ShapeMismatch]:
         """One lasts as long as its nodes are there and its shape is unchanged."""
@@ -53,19 +53,19 @@ class Deliveries:
                 names = sorted(nodes.names[mark] for mark in nodes.present[name].intersection(delivery.marks))
                 if names and (flaw := _flaw(cluster, gang, delivery.shape, names)):
                     reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}"
-                    is_new, delivery.is_known_misfit = not delivery.is_known_misfit, True
+                    is_new, delivery.is_known_mismatch = not delivery.is_known_mismatch, True
                     yield ShapeMismatch(
                         gang, name, f"{reason}; correct that entry of provisioning.shapes", is_new
                     )
 
 
 def left_out(
-    misfits: Collection[ShapeMismatch], gangs: Collection[Gang], shapes: Collection[Node]
+    mismatches: Collection[ShapeMismatch], gangs: Collection[Gang], shapes: Collection[Node]
 ) -> tuple[set[Key], set[str]]:
     """The gangs that have only misfit shapes, and the shapes that are misfits for every gang."""
-    if not misfits:
+    if not mismatches:
         return set(), set()
-    bad = {(each.gang.key, each.shape) for each in misfits}
+    bad = {(each.gang.key, each.shape) for each in mismatches}
     good = {(gang.key, s.name) for gang in gangs for s in shapes if pods_fitting(gang, s)} - bad
     return {key for key, _ in bad} - {key for key, _ in good}, {s for _, s in bad} - {s for _, s in good}
 

@@ -30,7 +30,7 @@ def asking(
             found[line.shape] += (POD, name) not in made
         elif "deletionTimestamp" not in pod["metadata"]:
             mark = name_hash(node) if (node := pod["spec"].text("nodeName")) else None
-            may_join = mark in booting[line.shape] and mark not in (order.seen or ())
+            may_join = mark in booting[line.shape] and mark not in order.seen
             found[line.shape] += mark is None or mark not in nodes.names or may_join
     return found
 

@@ -15,19 +15,23 @@ from collections.abc import Iterator
 from muster.api import keys
 from muster.cache.pods import ManagedPod
 from muster.cache.writes import Key, Verb, Write
+from muster.capacity.assumed import AssumedPlacement
+from muster.capacity.bookings import Kind
+from muster.gangs.fitting import grown
 from muster.model.fields import Json
 from muster.model.podrules import affinity_for
 from muster.model.shape import PodShape
 from muster.provisioning.objects import POD, Name, PlaceholderCache, digest, manifest, node_of, pod_spec
-from muster.workload.books import Books
-from muster.workload.info import Commitment, WorkloadInfo
+from muster.workload.info import WorkloadInfo
+from muster.workload.recovery import planned_gang
+from muster.workload.state import ClusterState
 
 
 class Placeholders:
     """One step's view of the placeholders that are to exist."""
 
-    def __init__(self, books: Books, stock: PlaceholderCache) -> None:
-        self._books, self._stock = books, stock
+    def __init__(self, state: ClusterState, cache: PlaceholderCache) -> None:
+        self._state, self._cache = state, cache
         self.wanted: dict[Name, Json] = {}
         self._nodes: dict[Name, str] = {}
         self._counts: Counter[str] = Counter()
@@ -35,67 +39,70 @@ class Placeholders:
         """By node, the pods of plans that are pinned and not yet bound."""
         self._cleared: dict[str, set[Key]] = defaultdict(set)
         """By node, the Workloads for whose pods placeholders go first."""
-        for record in books.records.values():
-            if commitment := record.turn.commitment:
-                self._take_plan(record, commitment)
+        for info in state.workloads.values():
+            if info.assumed and info.reservation:
+                self._take_plan(info, info.assumed)
         self.pressed = {node for node, pods in self._arriving.items() if any(pod.nominated for pod in pods)}
         """The nodes on which placeholders have to make way now."""
         self.pressed |= self._cleared.keys()
-        for record in books.holders.values():
-            if record.policy.placeholders.defend and record.claim.hold:
-                for each in record.claim.hold.bookings:
+        for info in (state.workloads[key] for key in state.holds):
+            if info.policy.placeholders.defend:
+                for each in (each for each in state.ledger.of(info.key) if each.kind is Kind.HELD):
                     # Whoever has a plan on a held node was allowed there: it backfills, or outranks the hold.
                     if each.node not in self.pressed:
-                        self._want(record, each.node, each.shape, create=each.node not in self._arriving)
+                        self._want(info, each.node, each.shape, create=each.node not in self._arriving)
 
     def obstructed(self) -> set[Key]:
-        leaving = (obj for name, obj in self._stock.objects.items() if name not in self.wanted)
+        leaving = (obj for name, obj in self._cache.objects.items() if name not in self.wanted)
         return {key for obj in leaving for key in self._cleared.get(node_of(obj), ())}
 
     def nominations(self) -> Iterator[Write]:
-        taken = self._stock.nodes()
+        taken = self._cache.nodes()
         for node in taken & self._arriving.keys():
             for pod in self._arriving[node]:
                 if pod.refusal and not pod.nominated:
                     yield _nomination(pod.key, pod.version, node)
         for name, node in self._nodes.items():
-            if (placeholder := self._stock.objects.get(name)) and not node_of(placeholder):
+            if (placeholder := self._cache.objects.get(name)) and not node_of(placeholder):
                 version = placeholder["metadata"].text("resourceVersion")
                 yield _nomination((keys.PLACEHOLDER_NAMESPACE, name[1]), version, node)
 
-    def _take_plan(self, record: WorkloadInfo, commitment: Commitment) -> None:
+    def _take_plan(self, info: WorkloadInfo, assumed: AssumedPlacement) -> None:
         """A hold's placeholders stay until its pods come. New ones are only for a gang that has started."""
-        seating = commitment.seating
-        if not (unbound := seating.unbound()):
+        slots = assumed.slots
+        if not (unbound := slots.unbound()):
             return
-        plan, shapes = commitment.plan, {each.name: each.shapes for each in commitment.gang.pod_sets}
-        has_started = any(pod.node for pod in seating.holders.values())
-        priority_of = self._books.cache.pod_priority
-        mighty = {each.name for each in record.workload.pod_sets if priority_of(each.template["spec"]) > 0}
-        ungated = {each.name for each in commitment.spec.pod_sets if not each.pinned}
+        gang = grown(planned_gang(self._state.cache, info), info.history.observed)
+        plan, shapes = assumed.plan, {each.name: each.shapes for each in gang.pod_sets}
+        has_started = any(pod.node for pod in slots.pods_by_slot.values())
+        priority_of = self._state.cache.pod_priority
+        preempts_placeholders = {
+            each.name for each in info.workload.pod_sets if priority_of(each.template["spec"]) > 0
+        }
+        ungated = {each.name for each in assumed.spec.pod_sets if not each.pinned}
         for slot in unbound:
-            pod, node = seating.holders.get(slot), plan.node(slot)
-            if pod and not pod.gated and slot in seating.located:
-                self._arriving[seating.located[slot]].append(pod)
-            is_let_go = pod and not pod.gated and (pod.nominated or slot not in seating.located)
+            pod, node = slots.pods_by_slot.get(slot), plan.node(slot)
+            if pod and not pod.gated and slot in slots.located:
+                self._arriving[slots.located[slot]].append(pod)
+            is_let_go = pod and not pod.gated and (pod.nominated or slot not in slots.located)
             # Without a gate, the check's being Ready is the last moment at which a pod can be held back.
-            if node and slot[0] in mighty and (pod or slot[0] in ungated):
-                self._cleared[node].add(record.key)
-            elif node and record.policy.placeholders.defend and not is_let_go:
-                self._want(record, node, shapes[slot[0]][slot[1]], create=has_started and pod is None)
+            if node and slot[0] in preempts_placeholders and (pod or slot[0] in ungated):
+                self._cleared[node].add(info.key)
+            elif node and info.policy.placeholders.defend and not is_let_go:
+                self._want(info, node, shapes[slot[0]][slot[1]], create=has_started and pod is None)
 
-    def _want(self, record: WorkloadInfo, node: str, shape: PodShape, *, create: bool) -> None:
+    def _want(self, info: WorkloadInfo, node: str, shape: PodShape, *, create: bool) -> None:
         """Placeholders of one size on one node are alike, so a hold's serve the plan that follows it."""
-        kind = digest(record.workload.uid, node, sorted(shape.requests.items()))
+        kind = digest(info.workload.uid, node, sorted(shape.requests.items()))
         name = (POD, f"slot-{kind}-{self._counts[kind]}")
-        if self._books.cluster.node(node) is None or not (create or name in self._stock.objects):
+        if self._state.cluster.node(node) is None or not (create or name in self._cache.objects):
             return
         self._counts[kind] += 1
         spec = {
-            **pod_spec(shape.requests, shape.tolerations, record.policy.placeholders.image),
+            **pod_spec(shape.requests, shape.tolerations, info.policy.placeholders.image),
             "affinity": affinity_for(node),
         }
-        notes = {keys.PLACEHOLDER_FOR: "/".join(record.key)}
+        notes = {keys.PLACEHOLDER_FOR: "/".join(info.key)}
         self.wanted[name], self._nodes[name] = manifest(*name, "slot", notes, {"spec": spec}), node
 
 

@@ -1,18 +1,21 @@
 """One policy's orders: gather its blocked gangs, ask for their nodes once, and end each order."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.api.provisioning import Method
-from muster.cache.writes import Key, LogRecord, Outcome
+from muster.cache.writes import Key
+from muster.gangs.build import Unplannable
+from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.gang import Gang
 from muster.model.shape import PodShape
-from muster.provisioning import choice as survey
-from muster.provisioning import pending
+from muster.provisioning import choice, pending
 from muster.provisioning.backoff import ShapeBackoff
+from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.mismatches import Deliveries, ShapeMismatch, left_out
 from muster.provisioning.nodes import NodesByShape, nodes_by_shape, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, PlaceholderCache, digest
@@ -28,8 +31,9 @@ from muster.provisioning.requests import (
 from muster.solver.problem import filters
 from muster.solver.purchase import Purchase
 from muster.workload import admission
-from muster.workload.books import Books
-from muster.workload.info import ProvisioningStatus, WorkloadInfo
+from muster.workload.info import WorkloadInfo
+from muster.workload.reports import LogRecord, Outcome
+from muster.workload.state import ClusterState, ProvisioningStatus
 
 _GATHERING = ProvisioningStatus("gathering the gangs to ask for nodes for", hopeful=True)
 _UNWANTED = "withdrawn, since no gang waits for it"
@@ -37,18 +41,39 @@ _SHORTEST_PAUSE_SECONDS = 0.1
 _PAUSE_FACTOR = 4
 
 
+@dataclass(frozen=True, slots=True)
+class _Question:
+    """A search for nodes that is under way, and what it was made for."""
+
+    task: NodesTask
+    demand: Hashable
+    supply: Hashable
+    reservations: frozenset[str]
+    is_complete: bool
+    flaws: Mapping[Key, str]
+
+
 class Provisioner:
-    def __init__(self, books: Books, stock: PlaceholderCache, name: str, clock: Callable[[], float]) -> None:
-        self._books, self._stock, self._name, self._clock = books, stock, name, clock
+    def __init__(self, state: ClusterState, cache: PlaceholderCache, name: str) -> None:
+        self._state, self._cache, self._name = state, cache, name
         self.policy = PlacementPolicySpec.model_construct()
         self.orders: list[NodeRequest] = []
+        self.statuses: dict[str, ProvisioningStatus] = {}
+        """By reservation."""
+        self.reports: list[LogRecord] = []
         self._made: set[Name] = set()
         """The pods and requests that have existed. None is made twice, lest it bring a second node."""
         self._kept: dict[Name, Json] = {}
-        self._setbacks, self._deliveries = ShapeBackoff(), Deliveries()
-        self._surveyed: Hashable = None
+        self._backoff, self._deliveries = ShapeBackoff(), Deliveries()
+        self._question: _Question | None = None
+        self._answered: Hashable = None
         self._gathering_since: float | None = None
         self._paused_until = 0.0
+
+    @property
+    def task(self) -> NodesTask | None:
+        """The search whose answer it awaits."""
+        return self._question.task if self._question else None
 
     def resume(self, orders: list[NodeRequest]) -> None:
         """Take over the orders from before a restart. If one has had pods, those missing have made way."""
@@ -56,42 +81,63 @@ class Provisioner:
         self._count_nodes(())
         for order in self.orders:
             pods = {(POD, name) for name in order.pod_names()}
-            if order.revision or not pods.isdisjoint(self._stock.objects):
+            if order.revision or not pods.isdisjoint(self._cache.objects):
                 self._made |= pods
 
     def alarm(self) -> float | None:
-        times = (self._due(), *self._setbacks.resting.values(), *(each.deadline for each in self.orders))
+        times = (self._due(), *self._backoff.resting.values(), *(each.deadline for each in self.orders))
         return min((each for each in times if each is not None), default=None)
 
     def step(self, blocked: Collection[WorkloadInfo], is_complete: bool) -> None:
-        """Gives each gang its outlook. `is_complete` is false while others have yet to be solved."""
-        books = self._books
-        self._setbacks.expire(books.now)
-        # A gang without an outlook has a new reservation.
-        self._setbacks.keep_rounds({each.key for each in blocked if each.turn.outlook})
-        self._count_nodes([each.key for each in blocked])
+        """Gives each gang its status. `is_complete` is false while others have yet to be solved."""
+        now, reservations = self._state.now, frozenset(info.reservation for info in blocked)
+        self._backoff.expire(now)
+        self._backoff.keep_rounds({info.key for info in blocked if info.reservation in self.statuses})
+        self._count_nodes([info.key for info in blocked])
         self.orders = pending.handed_over(self.orders, self._asking())
         self._end_orders(blocked)
-        for record in blocked:
-            record.turn.outlook = record.turn.outlook or _GATHERING
-        state = (books.epoch, is_complete, frozenset(each.turn.reservation for each in blocked))
-        is_new = any(each.turn.outlook is _GATHERING for each in blocked)
+        self.statuses = dict.fromkeys(reservations, _GATHERING) | self.statuses
+        if self._question:
+            return
+        demand = (self._state.capacity_generation, is_complete, reservations)
+        is_new = any(self.statuses[reservation] is _GATHERING for reservation in reservations)
         if not blocked and not self.orders:
             self._gathering_since = None
-        elif self._gathering_since is None and (is_new or self._surveyed != (state, self._supply())):
-            self._gathering_since = books.now
-        if (due := self._due()) is not None and books.now >= due:
+        elif self._gathering_since is None and (is_new or self._answered != (demand, self._supply())):
+            self._gathering_since = now
+        if (due := self._due()) is not None and now >= due:
             self._gathering_since = None
-            try:
-                self._survey(blocked, is_complete)
-            finally:
-                self._surveyed = (state, self._supply())
+            self._question = self._ask(blocked, demand, is_complete)
+
+    def take_answer(self, found: NodeChoice | None, blocked: Collection[WorkloadInfo]) -> None:
+        """Order the nodes that the search has chosen. With None it has failed."""
+        asked, self._question = self._question, None
+        assert asked is not None
+        if asked.supply != self._supply():  # an order has ended, or has lost a pod
+            self._gathering_since = 0.0
+            return
+        surveyed = [info for info in blocked if info.reservation in asked.reservations]
+        for info in surveyed:  # so that no quota is kept for ever
+            self.statuses[info.reservation] = ProvisioningStatus("no nodes could be chosen")
+        if found:
+            pause = max(_SHORTEST_PAUSE_SECONDS, _PAUSE_FACTOR * found.seconds)
+            self._paused_until = self._state.now + pause
+            if is_complete := asked.is_complete and len(surveyed) == len(blocked):
+                self._withdraw(found.purchase)
+            found = replace(found, coming=on_their_way(self.orders) - self._unasked())
+            if nodes := self._make_up(Counter(found.purchase.nodes), is_complete):
+                self._order(nodes)
+            for info in surveyed:
+                if info.key not in found.purchase.served:
+                    self._backoff.end_round(info.key, self._open())
+                self.statuses[info.reservation] = self._status(info.key, found, asked.flaws.get(info.key, ""))
+        self._answered = (asked.demand, self._supply())
 
     def wanted(self, pressed: Collection[str]) -> dict[Name, Json]:
         """The objects that are to exist. A pod on a `pressed` node makes way for the pods of a plan."""
-        existing, wanted = self._stock.objects, {}
+        existing, wanted = self._cache.objects, {}
         for order in self.orders:
-            made = objects_of(order, self._census().shapes, self.policy)
+            made = objects_of(order, self._nodes().shapes, self.policy)
             has_templates = all(
                 name in existing for name in made if name[0] == TEMPLATE and name != order.progress
             )
@@ -111,34 +157,34 @@ class Provisioner:
         return wanted
 
     def _due(self) -> float | None:
-        if self._gathering_since is None:
+        if self._gathering_since is None or self._question:
             return None
         return max(self._gathering_since + self.policy.provisioning.gather_seconds, self._paused_until)
 
-    def _census(self) -> NodesByShape:
-        return nodes_by_shape(self._books.cluster, self.policy)
+    def _nodes(self) -> NodesByShape:
+        return nodes_by_shape(self._state.cluster, self.policy)
 
     def _open(self) -> frozenset[str]:
         return frozenset(each.name for each in self.orders)
 
     def _supply(self) -> Hashable:
-        return self._open(), tuple(self._setbacks.resting), frozenset(self._unasked().items())
+        return self._open(), tuple(self._backoff.resting), frozenset(self._unasked().items())
 
     def _asking(self) -> pending.Asking:
-        existing = self._stock.objects
-        return {each.name: pending.asking(each, existing, self._made, self._census()) for each in self.orders}
+        existing = self._cache.objects
+        return {each.name: pending.asking(each, existing, self._made, self._nodes()) for each in self.orders}
 
     def _unasked(self) -> Counter[str]:
         return pending.unasked(self.orders, self._asking())
 
     def _count_nodes(self, waiting: Collection[Key]) -> None:
         """A node counts for an order that the autoscaler says it has filled, else for the oldest."""
-        self._deliveries.keep(self._books.records)
+        self._deliveries.keep(self._state.workloads)
         if not self.orders:
             return
-        requests = {o.name: self._stock.objects.get((REQUEST, o.name), Fields(None)) for o in self.orders}
+        requests = {o.name: self._cache.objects.get((REQUEST, o.name), Fields(None)) for o in self.orders}
         ranked = sorted(self.orders, key=lambda o: (not is_provisioned(requests[o.name]), o.expires))
-        nodes = self._census()
+        nodes = self._nodes()
         self.orders = credited(ranked, nodes)
         for before, after in zip(ranked, self.orders, strict=True):
             for old, line in zip(before.lines, after.lines, strict=True):
@@ -148,46 +194,48 @@ class Provisioner:
     def _end_orders(self, blocked: Collection[WorkloadInfo]) -> None:
         settings = self.policy.provisioning
         for order in list(self.orders):
-            nodes = self._census()
+            nodes = self._nodes()
             if order.method is not settings.method or any(n.shape not in nodes.shapes for n in order.lines):
                 self._end(order, "withdrawn, since the policy has changed")
             elif not on_their_way([order]):
                 self._end(order, "its nodes have joined")
             elif problem := self._problem(order):
-                rest = order.without_overdue(self._books.now)
+                rest = order.without_overdue(self._state.now)
                 failed = on_their_way([order]) - on_their_way([rest]) or on_their_way([order])
-                trouble = f"the order for {survey.listed(failed)} failed: {problem}"
+                trouble = f"the order for {choice.listed(failed)} failed: {problem}"
                 self._fail(failed, self._gangs(blocked), trouble)
                 if failed == on_their_way([order]):
                     self._end(order, trouble)
                 else:
                     self.orders[self.orders.index(order)] = rest
-                    self._books.effects.append(
-                        LogRecord(Outcome.ORDER_REDUCED, (self._name, order.name), trouble)
-                    )
+                    self.reports.append(LogRecord(Outcome.ORDER_REDUCED, (self._name, order.name), trouble))
                 self._gathering_since = 0.0  # its gangs have waited long enough
 
     def _fail(self, shapes: Collection[str], gangs: Collection[Gang], trouble: str) -> None:
-        settings, nodes = self.policy.provisioning, self._census()
+        settings, nodes = self.policy.provisioning, self._nodes()
         on_sale = [
             nodes.shapes[s.name]
             for s in settings.shapes
             if s.name in shapes or len(nodes.known[s.name]) < s.max_nodes
         ]
-        until = max(self._books.now, self._paused_until) + settings.retry_seconds
-        for key in self._setbacks.fail(shapes, gangs, on_sale, until):
-            self._setbacks.end_round(key, self._open())
-        self._setbacks.trouble = trouble
+        until = max(self._state.now, self._paused_until) + settings.retry_seconds
+        for key in self._backoff.fail(shapes, gangs, on_sale, until):
+            self._backoff.end_round(key, self._open())
+        self._backoff.trouble = trouble
 
     def _gangs(self, blocked: Collection[WorkloadInfo]) -> list[Gang]:
-        return [gang for record in blocked if (gang := admission.prepare(self._books, record))]
+        gangs = []
+        for info in blocked:
+            with suppress(InputError, Unplannable):  # its own decision says so
+                gangs.append(admission.gang_to_place(self._state, info))
+        return gangs
 
     def _problem(self, order: NodeRequest) -> str:
         name = (REQUEST, order.name)
-        request = self._stock.objects.get(name)
+        request = self._cache.objects.get(name)
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
-        if self._books.now < order.deadline:
+        if self._state.now < order.deadline:
             return refusal(request or Fields(None))
         if request is None and order.method is Method.PROVISIONING_REQUEST:
             return "no ProvisioningRequest could be created; check that the cluster has that CRD"
@@ -196,31 +244,18 @@ class Provisioner:
     def _end(self, order: NodeRequest, why: str) -> None:
         self.orders.remove(order)
         self._made = {name for name in self._made if not name[1].startswith(order.name)}
-        self._books.effects.append(LogRecord(Outcome.ORDER_ENDED, (self._name, order.name), why))
+        self.reports.append(LogRecord(Outcome.ORDER_ENDED, (self._name, order.name), why))
 
-    def _survey(self, blocked: Collection[WorkloadInfo], is_complete: bool) -> None:
-        books, started = self._books, self._clock()
-        for record in blocked:  # which stands if the choice fails, so that no quota is kept for ever
-            record.turn.outlook = ProvisioningStatus("no nodes could be chosen")
+    def _ask(self, blocked: Collection[WorkloadInfo], demand: Hashable, is_complete: bool) -> _Question:
         gangs = self._gangs(blocked)
-        misfits = self._misfits(gangs)
-        unserved, useless = left_out(misfits, gangs, self._census().shapes.values())
-        gangs = [each for each in gangs if each.key not in unserved]
-        holds = {key: hold for key, record in books.holders.items() if (hold := record.claim.hold)}
-        limits = self._setbacks.resting, self._unasked(), useless
-        found = survey.survey(books.cache, self.policy, gangs, self.orders, holds, self._clock, *limits)
-        ended = self._clock()
-        self._paused_until = ended + max(_SHORTEST_PAUSE_SECONDS, _PAUSE_FACTOR * (ended - started))
-        if is_complete:
-            self._withdraw(found.purchase)
-        found = replace(found, coming=on_their_way(self.orders) - self._unasked())
-        if nodes := self._make_up(Counter(found.purchase.nodes), is_complete):
-            self._order(nodes)
-        flaws = {each.gang.key: each.reason for each in misfits}
-        for record in blocked:
-            if record.key not in found.purchase.served:
-                self._setbacks.end_round(record.key, self._open())
-            record.turn.outlook = self._outlook(record.key, found, flaws.get(record.key, ""))
+        mismatches = self._mismatches(gangs)
+        unserved, useless = left_out(mismatches, gangs, self._nodes().shapes.values())
+        gangs = [gang for gang in gangs if gang.key not in unserved]
+        limits = tuple(self._backoff.resting), self._unasked(), useless
+        task = NodesTask(self.policy, gangs, tuple(self.orders), dict(self._state.holds), *limits)
+        flaws = {mismatch.gang.key: mismatch.reason for mismatch in mismatches}
+        reservations = frozenset(info.reservation for info in blocked)
+        return _Question(task, demand, self._supply(), reservations, is_complete, flaws)
 
     def _withdraw(self, purchase: Purchase) -> None:
         asked = self._asking()
@@ -245,39 +280,39 @@ class Provisioner:
                 self._end(after, _UNWANTED)
         return new
 
-    def _misfits(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
+    def _mismatches(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
         """A new one counts as a failure of its shape."""
-        misfits = list(self._deliveries.misfits(self._books.cluster, self._census(), gangs))
-        for each in misfits:
+        mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs))
+        for each in mismatches:
             if each.is_new:
                 self._fail([each.shape], [each.gang], each.reason)
-        return misfits
+        return mismatches
 
-    def _outlook(self, key: Key, found: survey.NodeChoice, flaw: str) -> ProvisioningStatus:
-        setbacks = self._setbacks
-        if key in found.waiting and setbacks.is_spent(key, self._open()):
-            return ProvisioningStatus(f"{setbacks.trouble}; {found.promise}")
+    def _status(self, key: Key, found: choice.NodeChoice, flaw: str) -> ProvisioningStatus:
+        backoff = self._backoff
+        if key in found.waiting and backoff.is_spent(key, self._open()):
+            return ProvisioningStatus(f"{backoff.trouble}; {found.promise}")
         if key in found.waiting:
             return ProvisioningStatus(f"{flaw}; {found.promise}" if flaw else found.promise, hopeful=True)
         if key in found.purchase.served:
             return ProvisioningStatus("")
-        return ProvisioningStatus(flaw or (setbacks.trouble if setbacks.resting else survey.UNSERVED))
+        return ProvisioningStatus(flaw or (backoff.trouble if backoff.resting else choice.UNSERVED))
 
     def _order(self, nodes: Mapping[str, int]) -> None:
-        now, settings, seen = self._books.now, self.policy.provisioning, frozenset(self._census().names)
+        now, settings, seen = self._state.now, self.policy.provisioning, frozenset(self._nodes().names)
         lines = [NodeRequestItem(shape=s, nodes=n, pods=n + self._spare(s)) for s, n in sorted(nodes.items())]
         name, expires = f"nodes-{digest(self._name, now)}", now + settings.timeout_seconds
         order = NodeRequest(
             name=name, policy=self._name, method=settings.method, expires=expires, lines=lines, seen=seen
         )
         self.orders.append(order)
-        detail = survey.listed({line.shape: line.nodes for line in lines})
-        self._books.effects.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
+        detail = choice.listed({line.shape: line.nodes for line in lines})
+        self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
 
     def _spare(self, name: str) -> int:
         """The nodes that would take a node-sized pod now. An autoscaler adds only what is beyond them."""
-        cluster, nodes = self._books.cluster, self._census()
-        shape, taken = nodes.shapes[name], self._stock.nodes()
+        cluster, nodes = self._state.cluster, self._nodes()
+        shape, taken = nodes.shapes[name], self._cache.nodes()
         pod = PodShape(
             requests=shape.allocatable, node_selector=shape.labels, tolerations=tolerations_for(shape)
         )

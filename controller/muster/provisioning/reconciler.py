@@ -1,93 +1,102 @@
-"""The planner's step for all that lives in the placeholder namespace."""
+"""Reconciles all that lives in the placeholder namespace."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.writes import Key
+from muster.cache.writes import Key, Write
 from muster.model.errors import InputError
 from muster.model.node_shapes import read_policy
-from muster.provisioning.choice import is_clearing, kueue_provisions
+from muster.provisioning.choice import NodeChoice, NodesTask, kueue_provisions
 from muster.provisioning.objects import PlaceholderCache
 from muster.provisioning.placeholders import Placeholders
 from muster.provisioning.provisioner import Provisioner
 from muster.provisioning.requests import read_orders
 from muster.workload.admission import unready_checks
-from muster.workload.books import Books
 from muster.workload.info import WorkloadInfo
+from muster.workload.reports import LogRecord
+from muster.workload.state import ClusterState, ProvisioningStatus
 
 
 class Provisioning:
-    def __init__(self, books: Books, clock: Callable[[], float]) -> None:
-        self.stock = PlaceholderCache()
-        self._books, self._clock = books, clock
-        self._buyers: dict[str, Provisioner] = {}
-        self._defends = False
-        self._has_resumed = False
+    def __init__(self, state: ClusterState) -> None:
+        self.placeholders = PlaceholderCache()
+        self._state = state
+        self._provisioners: dict[str, Provisioner] = {}
+        self._answers: dict[NodesTask, NodeChoice | None] = {}
+        self._defends = self._has_resumed = False
 
+    @property
     def alarm(self) -> float | None:
-        return min((when for each in self._buyers.values() if (when := each.alarm())), default=None)
+        return min(filter(None, (one.alarm() for one in self._provisioners.values())), default=None)
+
+    @property
+    def tasks(self) -> list[NodesTask]:
+        """The searches whose answers are awaited."""
+        return [one.task for one in self._provisioners.values() if one.task]
 
     def read_policies(self) -> None:
         """After a change to any. The first call also takes over the orders from before a restart."""
         policies: dict[str, PlacementPolicySpec] = {}
-        for each in self._books.cache.catalog.all("PlacementPolicy"):
+        for obj in self._state.cache.catalog.all("PlacementPolicy"):
             with suppress(InputError):  # its AdmissionCheck reports that
-                policies[each["metadata"].text("name")] = read_policy(each)
-        self._defends = any(each.placeholders.defend for each in policies.values())
-        buying = {name: policy for name, policy in policies.items() if policy.provisioning.orders_nodes}
-        self._buyers = {
-            name: self._buyers.get(name) or Provisioner(self._books, self.stock, name, self._clock)
-            for name in buying
+                policies[obj["metadata"].text("name")] = read_policy(obj)
+        self._defends = any(policy.placeholders.defend for policy in policies.values())
+        self._provisioners = {
+            name: self._provisioners.get(name) or Provisioner(self._state, self.placeholders, name)
+            for name, policy in policies.items()
+            if policy.provisioning.orders_nodes
         }
-        for name, buyer in self._buyers.items():
-            buyer.policy = buying[name]
-        if not self._has_resumed:
-            orders = read_orders(self.stock.objects.values())
-            for name, buyer in self._buyers.items():
-                buyer.resume([each for each in orders if each.policy == name])
+        orders = [] if self._has_resumed else read_orders(self.placeholders.objects.values())
+        for name, provisioner in self._provisioners.items():
+            provisioner.policy = policies[name]
+            if not self._has_resumed:
+                provisioner.resume([order for order in orders if order.policy == name])
         self._has_resumed = True
 
-    def clear_the_way(self, revisit: Callable[[Key], object]) -> None:
-        """Calls `revisit` for the Workloads that no longer wait for a placeholder to go."""
-        books, before = self._books, self._books.obstructed
-        books.obstructed = Placeholders(books, self.stock).obstructed() if self.stock.objects else set()
-        for key in before - books.obstructed:
-            revisit(key)
+    def answer(self, task: NodesTask, found: NodeChoice | None) -> None:
+        self._answers[task] = found
 
-    def buy(self, awaiting: Callable[[WorkloadInfo], bool], revisit: Callable[[Key], object]) -> None:
-        """Calls `revisit` for the Workloads that have something new to say."""
-        if not self._buyers:
-            return
-        cache, unsolved = self._books.cache, set()
+    def obstructed(self) -> set[Key]:
+        """The Workloads that wait for a placeholder to go."""
+        return (
+            Placeholders(self._state, self.placeholders).obstructed() if self.placeholders.objects else set()
+        )
+
+    def request_nodes(self) -> dict[str, ProvisioningStatus]:
+        """Brings the orders up to date, and gives the status of each reservation that waits for nodes."""
+        cache, answers, self._answers = self._state.cache, self._answers, {}
         blocked: dict[str, list[WorkloadInfo]] = defaultdict(list)
-        for record in filter(awaiting, self._books.records.values()):
-            turn, name = record.turn, cache.policy_name(record.checks[0])
-            if kueue_provisions(cache, record.workload.checks) or unready_checks(record):
-                turn.outlook = None
+        unsolved: dict[str, list[WorkloadInfo]] = defaultdict(list)
+        for info in self._state.workloads.values() if self._provisioners else ():
+            if info.assumed or not info.awaits_plan:
                 continue
-            if turn.wait is None:
-                unsolved.add(name)
-            elif turn.shortage and not is_clearing(record.claim.hold):
-                blocked[name].append(record)
-            elif turn.outlook:
-                turn.outlook = None
-                revisit(record.key)
-        for name, buyer in self._buyers.items():
-            before = [(record, record.turn.outlook) for record in blocked[name]]
-            try:
-                buyer.step(blocked[name], name not in unsolved)
-            finally:
-                for record, outlook in before:
-                    if record.turn.outlook != outlook:
-                        revisit(record.key)
+            if kueue_provisions(cache, info.workload.checks) or unready_checks(info):
+                continue
+            if info.wait is None:
+                unsolved[cache.policy_name(info.checks[0])].append(info)
+            elif info.wait.shortage and not (info.hold and info.hold.clears):
+                blocked[cache.policy_name(info.checks[0])].append(info)
+        statuses: dict[str, ProvisioningStatus] = {}
+        for name, provisioner in self._provisioners.items():
+            current = {info.reservation for info in (*blocked[name], *unsolved[name])}
+            provisioner.statuses = {key: s for key, s in provisioner.statuses.items() if key in current}
+            if provisioner.task and provisioner.task in answers:
+                provisioner.take_answer(answers[provisioner.task], blocked[name])
+            provisioner.step(blocked[name], not unsolved[name])
+            statuses |= provisioner.statuses
+        return statuses
 
-    def write(self) -> None:
-        if not (self._defends or self.stock.objects or any(each.orders for each in self._buyers.values())):
-            return
-        defence = Placeholders(self._books, self.stock)
-        wanted = dict(defence.wanted)
-        for buyer in self._buyers.values():
-            wanted |= buyer.wanted(defence.pressed)
-        self._books.effects += [*self.stock.writes(wanted), *defence.nominations()]
+    def actions(self) -> list[Write | LogRecord]:
+        provisioners = self._provisioners.values()
+        actions: list[Write | LogRecord] = []
+        for provisioner in provisioners:
+            actions += provisioner.reports
+            provisioner.reports = []
+        if self._defends or self.placeholders.objects or any(one.orders for one in provisioners):
+            needed = Placeholders(self._state, self.placeholders)
+            wanted = dict(needed.wanted)
+            for provisioner in provisioners:
+                wanted |= provisioner.wanted(needed.pressed)
+            actions += [*self.placeholders.writes(wanted), *needed.nominations()]
+        return actions

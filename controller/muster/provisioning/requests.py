@@ -27,8 +27,6 @@ class NodeRequestItem(ApiModel):
     """One for each new node, for each node that is there and would take it first, and for each pod lost."""
     joined: tuple[str, ...] = ()
     """The marks of the nodes that have come for it. They stay counted, whatever becomes of them."""
-    total: int | None = None
-    """Only in an order without `seen`: how many nodes of the shape there are once these have joined."""
     expires: float | None = None
     """Replaces the order's, once the line has taken over a node that was ordered later."""
 
@@ -43,7 +41,7 @@ class NodeRequest(ApiModel):
     method: Method
     expires: float
     lines: list[NodeRequestItem]
-    seen: frozenset[str] | None = None
+    seen: frozenset[str] = frozenset()
     """The marks of the nodes that cannot count any more: they are older, or have counted for some order."""
     revision: int = 0
 
@@ -100,20 +98,16 @@ def credited(orders: Sequence[NodeRequest], nodes: NodesByShape) -> list[NodeReq
     revised = []
     for order, own in zip(orders, lines, strict=True):
         # A node that has gone is forgotten, since a new one may get its name.
-        seen = frozenset(nodes.names if order.seen is None else order.seen.intersection(nodes.names)) | taken
+        seen = order.seen.intersection(nodes.names) | taken
         revised.append(order.revised(lines=own, seen=seen))
     return revised
 
 
 def _credit(
-    line: NodeRequestItem, seen: frozenset[str] | None, nodes: NodesByShape, taken: set[str]
+    line: NodeRequestItem, seen: frozenset[str], nodes: NodesByShape, taken: set[str]
 ) -> NodeRequestItem:
     """Adds the nodes that it counts to `taken`."""
-    present = nodes.present.get(line.shape, set())
-    if seen is None:
-        new = sorted(present)[max(0, (line.total or 0) - line.nodes) :][: line.missing]
-    else:
-        new = sorted(present - seen - taken)[: line.missing]
+    new = sorted(nodes.present.get(line.shape, set()) - seen - taken)[: line.missing]
     taken.update(new)
     return line.model_copy(update={"joined": (*line.joined, *new)})
 

@@ -17,8 +17,7 @@ from muster.reconcile.metrics import Metrics
 from muster.reconcile.operator import Register, run_operator
 from muster.reconcile.sandbox import Sandbox
 from muster.reconcile.server import serving
-from muster.reconcile.watchdog import Hung, Watchdog
-from muster.solver.cpsat.engine import ENGINE
+from muster.reconcile.watchdog import Hung
 
 LEASE = "muster-controller"
 
@@ -66,12 +65,11 @@ class Controller:
     async def _serve(self, client: Client, *, is_new: bool) -> None:
         """From an empty cache, as a standby and then as the leader. Returns if it is deposed or hangs."""
         lease = Lease(client, self._options.namespace, LEASE, self._options.pod, is_new=is_new)
-        watchdog, shadow, loop = Watchdog(), self._options.shadow, None
+        shadow, loop = self._options.shadow, None
         try:
             with Sandbox() as sandbox:
-                ENGINE.set(watchdog.excusing(sandbox.solve))
                 async with asyncio.TaskGroup() as tasks:
-                    loop = self._loop = Loop(client, lease, tasks, self._metrics, watchdog, shadow=shadow)
+                    loop = self._loop = Loop(client, lease, tasks, self._metrics, sandbox, shadow=shadow)
                     tasks.create_task(loop.run())
                     await loop.has_led.wait()
                     await run_operator(self._options.kubeconfig, _HANDLERS, lease.seconds_left)

@@ -1,21 +1,21 @@
-"""Turns what the planner has to tell into log lines and metrics."""
+"""Turns what the core has to tell into log lines and metrics."""
 
 import logging
 
-from muster.cache.writes import BatchReport, ClusterStats, Comparison, Effect, Evicted, LogRecord, Waited
 from muster.reconcile.metrics import Metrics
+from muster.workload.reports import BatchReport, ClusterStats, Comparison, Evicted, LogRecord, Report, Waited
 
 log = logging.getLogger(__name__)
 
 
-def record(effect: Effect, metrics: Metrics) -> None:
-    match effect:
+def record(report: Report, metrics: Metrics) -> None:
+    match report:
         case LogRecord(outcome, key, detail, error):
             metrics.outcomes.labels(outcome).inc()
             level = logging.ERROR if error else logging.INFO
             log.log(level, outcome, extra={"object": "/".join(key), "detail": detail}, exc_info=error)
         case BatchReport(size, backlog, seconds):
-            metrics.count_batch(effect)
+            metrics.count_batch(report)
             log.info("batch", extra={"size": size, "backlog": backlog, "seconds": round(seconds, 4)})
         case Waited(workload_class, seconds):
             metrics.wait_seconds.labels(workload_class).observe(seconds)
@@ -26,4 +26,4 @@ def record(effect: Effect, metrics: Metrics) -> None:
             metrics.comparisons.labels(finding).inc()
             log.info("shadow", extra={"object": "/".join(key), "result": finding, "detail": detail})
         case ClusterStats():
-            metrics.show_survey(effect)
+            metrics.show_stats(report)

@@ -1,15 +1,16 @@
-"""Drives the planner from the cluster's watches. A standby takes in the same changes, and decides nothing."""
+"""Drives the core from the cluster's watches. A standby takes in the same changes, and decides nothing."""
 
 import asyncio
 import gc
 import logging
+import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from muster.cache.writes import Effect, Event, Key, Write
-from muster.core.cycle import KINDS, Change, Planner
+from muster.cache.writes import Key, Target, Write
+from muster.core.cycle import DECIDE_ROOM, KINDS, Core
+from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching, WriteResult, Written
 from muster.kube import resources
 from muster.kube.client import Client, Object, decode_whole
 from muster.kube.lease import Lease
@@ -18,20 +19,23 @@ from muster.kube.slim import DECODERS
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
+from muster.reconcile.sandbox import Sandbox
 from muster.reconcile.watchdog import Watchdog
-from muster.reconcile.writes import Target, Writer
+from muster.reconcile.writes import Writer
+from muster.scheduling.requests import SolveRequest
+from muster.solver.cpsat.engine import ENGINE
+from muster.workload.reports import Event
 
 _HOLD_BOOKINGS = ("Workload", "Placement")
 """A pod is pinned only as its stored Placement says, so these show all that a leader has promised."""
-_DECIDE_ROOM = ("Node", "Pod", "PodDisruptionBudget")
-"""While one of these is not watched, a plan could take room that has gone, or evict against a budget."""
-_UNWATCHED_PAUSE_SECONDS = 0.25
+_ANSWER_SECONDS = 1.0
+_UNWATCHED_POLL_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
 
 class Loop:
-    """Watches and writes only queue things. The planner runs in a thread, where nothing else touches it."""
+    """Watches, writes and solves only queue events. The core steps in a thread, and each solve in another."""
 
     def __init__(
         self,
@@ -39,16 +43,17 @@ class Loop:
         lease: Lease,
         tasks: asyncio.TaskGroup,
         metrics: Metrics,
-        watchdog: Watchdog,
+        sandbox: Sandbox,
         *,
         shadow: bool,
     ) -> None:
         self.has_led = asyncio.Event()
-        self._lease, self._tasks, self._metrics = lease, tasks, metrics
-        self._planner, self._watchdog = Planner(watchdog.clock, shadow=shadow), watchdog
+        self._lease, self._tasks, self._metrics, self._sandbox = lease, tasks, metrics, sandbox
+        self._core = Core(shadow=shadow)
         self._changes: dict[Target, Object | None] = {}
-        self._revisit: set[Target] = set()
-        self._stirred = asyncio.Event()
+        self._events: list[CoreEvent] = []
+        self._watching = dict.fromkeys(DECIDE_ROOM, True)
+        self._stirred, self._solved = asyncio.Event(), asyncio.Event()
         self._pacer = Pacer()
         self._gains = 0
         self._reflectors = {
@@ -64,8 +69,7 @@ class Loop:
             for kind, optional in KINDS.items()
         }
         self._watches: dict[str, asyncio.Task[None]] = {}
-        fenced = client.fenced(lease.seconds_left)
-        self._writer = Writer(fenced, tasks, metrics, self._version_of, self._on_free, self._on_echo_due)
+        self._writer = Writer(client.fenced(lease.seconds_left), tasks, metrics, self._on_written)
         metrics.follow(lease, self._reflectors)
 
     def unsynced(self) -> list[str]:
@@ -73,14 +77,15 @@ class Loop:
 
     async def run(self) -> None:
         """Runs until it is cancelled. It stands for election only once every kind has been listed."""
-        self._watches = {kind: self._tasks.create_task(each.run()) for kind, each in self._reflectors.items()}
+        self._watches = {kind: self._tasks.create_task(one.run()) for kind, one in self._reflectors.items()}
         await self._sync()
         log.info("caches are synced")
         gc.freeze()  # spares the collector from walking the libraries and the first listing again and again
         self._tasks.create_task(self._lease.run(self._on_gain))
         while True:
             while not self._lease.seconds_left():
-                await self._observe()
+                await self._stirred.wait()
+                await self._step()
             await self._lead()
 
     async def hand_over(self) -> dict[str, int]:
@@ -96,18 +101,14 @@ class Loop:
         if not self.has_led.is_set():
             self._metrics.leader_changes.inc()
             await self._catch_up()
-        self._planner.resume()
+        self._events.append(Leading(True))
         while self._lease.seconds_left() and gains == self._gains:
             began = time.monotonic()
-            await self._advance()
+            await self._step()
             pause = self._pacer.pause_after(began, time.monotonic())
             self.has_led.set()
-            due = self._planner.backlog.due_at()
-            if not all(self._reflectors[kind].is_current() for kind in _DECIDE_ROOM):
-                await asyncio.sleep(_UNWATCHED_PAUSE_SECONDS)  # a batch that is due would leave no rest
-            elif due is not None and due <= time.time():
-                self._carry_out(await self._step(self._planner.solve))
-            await self._rest(0 if self._planner.is_releasing_waves else pause)
+            await self._rest(0 if self._core.is_releasing_waves else pause)
+        self._events.append(Leading(False))
 
     async def _catch_up(self) -> None:
         """A watch can be behind the last leader's last writes. Unless it is known not to be, list again."""
@@ -121,46 +122,49 @@ class Loop:
 
     async def _sync(self) -> None:
         while self.unsynced():
-            await self._observe()
+            await self._stirred.wait()
+            await self._step()
 
-    async def _observe(self) -> None:
-        await self._stirred.wait()
-        changes = self._take_changes()
-        for effect in await self._step(partial(self._planner.observe, changes), len(changes)):
-            record(effect, self._metrics)
-
-    async def _advance(self) -> None:
-        if not self._reflectors["Pod"].is_current():  # a pod that seems stuck may long be running
-            self._planner.restart_time_limits()
-        changes, revisit, self._revisit = self._take_changes(), self._revisit, set()
-        self._carry_out(await self._step(partial(self._planner.advance, changes, revisit), len(changes)))
-
-    async def _step(self, step: Callable[[], list[Effect]], changes: int = 0) -> list[Effect]:
-        return await self._watchdog.run(step, changes + len(self._planner.books.records))
-
-    def _take_changes(self) -> list[Change]:
+    async def _step(self) -> None:
         self._stirred.clear()
-        changes, self._changes = self._changes, {}
-        return [(*target, obj) for target, obj in changes.items()]
+        self._solved.clear()
+        events: list[CoreEvent] = [Changed(*target, obj) for target, obj in self._changes.items()]
+        for kind, was_current in self._watching.items():
+            if self._reflectors[kind].is_current() != was_current:
+                self._watching[kind] = not was_current
+                events.append(Watching(kind, not was_current))
+        events, self._changes, self._events = events + self._events, {}, []
+        objects = len(events) + len(self._core.state.cache.workloads)
+        for action in await Watchdog().run(lambda: self._core.step(events, time.time()), objects):
+            match action:
+                case Write():
+                    self._writer.submit(action)
+                case Event():
+                    self._writer.post(action)
+                case SolveRequest():
+                    self._tasks.create_task(self._solve(action))
+                case _:
+                    record(action, self._metrics)
+        self._metrics.show_core(self._core)
+
+    async def _solve(self, request: SolveRequest) -> None:
+        watchdog = Watchdog()
+        ENGINE.set(watchdog.excusing(self._sandbox.solve))
+        result = await watchdog.run(partial(request.run, watchdog.clock))
+        self._events.append(Solved(request, result))
+        self._solved.set()
+        self._stirred.set()
 
     async def _rest(self, pause: float) -> None:
-        """Until the planner's alarm, or until the pause is over and something has changed."""
-        alarm = self._planner.alarm()
+        """Until the core's alarm or a solve's end, or until the pause is over and something has changed."""
+        alarm = self._core.wake_at
+        if not all(self._watching.values()):  # a watch that is back may have nothing to report
+            alarm = min(alarm or math.inf, time.time() + _UNWATCHED_POLL_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(None if alarm is None else alarm - time.time()):
-                await asyncio.sleep(pause)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._solved.wait(), pause)
                 await self._stirred.wait()
-
-    def _carry_out(self, effects: list[Effect]) -> None:
-        for effect in effects:
-            match effect:
-                case Write():
-                    self._writer.submit(effect)
-                case Event():
-                    self._writer.post(effect)
-                case _:
-                    record(effect, self._metrics)
-        self._metrics.show_planner(self._planner)
 
     def _on_gain(self) -> None:
         self._gains += 1
@@ -168,15 +172,18 @@ class Loop:
 
     def _on_change(self, kind: str, key: Key, obj: Object | None) -> None:
         self._changes[kind, key] = obj
-        self._writer.saw_change((kind, key))
         self._stirred.set()
 
-    def _on_free(self, target: Target) -> None:
-        self._revisit.add(target)
-        self._stirred.set()
+    def _on_written(self, written: Written) -> None:
+        """A write that the watch shows needs no step for its answer."""
+        reflector = self._reflectors[written.write.kind]
+        self._events.append(written)
+        if written.result is WriteResult.ERROR:
+            self._stirred.set()
+        elif reflector.version_of(written.write.key) == written.write.version:
+            reflector.expect_news()
+            asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._stir_for_events)
 
-    def _on_echo_due(self, target: Target) -> None:
-        self._reflectors[target[0]].expect_news()
-
-    def _version_of(self, target: Target) -> str:
-        return self._reflectors[target[0]].version_of(target[1])
+    def _stir_for_events(self) -> None:
+        if self._events:
+            self._stirred.set()

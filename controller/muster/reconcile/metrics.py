@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from muster.api.keys import WorkloadClass
 from muster.api.placement import HoldReason
-from muster.cache.writes import BatchReport, Cause, ClusterStats, Finding, Outcome
-from muster.core.cycle import Planner
+from muster.core.cycle import Core
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.model.plan import Verdict
+from muster.workload.reports import BatchReport, Cause, ClusterStats, Finding, Outcome
 
 _SOLVING = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _WAITING = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
@@ -23,7 +23,7 @@ _NOTHING = ClusterStats()
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self._survey = _NOTHING
+        self._stats = _NOTHING
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="muster", registry=self.registry)
         gauge = partial(Gauge, namespace="muster", registry=self.registry)
@@ -65,7 +65,7 @@ class Metrics:
             "largest_gang_accelerators", "The most free accelerators in one domain.", ("level",)
         )
 
-        self.driver.set_function(lambda: _age(self._survey.driver_waiting_since))
+        self.driver.set_function(lambda: _age(self._stats.driver_waiting_since))
         for each in WorkloadClass:
             self.oldest.labels(each).set_function(partial(self._oldest_wait, each))
         # A counter that appears at 1 shows no increase, so an alert would miss the first event.
@@ -79,29 +79,29 @@ class Metrics:
                 metric.labels(*labels)
 
     def follow(self, lease: Lease, reflectors: Mapping[str, Reflector]) -> None:
-        """For a process that begins as a standby, and so has nothing of the planner's to show."""
+        """For a process that begins as a standby, and so has nothing of the core's to show."""
         self.leader.set_function(lambda: lease.seconds_left() > 0)
         for kind, reflector in reflectors.items():
             self.synced.labels(kind).set_function(reflector.is_current)
-        self.show_planner(Planner(time.time))
-        self.show_survey(_NOTHING)
+        self.show_core(Core())
+        self.show_stats(_NOTHING)
 
-    def show_planner(self, planner: Planner) -> None:
-        self.backlog.set(planner.backlog.queued)
-        self.waiting.set(planner.backlog.waiting)
-        self.booked.set(len(planner.books.ledger))
-        holds = [hold for each in planner.books.holders.values() if (hold := each.claim.hold)]
+    def show_core(self, core: Core) -> None:
+        self.backlog.set(core.backlog.queued)
+        self.waiting.set(core.backlog.waiting)
+        self.booked.set(len(core.state.ledger))
+        holds = core.state.holds.values()
         for reason in HoldReason:
-            self.held.labels(reason).set(sum(len(each.nodes) for each in holds if each.reason is reason))
+            self.held.labels(reason).set(sum(len(hold.nodes) for hold in holds if hold.reason is reason))
 
-    def show_survey(self, survey: ClusterStats) -> None:
-        self._survey = survey
-        self.gated.set(survey.gated)
-        self.free.set(max((each.accelerators for each in survey.largest), default=0))
-        self.fragmented.set(survey.fragmented)
+    def show_stats(self, stats: ClusterStats) -> None:
+        self._stats = stats
+        self.gated.set(stats.gated)
+        self.free.set(max((each.accelerators for each in stats.largest), default=0))
+        self.fragmented.set(stats.fragmented)
         self.largest_nodes.clear()
         self.largest_accelerators.clear()
-        for each in survey.largest:
+        for each in stats.largest:
             self.largest_nodes.labels(each.level).set(each.nodes)
             self.largest_accelerators.labels(each.level).set(each.accelerators)
 
@@ -113,7 +113,7 @@ class Metrics:
             self.solve_seconds.labels(plan.verdict).observe(plan.seconds)
 
     def _oldest_wait(self, workload_class: WorkloadClass) -> float:
-        return _age(self._survey.waiting_since.get(workload_class))
+        return _age(self._stats.waiting_since.get(workload_class))
 
 
 def _age(since: float | None) -> float:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from threading import Event, Timer
+from threading import Event, Lock, Timer
 from typing import Self
 
 from ortools.sat.python.cp_model_helper import CpModelProto
@@ -25,22 +25,50 @@ class SolverLost(Exception):
 
 
 class Sandbox:
+    """Solves that overlap get a child each. Only the first is started before it is needed."""
+
     def __init__(self, grace_seconds: float = 10.0) -> None:
         """A solve that overruns its time limit by `grace_seconds` counts as hung."""
         self._grace_seconds = grace_seconds
-        self._is_closed = self._is_up = False
-        self._start()
+        self.children = [_Child(grace_seconds)]
+        self._idle, self._lock, self._is_closed = list(self.children), Lock(), False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_closed = True
-        self.child.kill()
-        self.child.wait()
+        with self._lock:
+            self._is_closed = True
+            for child in self.children:
+                child.close()
 
     def solve(self, model: CpModelProto, limits: Limits) -> Answer:
-        if self.child.poll() is not None and not self._is_closed:
+        with self._lock:
+            if self._is_closed:
+                raise SolverLost("CP-SAT's process has been stopped")
+            if not self._idle:
+                self.children.append(_Child(self._grace_seconds))
+                self._idle.append(self.children[-1])
+            child = self._idle.pop()
+        try:
+            return child.solve(model, limits)
+        finally:
+            self._idle.append(child)
+
+
+class _Child:
+    def __init__(self, grace_seconds: float) -> None:
+        self._grace_seconds = grace_seconds
+        self._is_closed = self._is_up = False
+        self._start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.process.kill()
+        self.process.wait()
+
+    def solve(self, model: CpModelProto, limits: Limits) -> Answer:
+        if self.process.poll() is not None and not self._is_closed:
             self._pipe.close()
             self._start()
         request = (str(model), limits)
@@ -52,8 +80,8 @@ class Sandbox:
                 self._pipe.send(request)
                 answer = self._pipe.recv()
         except (EOFError, OSError) as error:
-            self.child.kill()
-            status = self.child.wait()
+            self.process.kill()
+            status = self.process.wait()
             what = "did not answer" if isinstance(error, TimeoutError) else f"ended with status {status}"
             raise SolverLost(f"CP-SAT's process {what}") from None
         assert isinstance(answer, Answer)
@@ -62,7 +90,7 @@ class Sandbox:
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            self.child = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=theirs.fileno())
+            self.process = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=theirs.fileno())
         self._pipe, self._is_up = Connection(ours.detach()), False
 
     @contextmanager
@@ -72,7 +100,7 @@ class Sandbox:
 
         def give_up() -> None:
             overdue.set()
-            self.child.kill()
+            self.process.kill()
 
         timer = Timer(seconds, give_up)
         timer.start()

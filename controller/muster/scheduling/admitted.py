@@ -2,14 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse
 
 from muster.api.keys import WorkloadClass
-from muster.cache.cache import Cache
-from muster.capacity.holds import Key, Preemptor
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
+from muster.capacity.holds import Preemptor
 from muster.gangs.groups import is_extra
 from muster.model.fields import Fields
 from muster.model.gang import Gang
@@ -47,9 +48,9 @@ def key_of(victim: Victim) -> Key | None:
     return (namespace, name) if slash else None
 
 
-def preemptor_of(workload: Workload, cache: Cache, waited: float, queue: str = "") -> Preemptor:
+def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float, queue: str = "") -> Preemptor:
     never = any(
-        "Never" in (spec.text("preemptionPolicy"), cache.priority_class(spec).text("preemptionPolicy"))
+        "Never" in (spec.text("preemptionPolicy"), snapshot.priority_class(spec).text("preemptionPolicy"))
         for spec in (each.template["spec"] for each in workload.pod_sets)
     )
     return Preemptor(
@@ -65,21 +66,19 @@ class AdmittedWorkloads:
     """As they are during one batch. Nothing is worked out until it is asked for."""
 
     def __init__(
-        self, cache: Cache, tenants: Callable[[], Mapping[Key, AdmittedWorkload]], now: float
+        self, snapshot: Snapshot, load: Callable[[], Mapping[Key, AdmittedWorkload]], now: float
     ) -> None:
-        self.cache, self.now = cache, now
-        self._node_pods, self._load = cache.cluster.node_pods, tenants
-        self._evicting: set[Key] = set()
+        self.snapshot, self.now = snapshot, now
+        self._node_pods, self._load = snapshot.cluster.node_pods, load
+        self.evicting: set[Key] = set()
+        """The victims that this batch has chosen."""
 
     @cached_property
     def by_key(self) -> Mapping[Key, AdmittedWorkload]:
         return self._load()
 
-    def mark_evicting(self, victims: Iterable[Key]) -> None:
-        self._evicting.update(victims)
-
     def is_leaving(self, key: Key) -> bool:
-        return key in self.by_key and (key in self._evicting or self.by_key[key].leaving)
+        return key in self.by_key and (key in self.evicting or self.by_key[key].leaving)
 
     def staying(self, key: Key) -> list[NodePod]:
         """The Workload's pods and bookings that are not on their way out."""
@@ -114,10 +113,10 @@ class AdmittedWorkloads:
         ]
 
     def _end_of(self, pod: NodePod) -> float:
-        tenant = self.by_key.get((pod.shape.namespace, pod.workload))
+        admitted = self.by_key.get((pod.shape.namespace, pod.workload))
         return (
-            (tenant.workload.admitted_at or self.now) + tenant.workload.seconds_allowed
-            if tenant
+            (admitted.workload.admitted_at or self.now) + admitted.workload.seconds_allowed
+            if admitted
             else math.inf
         )
 

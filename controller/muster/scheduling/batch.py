@@ -1,50 +1,85 @@
 """Plans the gangs of one batch, so that as many start as can."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
 from muster.gangs import unpinned
 from muster.gangs.known_levels import missing_for
+from muster.model.cluster import Cluster
+from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.shape import PodShape
-from muster.scheduling.headroom import KeptNodes
+from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.postfilter import PostFilter, Request
+from muster.scheduling.requests import Clock, settings_for
+from muster.solver.problem.filters import room
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
 
 __all__ = ["Clock", "Request", "batch_order", "plan_batch"]
 
-Clock = Callable[[], float]
-Failures = tuple[type[Exception], ...]
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    plans: Sequence[Plan]
+    holds: Mapping[Key, Hold]
+    """Those that are to be in force."""
+    seconds: float
+    contested: Mapping[Key, frozenset[str]]
+    """For each deferred gang, the nodes that it could come to use."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class BatchTask:
+    requests: Sequence[Request]
+    now: float
+    holds: Mapping[Key, Hold] = field(default_factory=dict)
+    admitted: Callable[[Snapshot], Mapping[Key, AdmittedWorkload]] = lambda _: {}
+    moves_made: int = 0
+    first_look: float = math.inf
+
+    def post_filter(self, snapshot: Snapshot) -> PostFilter:
+        admitted = AdmittedWorkloads(snapshot, partial(self.admitted, snapshot), self.now)
+        return PostFilter(snapshot, admitted, self.holds, self.now, self.moves_made)
+
+    def solve(self, snapshot: Snapshot, clock: Clock) -> BatchResult:
+        started, post_filter = clock(), self.post_filter(snapshot)
+        plans = plan_batch(snapshot, self.requests, clock, post_filter, self.first_look)
+        contested = {
+            request.gang.key: _usable_nodes(snapshot.cluster, request.gang)
+            for request, plan in zip(self.requests, plans, strict=True)
+            if plan.deferred
+        }
+        return BatchResult(plans, post_filter.holds, clock() - started, contested)
 
 
 def plan_batch(
-    cache: Cache,
+    snapshot: Snapshot,
     requests: Sequence[Request],
     clock: Clock,
     post_filter: PostFilter | None = None,
-    fatal: Failures = (),
+    first_look: float = math.inf,
 ) -> list[Plan]:
     """A plan for each request, in the order given. The cluster is left as it was found.
 
     Higher priority and then older gangs come first. A later gang may shift where an earlier one goes, never
-    whether it starts. If the solver fails on a gang, that gang alone is Undecided. With a post_filter, plans
-    keep out of its holds and the headroom, and it does what it can for the gangs that do not fit.
-    The `fatal` failures are raised.
+    whether it starts. If the solver fails on a gang, that gang alone is Undecided. One that takes longer
+    than `first_look` is deferred. With a `post_filter`, plans keep out of its holds and the headroom, and
+    it does what it can for the gangs that do not fit.
     """
-    batch = _Batch(cache, requests, clock, post_filter)
-    version = cache.cluster.version
+    batch = _Batch(snapshot, requests, clock, post_filter)
     try:
         for i in batch_order(requests):
-            batch.place(i, fatal)
+            batch.place(i, first_look)
     finally:
-        for i in list(batch.booked):
-            batch.unbook(i)
-        cache.cluster.version = version
+        batch.unbook_all()
     return [batch.plans[i] for i in range(len(requests))]
 
 
@@ -53,37 +88,32 @@ def batch_order(requests: Sequence[Request]) -> list[int]:
     return sorted(range(len(requests)), key=lambda i: (-requests[i].gang.priority, requests[i].gang.created))
 
 
+def _usable_nodes(cluster: Cluster, gang: Gang) -> frozenset[str]:
+    empty, shapes = cluster.emptied(), {id(s): s for _, s in gang.for_an_empty_cluster().open_slots()}
+    rows = {row for shape in shapes.values() for row in room(empty, shape, 1).nonzero()[0].tolist()}
+    return frozenset(cluster.at(row).name for row in rows)
+
+
 class _Batch:
     def __init__(
-        self, cache: Cache, requests: Sequence[Request], clock: Clock, post_filter: PostFilter | None = None
+        self, snapshot: Snapshot, requests: Sequence[Request], clock: Clock, post_filter: PostFilter | None
     ) -> None:
-        self._cache, self._cluster, self._requests, self._clock = cache, cache.cluster, requests, clock
-        self._post_filter = post_filter
+        self._snapshot, self._cluster, self._clock = snapshot, snapshot.cluster, clock
+        self._requests, self._post_filter = requests, post_filter
         self.plans: dict[int, Plan] = {}
         self.booked: list[int] = []
+        self._awaiting: list[NodePod] = []
         self._joint_seconds = 0.0
 
-    def place(self, i: int, fatal: Failures) -> None:
-        started = self._clock()
+    def place(self, i: int, first_look: float) -> None:
+        request, started = self._requests[i], self._clock()
         try:
-            plan = self._solve(i)
-            if plan.placed:
-                self._book(i, plan)
-            else:
-                self.plans[i] = plan
-                self._make_room(i)
-            if self._post_filter and (self.plans[i].placed or plan.withheld):
-                self._post_filter.holds.pop(self._requests[i].gang.key, None)
-            elif self._post_filter and plan.verdict is Verdict.NO_FIT:
-                self.plans[i] = self._post_filter.make_room(
-                    self._requests[i], plan, lambda: self._settings(i)
-                )
-        except fatal:
+            plan = self._decide(i, first_look)
+        except MemoryError:
             raise
         except Exception as failure:  # whatever went wrong, the other gangs still get their answer
-            self.plans[i] = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
-        plan, request = self.plans[i], self._requests[i]
-        if not plan.placed and (problem := missing_for(self._cache, request.policy, request.gang)):
+            plan = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
+        if not plan.placed and (problem := missing_for(self._snapshot, request.policy, request.gang)):
             plan = replace(plan, reason=f"{plan.reason}; {problem}")
         self.plans[i] = replace(plan, seconds=self._clock() - started)
 
@@ -92,23 +122,71 @@ class _Batch:
         for booking in self.plans[i].bookings(self._requests[i].gang, (_Batch, i)):
             self._cluster.remove(booking.key)
 
-    def _solve(self, i: int, settings: Settings | None = None, *, any_fit: bool = False) -> Plan:
-        """A gang uses a shunned node, or a hold that it may pass over, only if it fits nowhere else."""
-        gang, settings = self._requests[i].gang, settings or self._settings(i)
-        should, must = (self._holds_against([i], insisting=each) for each in (False, True))
-        margin = self._margin(i)
+    def unbook_all(self) -> None:
+        self._rebook({})
+        for booking in self._awaiting:
+            self._cluster.remove(booking.key)
+
+    def _decide(self, i: int, first_look: float) -> Plan:
+        """All that is tried for one gang shares its one time limit."""
+        request, post_filter, whole = self._requests[i], self._post_filter, self._settings(i)
+        look_ends = self._clock() + first_look if first_look < whole.time_limit else math.inf
+        deferred = Plan(Verdict.UNDECIDED, deferred=True)
+
+        def look_left() -> float:
+            return look_ends - self._clock()
+
+        settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
+        plan = self._solve(i, settings)
+        if look_left() <= 0 and not plan.optimal:
+            return deferred
+        if plan.placed:
+            self._book(i, plan)
+        else:
+            self.plans[i], spent = plan, self._joint_seconds
+            self._rearrange(i, whole)  # it cannot be put off, since the others would have started by then
+            plan, look_ends = self.plans[i], look_ends + self._joint_seconds - spent
+        if post_filter and (plan.placed or plan.blocked_by_headroom):
+            post_filter.holds.pop(request.gang.key, None)
+        elif post_filter and plan.verdict is Verdict.NO_FIT:
+            if self._awaits_release(i, settings):
+                return replace(plan, awaits_release=True)
+            undo = post_filter.checkpoint()
+            plan = post_filter.make_room(request, plan, settings)
+            if look_left() <= 0:
+                undo()
+                return deferred
+        return plan
+
+    def _awaits_release(self, i: int, settings: Settings) -> bool:
+        """Whether the gang fits once the Releasing room is free. The rest of its room is then kept for it."""
+        if not (releasing := self._cluster.node_pods.releasing()):
+            return False
+        with self._cluster.lifting(releasing):
+            plan = self._solve(i, settings, any_fit=True)
+        for booking in plan.bookings(self._requests[i].gang, (_Batch, i)) if plan.placed else ():
+            self._awaiting.append(booking)
+            self._cluster.add(booking)
+        return plan.placed
+
+    def _solve(self, i: int, settings: Settings, *, any_fit: bool = False) -> Plan:
+        """A gang uses an avoided node, or a hold that it may pass over, only if it fits nowhere else."""
+        request = self._requests[i]
+        should, must = self._holds_against([i], insisting=False), self._holds_against([i])
+        headroom = self._post_filter and self._post_filter.headroom(request)
 
         def search(any_fit: bool) -> Plan:
-            return unpinned.unless_confined(solve(self._cluster, gang, settings, any_fit=any_fit), gang)
+            plan = solve(self._cluster, request.gang, settings, any_fit=any_fit)
+            return unpinned.unless_confined(plan, request.gang)
 
-        tries = [bookings_of(each) for each in ((should, must) if len(should) > len(must) else (must,))]
-        if fillers := self._fillers(self._requests[i].avoided_nodes):
+        tries = [bookings_of(holds) for holds in ((should, must) if len(should) > len(must) else (must,))]
+        if fillers := self._fillers(request.avoided_nodes):
             tries.insert(0, tries[0] + fillers)
         for bookings in tries:
             with self._cluster.hosting(bookings):
                 plan = search(any_fit)
-                if plan.placed and margin:
-                    plan = margin.enforce(self._cluster, plan, search)
+                if plan.placed and headroom:
+                    plan = headroom.enforce(self._cluster, plan, search)
             if plan.placed:
                 break
         return plan
@@ -120,9 +198,6 @@ class _Batch:
             for node in filter(None, map(self._cluster.node, sorted(names)))
         ]
 
-    def _margin(self, i: int) -> KeptNodes | None:
-        return self._post_filter.margin(self._requests[i]) if self._post_filter else None
-
     def _holds_against(self, members: list[int], *, insisting: bool = True) -> list[Hold]:
         requests = [self._requests[j] for j in members]
         return self._post_filter.against(requests, insisting=insisting) if self._post_filter else []
@@ -133,17 +208,15 @@ class _Batch:
         for booking in plan.bookings(self._requests[i].gang, (_Batch, i)):
             self._cluster.add(booking)
 
-    def _settings(self, i: int, spent: float = 0.0) -> Settings:
-        policy = self._requests[i].policy
-        limit = policy.time_limit_milliseconds / 1000
-        deadline = self._clock() + limit - spent
-        return Settings(self._cache.levels(policy), policy.weights, limit, lambda: deadline - self._clock())
+    def _settings(self, i: int) -> Settings:
+        return settings_for(self._snapshot, self._requests[i].policy, self._clock)
 
-    def _make_room(self, i: int) -> None:
+    def _rearrange(self, i: int, whole: Settings) -> None:
         """Try to start gang `i` by moving the batch's earlier gangs. All such tries share one time limit."""
-        settings, started = self._settings(i, self._joint_seconds), self._clock()
+        started, spent = self._clock(), self._joint_seconds
+        settings = replace(whole, seconds_left=lambda: whole.seconds_left() - spent)
         before = {j: self.plans[j] for j in self.booked}
-        movable = [j for j in before if self._cache.levels(self._requests[j].policy) == settings.levels]
+        movable = [j for j in before if self._snapshot.levels(self._requests[j].policy) == settings.levels]
         if not movable or settings.seconds_left() <= 0:
             return
         moved = None
@@ -152,18 +225,16 @@ class _Batch:
                 self.unbook(j)
             alone = self._solve(i, settings, any_fit=True)
             if alone.placed:
-                wanted = {node for nodes in alone.nodes.values() for node in nodes}
-                in_the_way = [
-                    j for j in movable if any(wanted.intersection(n) for n in before[j].nodes.values())
-                ]
-                for chosen in [in_the_way] * (0 < len(in_the_way) < len(movable)) + [movable]:
+                wanted = alone.node_names
+                in_the_way = [j for j in movable if wanted & before[j].node_names]
+                for chosen in [in_the_way, movable] if 0 < len(in_the_way) < len(movable) else [movable]:
                     if moved := self._solve_jointly(i, chosen, before, settings):
                         break
         finally:
             self._rebook(before | (moved or {}))
-            self._joint_seconds += self._clock() - started
         if moved:
-            self._tidy(list(moved))
+            self._tidy(list(moved), whole)
+        self._joint_seconds += self._clock() - started
 
     def _solve_jointly(
         self, i: int, chosen: list[int], before: dict[int, Plan], settings: Settings
@@ -180,12 +251,12 @@ class _Batch:
         self.plans[i] = unplaced
         return None
 
-    def _tidy(self, members: list[int]) -> None:
+    def _tidy(self, members: list[int], settings: Settings) -> None:
         """A joint answer only fits. Give each gang the best place that the others leave it."""
         for j in members:
             current = {k: self.plans[k] for k in self.booked}
             self.unbook(j)
-            better = self._solve(j)
+            better = self._solve(j, replace(self._settings(j), seconds_left=settings.seconds_left))
             better = replace(better, optimal=False, fewest_domains=False, seconds=current[j].seconds)
             if not (better.placed and self._all_hold(current | {j: better})):
                 self._rebook(current)
@@ -195,9 +266,11 @@ class _Batch:
         self._rebook({})
         for j, plan in plans.items():
             request = self._requests[j]
-            if violations(self._cluster, request.gang, plan, self._cache.levels(request.policy)):
+            if violations(self._cluster, request.gang, plan, self._snapshot.levels(request.policy)):
                 return False
-            if (margin := self._margin(j)) and not margin.is_left_by(self._cluster, plan):
+            if (
+                headroom := self._post_filter and self._post_filter.headroom(request)
+            ) and not headroom.is_left_by(self._cluster, plan):
                 return False
             self._book(j, plan)
         return True

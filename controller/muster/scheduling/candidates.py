@@ -1,4 +1,4 @@
-"""Which tenants may be preempted or moved for a gang, and within which limits."""
+"""Which Workloads may be preempted or moved for a gang, and within which limits."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,8 @@ from functools import cached_property
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement_policy import Preemption
-from muster.capacity.holds import Key, Preemptor
+from muster.cache.writes import Key
+from muster.capacity.holds import Preemptor
 from muster.model import budgets
 from muster.model.fields import Fields
 from muster.model.gang import Gang
@@ -36,8 +37,8 @@ class PreemptionCandidates:
 
 
 class Candidates:
-    def __init__(self, tenants: AdmittedWorkloads, gang: Gang) -> None:
-        self._tenants, self._gang, self._cache = tenants, gang, tenants.cache
+    def __init__(self, workloads: AdmittedWorkloads, gang: Gang) -> None:
+        self._workloads, self._gang, self._cache = workloads, gang, workloads.snapshot
         self._allowances: dict[str, int] = {}
         self._covering: dict[str, dict[object, list[str]]] = {}
 
@@ -48,38 +49,43 @@ class Candidates:
         if not (settings.enabled and preemptor.may_preempt and (own.preempts_within or reaches_out)):
             return PreemptionCandidates()
         victims = []
-        for key, tenant in self._tenants.by_key.items():
-            queue, priority = tenant.workload.cluster_queue, tenant.workload.priority
+        for key, admitted in self._workloads.by_key.items():
+            queue, priority = admitted.workload.cluster_queue, admitted.workload.priority
             is_own = queue == preemptor.queue
             in_reach = (
                 own.preempts_within
                 if is_own
                 else reaches_out and own.reclaims_from(self._queue(queue), priority)
             )
-            victim = self._victim(key, tenant) if in_reach and priority < self._gang.priority else None
+            victim = self._victim(key, admitted) if in_reach and priority < self._gang.priority else None
             victims.append(victim if victim is None or is_own else self._reclaimed(victim, queue))
         return PreemptionCandidates([each for each in victims if each], self._allowances)
 
     def to_move(self) -> PreemptionCandidates:
         """Fewest moves first, then the fewest accelerators."""
         gangs = {}
-        for key, tenant in self._tenants.by_key.items():
-            willing = _is_marked(tenant, keys.MOVABLE) and tenant.workload.priority <= self._gang.priority
-            victim = self._victim(key, tenant) if willing else None
-            if victim and not victim.takes and (again := tenant.gang()):
+        for key, admitted in self._workloads.by_key.items():
+            willing = _is_marked(admitted, keys.MOVABLE) and admitted.workload.priority <= self._gang.priority
+            victim = self._victim(key, admitted) if willing else None
+            if victim and not victim.takes and (again := admitted.gang()):
                 gangs[replace(victim, tier=0, costs=(1, victim.costs[0], victim.costs[2]))] = again
         return PreemptionCandidates(list(gangs), self._allowances, gangs)
 
-    def _victim(self, key: Key, tenant: AdmittedWorkload) -> Victim | None:
-        workload, pods = tenant.workload, self._tenants.staying(key)
-        if not pods or not tenant.evictable or key == self._gang.key or _is_marked(tenant, keys.DO_NOT_EVICT):
+    def _victim(self, key: Key, admitted: AdmittedWorkload) -> Victim | None:
+        workload, pods = admitted.workload, self._workloads.staying(key)
+        if (
+            not pods
+            or not admitted.evictable
+            or key == self._gang.key
+            or _is_marked(admitted, keys.DO_NOT_EVICT)
+        ):
             return None
         spared = [WorkloadClass.SYSTEM] + [WorkloadClass.SERVICE] * (
             self._gang.workload_class is WorkloadClass.BATCH
         )
         if any(each.protected or each.workload_class in spared for each in pods):
             return None
-        ran = max(0, int(self._tenants.now - workload.admitted_at)) if workload.admitted_at else 0
+        ran = max(0, int(self._workloads.now - workload.admitted_at)) if workload.admitted_at else 0
         covering = self._budgets_in(workload.namespace)
         return Victim(
             name=name_of(key),
@@ -98,7 +104,10 @@ class Candidates:
         name = f"the loan of {queue}"
         if name not in self._allowances:
             returning = (
-                pod for each in self._tenants.departing() for pod in each.node_pods if self._is_in(pod, queue)
+                pod
+                for each in self._workloads.departing()
+                for pod in each.node_pods
+                if self._is_in(pod, queue)
             )
             self._allowances[name] = max(
                 borrowed - sum(pod.shape.requests.get(resource, 0) for pod in returning), 0
@@ -109,8 +118,8 @@ class Candidates:
         return replace(victim, disrupts={**victim.disrupts, name: used}) if used else None
 
     def _is_in(self, pod: NodePod, queue: str) -> bool:
-        tenant = self._tenants.by_key.get((pod.shape.namespace, pod.workload))
-        return tenant is not None and tenant.workload.cluster_queue == queue
+        admitted = self._workloads.by_key.get((pod.shape.namespace, pod.workload))
+        return admitted is not None and admitted.workload.cluster_queue == queue
 
     def _budgets_in(self, namespace: str) -> dict[object, list[str]]:
         """The disruption budgets that cover each pod."""
@@ -120,7 +129,7 @@ class Candidates:
                 name = name_of((namespace, budget["metadata"].text("name")))
                 pods = budgets.covered(budget, namespace, self._cache.cluster.node_pods)
                 self._allowances[name] = budgets.remaining(
-                    budget, pods, lambda pod: self._tenants.is_leaving((namespace, pod.workload))
+                    budget, pods, lambda pod: self._workloads.is_leaving((namespace, pod.workload))
                 )
                 for each in pods:
                     covering[each.key].append(name)
@@ -130,9 +139,9 @@ class Candidates:
     def _followers(self) -> dict[Key, list[str]]:
         """A Workload that another Workload owns, as a group's minimum owns its extra pods, goes with it."""
         found = defaultdict(list)
-        for key, tenant in self._tenants.by_key.items():
-            for owner in tenant.workload.owners:
-                if owner.kind == "Workload" and self._tenants.staying(key):
+        for key, admitted in self._workloads.by_key.items():
+            for owner in admitted.workload.owners:
+                if owner.kind == "Workload" and self._workloads.staying(key):
                     found[key[0], owner.name].append(name_of(key))
         return found
 
@@ -147,6 +156,10 @@ class Candidates:
         }
 
 
-def _is_marked(tenant: AdmittedWorkload, key: str) -> bool:
-    parts = [Fields(tenant.workload.raw), tenant.job, *(each.template for each in tenant.workload.pod_sets)]
+def _is_marked(admitted: AdmittedWorkload, key: str) -> bool:
+    parts = [
+        Fields(admitted.workload.raw),
+        admitted.job,
+        *(each.template for each in admitted.workload.pod_sets),
+    ]
     return any(is_marked(each, key) for each in parts if each)

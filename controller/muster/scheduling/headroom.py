@@ -31,20 +31,20 @@ class KeptNodes:
 
     def is_left_by(self, cluster: Cluster, plan: Plan) -> bool:
         whole = self._whole(cluster)
-        return len(set(whole) - _nodes_of(plan)) >= min(self.nodes, len(whole))
+        return len(set(whole) - plan.node_names) >= min(self.nodes, len(whole))
 
     def enforce(self, cluster: Cluster, plan: Plan, search: Callable[[bool], Plan]) -> Plan:
         """This plan if it leaves enough, else another that does. `search` takes whether any fit will do."""
         if self.is_left_by(cluster, plan):
             return plan
         whole = self._whole(cluster)
-        kept = sorted(whole, key=_nodes_of(plan).__contains__)[: self.nodes]
+        kept = sorted(whole, key=plan.node_names.__contains__)[: self.nodes]
         with cluster.hosting([_filler(cluster, name) for name in kept]):
             other = search(True)
             if other.placed:
                 return replace(search(False), optimal=False, fewest_domains=False)
         if other.verdict is Verdict.NO_FIT:
-            return Plan(Verdict.NO_FIT, wording.headroom(len(whole), self.nodes), withheld=True)
+            return Plan(Verdict.NO_FIT, wording.headroom(len(whole), self.nodes), blocked_by_headroom=True)
         return other
 
     def _whole(self, cluster: Cluster) -> list[str]:
@@ -78,10 +78,6 @@ def _share_a_node(empty: Cluster, gang: Gang, slots: Set[Slot]) -> bool:
         },
     )
     return solve(empty, alone, Settings(), any_fit=True).placed
-
-
-def _nodes_of(plan: Plan) -> set[str]:
-    return {node for nodes in plan.nodes.values() for node in nodes}
 
 
 def _filler(cluster: Cluster, name: str) -> NodePod:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.cache import Cache
-from muster.capacity.holds import Hold, Key, Preemptor, bookings_of
+from muster.cache.checks import reservation_of
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold, Preemptor, bookings_of
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.model.victims import Victim, node_pods_of
@@ -41,19 +43,25 @@ class PostFilter:
 
     def __init__(
         self,
-        cache: Cache,
-        tenants: AdmittedWorkloads,
+        snapshot: Snapshot,
+        admitted: AdmittedWorkloads,
         holds: Mapping[Key, Hold],
         now: float,
         moves_made: int = 0,
-        is_resting: Callable[[Key, bool], bool] = lambda key, clearing: False,
     ) -> None:
-        """`moves_made` are those of the last hour. After a hold has expired its gang rests, from
-        holds of that sort: those that clear others away, or those that wait.
-        """
+        """`moves_made` are those of the last hour."""
         self.holds = dict(holds)
-        self._cluster, self._tenants, self._now = cache.cluster, tenants, now
-        self._moves_made, self._is_resting = moves_made, is_resting
+        self._cluster, self._admitted, self._now = snapshot.cluster, admitted, now
+        self._moves_made = moves_made
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives the function that undoes whatever is decided from now on."""
+        saved = dict(self.holds), set(self._admitted.evicting), self._moves_made
+
+        def undo() -> None:
+            self.holds, self._admitted.evicting, self._moves_made = saved
+
+        return undo
 
     def against(self, requests: Sequence[Request], *, insisting: bool = True) -> list[Hold]:
         """The holds of other gangs that any of these must keep out of; or, unless `insisting`, should."""
@@ -70,7 +78,7 @@ class PostFilter:
             if key not in own and any(binds(hold, r) for r in requests)
         ]
 
-    def margin(self, request: Request) -> KeptNodes | None:
+    def headroom(self, request: Request) -> KeptNodes | None:
         """The headroom that it must leave. Room that others were made to leave for it is its own."""
         own = self.holds.get(request.gang.key)
         if (own and own.clears) or not request.preemptor.leaves_headroom:
@@ -83,28 +91,28 @@ class PostFilter:
         return (
             policy.enabled
             and request.preemptor.waited >= policy.after_seconds
-            and not self._is_resting(gang.key, False)
+            and request.preemptor.may_hold
             and all(
                 key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
             )
-            and not self.margin(request)  # it could not use the node
+            and not self.headroom(request)  # it could not use the node
         )
 
-    def make_room(self, request: Request, plan: Plan, settings: Callable[[], Settings]) -> Plan:
+    def make_room(self, request: Request, plan: Plan, settings: Settings) -> Plan:
         """Do what can be done for a gang that is proved not to fit, and add that to the plan's reason."""
         gang = request.gang
-        at_best = solve(self._cluster.emptied(), gang.for_an_empty_cluster(), settings(), any_fit=True)
+        at_best = solve(self._cluster.emptied(), gang.for_an_empty_cluster(), settings, any_fit=True)
         if at_best.verdict is Verdict.NO_FIT:
             self.holds.pop(gang.key, None)
-            return replace(plan, reason=f"{plan.reason}; {wording.HOPELESS}", hopeless=True)
+            return replace(plan, reason=f"{plan.reason}; {wording.HOPELESS}", unresolvable=True)
         notes = [wording.obstruction(hold) for hold in self.against([request])[:2]]
         with self._cluster.hosting(bookings_of(self.against([request]))):
             held = self.holds.get(gang.key)
-            if not (held and self._is_under_way(held, settings())):
+            if not (held and self._is_under_way(held, settings)):
                 held = self._clear(request, settings)
             if held is None:
-                held, remark = self._hold(request, settings())
-                notes += [remark] * bool(remark)
+                held, remark = self._hold(request, settings)
+                notes += [remark] if remark else []
         self.holds.pop(gang.key, None)
         if held:
             self.holds[gang.key] = held
@@ -117,24 +125,24 @@ class PostFilter:
             return hold.reason is HoldReason.MOVING
         if self._now < hold.since + COOL_DOWN_SECONDS:
             return True
-        cleared = self._cluster.without(node_pods_of(self._tenants.departing()))
+        cleared = self._cluster.without(node_pods_of(self._admitted.departing()))
         return not violations(cleared, hold.gang, hold.plan, settings.levels)
 
-    def _clear(self, request: Request, settings: Callable[[], Settings]) -> Hold | None:
-        if self._is_resting(request.gang.key, True):
+    def _clear(self, request: Request, settings: Settings) -> Hold | None:
+        if not request.preemptor.may_clear:
             return None
-        candidates = Candidates(self._tenants, request.gang)
-        return self._preempt(request, candidates, settings()) or self._move(request, candidates, settings())
+        candidates = Candidates(self._admitted, request.gang)
+        return self._preempt(request, candidates, settings) or self._move(request, candidates, settings)
 
     def _preempt(self, request: Request, candidates: Candidates, settings: Settings) -> Hold | None:
         offer = candidates.to_preempt(request.preemptor, request.policy.preemption)
         if not offer.victims:
             return None
-        victims = offer.victims + self._tenants.departing()
+        victims = offer.victims + self._admitted.departing()
         found = displace(self._cluster, request.gang, victims, offer.allowances, settings)
         if found is None:
             return None
-        if all(each.tier == GONE_ANYWAY for each in found.victims) and self.margin(request):
+        if all(each.tier == GONE_ANYWAY for each in found.victims) and self.headroom(request):
             return None  # room that comes free by itself is no more its own than any other
         return self._clearing(HoldReason.PREEMPTING, request, request.gang, found.plan, found.victims)
 
@@ -143,7 +151,7 @@ class PostFilter:
         left = policy.max_moves_per_hour - self._moves_made
         offer = (
             candidates.to_move()
-            if policy.enabled and left > 0 and not self.margin(request)
+            if policy.enabled and left > 0 and not self.headroom(request)
             else PreemptionCandidates()
         )
         if not offer.victims:
@@ -161,9 +169,10 @@ class PostFilter:
         self, reason: HoldReason, request: Request, gang: Gang, plan: Plan, victims: Iterable[Victim]
     ) -> Hold:
         names = tuple(sorted(filter(None, map(key_of, victims))))
-        self._tenants.mark_evicting(names)
+        self._admitted.evicting.update(names)
+        losing = {key: reservation_of(self._admitted.by_key[key].workload) for key in names}
         expires = self._now + request.policy.preemption.timeout_seconds
-        return Hold(reason, gang, plan, self._now, expires, request.gang.priority, victims=names)
+        return Hold(reason, gang, plan, self._now, expires, request.gang.priority, victims=losing)
 
     def _hold(self, request: Request, settings: Settings) -> tuple[Hold | None, str]:
         gang, policy = request.gang, request.policy.holds
@@ -173,7 +182,7 @@ class PostFilter:
             return None, ""
         if own and self._now < own.planned_at + _REPLAN_SECONDS:
             return own, ""
-        found = displace(self._cluster, gang, self._tenants.ending(), {}, settings)
+        found = displace(self._cluster, gang, self._admitted.ending(), {}, settings)
         if found is None:
             return (own if settings.seconds_left() <= 0 else None), ""
         ends = max((victim.tier for victim in found.victims), default=math.inf)
@@ -181,7 +190,7 @@ class PostFilter:
         starts_by = ends if policy.backfill and math.isfinite(ends) else None
         expires = since + policy.expire_seconds
         hold = Hold(
-            HoldReason.WAITING, gang, found.plan, since, expires, gang.priority, starts_by, (), self._now
+            HoldReason.WAITING, gang, found.plan, since, expires, gang.priority, starts_by, {}, self._now
         )
         if len(hold.nodes) > (most := math.ceil(policy.max_cluster_share * len(self._cluster.rows))):
             return None, wording.too_large(len(hold.nodes), most)

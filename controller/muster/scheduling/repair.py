@@ -1,13 +1,14 @@
 """Where a gang's open slots go when their nodes will not do: to the nearest room that its rules allow."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 from muster.api.placement import PodSetPlacement
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.cache import Cache
+from muster.cache.snapshot import Snapshot
+from muster.gangs import required
 from muster.gangs.unpinned import unless_confined
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
@@ -16,7 +17,7 @@ from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
 from muster.model.shape import PodShape
-from muster.scheduling.batch import Clock, Request, plan_batch
+from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
 from muster.solver.verify import violations
@@ -25,48 +26,80 @@ Area = Mapping[str, frozenset[NodeTerm]]
 """By podSet, terms of which a node must match one."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class RepairTask:
+    gang: Gang
+    """Its open slots are those to place."""
+    planned: Sequence[PodSetPlacement]
+    policy: PlacementPolicySpec
+    now: float
+    lifted: Collection[Hashable]
+    """The keys of those slots' own bookings."""
+    kept: Collection[NodePod]
+    """The room that others were evicted for."""
+    forbidden: frozenset[str]
+    refusing: frozenset[str]
+    """Nodes to use only as a last resort."""
+
+    def solve(self, snapshot: Snapshot, clock: Clock) -> Plan:
+        """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
+        cluster, gang, started = snapshot.cluster, self.gang, clock()
+        settings = settings_for(snapshot, self.policy, clock)
+        for key in self.lifted:
+            cluster.remove(key)
+        for booking in self.kept:
+            cluster.add(booking)
+        choices = dict.fromkeys([self.refusing | self.forbidden, self.forbidden])
+        for wider, nodes in product(_with_lost_pods(cluster, gang), choices):
+            plan = nearest_plan(cluster, _avoiding(wider, nodes), self.planned, settings)
+            if plan.placed:
+                return _with_fixed_slots(plan, gang)
+        stuck_before = self.now - self.policy.repair_timeout_seconds
+        leaving = [pod for pod in cluster.node_pods.terminating() if (pod.gone_by or 0.0) > stuck_before]
+        if plan.verdict is Verdict.NO_FIT and leaving:
+            later = solve(cluster.without(leaving), _avoiding(gang, self.forbidden), settings, any_fit=True)
+            if unless_confined(later, gang).verdict is not Verdict.NO_FIT:
+                plan = Plan(Verdict.UNDECIDED, later.reason or "the room has yet to be vacated")
+        return replace(plan, seconds=clock() - started)
+
+
 def nearest_plan(
-    cache: Cache, gang: Gang, planned: Sequence[PodSetPlacement], policy: PlacementPolicySpec, clock: Clock
+    cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], settings: Settings
 ) -> Plan:
     """A plan for the open slots, in the first area around the `planned` nodes that has room, or anywhere.
 
     A service spreads, so nearness means nothing to it.
     """
-    cluster, levels, settings = cache.cluster, cache.levels(policy), _settings(cache, policy, clock)
-    for area in () if gang.spreads else _areas(cluster, gang, planned, levels):
+    for area in () if gang.spreads else _areas(cluster, gang, planned, settings.levels):
         near = _within(gang, area)
-        with suppress(Exception):  # if the solver keeps failing, the last plan says so
-            if solve(cluster, near, settings, any_fit=True).placed:
-                [plan] = plan_batch(cache, [Request(near, policy)], clock)
-                # An area hides the other domains from a spread constraint, which the real pods will count.
-                if plan.placed and not violations(cluster, gang, plan, levels):
-                    return plan
-    return plan_batch(cache, [Request(gang, policy)], clock)[0]
+        if solve(cluster, near, settings, any_fit=True).placed:
+            plan = unless_confined(solve(cluster, near, settings), gang)
+            # An area hides the other domains from a spread constraint, which the real pods will count.
+            if plan.placed and not violations(cluster, gang, plan, settings.levels):
+                return plan
+    return unless_confined(solve(cluster, gang, settings), gang)
 
 
-def plan_without(
-    cache: Cache, gone: Collection[NodePod], gang: Gang, policy: PlacementPolicySpec, clock: Clock
-) -> Plan:
-    """Any plan for the open slots in the cluster as it will be once these residents have gone."""
-    try:
-        plan = solve(cache.cluster.without(gone), gang, _settings(cache, policy, clock), any_fit=True)
-    except Exception as failure:  # as in a batch, that proves nothing
-        return Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
-    return unless_confined(plan, gang)
+def _with_lost_pods(cluster: Cluster, gang: Gang) -> list[Gang]:
+    """A required domain had best have room also for the pods whose Node is gone, which will follow."""
+    fixed = {slot: node for slot, node in gang.fixed_slots.items() if not node or cluster.node(node)}
+    has_lost = len(fixed) < len(gang.fixed_slots) and required.levels_of(gang)
+    return [replace(gang, fixed_slots=fixed), gang] if has_lost else [gang]
 
 
-def avoiding(gang: Gang, nodes: Collection[str]) -> Gang:
-    """The gang, kept off these nodes."""
+def _with_fixed_slots(plan: Plan, gang: Gang) -> Plan:
+    nodes = {
+        name: tuple(gang.fixed_slots.get((name, rank), node) or "" for rank, node in enumerate(planned))
+        for name, planned in plan.nodes.items()
+    }
+    return replace(plan, nodes=nodes)
+
+
+def _avoiding(gang: Gang, nodes: Collection[str]) -> Gang:
     if not nodes:
         return gang
     rule = NodeRule("the nodes that have not refused it", (_by_name("NotIn", nodes),))
     return gang.reshaped(partial(_with_rule, rule))
-
-
-def _settings(cache: Cache, policy: PlacementPolicySpec, clock: Clock) -> Settings:
-    limit = policy.time_limit_milliseconds / 1000
-    deadline = clock() + limit
-    return Settings(cache.levels(policy), policy.weights, limit, lambda: deadline - clock())
 
 
 def _areas(cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], levels: Levels) -> list[Area]:

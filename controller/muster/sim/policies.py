@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from muster.api import keys
-from muster.capacity.holds import Hold, Key, Preemptor, bookings_of
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold, Preemptor, bookings_of
 from muster.model.gang import Gang, PodSet, TopologyRequest
 from muster.model.plan import Verdict
 from muster.model.workload import Workload
@@ -84,7 +85,7 @@ class Muster:
     def decide(self, job: Job, now: float) -> Decision:
         for key, hold in [*self._holds.items()]:
             if now >= hold.expires:
-                self._rests_until[key, hold.clears] = hold.rests_until(hold.expires)
+                self._rests_until[key, hold.clears] = hold.backoff_until(hold.expires)
                 del self._holds[key]
 
         def is_resting(key: Key, clearing: bool) -> bool:
@@ -92,9 +93,9 @@ class Muster:
 
         cache, request = self.site.cache, self._request(job, now)
         key = request.gang.key
-        post_filter = PostFilter(
-            cache, AdmittedWorkloads(cache, self._tenants, now), self._holds, now, is_resting=is_resting
-        )
+        may = {"may_hold": not is_resting(key, False), "may_clear": not is_resting(key, True)}
+        request = replace(request, preemptor=replace(request.preemptor, **may))  # type: ignore[arg-type]
+        post_filter = PostFilter(cache, AdmittedWorkloads(cache, self._tenants, now), self._holds, now)
         before = self._holds.get(key)
         if not self._is_futile(job, request, post_filter):
             nodes, self._holds = self._ask(request, now, post_filter), post_filter.holds
@@ -111,7 +112,7 @@ class Muster:
         )
 
     def _ask(self, request: Request, now: float, post_filter: PostFilter | None = None) -> tuple[str, ...]:
-        (plan,) = plan_batch(self.site.cache, [request], lambda: now, post_filter, fatal=(MemoryError,))
+        (plan,) = plan_batch(self.site.cache, [request], lambda: now, post_filter)
         if plan.verdict is Verdict.UNDECIDED:  # time never runs out here, so this must not pass for a refusal
             raise RuntimeError(f"{request.gang.name}: {plan.reason}")
         return plan.nodes.get("main", ())

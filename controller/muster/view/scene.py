@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from muster.api import keys
 from muster.api.placement import HoldReason
 from muster.cache.checks import timestamp
-from muster.capacity.holds import Hold, Key
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold
 from muster.model.errors import InputError
 from muster.model.levels import Levels
 from muster.model.node_shapes import read_policy

@@ -12,20 +12,26 @@ from muster.cache.checks import EVICTED_BY_CHECK, State, state_of, status_write,
 from muster.cache.writes import Write
 from muster.model.fields import Fields, Json
 from muster.model.workload import Workload
+from muster.workload.decision import Decision
 
-PATIENCE_SECONDS = 0.5
-"""How long Kueue has to do it itself."""
+_PATIENCE_SECONDS = 1.0
+"""How long Kueue has to do it itself, from a time that is cut to whole seconds."""
 
 
-def is_put_off(workload: Workload, check: str, now: float) -> bool:
+def complete(decision: Decision) -> None:
     """For a Workload that holds its reservation."""
-    requeue_at = Fields(workload.raw)["status"]["requeueState"].timestamp("requeueAt")
+    workload, check, now = decision.info.workload, decision.info.checks[0], decision.state.now
+    requeue_at = Fields(workload.raw)["status"]["requeueState"].timestamp("requeueAt") or 0.0
     states = {state_of(workload, name) for name in workload.checks}
-    retries = state_of(workload, check) == State.RETRY and State.REJECTED not in states
-    return retries and requeue_at is not None and requeue_at > now
+    if state_of(workload, check) == State.RETRY and State.REJECTED not in states and requeue_at > now:
+        due = min(workload.checks[check].timestamp("lastTransitionTime") or 0.0, now) + _PATIENCE_SECONDS
+        if now < due:
+            decision.wake(due)
+        else:
+            decision.writes.append(_eviction_write(workload, check, now))
 
 
-def eviction_write(workload: Workload, check: str, now: float) -> Write:
+def _eviction_write(workload: Workload, check: str, now: float) -> Write:
     root = Fields(workload.raw)
     evicted = {
         "type": "Evicted",

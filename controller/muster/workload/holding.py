@@ -1,18 +1,15 @@
-"""The life of holds in a cluster: they are stored first, then their victims are evicted, and they expire."""
+"""The life of a hold: it is stored first, then its victims are evicted, and in the end it expires."""
 
 import math
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from muster.api.placement import HoldReason
 from muster.cache import checks
-from muster.cache.writes import Cause, Key
+from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
-from muster.capacity.stored import read_hold, seconds_of
-from muster.gangs.build import Unplannable, gang_of
-from muster.gangs.fitting import grown
-from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
@@ -20,236 +17,180 @@ from muster.model.queues import read_queue
 from muster.model.victims import node_pods_of
 from muster.scheduling import wording
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, preemptor_of
-from muster.scheduling.batch import Request
 from muster.scheduling.candidates import Candidates
-from muster.scheduling.postfilter import COOL_DOWN_SECONDS, MOVE_WINDOW_SECONDS, PostFilter
+from muster.scheduling.postfilter import COOL_DOWN_SECONDS, Request
 from muster.solver.verify import violations
-from muster.workload.books import Books
+from muster.workload.decision import Decision
 from muster.workload.info import WorkloadInfo
-from muster.workload.stopping import unrun_bare_pods
+from muster.workload.phase import Phase
+from muster.workload.recovery import gang_to_be
+from muster.workload.reports import Cause
+from muster.workload.state import ClusterState
 
 _MOVE_DELAY_SECONDS = 1
 _QUOTA_PATIENCE_SECONDS = 3.0
 
 
-def request_for(books: Books, record: WorkloadInfo, gang: Gang) -> Request:
-    waited = books.now - record.workload.created
-    preemptor = preemptor_of(record.workload, books.cache, waited)
-    if record.claim.rests_until.get(True):  # its victims have outlasted its hold, and must not go in vain
-        preemptor = replace(preemptor, leaves_headroom=False)
-    vacated = books.placements.vacated(books.records, but=record.key) if record.turn.awaited else ()
-    return Request(gang, record.policy, preemptor, record.claim.refusing_nodes.union(vacated))
-
-
-def post_filter(books: Books) -> PostFilter:
-    records = books.records
-    books.moves = [each for each in books.moves if each > books.now - MOVE_WINDOW_SECONDS]
-    return PostFilter(
-        books.cache,
-        AdmittedWorkloads(books.cache, partial(_tenants, books), books.now),
-        {key: hold for key, record in books.holders.items() if (hold := record.claim.hold)},
-        books.now,
-        len(books.moves),
-        is_resting=lambda key, clearing: books.now < records[key].claim.rests_until.get(clearing, 0),
+def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
+    preemptor = preemptor_of(info.workload, state.cache, state.now - info.workload.created)
+    preemptor = replace(
+        preemptor,
+        # If its victims have outlasted its hold, they must not have gone in vain.
+        leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
+        may_hold=state.now >= info.hold_backoff.get(False, 0),
+        may_clear=state.now >= info.hold_backoff.get(True, 0),
     )
+    return Request(gang, info.policy, preemptor, info.history.refusing_nodes)
 
 
-def adopt(books: Books, holds: dict[Key, Hold], placed: set[Key]) -> set[Key]:
-    """Take over the holds that a batch has left. Gives the Workloads whose hold has changed.
+def admitted_workloads(
+    infos: Mapping[Key, WorkloadInfo], snapshot: Snapshot, but: Key | None = None
+) -> dict[Key, AdmittedWorkload]:
+    """Those that have been given room. The victims of all holds, `but` one, are as good as gone."""
+    holds = (info.hold for key, info in infos.items() if info.hold and key != but)
+    doomed = {victim.key for hold in holds for victim in _still_to_evict(infos, hold)}
+    return {
+        key: AdmittedWorkload(
+            info.workload,
+            evictable=bool(info.checks) and not info.has_unrun_bare_pods,
+            leaving=key in doomed or is_leaving(info),
+            gang=partial(_movable_gang, snapshot, info),
+        )
+        for key, info in infos.items()
+        if info.assumed or info.workload.conditions.keys() & {"Admitted", "Evicted"}
+    }
 
-    A gang that was placed keeps its hold until its plan is booked.
-    """
-    changed = set()
-    for key in (holds.keys() | books.holders.keys()) - placed:
-        record, hold = books.records[key], holds.get(key)
-        if hold is not record.claim.hold:
-            victims = hold.victims if hold else ()
-            books.set_hold(record, hold, {each: _reservation(books, each) for each in victims})
-            changed.add(key)
-    return changed
+
+def is_leaving(info: WorkloadInfo) -> bool:
+    return info.phase is Phase.EVICTING or checks.is_leaving(info.workload)
 
 
-def recover(books: Books, record: WorkloadInfo) -> None:
-    """What the Placement remembers is read once; from then on memory is ahead of it."""
-    claim, spec = record.claim, books.placements.spec_of(record)
-    if claim.recovered or not record.checks:
+def review(decision: Decision) -> None:
+    """End a hold whose time is up, and have the gang tried again when time alone changes the answer."""
+    state, info = decision.state, decision.info
+    if (hold := info.hold) and decision.is_past(hold.expires):
+        backoff = {**info.hold_backoff, hold.clears: hold.backoff_until(state.now)}
+        decision.update(hold=None, hold_backoff=backoff)
+    elif hold and not _is_wanted(state, info, hold):
+        decision.update(hold=None)
+    info = decision.info
+    if (wait := info.wait) and not wait.attempt.plan.unresolvable and not wait.is_fault:
+        for moment in _turning_points(info, state.now):
+            if wait.attempt.at < moment <= state.now:
+                decision.update(wait=replace(wait, attempt=replace(wait.attempt, generation=-1)))
+            elif moment > state.now:
+                decision.wake(moment)
+    if (starves_at := _starves_at(info)) > state.now:
+        decision.wake(starves_at)
+    else:
+        decision.enqueued += [key for key, other in state.workloads.items() if _starves(state, other, info)]
+
+
+def evict_victims(decision: Decision) -> None:
+    """After a last look, since much may have changed since the hold was planned."""
+    state, info, hold = decision.state, decision.info, decision.info.hold
+    if hold is None or not (victims := _still_to_evict(state.workloads, hold)):
         return
-    claim.recovered = True
-    if spec is None:
+    is_moving = hold.reason is HoldReason.DEFRAGMENTING
+    has_places = not is_moving or all(victim.hold for victim in victims)
+    if not (info.wait and info.awaits_plan and has_places and _is_still_right(state, info, hold, victims)):
+        decision.update(hold=None)
         return
-    claim.broken_plans = spec.broken_plans or 0
-    claim.refusing_nodes = frozenset(spec.refusing_nodes or ())
-    with suppress(InputError):
-        claim.stopped_at = seconds_of(spec.stopped_at)
-        claim.moved_at = [seconds_of(each) for each in spec.moved_at or ()]
-        books.moves += claim.moved_at
-        if spec.hold and (gang := _gang(books, record)):
-            evictions = {(each.namespace, each.name): each.reservation for each in spec.hold.evictions}
-            books.set_hold(record, read_hold(spec.hold, gang), evictions)
-
-
-def step(books: Books, record: WorkloadInfo) -> list[Key]:
-    """End a hold whose time is up, and have the gang tried again when time alone changes the answer.
-
-    Gives the Workloads that should now give their quota to this one.
-    """
-    claim, policy = record.claim, record.policy
-    claim.queue = record.workload.cluster_queue or claim.queue
-    if hold := claim.hold:
-        is_off = not hold.clears and not policy.holds.enabled
-        is_unwanted = not record.checks or checks.is_deactivated(record.workload) or record.turn.passing
-        if books.now >= hold.expires:
-            claim.rests_until[hold.clears] = hold.rests_until(books.now)
-        if books.now >= hold.expires or is_off or is_unwanted:
-            books.set_hold(record, None)
+    for victim in victims:
+        eviction, reason = Decision(state, victim), wording.eviction(hold, victim.workload.priority)
+        if is_moving:
+            eviction.remember(moved_at=(*victim.history.moved_at, state.now))
+            eviction.requeue(reason, cause=Cause.MOVED, delay=_MOVE_DELAY_SECONDS)
         else:
-            books.wake(record, hold.expires)
-    if (wait := record.turn.wait) and not wait.hopeless and not wait.is_fault:
-        moments = [*claim.rests_until.values()]
-        moments += [record.workload.created + policy.holds.after_seconds] * policy.holds.enabled
-        moments += _looks_at(books, claim.hold) if claim.hold and claim.hold.clears else []
-        for moment in moments:
-            if wait.tried_at < moment <= books.now:
-                wait.epoch = -1
-            elif moment > books.now:
-                books.wake(record, moment)
-    if books.now < (starves_at := _starves_at(record)) < math.inf:
-        books.wake(record, starves_at)
-    starving = books.now >= starves_at
-    return [key for key, each in books.records.items() if _starves(books, each, record)] if starving else []
+            eviction.requeue(reason, cause=Cause.PREEMPTED)
+        decision.evictions.append(eviction)
 
 
-def starved_holder(books: Books, record: WorkloadInfo) -> WorkloadInfo | None:
+def starved_holder(state: ClusterState, info: WorkloadInfo) -> Key | None:
     """A gang whose nodes are held, and that cannot get the quota which this Workload keeps without running.
 
     Jobs that the hold blocks would otherwise pass the quota among themselves while the nodes stand idle.
     """
-    starving = (each for each in books.holders.values() if books.now >= _starves_at(each))
-    return next((holder for holder in starving if _starves(books, record, holder)), None)
+    holders = (state.workloads[key] for key in state.holds)
+    starving = (holder for holder in holders if state.now >= _starves_at(holder))
+    return next((holder.key for holder in starving if _starves(state, info, holder)), None)
+
+
+def cleared_room(state: ClusterState, but: Key) -> list[NodePod]:
+    """The room that others were evicted for, which a repair must not take."""
+    return bookings_of(hold for key, hold in state.holds.items() if hold.clears and key != but)
+
+
+def keeps_quota_until(info: WorkloadInfo) -> float:
+    """A gang for which others are leaving must be there when they have gone."""
+    return info.hold.expires if info.hold and info.hold.clears else -math.inf
+
+
+def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
+    if state.shadow or not info.checks or checks.is_deactivated(info.workload):
+        return False
+    if hold.reason is HoldReason.MOVING and info.phase in (Phase.PLANNED, Phase.READY, Phase.ADMITTED):
+        return any(info.key in other.victims for other in state.holds.values())
+    return hold.clears or info.policy.holds.enabled
+
+
+def _turning_points(info: WorkloadInfo, now: float) -> list[float]:
+    moments, hold = list(info.hold_backoff.values()), info.hold
+    if info.policy.holds.enabled:
+        moments.append(info.workload.created + info.policy.holds.after_seconds)
+    if hold and hold.clears:  # pods that are leaving can get stuck, which no event tells
+        rounds = (now - hold.since) // COOL_DOWN_SECONDS
+        moments += [hold.since + COOL_DOWN_SECONDS * number for number in (rounds, rounds + 1) if number]
+    return moments
 
 
 def _starves_at(holder: WorkloadInfo) -> float:
     """When a holder without quota has been back in its queue for a moment."""
-    if holder.claim.hold is None or holder.turn.reservation:
+    if holder.hold is None or holder.reservation:
         return math.inf
     back_at = Fields(holder.workload.raw)["status"]["requeueState"].timestamp("requeueAt") or 0.0
     evicted = holder.workload.conditions.get("Evicted", Fields(None)).timestamp("lastTransitionTime") or 0.0
     return max(back_at, evicted) + _QUOTA_PATIENCE_SECONDS
 
 
-def _starves(books: Books, record: WorkloadInfo, holder: WorkloadInfo) -> bool:
-    hold, turn = holder.claim.hold, record.turn
-    if (
-        hold is None
-        or not turn.wait
-        or turn.requeue
-        or record.claim.hold
-        or record.workload.priority > hold.priority
-    ):
+def _starves(state: ClusterState, info: WorkloadInfo, holder: WorkloadInfo) -> bool:
+    if not (holder.hold and info.wait) or info.verdict or info.hold:
         return False
-    theirs, ours = (books.cache.catalog.get("ClusterQueue", each.claim.queue) for each in (holder, record))
+    if info.workload.priority > holder.hold.priority:
+        return False
+    theirs, ours = (state.cache.catalog.get("ClusterQueue", side.queue) for side in (holder, info))
     return (
         not (theirs and ours) or theirs is ours or read_queue(theirs).cohort == read_queue(ours).cohort != ""
     )
 
 
-def _looks_at(books: Books, hold: Hold) -> list[float]:
-    """Pods that are leaving can get stuck, which no event tells."""
-    rounds = (books.now - hold.since) // COOL_DOWN_SECONDS
-    return [hold.since + COOL_DOWN_SECONDS * each for each in (rounds, rounds + 1) if each]
-
-
-def evict_victims(books: Books, record: WorkloadInfo) -> list[Key]:
-    """For a Workload whose hold is stored. Gives those that it has now had requeued."""
-    hold = record.claim.hold
-    due = [books.records[key] for key in _still_to_evict(books, record)]
-    if hold is None or not due:
-        return []
-    is_moving = hold.reason is HoldReason.DEFRAGMENTING
-    has_places = all(each.claim.hold for each in due) or not is_moving
-    if not (record.turn.wait and has_places and _is_still_right(books, record, hold, due)):
-        for each in [record, *due] if is_moving else [record]:
-            books.set_hold(each, None)
-        return [record.key, *(each.key for each in due)]
-    for victim in due:
-        reason = wording.eviction(hold, victim.workload.priority)
-        if is_moving:
-            victim.claim.moved_at.append(books.now)
-            books.moves.append(books.now)
-            books.requeue(victim, reason, cause=Cause.MOVED, delay=_MOVE_DELAY_SECONDS)
-        else:
-            books.requeue(victim, reason, cause=Cause.PREEMPTED)
-    return [each.key for each in due]
-
-
-def cleared_room(books: Books, record: WorkloadInfo) -> list[NodePod]:
-    """The room that others were evicted for, which a repair must not take."""
-    holds = (each.claim.hold for each in books.holders.values() if each is not record)
-    return bookings_of(hold for hold in holds if hold and hold.clears)
-
-
-def keeps_quota_until(record: WorkloadInfo) -> float:
-    """A gang for which others are leaving must be there when they have gone."""
-    hold = record.claim.hold
-    return hold.expires if hold and hold.clears else -math.inf
-
-
-def _reservation(books: Books, key: Key) -> str:
-    return books.records[key].turn.reservation if key in books.records else ""
-
-
-def _still_to_evict(books: Books, record: WorkloadInfo) -> list[Key]:
+def _still_to_evict(infos: Mapping[Key, WorkloadInfo], hold: Hold) -> list[WorkloadInfo]:
     return [
-        key
-        for key, reservation in record.claim.evictions.items()
-        if reservation and reservation == _reservation(books, key)
-        if not (books.records[key].turn.requeue or checks.is_leaving(books.records[key].workload))
+        victim
+        for key, reservation in hold.victims.items()
+        if reservation and (victim := infos.get(key)) and victim.reservation == reservation
+        if not is_leaving(victim)
     ]
 
 
-def _is_still_right(books: Books, record: WorkloadInfo, hold: Hold, due: list[WorkloadInfo]) -> bool:
-    """The last look before anything is destroyed: much may have changed since the hold was planned."""
-    tenants = AdmittedWorkloads(books.cache, partial(_tenants, books, record), books.now)
-    request = request_for(books, record, replace(hold.gang, priority=record.workload.priority))
-    candidates, victims = Candidates(tenants, request.gang), [each.key for each in due]
-    is_moving = hold.reason is HoldReason.DEFRAGMENTING
-    offer = (
-        candidates.to_move()
-        if is_moving
-        else candidates.to_preempt(request.preemptor, record.policy.preemption)
-    )
+def _is_still_right(state: ClusterState, info: WorkloadInfo, hold: Hold, due: list[WorkloadInfo]) -> bool:
+    load = partial(admitted_workloads, state.workloads, state.cache, info.key)
+    admitted, victims = AdmittedWorkloads(state.cache, load, state.now), [victim.key for victim in due]
+    request = request_for(state, info, replace(hold.gang, priority=info.workload.priority))
+    candidates = Candidates(admitted, request.gang)
+    if hold.reason is HoldReason.DEFRAGMENTING:
+        offer = candidates.to_move()
+    else:
+        offer = candidates.to_preempt(request.preemptor, info.policy.preemption)
     if not offer.permits(victims):
         return False
-    tenants.mark_evicting(victims)
-    cleared = books.cluster.without(node_pods_of(tenants.departing()))
-    return not violations(cleared, hold.gang, hold.plan, books.cache.levels(record.policy))
+    admitted.evicting.update(victims)
+    cleared = state.cluster.without(node_pods_of(admitted.departing()))
+    return not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy))
 
 
-def _tenants(books: Books, judged: WorkloadInfo | None = None) -> dict[Key, AdmittedWorkload]:
-    """The victims of all holds but that of `judged` are as good as gone."""
-    holders = (each for each in books.holders.values() if each is not judged)
-    doomed = {key for holder in holders for key in _still_to_evict(books, holder)}
-    return {
-        key: AdmittedWorkload(
-            record.workload,
-            evictable=bool(record.checks) and not unrun_bare_pods(books, record),
-            leaving=key in doomed or bool(record.turn.requeue) or checks.is_leaving(record.workload),
-            gang=partial(_movable_gang, books, record),
-        )
-        for key, record in books.records.items()
-        if record.turn.commitment or record.workload.conditions.keys() & {"Admitted", "Evicted"}
-    }
-
-
-def _movable_gang(books: Books, record: WorkloadInfo) -> Gang | None:
+def _movable_gang(snapshot: Snapshot, info: WorkloadInfo) -> Gang | None:
     """Not if Kueue would evict it by deleting pods, since their successors would be other Workloads."""
-    is_pods = any(owner.kind == "Pod" for owner in record.workload.owners) or not record.workload.owners
-    gang = None if is_pods or not record.turn.commitment else _gang(books, record)
-    return replace(gang, fixed_slots=record.workload.spare_slots()) if gang else None
-
-
-def _gang(books: Books, record: WorkloadInfo) -> Gang | None:
-    pods = [pod.raw for pod in books.members.queued_for(record.workload)]
-    with suppress(InputError, Unplannable):
-        return grown(gang_of(record.workload, books.cache, pods, check=record.checks[0]), record.observed)
-    return None
+    is_pods = any(owner.kind == "Pod" for owner in info.workload.owners) or not info.workload.owners
+    gang = None if is_pods or not info.assumed else gang_to_be(snapshot, info, [])
+    return replace(gang, fixed_slots=info.workload.spare_slots()) if gang else None

@@ -1,145 +1,121 @@
-"""What the planner remembers of each Workload. All that matters can be rebuilt from the cluster."""
+"""What the core knows of one Workload. All but back-offs can be read again from the cluster's objects."""
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from enum import StrEnum
 
-from muster.api.placement import PlacementSpec
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import CheckState
 from muster.cache.writes import Key
+from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import Hold
-from muster.capacity.slots import SlotAssignment
-from muster.gangs.unpinned import as_planned
 from muster.model.frozen import Resources
 from muster.model.gang import Gang, Slot
-from muster.model.plan import Plan, Verdict
+from muster.model.plan import Plan
 from muster.model.workload import Workload
-from muster.workload.waiting import Wait
+from muster.workload.phase import Phase, phase
 
 _DEFAULT_POLICY = PlacementPolicySpec.model_construct()
 
-
-@dataclass(slots=True)
-class FailedRepair:
-    reason: str
-    epoch: int
-    next_try: float
-    no_room: bool
-    """It was proved that there is none. Otherwise the search ran out of time, or failed."""
+Search = tuple[frozenset[Slot], frozenset[str]]
+"""The slots that need other room, and the nodes that they may not have."""
 
 
-@dataclass
-class Commitment:
-    """A plan that holds room."""
+class Problem(StrEnum):
+    """What can be wrong with an admitted Workload. A Placement keeps since when, by these names."""
 
-    spec: PlacementSpec
-    make_gang: Callable[[], Gang]
-    seating: SlotAssignment = field(default_factory=SlotAssignment)
-    offer: tuple[str, CheckState] | None = None
-    """The Ready that was sent, and the Workload's version then. Until that changes, it may yet land."""
-    measured: set[str] = field(default_factory=set)
-    """The uids of the pods whose requests have been compared with their slot's."""
-    failed_repairs: dict[frozenset[Slot], FailedRepair] = field(default_factory=dict)
-    """By the slots that were to be placed."""
-
-    @cached_property
-    def gang(self) -> Gang:
-        """The shapes that the slots are booked with. A plan whose pods are all bound never needs them."""
-        return self.make_gang()
-
-    @property
-    def plan(self) -> Plan:
-        pod_sets = self.spec.pod_sets
-        nodes = {each.name: tuple(each.nodes) for each in pod_sets}
-        waves = {each.name: tuple(each.waves or ()) for each in pod_sets}
-        return as_planned(Plan(Verdict.PLACED, nodes=nodes, waves=waves), pod_sets)
-
-    def follow(self, plan: Plan) -> None:
-        """Take over this plan's nodes and waves."""
-        if plan == self.plan:
-            return
-        pod_sets = []
-        for each in self.spec.pod_sets:
-            waves = list(plan.waves.get(each.name, ()))
-            changes = {"nodes": list(plan.nodes[each.name]), "waves": waves if any(waves) else None}
-            pod_sets.append(each.model_copy(update=changes))
-        self.spec = self.spec.model_copy(update={"pod_sets": pod_sets})
+    EARLIER_WAVE_MISSING = "EarlierWaveMissing"
+    INTERNAL_ERROR = "InternalError"
+    MEMBER_FAILED = "MemberFailed"
+    NO_REPAIR = "NoRepair"
+    PODS_MISSING = "PodsMissing"
+    REPLACING_PODS = "ReplacingPods"
+    STALE_PODS = "StalePods"
+    SURPLUS_PODS = "SurplusPods"
+    UNSCHEDULABLE = "Unschedulable"
 
 
 @dataclass(frozen=True, slots=True)
-class ProvisioningStatus:
-    """What is being done to get nodes for a gang."""
+class Attempt:
+    """A solve's answer."""
 
-    text: str
-    hopeful: bool = False
-    """Nodes are on their way or about to be chosen, so the gang keeps its quota."""
-
-
-@dataclass(slots=True)
-class Turn:
-    """One quota reservation, or with an empty `reservation` the time between two."""
-
-    reservation: str = ""
-    looked_for_placement: bool = False
-    commitment: Commitment | None = None
-    wait: Wait | None = None
-    awaited: tuple[str, float] | None = None
-    """A node that its last plan needed and another Placement still had, and when that was."""
-    shortage: str = ""
-    """Why it waits, once it has been proved not to fit."""
-    outlook: ProvisioningStatus | None = None
-    passing: str = ""
-    """Why the Workload passes through unpinned."""
-    requeue: CheckState | None = None
-    """The Retry, or the Rejected, that has been decided on."""
-    since: dict[Hashable, float] = field(default_factory=dict)
-    """When each condition that has a time limit, and held at the last step, was first seen."""
-    ongoing: set[Hashable] = field(default_factory=set)
-    ran: bool = False
-    """It has been admitted under this reservation."""
-    told_of_failure: bool = False
+    plan: Plan
+    generation: int
+    """The state of the cluster that was tried. Trying again is of use only once that has changed."""
+    at: float
+    version: int = 0
+    """The cluster's, which also shows room that has been taken since."""
 
 
-@dataclass(slots=True)
-class Claim:
-    """What a Workload's wait for room leaves behind. It outlasts reservations, in the Placement."""
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A reservation for which no plan has been found."""
 
-    recovered: bool = False
-    hold: Hold | None = None
-    evictions: dict[Key, str] = field(default_factory=dict)
-    """The hold's victims, each with the reservation that it is to lose."""
-    rests_until: dict[bool, float] = field(default_factory=dict)
-    """By whether an expired hold cleared others away, when there may be another. A restart forgets this."""
-    queue: str = ""
-    """The ClusterQueue that last gave it quota."""
-    stopped_at: float = 0.0
-    moved_at: list[float] = field(default_factory=list)
+    attempt: Attempt
+    reason: str
+    keeps_quota_seconds: float
+    shortage: bool = False
+    """It has been proved not to fit, at this attempt or an earlier one."""
+    is_fault: bool = False
+    """No plan could even be sought."""
+    shown: str = ""
+    shown_at: float = -math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What outlasts a reservation, in the Placement."""
+
+    observed: Mapping[str, Resources] = field(default_factory=dict)
+    """By podSet, the requests of pods that arrived larger than their template."""
     broken_plans: int = 0
     """How often it has been requeued or had pods replaced since all of its pods were last bound."""
     refusing_nodes: frozenset[str] = frozenset()
     """Where kube-scheduler has refused its pods in that time, for a cause that Muster does not see."""
+    stopped_at: float = 0.0
+    moved_at: tuple[float, ...] = ()
 
-    def forget_broken_plans(self) -> None:
-        self.broken_plans, self.refusing_nodes = 0, frozenset()
 
-
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class WorkloadInfo:
-    key: Key
     workload: Workload
-    checks: list[str] = field(default_factory=list)
+    checks: tuple[str, ...] = ()
     """Muster's checks on the Workload. The first carries the plan; any others just say the same."""
     policy: PlacementPolicySpec = field(default_factory=lambda: _DEFAULT_POLICY)
-    turn: Turn = field(default_factory=Turn)
-    claim: Claim = field(default_factory=Claim)
-    observed: dict[str, Resources] = field(default_factory=dict)
-    """By podSet, the requests of pods that arrived larger than their template."""
-    farewell: str = ""
-    """Why Muster requeued it. Kueue's reset of the check wipes that message."""
-    compared: str = ""
-    """The reservation that shadow mode has last looked at."""
+    queue: str = ""
+    """The ClusterQueue that last gave it quota."""
+    history: History = History()
+    hold: Hold | None = None
+    hold_backoff: Mapping[bool, float] = field(default_factory=dict)
+    """By whether an expired hold cleared others away, when there may be another."""
+    has_unrun_bare_pods: bool = False
+
+    # The rest ends with the quota reservation.
+    reservation: str = ""
+    assumed: AssumedPlacement | None = None
+    gang: Gang | None = None
+    """As it was planned. After a restart it is made only once a slot needs it."""
+    verdict: CheckState | None = None
+    """The Retry, Rejected or pass-through that has been decided on. It lasts until the next reservation."""
+    wait: Wait | None = None
+    problems: Mapping[Problem, float] = field(default_factory=dict)
+    repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)
+    """None while the first answer is awaited."""
+    warned: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> Key:
+        return self.workload.key
+
+    @property
+    def phase(self) -> Phase:
+        return phase(self.workload, self.assumed.spec if self.assumed else None, self.checks, self.verdict)
+
+    @property
+    def awaits_plan(self) -> bool:
+        return bool(self.checks) and self.phase is Phase.QUOTA_RESERVED
 
     @property
     def waiting_since(self) -> float:
-        return max(self.workload.created, self.claim.stopped_at)
+        return max(self.workload.created, self.history.stopped_at)

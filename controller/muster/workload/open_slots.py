@@ -1,157 +1,151 @@
 """The slots of an admitted gang whose pods are not bound: whether their room holds, and other room if not."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import TypeVar
 
-from muster.cache.writes import Outcome
-from muster.gangs import required
-from muster.gangs.fitting import grown, reselected, with_real_pods
+from muster.capacity.assumed import AssumedPlacement, assume
+from muster.gangs.fitting import confined, grown, outgrows, with_real_pods
 from muster.gangs.unpinned import as_planned
 from muster.gangs.updates import kept_selectors
+from muster.model.frozen import Resources
 from muster.model.gang import Gang, Slot
-from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
-from muster.scheduling.batch import Clock
-from muster.scheduling.repair import avoiding, nearest_plan, plan_without
+from muster.model.resources import largest
+from muster.model.shape import PodShape
+from muster.scheduling.repair import RepairTask
 from muster.solver.verify import violations
-from muster.workload.books import Books
+from muster.workload.decision import Decision
 from muster.workload.holding import cleared_room
-from muster.workload.info import Commitment, FailedRepair, WorkloadInfo
+from muster.workload.info import Attempt
+from muster.workload.recovery import planned_gang
+from muster.workload.reports import Outcome
 
 T = TypeVar("T")
 Slots = frozenset[Slot]
 
-_REPAIR_PAUSE_SECONDS = 1.0
-_STORE_POLL_SECONDS = 0.1
+_PAUSE_SECONDS = 1.0
+_PAUSE_FACTOR = 4
+
+
+@dataclass(frozen=True, slots=True)
+class NoRepair:
+    reason: str
+    no_room: bool = False
+    """It was proved that there is none. Otherwise the search ran out of time, failed, or is under way."""
+
+
+SEARCHING = NoRepair("the search has not ended")
 
 
 class OpenSlots:
-    """For one step. Each method takes some of the slots, and leaves the others out of account."""
+    """For one decision. Each method takes some of the slots, and leaves the others out of account."""
 
-    def __init__(self, books: Books, record: WorkloadInfo, commitment: Commitment, clock: Clock) -> None:
-        self._books, self._record, self._commitment, self._clock = books, record, commitment, clock
-        self._levels = books.cache.levels(record.policy)
-        self._earlier = commitment.failed_repairs
-        commitment.failed_repairs = {}
+    def __init__(self, decision: Decision, assumed: AssumedPlacement) -> None:
+        self._decision, self._state, self._assumed = decision, decision.state, assumed
+        self._info, self._levels = decision.info, decision.state.cache.levels(decision.info.policy)
 
     def problem(self, slots: Slots) -> str:
         """What is wrong with their nodes, for the real pods' shapes. Empty if nothing."""
-        with self._lifted(slots) as gang:
-            return self._problem(gang, self._commitment.plan)
+        return self._problem(slots, self._assumed.plan, ignoring=self._state.ledger.yielding)
 
-    def confirm(self) -> None:
-        """Book the slots with the real pods' shapes."""
-        self._commitment.gang = self._real_gang
-        self._books.book(self._record, self._commitment)
+    def book_real_sizes(self) -> None:
+        """Only once the pods have room or the plan ends, lest larger bookings break the plans around them."""
+        if self._assumed.slots.unbound() and self._observed != self._info.history.observed:
+            self._decision.remember(observed=self._observed)
 
-    def other_room(self, slots: Slots, avoided: Collection[str] = ()) -> Plan | FailedRepair:
-        """Never on the `avoided` nodes, and on those that have refused its pods only as a last resort.
-
-        A search that has found none is made again only after a pause, and if the cluster has changed.
-        """
-        books = self._books
-        failed = self._commitment.failed_repairs.get(slots) or self._earlier.get(slots)
-        if failed is None or (
-            books.now >= failed.next_try and (failed.epoch != books.epoch or not failed.no_room)
-        ):
-            found = self._search(slots, avoided)
-            if isinstance(found, Plan):
+    def other_room(self, slots: Slots, forbidden: Collection[str] = ()) -> Plan | NoRepair:
+        """A plan for the slots, once a search has found one. A failed one is repeated after a pause."""
+        decision, state, search = self._decision, self._state, (slots, frozenset(forbidden))
+        attempt = decision.before.repairs.get(search)
+        found = self._judge(slots, attempt) if attempt else SEARCHING
+        decision.update(repairs={**decision.info.repairs, search: attempt})
+        if isinstance(found, Plan):
+            return found
+        if attempt and found is not SEARCHING:
+            due = attempt.at + max(_PAUSE_SECONDS, _PAUSE_FACTOR * attempt.plan.seconds)
+            decision.wake(due if due > state.now else state.now + _PAUSE_SECONDS)
+            if state.now < due or (found.no_room and attempt.generation == state.capacity_generation):
                 return found
-            failed = found
-        self._commitment.failed_repairs[slots] = failed
-        books.wake(
-            self._record,
-            failed.next_try if failed.next_try > books.now else books.now + _REPAIR_PAUSE_SECONDS,
-        )
-        return failed
+        if decision.wants_repair is None:
+            info, kept = decision.info, cleared_room(state, self._info.key)
+            place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
+            task = RepairTask(*place, self._keys(slots), kept, search[1], info.history.refusing_nodes)
+            decision.wants_repair = search, task
+        return found
 
     def move(self, slots: Slots, plan: Plan, problem: str) -> None:
         """Give the slots the nodes that `other_room` has found."""
-        books, record, commitment = self._books, self._record, self._commitment
-        books.follow(record, commitment, self._after_pinned(slots, plan))
-        commitment.spec = commitment.spec.model_copy(update={"optimal": False})
-        self.confirm()
-        books.note(record, Outcome.REPAIRED, problem)
-        books.inform(record, "Repaired", f"The pods still to start were placed anew: {problem}")
+        decision, info = self._decision, self._info
+        spec, moved = (
+            self._assumed.spec.model_copy(update={"optimal": False}),
+            self._after_pinned(slots, plan),
+        )
+        self.book_real_sizes()
+        decision.update(
+            assumed=assume(self._state.cache, info.workload, info.checks[0], spec, moved), repairs={}
+        )
+        decision.log(Outcome.REPAIRED, problem)
+        decision.inform("Repaired", f"The pods still to start were placed anew: {problem}")
 
-    def _search(self, slots: Slots, avoided: Collection[str]) -> Plan | FailedRepair:
-        books, record, pod_sets = self._books, self._record, self._commitment.spec.pod_sets
-        started = self._clock()
-        with self._lifted(slots) as gang:
-            with books.cluster.hosting(cleared_room(books, record)):
-                plan = self._nearest(gang, avoided)
-            is_usable = plan.placed and (plan.pinnable or not self._commitment.plan.pinnable)
-            reason = self._problem(gang, as_planned(plan, pod_sets)) if is_usable else plan.reason
-        pause, no_room = _REPAIR_PAUSE_SECONDS, not is_usable and plan.verdict is not Verdict.UNDECIDED
-        if is_usable and not reason:
-            # Room that another Placement still has would be booked twice after a restart.
-            vacated = books.placements.vacated(books.records, but=record.key)
-            if not (taken := vacated.intersection(map(plan.node, slots))):
-                return plan
-            pause, reason = (
-                _STORE_POLL_SECONDS,
-                f"it needs node {min(taken)}, which another Placement still has",
-            )
-        next_try = books.now + max(pause, 4 * (self._clock() - started))
-        return FailedRepair(reason, books.epoch, next_try, no_room)
+    def _judge(self, slots: Slots, attempt: Attempt) -> Plan | NoRepair:
+        plan = attempt.plan
+        if not plan.placed or (self._assumed.plan.pinnable and not plan.pinnable):
+            return NoRepair(plan.reason, no_room=plan.verdict is not Verdict.UNDECIDED)
+        with self._state.cluster.hosting(cleared_room(self._state, self._info.key)):
+            problem = self._problem(slots, as_planned(plan, self._assumed.spec.pod_sets))
+        if not problem:
+            return plan
+        is_overtaken = attempt.version != self._state.cluster.version
+        return SEARCHING if is_overtaken else NoRepair(problem)
 
-    def _nearest(self, gang: Gang, avoided: Collection[str]) -> Plan:
-        """It is Undecided if there will be room once the pods that are terminating have gone."""
-        cache, policy, pod_sets = self._books.cache, self._record.policy, self._commitment.spec.pod_sets
-        refusing = self._record.claim.refusing_nodes
-        choices = dict.fromkeys([refusing.union(avoided), frozenset(avoided)])
-        for wider, nodes in product(self._with_lost_pods(gang), choices):
-            plan = nearest_plan(cache, avoiding(wider, nodes), pod_sets, policy, self._clock)
-            if plan.placed:
-                return _with_settled(plan, gang)
-        if plan.verdict is Verdict.NO_FIT and (leaving := self._leaving()):
-            later = plan_without(cache, leaving, avoiding(gang, avoided), policy, self._clock)
-            if later.verdict is not Verdict.NO_FIT:
-                return Plan(Verdict.UNDECIDED, later.reason or "terminating pods still have the room")
-        return plan
+    def _problem(self, slots: Slots, plan: Plan, ignoring: Collection[Hashable] = ()) -> str:
+        cluster = self._state.cluster
+        lifted = filter(None, map(cluster.node_pods.get, (*self._keys(slots), *ignoring)))
+        return next(
+            iter(violations(cluster.without(list(lifted)), self._gang(slots), plan, self._levels)), ""
+        )
 
-    def _with_lost_pods(self, gang: Gang) -> list[Gang]:
-        """A required domain had best have room also for the pods whose Node is gone, which will follow."""
-        cluster = self._books.cluster
-        fixed_slots = {
-            slot: node for slot, node in gang.fixed_slots.items() if not node or cluster.node(node)
-        }
-        has_lost = len(fixed_slots) < len(gang.fixed_slots) and required.levels_of(gang)
-        return [replace(gang, fixed_slots=fixed_slots), gang] if has_lost else [gang]
+    def _keys(self, slots: Slots) -> list[Hashable]:
+        """Those of the slots' own bookings, Planned or Pinned."""
+        key, pods = self._info.key, self._assumed.slots.pods_by_slot
+        return [*((key, *slot) for slot in slots), *((key, pods[slot].key) for slot in slots if slot in pods)]
 
-    def _leaving(self) -> list[NodePod]:
-        """The terminating pods, but for those that seem stuck."""
-        since = self._books.now - self._record.policy.repair_timeout_seconds
-        return [pod for pod in self._books.cluster.node_pods.terminating() if (pod.gone_by or 0.0) > since]
+    def _gang(self, slots: Slots) -> Gang:
+        """With only these slots to place."""
+        located, gang = self._assumed.slots.located, self._real_gang
+        every = ((pod_set.name, rank) for pod_set in gang.pod_sets for rank in range(len(pod_set.shapes)))
+        return replace(gang, fixed_slots={slot: located.get(slot) for slot in every if slot not in slots})
 
-    def _problem(self, gang: Gang, plan: Plan) -> str:
-        return next(iter(violations(self._books.cluster, gang, plan, self._levels)), "")
+    @cached_property
+    def _shapes(self) -> dict[Slot, PodShape]:
+        """Of the pods that are not bound. A bound one may have been resized since."""
+        pods = self._assumed.slots.pods_by_slot.items()
+        return {slot: self._state.cache.shape_of(pod.raw) for slot, pod in pods if not pod.node}
 
-    @contextmanager
-    def _lifted(self, slots: Slots) -> Iterator[Gang]:
-        """The gang with only these slots to place, and their bookings out of its way."""
-        key, located, gang = self._record.key, self._commitment.seating.located, self._real_gang
-        every = ((each.name, rank) for each in gang.pod_sets for rank in range(len(each.shapes)))
-        with self._books.ledger.lifted(key, [(key, *slot) for slot in slots]):
-            yield replace(gang, fixed_slots={slot: located.get(slot) for slot in every if slot not in slots})
+    @cached_property
+    def _observed(self) -> Mapping[str, Resources]:
+        observed = dict(self._info.history.observed)
+        gang = grown(planned_gang(self._state.cache, self._info), observed)
+        predicted = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
+        for (name, rank), shape in self._shapes.items():
+            if larger := outgrows(shape, predicted[name][rank]):
+                observed[name] = largest(observed.get(name, {}), larger)
+        return observed
 
     @cached_property
     def _real_gang(self) -> Gang:
-        books, record, commitment = self._books, self._record, self._commitment
-        gang = reselected(commitment.gang, commitment.spec, kept_selectors(record.workload, record.checks[0]))
-        real = {slot: books.cache.shape_of(pod.raw) for slot, pod in commitment.seating.waiting().items()}
-        gang = with_real_pods(gang, real, commitment.seating.expected, books.cluster.node_pods)
-        return replace(grown(gang, record.observed), fixed_slots={})
+        info, slots, cache = self._info, self._assumed.slots, self._state.cache
+        gang = confined(planned_gang(cache, info), kept_selectors(info.workload, info.checks[0]))
+        real = {slot: self._shapes[slot] for slot in slots.waiting()}
+        return grown(with_real_pods(gang, real, slots.expected, cache.cluster.node_pods), self._observed)
 
     def _after_pinned(self, slots: Slots, repaired: Plan) -> Plan:
         """The repair took pinned pods as given, so its waves follow theirs. Other slots keep their node."""
-        seating, old = self._commitment.seating, self._commitment.plan
-        left_open = seating.open() - slots
-        shift = any(slot in seating.located for slot in seating.unbound())
+        assignment, old = self._assumed.slots, self._assumed.plan
+        left_open = assignment.open() - slots
+        shift = any(slot in assignment.located for slot in assignment.unbound())
         last = max(map(repaired.wave, slots), default=0) + shift
 
         def each_slot(value: Callable[[Slot], T]) -> dict[str, tuple[T, ...]]:
@@ -160,14 +154,5 @@ class OpenSlots:
         def wave(slot: Slot) -> int:
             return repaired.wave(slot) + shift if slot in slots else (last + 1) * (slot in left_open)
 
-        nodes = each_slot(lambda slot: repaired.node(slot) or old.node(slot))
+        nodes = each_slot(lambda slot: repaired.node(slot) if slot in slots else old.node(slot))
         return replace(old, nodes=nodes, waves=each_slot(wave))
-
-
-def _with_settled(plan: Plan, gang: Gang) -> Plan:
-    """The plan with the gang's settled slots where the gang has them."""
-    nodes = {
-        name: tuple(gang.fixed_slots.get((name, rank), node) or "" for rank, node in enumerate(planned))
-        for name, planned in plan.nodes.items()
-    }
-    return replace(plan, nodes=nodes)

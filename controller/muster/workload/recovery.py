@@ -1,61 +1,100 @@
-"""Finds the plan of a Workload that has one in the cluster but not in memory, as after a restart."""
+"""Reads what a Workload's Placement and check say of it, as a new leader must."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.cache import checks
+from muster.cache.cache import Cache
+from muster.cache.checks import seconds_of
 from muster.cache.pins import node_with_hostname
+from muster.cache.snapshot import Snapshot
+from muster.capacity.assumed import AssumedPlacement
+from muster.capacity.holds import read_hold
 from muster.gangs import required
 from muster.gangs.build import Unplannable, gang_of
-from muster.gangs.fitting import confined, grown
+from muster.gangs.fitting import grown
 from muster.gangs.shapes import ShapeMaker
 from muster.gangs.updates import kept_selectors, pods_come_first
 from muster.model.errors import InputError
-from muster.model.fields import Fields
+from muster.model.fields import Fields, Json
 from muster.model.gang import Gang, PodSet
 from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
-from muster.workload.books import Books
-from muster.workload.info import Commitment, WorkloadInfo
+from muster.workload.info import History, Problem, WorkloadInfo
+from muster.workload.placements import has_slots_for, stored_for
 
 
-def recover(books: Books, record: WorkloadInfo) -> bool:
-    """True if a plan was found, and booked.
-
-    The stored Placement is read once in a reservation; from then on memory is ahead of it.
-    """
-    turn = record.turn
-    spec = turn.commitment.spec if turn.commitment else None
-    if not turn.looked_for_placement:
-        turn.looked_for_placement = True
-        spec = _stored(books, record)
-    # Whatever was planned, what an admitted Workload's check says is what its pods get.
-    given = _given(books, record) if checks.is_admitted(record.workload) else None
-    if given and not (spec and _agree(spec, given, kept_selectors(record.workload, record.checks[0]))):
-        spec = given
-    if spec is None or (turn.commitment and turn.commitment.spec is spec):
-        return False
-    books.commit(record, Commitment(spec, partial(_booked_gang, books, record, spec)))
-    return True
-
-
-def _stored(books: Books, record: WorkloadInfo) -> PlacementSpec | None:
-    spec = books.placements.spec_of(record)
-    if spec is None or spec.reservation != record.turn.reservation:
-        return None
-    sizes = [(each.name, each.count) for each in record.workload.pod_sets]
-    whole = all(len(each.waves or each.nodes) == len(each.nodes) for each in spec.pod_sets)
-    return spec if whole and sizes == [(each.name, len(each.nodes)) for each in spec.pod_sets] else None
+def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
+    """The Workload with all that its Placement remembers. From then on the core is ahead of the Placement."""
+    workload = info.workload
+    if (spec := stored_for(cache, workload)) is None:
+        return info
+    is_current = spec.reservation == info.reservation or checks.is_being_lost(workload, spec.reservation)
+    if is_current and has_slots_for(spec, workload):
+        info = replace(info, assumed=AssumedPlacement(spec))
+    with suppress(InputError):  # somebody has edited it
+        observed, problems = Fields(spec.observed_requests), spec.problems or {}
+        history = History(
+            {name: observed.resources(name) for name in observed.raw},
+            spec.broken_plans or 0,
+            frozenset(spec.refusing_nodes or ()),
+            seconds_of(spec.stopped_at),
+            tuple(map(seconds_of, spec.moved_at or ())),
+        )
+        since = {name: seconds_of(problems[name]) for name in Problem if name in problems and is_current}
+        info = replace(info, history=history, problems=since)
+        if spec.hold and (gang := gang_to_be(cache, info, [p.raw for p in cache.pods.queued_for(workload)])):
+            info = replace(info, hold=read_hold(spec.hold, gang))
+    return info
 
 
-def _given(books: Books, record: WorkloadInfo) -> PlacementSpec | None:
+def as_admitted(cache: Cache, info: WorkloadInfo, spec: PlacementSpec | None) -> PlacementSpec | None:
+    """The plan of an admitted Workload. Whatever was planned, what its check says is what its pods get."""
+    given = _given(cache, info)
+    if given and not (spec and _agree(spec, given, kept_selectors(info.workload, info.checks[0]))):
+        return given
+    return spec
+
+
+def gang_to_be(snapshot: Snapshot, info: WorkloadInfo, pods: list[Json]) -> Gang | None:
+    """What it would be placed as, if it can be."""
+    with suppress(InputError, Unplannable):
+        return grown(gang_of(info.workload, snapshot, pods, check=info.checks[0]), info.history.observed)
+    return None
+
+
+def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
+    """The gang that its plan was made for."""
+    if info.gang:
+        return info.gang
+    workload = info.workload
+    templates = {pod_set.name: pod_set.template for pod_set in workload.pod_sets}
+    pods = [pod.raw for pod in cache.pods.queued_for(workload)]
+    if info.assumed and pods_come_first(workload):
+        # Only the pods have the labels, and only the template has a spec that is not pinned.
+        pods += [
+            {**pod.raw, "spec": templates[pod.pod_set]["spec"].raw}
+            for pod in cache.pods.planned_for(workload, info.assumed.spec.plan)
+            if pod.pod_set in templates
+        ]
+    try:
+        gang = gang_of(workload, cache, pods, check=info.checks[0])
+    except (InputError, Unplannable):
+        # The policy or a flavor has changed since the plan was made. Its room must be held even so.
+        gang = _unchecked_gang(
+            workload, ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
+        )
+    return replace(gang, workload_class=info.assumed.spec.workload_class) if info.assumed else gang
+
+
+def _given(cache: Cache, info: WorkloadInfo) -> PlacementSpec | None:
     """As much of a plan as the check's podSetUpdates tell. Pods and repairs fill in the slots' nodes."""
-    workload, check = record.workload, record.checks[0]
+    workload, check = info.workload, info.checks[0]
     updates = {each["name"]: Fields(each) for each in checks.updates_of(workload, check)}
     labels = next(iter(updates.values()), Fields(None))["labels"]
     if checks.state_of(workload, check) != checks.State.READY or keys.PLAN_LABEL not in labels:
@@ -64,7 +103,7 @@ def _given(books: Books, record: WorkloadInfo) -> PlacementSpec | None:
     for each in workload.pod_sets:
         update = updates.get(each.name, Fields(None))
         selector = dict(update.labels("nodeSelector"))
-        node = node_with_hostname(books.cluster, selector.get(keys.HOSTNAME, ""))
+        node = node_with_hostname(cache.cluster, selector.get(keys.HOSTNAME, ""))
         pinned = keys.PIN_LABEL in update["labels"]
         pod_sets.append(
             PodSetPlacement(name=each.name, nodes=[node] * each.count, node_selector=selector, pinned=pinned)
@@ -72,7 +111,7 @@ def _given(books: Books, record: WorkloadInfo) -> PlacementSpec | None:
     is_service = labels.text(keys.CLASS_LABEL) == WorkloadClass.SERVICE
     return PlacementSpec(
         plan=labels.text(keys.PLAN_LABEL),
-        reservation=record.turn.reservation,
+        reservation=info.reservation,
         check=check,
         workload_class=WorkloadClass.SERVICE if is_service else WorkloadClass.BATCH,
         pod_sets=pod_sets,
@@ -84,29 +123,6 @@ def _agree(spec: PlacementSpec, given: PlacementSpec, kept: Mapping[str, Mapping
     sizes = [[(each.name, len(each.nodes)) for each in plan.pod_sets] for plan in (spec, given)]
     selected = all(kept.get(each.name, {}).items() <= each.node_selector.items() for each in spec.pod_sets)
     return spec.plan == given.plan and sizes[0] == sizes[1] and selected
-
-
-def _booked_gang(books: Books, record: WorkloadInfo, spec: PlacementSpec) -> Gang:
-    return confined(grown(_gang(books, record, spec), record.observed), spec)
-
-
-def _gang(books: Books, record: WorkloadInfo, spec: PlacementSpec) -> Gang:
-    workload, cache = record.workload, books.cache
-    templates = {each.name: each.template for each in workload.pod_sets}
-    pods = [pod.raw for pod in books.members.queued_for(workload)]
-    if pods_come_first(workload):
-        # Only the pods have the labels, and only the template has a spec that is not pinned.
-        pods += [
-            {**pod.raw, "spec": templates[pod.pod_set]["spec"].raw}
-            for pod in books.pods_of(record, spec.plan)
-            if pod.pod_set in templates
-        ]
-    try:
-        return gang_of(workload, cache, pods, check=record.checks[0])
-    except (InputError, Unplannable):
-        # The policy or a flavor has changed since the plan was made. Its room must be held even so.
-        shapes = ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
-        return _unchecked_gang(workload, shapes)
 
 
 def _unchecked_gang(workload: Workload, shapes: Mapping[str, tuple[PodShape, ...]]) -> Gang:

@@ -1,125 +1,113 @@
 """What becomes of an admitted gang whose plan stays broken: it waits, is requeued, or is rejected."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from muster.api.keys import WorkloadClass
 from muster.api.provisioning import Method
 from muster.cache.pods import ManagedPod, discard
-from muster.cache.writes import Cause
+from muster.capacity.assumed import AssumedPlacement
 from muster.gangs import required
 from muster.gangs.groups import group_named_by, has_begun
 from muster.gangs.updates import kept_selectors
 from muster.model.fields import Fields
 from muster.model.gang import Slot
 from muster.workload import stopping
-from muster.workload.books import Books
-from muster.workload.info import Commitment, WorkloadInfo
+from muster.workload.decision import Decision
+from muster.workload.info import Problem
 from muster.workload.open_slots import OpenSlots
+from muster.workload.recovery import planned_gang
+from muster.workload.reports import Cause
 
-REPLACING = "replacing pods"
-"""The condition that some of its pods are being discarded."""
-
-_LAST_CHANCE_SECONDS = 2.0
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"  # on the pods of a `backoffLimitPerIndex`
 _LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 
 
 class Troubles:
-    """For one step. `pods` are those of the plan."""
+    """For one decision. `pods` are those of the plan."""
 
     def __init__(
-        self,
-        books: Books,
-        record: WorkloadInfo,
-        commitment: Commitment,
-        pods: Sequence[ManagedPod],
-        slots: OpenSlots,
+        self, decision: Decision, assumed: AssumedPlacement, pods: Sequence[ManagedPod], open_slots: OpenSlots
     ) -> None:
-        self._books, self._record, self._commitment = books, record, commitment
-        self._seating, self._pods, self._slots = commitment.seating, pods, slots
+        self._decision, self._state, self._workload = decision, decision.state, decision.info.workload
+        self._assumed, self._slots, self._pods, self._open = assumed, assumed.slots, pods, open_slots
         self.started = any(pod.node for pod in pods)
         self.is_running = any(pod.node and not (pod.ended or pod.terminating) for pod in pods)
-        self._patience = record.policy.repair_timeout_seconds
-        self._of_group = bool(group_named_by(Fields(record.workload.raw)))
-        self._group_runs = self._of_group and has_begun(record.workload)
-        self._is_first_look = "watched" not in record.turn.since
-        books.outlasts(record, "watched", 0)
+        self.of_group = bool(group_named_by(Fields(self._workload.raw)))
+        self._group_runs = self.of_group and has_begun(self._workload)
 
     def has_run(self) -> bool:
         """Whether it lacks pods because it has lost some, and not because it has yet to start in full.
 
         An index that has failed for good, perhaps under an earlier plan, gets no pod and stays due to Kueue.
         """
-        return bool(self._commitment.spec.started or self._group_runs) or any(
+        return bool(self._assumed.spec.started or self._group_runs) or any(
             pod.phase == "Succeeded" or _INDEX_FAILURES in Fields(pod.raw)["metadata"]["annotations"]
             for pod in self._pods
         )
 
     def has_lost_its_node(self, slot: Slot) -> bool:
         """Whether the pod is tied to a node that no longer exists."""
-        node = "" if self._seating.holders[slot].node else self._seating.located.get(slot)
-        return bool(node and self._books.cluster.node(node) is None)
+        node = "" if self._slots.pods_by_slot[slot].node else self._slots.located.get(slot)
+        return bool(node and self._state.cluster.node(node) is None)
 
     def pods_are_bare(self) -> bool:
         """Whether an eviction may delete pods that nothing brings back."""
-        if self._of_group and not self._pods and self._is_first_look:
-            return False  # those behind the group's gate outlast an eviction, and none has been let through
+        if self.of_group and not self._pods and not self._is_letting_through():
+            return False  # those behind the group's gate outlast an eviction
         is_replaced = self._pods and all(pod.controlled for pod in self._pods)
-        return stopping.is_made_of_pods(self._record.workload) and not is_replaced
+        return stopping.is_made_of_pods(self._workload) and not is_replaced
 
-    def backdate(self, subject: object, pods: Iterable[ManagedPod]) -> None:
-        """A gang that a leader finds half bound has been so since these pods came, whoever led then."""
-        if self._is_first_look and self.started and not self._group_runs:
-            now, admitted = self._books.now, self._record.workload.admitted_at or 0.0
-            came = [Fields(pod.raw)["metadata"].timestamp("creationTimestamp") or now for pod in pods]
-            since = max(min(came, default=now), admitted, now - self._patience + _LAST_CHANCE_SECONDS)
-            self._record.turn.since[subject] = min(since, now)
-
-    def report(self, subject: object, reason: str, *, hopeless: bool = False, no_room: bool = False) -> None:
+    def report(self, is_overdue: bool, reason: str, *, hopeless: bool = False, no_room: bool = False) -> None:
         """Give up if the trouble has lasted too long. Where that may delete pods, never hurry."""
-        overdue = self._books.outlasts(self._record, subject, self._patience)
-        if overdue or (hopeless and not self.pods_are_bare()):
+        if is_overdue or (hopeless and not self.pods_are_bare()):
             self.give_up(reason, no_room=no_room)
 
     def discard(self, pod: ManagedPod) -> None:
         """Pods that are replaced together count as one broken plan."""
-        record = self._record
+        decision, info = self._decision, self._decision.info
         may_restart_group = _LEADER_WORKER_SET in Fields(pod.raw)["metadata"]["labels"]
-        if may_restart_group and (why := stopping.objection(self._books, record)):
+        if may_restart_group and (why := stopping.objection(self._state, info)):
             problem = f"pod {pod.key[1]} cannot start on its node, and deleting it may restart its group"
-            stopping.say_stuck(self._books, record, why, problem)
+            stopping.say_stuck(decision, why, problem)
             return
-        if REPLACING not in record.turn.since:
-            if record.claim.broken_plans >= stopping.MOST_BROKEN_PLANS:
+        if Problem.REPLACING_PODS not in {*decision.before.problems, *info.problems}:
+            if info.history.broken_plans >= stopping.MOST_BROKEN_PLANS:
                 return
-            record.claim.broken_plans += 1
-        self._books.outlasts(record, REPLACING, 0)
-        self._books.effects.append(discard(pod))
+            decision.remember(broken_plans=info.history.broken_plans + 1)
+        decision.note(Problem.REPLACING_PODS)
+        decision.writes.append(discard(pod))
 
     def give_up(self, reason: str, *, no_room: bool = False) -> None:
         """Requeue the gang, if nothing speaks against that. At the limit it waits, or is rejected."""
-        books, record, claim = self._books, self._record, self._record.claim
-        if record.turn.requeue:
+        decision, broken = self._decision, self._decision.info.history.broken_plans
+        if decision.info.verdict:
             return
-        repeated = f"its plan has broken {claim.broken_plans} times in a row"
-        is_at_limit = claim.broken_plans >= stopping.MOST_BROKEN_PLANS
+        repeated = f"its plan has broken {broken} times in a row"
+        own = self._state.cluster.node_pods.of_workload(*self._workload.key)
         if why := self._objection(no_room=no_room):
             self._wait(why, reason, no_room=no_room)
-        elif not is_at_limit:
-            claim.broken_plans += 1
-            books.requeue(record, reason, cause=Cause.BROKEN_PLAN)
-        elif no_room or any(not pod.booked for pod in books.cluster.node_pods.of_workload(*record.key)):
+        elif broken < stopping.MOST_BROKEN_PLANS:
+            self._open.book_real_sizes()
+            decision.remember(broken_plans=broken + 1)
+            decision.requeue(reason, cause=Cause.BROKEN_PLAN)
+        elif no_room or any(not pod.booked for pod in own):
             self._wait(repeated, reason, no_room=no_room)
         else:
-            claim.forget_broken_plans()
+            decision.remember(broken_plans=0, refusing_nodes=frozenset())
             remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
-            books.reject(record, f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
+            decision.reject(f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
+
+    def _is_letting_through(self) -> bool:
+        """Whether a write that lifts the group's gate may have landed."""
+        cache = self._state.cache
+        return any(("Pod", pod.key) in cache.pending for pod in cache.pods.queued_for(self._workload))
 
     def _is_of_use_in_part(self) -> bool:
         """A service or a plain Job may be. Unless it is tied to a domain, a requeue finds no more room."""
-        gang, workload = self._commitment.gang, self._record.workload
-        is_plain_job = {owner.kind for owner in workload.owners} == {"Job"}
-        is_tied = required.levels_of(gang) or any(kept_selectors(workload, self._record.checks[0]).values())
+        info = self._decision.info
+        gang = planned_gang(self._state.cache, info)
+        is_plain_job = {owner.kind for owner in self._workload.owners} == {"Job"}
+        is_tied = required.levels_of(gang) or any(kept_selectors(self._workload, info.checks[0]).values())
         return (is_plain_job or gang.workload_class is not WorkloadClass.BATCH) and not is_tied
 
     def _objection(self, *, no_room: bool) -> str:
@@ -128,24 +116,24 @@ class Troubles:
         has_survivors = self.is_running and self.has_run()
         if has_survivors and not no_room:
             return "that would stop its running pods, and there may be room for the rest"
-        if why := stopping.objection(self._books, self._record):
+        if why := stopping.objection(self._state, self._decision.info):
             return why
         if has_survivors and self._is_of_use_in_part():
             return "that would stop its running pods, and find no more room"
         # Such a Workload goes with its pods, and its count of broken plans with it.
-        is_uncounted = bool(self._pods) and stopping.is_made_of_pods(self._record.workload)
-        if is_uncounted and not (no_room or self._slots.problem(frozenset(self._seating.unbound()))):
+        is_uncounted = bool(self._pods) and stopping.is_made_of_pods(self._workload)
+        if is_uncounted and not (no_room or self._open.problem(frozenset(self._slots.unbound()))):
             return "Muster sees nothing wrong with its nodes, so new pods would fare no better"
         return ""
 
     def _wait(self, why: str, reason: str, *, no_room: bool) -> None:
-        books, record = self._books, self._record
-        stopping.say_stuck(books, record, why, reason)
-        has_autoscaler = record.policy.provisioning.method is not Method.NONE
-        for slot, pod in self._seating.holders.items():
+        decision = self._decision
+        stopping.say_stuck(decision, why, reason)
+        has_autoscaler = decision.info.policy.provisioning.method is not Method.NONE
+        for slot, pod in self._slots.pods_by_slot.items():
             is_waiting = no_room and pod.gated
             if self._group_runs and pod.controlled:  # its successor can be an extra
                 if is_waiting or (not pod.node and pod.refusal) or self.has_lost_its_node(slot):
                     self.discard(pod)
             elif is_waiting and has_autoscaler and self.is_running and not required.needs_pin(pod.raw):
-                books.effects.append(books.members.release(pod))  # no autoscaler sees a gated pod
+                decision.writes.append(self._state.cache.pods.release(pod))  # no autoscaler sees a gated pod

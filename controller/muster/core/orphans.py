@@ -1,0 +1,50 @@
+"""Books and releases the unbound pods that belong to no current plan."""
+
+import math
+from collections.abc import Iterator
+
+from muster.cache.pods import ManagedPod
+from muster.cache.writes import Key
+from muster.capacity.bookings import Booking, Placements, bookings
+from muster.core.outbox import Outbox
+from muster.core.timers import Timers
+from muster.workload.orphans import GRACE_SECONDS, release
+from muster.workload.state import ClusterState
+
+
+class Orphans:
+    def __init__(self, state: ClusterState, outbox: Outbox) -> None:
+        self.dirty: dict[Key, None] = {}
+        self.timers: Timers[Key] = Timers()
+        self.since: dict[Key, tuple[str, float]] = {}
+        """Each one's uid, and when it was found."""
+        self._state, self._outbox = state, outbox
+
+    def step(self, key: Key) -> None:
+        state, pod = self._state, self._state.cache.pods.get(key)
+        if pod is None or not self._is_orphan(pod):
+            if self.since.pop(key, None):
+                state.ledger.set(("Pod", key), ())
+                self.timers.set(key)
+            return
+        if self.since.get(key, ("", 0.0))[0] != pod.uid:
+            self.since[key] = pod.uid, state.now
+        booked = list(self._bookings(pod))
+        state.ledger.set(("Pod", key), booked)
+        release_at = self.since[key][1] + (GRACE_SECONDS if pod.plan else 0.0) if pod.gated else math.inf
+        if state.now >= release_at and (write := release(state, pod)):
+            self._outbox.send([write], state.now)
+        times = (release_at, *(booking.lapses_at for booking in booked))
+        self.timers.set(key, min((when for when in times if when > state.now), default=math.inf))
+
+    def rebuilt_bookings(self) -> Iterator[Booking]:
+        for pod in filter(self._is_orphan, self._state.cache.pods.all()):
+            yield from self._bookings(pod)
+
+    def _is_orphan(self, pod: ManagedPod) -> bool:
+        return not (pod.node or pod.ended or pod.queued or self._state.owner_of(pod))
+
+    def _bookings(self, pod: ManagedPod) -> Iterator[Booking]:
+        cache = self._state.cache
+        workload = cache.workloads.get((pod.key[0], pod.workload))
+        return bookings(cache, ("Pod", pod.key), workload, Placements(), [pod], self._state.now)

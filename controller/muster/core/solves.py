@@ -1,0 +1,167 @@
+"""Asks for solves, one at a time in each lane, and judges their answers by the cluster as it has become."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold
+from muster.core.workloads import Workloads
+from muster.model.plan import Plan, Verdict
+from muster.scheduling.batch import BatchResult, BatchTask, batch_order
+from muster.scheduling.repair import RepairTask
+from muster.scheduling.requests import Lane, SolveRequest, Task
+from muster.workload import admission, holding
+from muster.workload.decision import Decision
+from muster.workload.info import Attempt, Search, WorkloadInfo
+from muster.workload.reports import BatchReport, Report
+from muster.workload.state import ClusterState
+
+FIRST_LOOK_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class _UnderWay:
+    asked: Attempt
+    """All but its plan."""
+    reservations: Mapping[Key, str]
+    search: Search | None = None
+
+
+class Solves:
+    def __init__(self, state: ClusterState, workloads: Workloads, reports: list[Report]) -> None:
+        self._state, self._workloads, self._reports = state, workloads, reports
+        self._under_way: dict[Lane, _UnderWay] = {}
+
+    @property
+    def alarm(self) -> float | None:
+        backlog, busy = self._workloads.backlog, self._under_way
+        times = [
+            None if Lane.BATCH in busy else backlog.batch_due_at(),
+            None if Lane.SEARCH in busy else backlog.undecided_due_at(),
+        ]
+        return min((when for when in times if when is not None), default=None)
+
+    def start(self, others: Sequence[Task]) -> list[SolveRequest]:
+        """What the free lanes are to solve. `others` come after first searches, and before repeated ones."""
+        backlog, repairs, started = self._workloads.backlog, self._workloads.repairs, []
+        if Lane.REPAIR not in self._under_way and repairs:
+            key = next(iter(repairs))
+            search, task = repairs.pop(key)
+            started.append(self._request(Lane.REPAIR, task, [self._state.workloads[key]], search))
+        if Lane.BATCH not in self._under_way:
+            started += self._batch(Lane.BATCH, backlog.take_batch(), FIRST_LOOK_SECONDS)
+        if Lane.SEARCH not in self._under_way:
+            infos = backlog.take_deferred()
+            if others and not infos:
+                started.append(self._request(Lane.SEARCH, others[0], ()))
+            else:
+                started += self._batch(Lane.SEARCH, infos or backlog.take_undecided(), math.inf)
+        return started
+
+    def finish(self, request: SolveRequest, result: object) -> None:
+        under_way, task = self._under_way.pop(request.lane), request.task
+        self._workloads.dirty |= dict.fromkeys(under_way.reservations)
+        failure = (
+            Plan(Verdict.UNDECIDED, f"the solver failed: {result!r}")
+            if isinstance(result, Exception)
+            else None
+        )
+        if isinstance(task, BatchTask):
+            if failure:
+                result = BatchResult([failure] * len(task.requests), task.holds, 0.0, {})
+            assert isinstance(result, BatchResult)
+            self._accept(task, result, under_way)
+        elif isinstance(task, RepairTask):
+            [(key, reservation)], plan = under_way.reservations.items(), failure or result
+            assert isinstance(plan, Plan) and under_way.search
+            if (info := self._current(key, reservation)) and under_way.search in info.repairs:
+                attempt = replace(under_way.asked, plan=plan)
+                self._workloads.put(key, replace(info, repairs={**info.repairs, under_way.search: attempt}))
+
+    def _request(
+        self, lane: Lane, task: Task, infos: Sequence[WorkloadInfo], search: Search | None = None
+    ) -> SolveRequest:
+        state = self._state
+        asked = Attempt(Plan(Verdict.UNDECIDED), state.capacity_generation, state.now, state.cluster.version)
+        self._under_way[lane] = _UnderWay(asked, {info.key: info.reservation for info in infos}, search)
+        return SolveRequest(lane, task, state.cache.snapshot())
+
+    def _batch(self, lane: Lane, infos: Sequence[WorkloadInfo], first_look: float) -> list[SolveRequest]:
+        state, workloads, requests = self._state, self._workloads, {}
+        for info in infos:
+            with workloads.contained(info.key):
+                decision = Decision(state, info)
+                if gang := admission.prepare(decision):
+                    requests[info] = holding.request_for(state, info, gang)
+                else:
+                    workloads.apply(decision)
+            if info not in requests:
+                workloads.backlog.solved(info.key)
+                workloads.dirty[info.key] = None
+        if not requests:
+            return []
+        admitted = partial(holding.admitted_workloads, dict(state.workloads))
+        known = state.now, dict(state.holds), admitted, workloads.moves_made()
+        return [self._request(lane, BatchTask(list(requests.values()), *known, first_look), list(requests))]
+
+    def _accept(self, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
+        state, workloads, backlog = self._state, self._workloads, self._workloads.backlog
+        is_overtaken = under_way.asked.version != state.cluster.version
+        new_holds = [hold for key, hold in state.holds.items() if task.holds.get(key) is not hold]
+        is_adopted = self._adopt_holds(task, result, new_holds, under_way.reservations)
+        for i in batch_order(task.requests):
+            key, plan = task.requests[i].gang.key, result.plans[i]
+            backlog.solved(key, plan.seconds if plan.verdict is Verdict.NO_FIT else 0.0)
+            info = self._current(key, under_way.reservations[key])
+            if not (info and info.awaits_plan):
+                pass
+            elif plan.deferred:
+                backlog.defer(key, result.contested[key])
+            elif not (plan.placed and backlog.gives_way(key, plan.node_names)):
+                # A search in the other lane has made a hold that this one did not know of.
+                is_outdated = any(hold.nodes & plan.node_names for hold in new_holds) or not is_adopted
+                attempt = replace(under_way.asked, plan=plan)
+                with workloads.contained(key):
+                    decision = Decision(state, info)
+                    if is_outdated:
+                        decision.update(wait=None)
+                    else:
+                        admission.accept(decision, attempt, is_overtaken=is_overtaken)
+                    workloads.apply(decision)
+            if plan.placed and not (key in state.workloads and state.workloads[key].assumed):
+                state.changes += 1  # the rest of the batch was solved around room that is free after all
+        plans = tuple(plan for plan in result.plans if not plan.deferred)
+        self._reports.append(BatchReport(len(task.requests), backlog.queued, result.seconds, plans))
+
+    def _adopt_holds(
+        self, task: BatchTask, result: BatchResult, newer: Sequence[Hold], reservations: Mapping[Key, str]
+    ) -> bool:
+        """False if they clash with `newer` ones. A gang that was placed keeps its hold until it is booked."""
+        state = self._state
+        placed = {
+            request.gang.key for request, plan in zip(task.requests, result.plans, strict=True) if plan.placed
+        }
+        changed = {
+            key: hold
+            for key in {**task.holds, **result.holds}
+            if key not in placed and (hold := result.holds.get(key)) is not task.holds.get(key)
+        }
+        if any(_clash(hold, other) for hold in changed.values() if hold for other in newer):
+            return False
+        for key, hold in changed.items():
+            info = self._current(key, reservations[key]) if key in reservations else state.workloads.get(key)
+            if info and info.hold is task.holds.get(key):
+                self._workloads.put(key, replace(info, hold=hold))
+                self._workloads.dirty[key] = None
+        return True
+
+    def _current(self, key: Key, reservation: str) -> WorkloadInfo | None:
+        info = self._state.workloads.get(key)
+        return info if info and info.reservation == reservation else None
+
+
+def _clash(one: Hold, other: Hold) -> bool:
+    shares = one.nodes & other.nodes or one.victims.keys() & other.victims.keys()
+    return bool(shares) or not (one.clears or other.clears)

@@ -1,0 +1,85 @@
+"""What is decided for a Workload in each phase."""
+
+from collections.abc import Callable
+
+from muster.cache import checks
+from muster.cache.checks import State
+from muster.gangs import required
+from muster.workload import admission, eviction, holding, running, waiting
+from muster.workload.decision import Decision
+from muster.workload.info import Problem, WorkloadInfo
+from muster.workload.orphans import stale_pods
+from muster.workload.phase import Phase
+from muster.workload.placements import PROBLEM_STORED_SECONDS
+from muster.workload.state import ClusterState
+
+_PAUSE_AFTER_ERROR_SECONDS = 5.0
+
+
+def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
+    decision = Decision(state, info)
+    holding.review(decision)
+    if info.checks and State.REJECTED not in _states(info):
+        _BY_PHASE[info.phase](decision)
+    holding.evict_victims(decision)
+    _wake_to_store_problems(decision)
+    return decision
+
+
+def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception) -> Decision:
+    """It keeps any room that it has. If this goes on, its pods are better off unpinned than gated."""
+    decision = Decision(state, info)
+    decision.wake(state.now + _PAUSE_AFTER_ERROR_SECONDS)
+    if info.awaits_plan:
+        waiting.fault(decision, f"internal error: {error!r}")
+        waiting.keep_waiting(decision)
+    elif info.assumed and decision.has_lasted(Problem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
+        pods = [*state.pods_of(info), *stale_pods(state, info)]
+        free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))
+        decision.writes += map(state.cache.pods.release, free)
+    return decision
+
+
+def _pending(decision: Decision) -> None:
+    """Kueue would admit on a stale Ready, and never reserve again while a Retry stands."""
+    info = decision.info
+    is_reset, check = _states(info) == {State.PENDING}, info.checks[0]
+    if info.verdict or not is_reset or checks.updates_of(info.workload, check):
+        kept = info.workload.checks[check].text("message") if is_reset else ""
+        decision.answer(State.PENDING, info.verdict.message if info.verdict else kept or "Waiting for quota")
+
+
+def _pass_through(decision: Decision) -> None:
+    info = decision.info
+    if info.verdict and not checks.is_admitted(info.workload):
+        decision.answer(State.READY, info.verdict.message)
+    elif _states(info) != {State.READY}:
+        decision.answer(State.READY, "Passed through unpinned: it was already admitted")
+
+
+def _evicting(decision: Decision) -> None:
+    if "Evicted" in decision.info.workload.conditions:
+        _pending(decision)
+    else:
+        eviction.complete(decision)
+
+
+def _states(info: WorkloadInfo) -> set[str]:
+    return {checks.state_of(info.workload, name) for name in info.checks}
+
+
+def _wake_to_store_problems(decision: Decision) -> None:
+    for since in decision.info.problems.values():
+        if (due := since + PROBLEM_STORED_SECONDS) > decision.state.now:
+            decision.wake(due)
+
+
+_BY_PHASE: dict[Phase, Callable[[Decision], None]] = {
+    Phase.PENDING: _pending,
+    Phase.QUOTA_RESERVED: admission.quota_reserved,
+    Phase.PLANNED: admission.planned,
+    Phase.READY: admission.ready,
+    Phase.ADMITTED: running.admitted,
+    Phase.PASS_THROUGH: _pass_through,
+    Phase.EVICTING: _evicting,
+}

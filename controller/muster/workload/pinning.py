@@ -1,0 +1,181 @@
+"""Pins an admitted gang's pods wave by wave, and finds other room for those whose nodes will not do."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from muster.cache.pins import pinned_node
+from muster.cache.pods import ManagedPod
+from muster.cache.writes import Target, Verb, Write
+from muster.capacity.assumed import AssumedPlacement
+from muster.gangs import required
+from muster.gangs.groups import has_begun, is_whole
+from muster.gangs.unpinned import is_left_unpinned
+from muster.model.fields import Fields
+from muster.model.gang import Slot
+from muster.model.plan import Plan
+from muster.workload.decision import Decision
+from muster.workload.info import Problem
+from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
+from muster.workload.placements import NOT_STORED, write_for
+from muster.workload.troubles import Troubles
+
+
+class Pinning:
+    """For one decision. `pods` are those of the plan."""
+
+    def __init__(
+        self,
+        decision: Decision,
+        assumed: AssumedPlacement,
+        pods: Sequence[ManagedPod],
+        open_slots: OpenSlots,
+        troubles: Troubles,
+    ) -> None:
+        self._decision, self._cache, self._workload = decision, decision.state.cache, decision.info.workload
+        self._assumed, self._slots, self._pods = assumed, assumed.slots, pods
+        self._open, self._troubles = open_slots, troubles
+        self._patience = decision.info.policy.repair_timeout_seconds
+
+    def step(self) -> None:
+        if self._delete_discarded():
+            return
+        stuck, troubles = self._watch_pinned(), self._troubles
+        # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
+        is_entering = troubles.of_group and bool(self._cache.pods.queued_for(self._workload))
+        may_pin = (troubles.is_running or not stuck) and not (self._is_short() or self._decision.info.verdict)
+        if (wave := self._next_wave(stuck) if may_pin else {}) or is_entering:
+            self._place(wave)
+
+    def _is_short(self) -> bool:
+        """Whether it is a group's minimum that has yet to start, and lacks a pod."""
+        if not self._troubles.of_group or has_begun(self._workload) or self._troubles.started:
+            return False
+        alive = [Fields(pod.raw) for pod in self._pods if not pod.ended]
+        return not (self._slots.located or is_whole(self._workload, alive))
+
+    def _delete_discarded(self) -> bool:
+        """Their slots move first, lest their successors be pinned there too. True while they do."""
+        if not (pods := [pod for pod in self._pods if pod.discarded and not pod.terminating]):
+            return False
+        self._decision.note(Problem.REPLACING_PODS)
+        nodes = {pinned_node(self._cache.cluster, pod.raw) for pod in pods if not (pod.node or pod.gated)}
+        moving = frozenset(slot for slot in self._slots.open() if self._assumed.plan.node(slot) in nodes)
+        found = self._open.other_room(moving, nodes) if moving else None
+        if found is not SEARCHING:
+            self._decision.writes += [Write(Verb.DELETE, "Pod", pod.key, pod.version) for pod in pods]
+        if isinstance(found, Plan):
+            self._open.move(
+                moving, found, f"pod {pods[0].key[1]} could not start on its node, and is replaced"
+            )
+        return found is SEARCHING or isinstance(found, Plan)
+
+    def _watch_pinned(self) -> dict[Slot, str]:
+        """Gives the slots whose pods are out of Muster's hands and cannot run, each with the reason."""
+        decision, troubles, waiting = self._decision, self._troubles, self._slots.waiting()
+        stuck: dict[Slot, str] = {}
+        for slot, pod in self._slots.pods_by_slot.items():
+            if pod.node or slot in waiting:
+                continue
+            node, name = self._slots.located.get(slot), pod.key[1]
+            if troubles.has_lost_its_node(slot):
+                stuck[slot] = f"node {node} of pod {name} is gone"
+            elif node and pod.gated:
+                decision.writes.append(self._cache.pods.release(pod, node))
+                reason = f"the API server does not take the pin of pod {name}"
+                troubles.report(self._is_refused(("Pod", pod.key), [pod]), reason)
+            elif pod.refusal:
+                stuck[slot] = f"pod {name} is unschedulable: {pod.refusal}"
+        overdue = {slot for slot in stuck if self._is_overdue(slot)}
+        self._note_refusals(overdue)
+        one_of_each = {slot[0]: slot for slot in stuck}
+        searches = {name: self._room_for(slot, slot in overdue) for name, slot in one_of_each.items()}
+        for slot, reason in stuck.items():
+            failed = searches[slot[0]]
+            if failed is not SEARCHING and Problem.REPLACING_PODS not in decision.info.problems:
+                # kube-scheduler has tried every node for a pod that is tied to none.
+                no_room = failed.no_room if failed else slot not in self._slots.located
+                hopeless = troubles.has_lost_its_node(slot) and not troubles.is_running
+                troubles.report(slot in overdue, reason, hopeless=hopeless, no_room=no_room)
+        return stuck
+
+    def _is_overdue(self, slot: Slot) -> bool:
+        created = self._slots.pods_by_slot[slot].created
+        return self._decision.has_lasted(Problem.UNSCHEDULABLE, self._patience, at_most_since=created)
+
+    def _is_refused(self, target: Target, pods: Iterable[ManagedPod]) -> bool:
+        since = max(self._workload.admitted_at or 0.0, min(pod.created for pod in pods))
+        return self._decision.is_refused(target, since, self._patience)
+
+    def _note_refusals(self, overdue: Iterable[Slot]) -> None:
+        """Remember the nodes on which kube-scheduler keeps refusing pods that fit, as far as Muster sees."""
+        known, located = self._decision.info.history.refusing_nodes, self._slots.located
+        slots = frozenset(slot for slot in overdue if slot in located and located[slot] not in known)
+        if slots and not self._open.problem(slots):
+            self._decision.remember(refusing_nodes=known | {located[slot] for slot in slots})
+
+    def _room_for(self, slot: Slot, is_overdue: bool) -> NoRepair | None:
+        """A pin cannot be changed, so a pod with room elsewhere is replaced, if that spares running pods."""
+        pod, node, slots = self._slots.pods_by_slot[slot], self._slots.located.get(slot), frozenset([slot])
+        if not (node and pod.controlled and self._troubles.is_running):
+            return None
+        is_lost = is_overdue or self._troubles.has_lost_its_node(slot)
+        if not (is_lost or (not pod.nominated and self._open.problem(slots))):
+            return None
+        if isinstance(found := self._open.other_room(slots, [node]), NoRepair):
+            return found
+        self._troubles.discard(pod)
+        return None
+
+    def _next_wave(self, stuck: Container[Slot]) -> dict[Slot, ManagedPod]:
+        """The waiting pods all of whose earlier waves are bound, but for the pods that are `stuck`."""
+        if not (waiting := self._slots.waiting()):
+            return {}
+        wave_of, pods = self._assumed.plan.wave, self._slots.pods_by_slot.items()
+        present = min(wave_of(slot) for slot, pod in pods if not (pod.node or slot in stuck))
+        self._decision.awaits_wave = any(wave_of(slot) > present for slot in waiting)
+        # An operator may create some pods only once others run, so pods that do not exist get only so long.
+        overtakes = any(wave_of(slot) < present for slot in self._slots.expected)
+        if overtakes and not self._decision.has_lasted(Problem.EARLIER_WAVE_MISSING, self._patience):
+            return {}
+        return {slot: pod for slot, pod in waiting.items() if wave_of(slot) == present}
+
+    def _place(self, wave: Mapping[Slot, ManagedPod]) -> None:
+        """Pin these pods if their room holds, or else find other room."""
+        failures: list[tuple[str, NoRepair]] = []
+        for slots in self._choices(wave):
+            if not (problem := self._open.problem(slots)):
+                self._pin({slot: pod for slot, pod in wave.items() if slot in slots})
+                return
+            if isinstance(found := self._open.other_room(slots), Plan):
+                self._open.move(slots, found, problem)
+                return
+            if found is SEARCHING:
+                self._decision.note(Problem.NO_REPAIR)
+                return
+            failures.append((problem, found))
+        no_room = all(failed.no_room for _, failed in failures)
+        reason = f"{failures[0][0]}, and no repair was found: {failures[0][1].reason}"
+        is_overdue = self._decision.has_lasted(Problem.NO_REPAIR, self._patience)
+        self._troubles.report(
+            is_overdue, reason, hopeless=no_room and not self._troubles.started, no_room=no_room
+        )
+
+    def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
+        """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
+        choices = [self._slots.open()]
+        if wave and self._troubles.is_running:
+            alone = {slot[0]: slot for slot in reversed(list(wave))}
+            choices += [frozenset(wave), *(frozenset([slot]) for slot in alone.values())]
+        return list(dict.fromkeys(choices))
+
+    def _pin(self, pods: Mapping[Slot, ManagedPod]) -> None:
+        """Only once the Placement says so too, since a restart goes by that."""
+        decision, key = self._decision, self._workload.key
+        self._open.book_real_sizes()
+        if pods and write_for(decision.state, decision.info)[1]:
+            self._troubles.report(self._is_refused(("Placement", key), pods.values()), NOT_STORED)
+        elif key not in decision.state.obstructed:
+            unpinned = {pod_set.name for pod_set in self._assumed.spec.pod_sets if is_left_unpinned(pod_set)}
+            for slot, pod in pods.items():
+                is_left = slot[0] in unpinned and not required.needs_pin(pod.raw)
+                node = "" if is_left else self._assumed.plan.node(slot)
+                decision.after_placement.append(self._cache.pods.release(pod, node))

@@ -1,0 +1,66 @@
+"""All that decisions are made from. Only the core changes it."""
+
+from dataclasses import dataclass, field
+
+from muster.cache.cache import Cache
+from muster.cache.pods import ManagedPod
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold
+from muster.capacity.ledger import Ledger
+from muster.model.cluster import Cluster
+from muster.workload.info import WorkloadInfo
+
+_GRACE_SECONDS = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class ProvisioningStatus:
+    """What is being done to get nodes for a gang."""
+
+    text: str
+    hopeful: bool = False
+    """Nodes are on their way or about to be chosen, so the gang keeps its quota."""
+
+
+@dataclass(eq=False)
+class ClusterState:
+    cache: Cache
+    ledger: Ledger
+    shadow: bool = False
+    """No new plans are made. Those from before are still carried out."""
+    now: float = 0.0
+    current_since: float | None = None
+    """Since when this process has led with its watches current. None while it does not."""
+    changes: int = 0
+    workloads: dict[Key, WorkloadInfo] = field(default_factory=dict)
+    holds: dict[Key, Hold] = field(default_factory=dict)
+    plans: dict[Key, Key] = field(default_factory=dict)
+    """By namespace and plan id, the Workload."""
+    provisioning: dict[str, ProvisioningStatus] = field(default_factory=dict)
+    """By reservation."""
+    obstructed: set[Key] = field(default_factory=set)
+    """The Workloads whose pods must not reach kube-scheduler until some placeholder has gone."""
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.cache.cluster
+
+    @property
+    def capacity_generation(self) -> int:
+        """Grows whenever a gang that found no room might now find some."""
+        return self.changes + self.ledger.releases
+
+    def after_grace(self, deadline: float) -> float:
+        """When a deadline fires: not before the watches have had a moment to show how things stand."""
+        return max(
+            deadline, (self.now if self.current_since is None else self.current_since) + _GRACE_SECONDS
+        )
+
+    def owner_of(self, pod: ManagedPod) -> Key | None:
+        """The Workload to whose current plan the pod belongs."""
+        key = self.plans.get((pod.key[0], pod.plan))
+        return key if key and pod.may_be_of(self.workloads[key].workload) else None
+
+    def pods_of(self, info: WorkloadInfo) -> list[ManagedPod]:
+        """Those of its current plan."""
+        return self.cache.pods.planned_for(info.workload, info.assumed.spec.plan) if info.assumed else []
