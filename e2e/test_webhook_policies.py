@@ -75,7 +75,8 @@ def test_the_status_follows_what_a_policy_names(world):
     assert world.get("LocalQueue", "made")["spec"]["clusterQueue"] == world.name
 
     world.apply(manifest("scheduling.k8s.io/v1", "PriorityClass", world.name, value=1))
-    world.wait_condition("QueuePolicy", world.name, "Ready")
+    metadata = world.wait_condition("QueuePolicy", world.name, "Ready")["metadata"]
+    assert "kopf" not in str([metadata.get("finalizers"), metadata.get("annotations")])
 
 
 def test_a_cpu_team_and_a_gpu_team_share_a_cluster(world):

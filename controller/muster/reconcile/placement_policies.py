@@ -11,7 +11,7 @@ from muster.kube.resources import NODES, PLACEMENT_POLICIES
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.node_shapes import read_policy
-from muster.reconcile.ready import report
+from muster.reconcile.conditions import set_condition
 
 
 class NodeLabels:
@@ -46,10 +46,10 @@ async def audit(client: Client, nodes: NodeLabels) -> list[PlacementPolicySpec]:
         try:
             policy = read_policy(Fields(obj))
         except InputError as problem:
-            await report(client, PLACEMENT_POLICIES, obj, "Invalid", str(problem))
+            await set_condition(client, obj, "Ready", "Invalid", str(problem))
             continue
         valid.append(policy)
         absent = await nodes.missing(policy.topology_levels or (), [policy])
         message = "; ".join(f"topologyLevels: no node has the label {key}" for key in absent)
-        await report(client, PLACEMENT_POLICIES, obj, "UnknownLevel" if absent else "", message)
+        await set_condition(client, obj, "Ready", "UnknownLevel" if absent else "", message)
     return valid

@@ -1,10 +1,8 @@
 """Keep the status of the policies, and create the LocalQueues that a QueuePolicy's rules ask for."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from functools import partial
 
 import kopf
 
@@ -27,63 +25,26 @@ from muster.kube.resources import (
 from muster.model.errors import InputError
 from muster.model.fields import Json
 from muster.reconcile import placement_policies
+from muster.reconcile.conditions import set_condition
+from muster.reconcile.handlers import Handler
 from muster.reconcile.placement_policies import NodeLabels
-from muster.reconcile.ready import report
 
 _NAMED = (NAMESPACES, CLUSTER_QUEUES, LOCAL_QUEUES, PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES)
-_PAUSE_SECONDS = 0.5  # gathers a burst of changes into one pass
-_RETRY_SECONDS = 5
-_RESYNC_SECONDS = 60  # kopf can miss a deletion
 _NODE_POLL_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
 
 def register(registry: kopf.OperatorRegistry, client: Client) -> None:
-    """Any change to a policy, or to a kind that policies name, leads to one pass over all of them."""
-    changed = asyncio.Event()
-    seen: dict[str, object] = {}
-    tasks: list[asyncio.Task[None]] = []
-
-    async def notice(event: kopf.RawEvent, **_: Any) -> None:
-        metadata: Json = event["object"]["metadata"]
-        state = metadata.get("generation"), metadata.get("labels")  # a queue's status changes all the time
-        if seen.pop(metadata["uid"], None) != state or event["type"] == "DELETED":
-            changed.set()
-        if event["type"] != "DELETED":
-            seen[metadata["uid"]] = state
-
-    for resource in (QUEUE_POLICIES, PLACEMENT_POLICIES, *_NAMED):
-        group, _, version = resource.api_version.rpartition("/")
-        kopf.on.event(group, version, resource.plural, id=f"policies-{resource.plural}", registry=registry)(
-            notice
-        )
-
-    @kopf.on.startup(registry=registry)
-    async def start_auditing(**_: Any) -> None:
-        tasks.append(asyncio.create_task(_keep_auditing(client, changed)))
-
-    @kopf.on.cleanup(registry=registry)
-    async def stop_auditing(**_: Any) -> None:
-        for task in tasks:
-            task.cancel()
+    Handler("policies", partial(_reconcile, client)).register(
+        registry, kept=[QUEUE_POLICIES, PLACEMENT_POLICIES], named=_NAMED
+    )
 
 
-async def _keep_auditing(client: Client, changed: asyncio.Event) -> None:
-    patience = _RESYNC_SECONDS
-    while True:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(changed.wait(), patience)
-        changed.clear()
-        try:
-            nodes = NodeLabels(client)
-            await _audit(client, nodes, await placement_policies.audit(client, nodes))
-            patience = _NODE_POLL_SECONDS if nodes.lacks_any else _RESYNC_SECONDS
-        except Exception as error:
-            extra = {"error": str(error)}
-            log.warning("cannot check the policies", extra=extra, exc_info=not isinstance(error, ApiError))
-            patience = _RETRY_SECONDS
-        await asyncio.sleep(_PAUSE_SECONDS)
+async def _reconcile(client: Client) -> float | None:
+    nodes = NodeLabels(client)
+    await _audit(client, nodes, await placement_policies.audit(client, nodes))
+    return _NODE_POLL_SECONDS if nodes.lacks_any else None
 
 
 async def _audit(client: Client, nodes: NodeLabels, placing: Sequence[PlacementPolicySpec]) -> None:
@@ -101,7 +62,7 @@ async def _audit(client: Client, nodes: NodeLabels, placing: Sequence[PlacementP
         try:
             readable.append((obj, Policy.read(obj)))
         except InputError as problem:
-            await report(client, QUEUE_POLICIES, obj, "Invalid", f"the whole policy is ignored: {problem}")
+            await set_condition(client, obj, "Ready", "Invalid", f"the whole policy is ignored: {problem}")
     directory = Directory(objects, [policy for _, policy in readable])
     for (namespace, name), cluster_queue in missing_queues(directory).items():
         if created := await _create_queue(client, namespace, name, cluster_queue):
@@ -112,7 +73,7 @@ async def _audit(client: Client, nodes: NodeLabels, placing: Sequence[PlacementP
             asked = rule.settings.topology.to_json().values() if rule.settings.topology else ()
             absent = await nodes.missing(asked, placing)
             problems += (f"rule {rule.name}: set.topology: no node has the label {key}" for key in absent)
-        await report(client, QUEUE_POLICIES, obj, "BrokenRules" if problems else "", "; ".join(problems))
+        await set_condition(client, obj, "Ready", "BrokenRules" if problems else "", "; ".join(problems))
 
 
 async def _create_queue(client: Client, namespace: str, name: str, cluster_queue: str) -> Object | None:
