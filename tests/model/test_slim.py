@@ -10,7 +10,7 @@ from muster.cache.cache import Cache
 from muster.cache.pins import pinned_node, release_patch
 from muster.cache.pods import read_managed_pod
 from muster.gangs.build import gang_of
-from muster.kube.slim import decode_pod, decode_workload
+from muster.kube.slim import DECODERS, decode_pod, decode_workload
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields
 from muster.model.footprints import Footprints, own_shape
@@ -131,3 +131,24 @@ def test_replicas_that_come_together_share_one_shape():
     first, second, third = (footprints.shape_of(Fields(each)) for each in replicas)
 
     assert second is third and (first.labels["app"], second.labels["app"]) == ("a", "b")
+
+
+def test_the_lists_that_muster_writes_back_keep_fields_that_it_does_not_know():
+    entries = [{"name": "other", "type": "Other", "tomorrow": 1, "podSetUpdates": [{"tomorrow": 1}]}]
+    status = {"conditions": entries, "admissionChecks": entries}
+    whole = workload("w", Role("main", RICH)) | {"status": status | {"tomorrow": 1}}
+    assert decode_workload(json.dumps(whole).encode())["status"] == status
+
+
+def test_workloads_whose_pods_are_alike_share_a_pod_spec():
+    def spec_of(name):
+        pods = template(volumes=[{"name": f"kube-api-access-{name}", "projected": {}}])
+        decoded = decode_workload(json.dumps(workload(name, Role("main", pods))).encode())
+        return decoded["spec"]["podSets"][0]["template"]["spec"]
+
+    assert spec_of("a") is spec_of("b")
+
+
+def test_a_field_of_the_wrong_type_does_not_end_a_watch():
+    odd = {"kind": "SparkApplication", "spec": {"driver": {"template": {"spec": "text"}}}}
+    assert DECODERS["SparkApplication"](json.dumps(odd).encode()) == odd

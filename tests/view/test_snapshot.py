@@ -43,6 +43,7 @@ def test_no_secret_is_kept():
     checks = [{"name": "other", "message": SECRET, "podSetUpdates": [{"name": "main", "annotations": NOTES}]}]
     ended = [{"name": "main", "state": {"terminated": {"message": SECRET}}}]
     spark_role = {"env": [SECRET], "javaOptions": SECRET, "annotations": NOTES, "template": secretive()}
+    spark_role |= {"image": SECRET, "sidecars": secretive()["spec"]["containers"]}
     objects = [
         pod("p", secretive())
         | {"status": {"message": SECRET, "conditions": said, "containerStatuses": ended}},
@@ -54,6 +55,8 @@ def test_no_secret_is_kept():
         of_kind("StorageClass", parameters=NOTES),
         of_kind("Node", spec={"providerID": SECRET}, status={"addresses": [SECRET], "images": [SECRET]}),
         of_kind("PlacementPolicy", spec={"provisioning": {"parameters": NOTES}}),
+        of_kind("PlacementPolicy", spec={"placeholders": {"image": SECRET}}),
+        of_kind("ProvisioningRequest", spec={"parameters": NOTES}, status={"conditions": said}),
         of_kind("PodTemplate", template=secretive()),
         *(of_kind(kind, tomorrow=SECRET, status={"tomorrow": SECRET}) for kind in KINDS),
     ]
@@ -79,6 +82,12 @@ def test_a_spark_application_keeps_its_size_and_no_address():
 
     assert sizes(cut_down(whole)) == sizes(whole)
     assert SECRET not in json.dumps(cut_down(whole))
+
+
+def test_of_a_spark_drivers_arguments_only_its_language_is_kept():
+    runner = "org.apache.spark.deploy.PythonRunner"
+    driver = pod("p", template(containers=[{"name": "main", "args": ["--class", runner, SECRET]}]))
+    assert cut_down(driver)["spec"]["containers"] == [{"name": "main", "args": [runner]}]
 
 
 def test_a_class_that_was_told_from_a_command_is_kept_without_it():

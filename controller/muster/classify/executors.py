@@ -11,7 +11,7 @@ _OVERHEAD = "memoryOverhead"
 _RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+|.+/.+")
 # To Kubernetes these are no quantity, or less than any executor needs: 512m is half a byte.
 _SPARKS_SPELLING = re.compile(r"[0-9]+([kmgtp]|(?i:[kmgtp]b))|[0-9]{1,6}")
-_OTHER_RUNNERS = ("org.apache.spark.deploy.PythonRunner", "org.apache.spark.deploy.RRunner")
+OTHER_RUNNERS = ("org.apache.spark.deploy.PythonRunner", "org.apache.spark.deploy.RRunner")
 
 
 def read_pairs(fields: Fields, key: str) -> Fields:
@@ -46,4 +46,4 @@ def read_executor_requests(fields: Fields, key: str, overhead_factor: float = JV
 def overhead_factor_of(driver: Fields) -> float:
     """Spark's default, which is higher for Python and R. The driver's arguments name its main class."""
     arguments = (word for container in driver["spec"].each("containers") for word in container.texts("args"))
-    return OTHER_OVERHEAD if any(word in _OTHER_RUNNERS for word in arguments) else JVM_OVERHEAD
+    return OTHER_OVERHEAD if any(word in OTHER_RUNNERS for word in arguments) else JVM_OVERHEAD

@@ -56,7 +56,7 @@ _DOMAIN = _Request(
 _SLICES = _Request("a topology domain for each segment", f"use {keys.SLICE_TOPOLOGY}", _has_topology)
 _NUMA = _Request("NUMA alignment", "remove it, and select nodes whose kubelet has that topology policy")
 _WITHOUT_SHARES = ("volcano", "yunikorn")  # other schedulers that do not read GPU_SHARES either
-_MARKERS = {
+MARKERS = {
     **dict.fromkeys(GPU_SHARES, _Marker("KAI or Run:ai", _SHARE)),
     "kai.scheduler/topology-required-placement": _Marker("KAI or Run:ai", _DOMAIN),
     "kai.scheduler/segment-topology-required-placement": _Marker("KAI or Run:ai", _SLICES),
@@ -99,16 +99,16 @@ def check_pod_group(pod_group: Fields, pod: Fields) -> None:
     topology = pod_group["spec"]["networkTopology"]
     if topology and topology.text("mode", "hard") == "hard" and not _has_topology(pod):
         raise topology.error("", _message(_Marker("Volcano", _DOMAIN)))
-    for key in _MARKERS:
+    for key in MARKERS:
         notes = pod_group["metadata"]["annotations"]
-        if _requires(notes, key) and not _MARKERS[key].request.is_restated(pod):
-            raise notes.error(key, _message(_MARKERS[key]))
+        if _requires(notes, key) and not MARKERS[key].request.is_restated(pod):
+            raise notes.error(key, _message(MARKERS[key]))
 
 
 def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, InputError]]:
     for metadata in metadata_of(obj):
         for fields, key in metadata.entries():
-            marker = _MARKERS.get(key)
+            marker = MARKERS.get(key)
             if not (marker and _requires(fields, key) and marker.claimed_by in ("", *redirected)):
                 continue
             if key in GPU_SHARES and fields is metadata.labels:  # an everyday name for a label
@@ -121,7 +121,7 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
 
 
 def _requires(fields: Fields, key: str) -> bool:
-    return bool(re.match(_MARKERS[key].hard, fields.text(key).strip(), re.DOTALL))
+    return bool(re.match(MARKERS[key].hard, fields.text(key).strip(), re.DOTALL))
 
 
 def scheduler_of(pod: Fields) -> str:

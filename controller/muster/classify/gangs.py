@@ -12,7 +12,7 @@ from muster.model.kinds import Kind
 from muster.model.resources import Defaults, is_accelerator, read_demand
 
 # Labels or annotations that put a pod in a group.
-_GROUP_MARKERS = (
+GROUP_MARKERS = (
     keys.GROUP_LABEL,
     keys.KUEUE_POD_GROUP,
     "scheduling.x-k8s.io/pod-group",
@@ -52,7 +52,7 @@ _INDEPENDENT = Finding(False, "its pods run independently")
 def group_marker(metadata: Fields) -> str:
     """The label or annotation that declares a group, if there is one."""
     present = {**metadata["annotations"].raw, **metadata["labels"].raw}
-    return next((key for key in _GROUP_MARKERS if present.get(key) not in (None, "", "false", False)), "")
+    return next((key for key in GROUP_MARKERS if present.get(key) not in (None, "", "false", False)), "")
 
 
 def find_gang(subject: Subject) -> Finding[bool]:

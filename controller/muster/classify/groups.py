@@ -44,6 +44,9 @@ _TASK_GROUPS = "yunikorn.apache.org/task-groups"
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _APPLICATIONS = ("yunikorn.apache.org/app-id", "applicationId")
 _SPARK_APPLICATION = "spark-app-selector"
+_VOLCANO_TASK = "volcano.sh/task-spec"
+GROUP_KEYS = (*_NAMES, *_MINIMUMS, *_APPLICATIONS, _TASK_GROUPS, _TASK_GROUP, _VOLCANO_TASK)
+"""The labels or annotations with which a pod names its group, and says what that needs."""
 _TASK_RULES = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 
 
@@ -93,7 +96,7 @@ def named_role(metadata: Fields) -> str:
 
 def task_of(metadata: Fields) -> str:
     """The name by which a Volcano PodGroup's `minTaskMember` counts the pod."""
-    return _marks(metadata).text("volcano.sh/task-spec")
+    return _marks(metadata).text(_VOLCANO_TASK)
 
 
 def makes_promises(metadata: Fields) -> bool:

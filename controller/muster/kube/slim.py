@@ -1,106 +1,44 @@
-"""Decodes the numerous kinds without the fields that no plan depends on, which are most of their bulk."""
+"""Decodes watched objects down to their declared fields, which leaves out most of their bulk."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from sys import intern
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import msgspec
 
 from muster.api import keys
-from muster.kube.client import Object, decode_whole
+from muster.kube.client import Decoder, Object, decode_whole
+from muster.model.declared import DECLARED, Field, Mark
 from muster.model.frozen import FrozenMap
 from muster.model.podrules import affinity_for
 
 
-class _Metadata(TypedDict, total=False):
-    name: str
-    namespace: str
-    uid: str
-    resourceVersion: str
-    generation: int
-    creationTimestamp: str
-    deletionTimestamp: str
-    labels: dict[str, str]
-    annotations: dict[str, str]
-    ownerReferences: Any
+def _type_of(field: Field, without: Mark) -> Any:
+    """The type as which msgspec skips the undeclared parts of a field, and those marked `without`."""
+    if field.parts is None or Mark.WHOLE in field.marks:
+        return Any
+    parts = {name: _type_of(part, without) for name, part in field.parts.items() if not part.marks & without}
+    mapping: Any = TypedDict("mapping", parts, total=False)  # type: ignore[misc]
+    return mapping | list[mapping] | None
 
 
-class _Container(TypedDict, total=False):
-    name: str
-    resources: Any
-    ports: Any
-    restartPolicy: str
+def _decoder(kind: str, without: Mark = Mark.NONE) -> Decoder:
+    return partial(_decode, msgspec.json.Decoder(_type_of(DECLARED[kind], without)))
 
 
-class _Volume(TypedDict, total=False):
-    persistentVolumeClaim: Any
+def _decode(decoder: msgspec.json.Decoder[Object], text: msgspec.Raw) -> Object:
+    try:
+        return decoder.decode(text)
+    except msgspec.ValidationError:  # a CRD may leave parts unchecked; the model then says what is wrong
+        return decode_whole(text)
 
 
-class _BoundSpec(TypedDict, total=False):
-    """Tolerations and spread constraints are left out too: they matter only until a pod is bound."""
-
-    nodeName: str
-    containers: list[_Container]
-    initContainers: list[_Container]
-    overhead: Any
-    resources: Any
-    hostNetwork: bool
-    volumes: list[_Volume]
-    nodeSelector: dict[str, str]
-    affinity: Any
-    restartPolicy: str
-    activeDeadlineSeconds: int
-    priorityClassName: str
-
-
-class _Condition(TypedDict, total=False):
-    type: str
-    status: str
-    reason: str
-
-
-class _ContainerStatus(TypedDict, total=False):
-    name: str
-    resources: Any
-    allocatedResources: Any
-    state: Any
-
-
-class _PodStatus(TypedDict, total=False):
-    phase: str
-    resources: Any
-    allocatedResources: Any
-    conditions: list[_Condition]
-    containerStatuses: list[_ContainerStatus]
-    initContainerStatuses: list[_ContainerStatus]
-
-
-class _BoundPod(TypedDict, total=False):
-    apiVersion: str
-    kind: str
-    metadata: _Metadata
-    spec: _BoundSpec
-    status: _PodStatus
-
-
-class _AnyObject(TypedDict, total=False):
-    apiVersion: str
-    kind: str
-    metadata: _Metadata
-    spec: Any
-    status: Any
-
-
-_BOUND_POD = msgspec.json.Decoder(_BoundPod)
-_ANY_OBJECT = msgspec.json.Decoder(_AnyObject)
-_CONTAINER_FIELDS = (*_Container.__annotations__, "image")
-_UNUSED_POD_FIELDS = ("securityContext", "imagePullSecrets", "dnsConfig", "hostAliases")
+_decode_bound_pod, _decode_workload = _decoder("Pod", Mark.UNTIL_BOUND), _decoder("Workload")
 
 
 def decode_pod(text: msgspec.Raw) -> Object:
     """A pod stays whole while Muster may patch or copy it, and if only its commands can tell its class."""
-    pod = cast(Object, _BOUND_POD.decode(text))
+    pod = _decode_bound_pod(text)
     metadata, spec = pod["metadata"], pod.get("spec", {})
     is_settled = spec.get("nodeName") and metadata.get("ownerReferences")
     if not is_settled or metadata["namespace"] == keys.PLACEHOLDER_NAMESPACE:
@@ -119,18 +57,13 @@ def decode_pod(text: msgspec.Raw) -> Object:
 
 
 def decode_workload(text: msgspec.Raw) -> Object:
-    """Muster writes a Workload's status and owners only, so it never sends a template back."""
-    workload = cast(Object, _ANY_OBJECT.decode(text))
+    """Workloads whose pods are alike share one pod spec."""
+    workload = _decode_workload(text)
     for pod_set in workload.get("spec", {}).get("podSets", ()):
-        spec = pod_set.get("template", {}).get("spec", {})
-        for field in spec.keys() & ("containers", "initContainers"):
-            spec[field] = [
-                {key: each[key] for key in _CONTAINER_FIELDS if key in each} for each in spec[field]
-            ]
-        if "volumes" in spec:
-            spec["volumes"] = [v for v in spec["volumes"] if "persistentVolumeClaim" in v or "ephemeral" in v]
-        for field in _UNUSED_POD_FIELDS:
-            spec.pop(field, None)
+        if spec := pod_set.get("template", {}).get("spec"):
+            if "volumes" in spec:  # one of no declared source has only its name left, which may be random
+                spec["volumes"] = [volume for volume in spec["volumes"] if volume.keys() - {"name"}]
+            pod_set["template"]["spec"] = _shared_spec(msgspec.json.encode(spec))
     return workload
 
 
@@ -140,4 +73,6 @@ def _shared(items: tuple[tuple[str, str], ...]) -> FrozenMap[str]:
     return FrozenMap({intern(key): intern(value) for key, value in items})
 
 
-DECODERS: dict[str, Callable[[msgspec.Raw], Object]] = {"Pod": decode_pod, "Workload": decode_workload}
+_shared_spec = lru_cache(maxsize=256)(msgspec.json.decode)
+
+DECODERS = {kind: _decoder(kind) for kind in DECLARED} | {"Pod": decode_pod, "Workload": decode_workload}
