@@ -31,7 +31,7 @@ def gpus(run, objects):
 
 
 @cases(
-    "residents, expected",
+    "node_pods, expected",
     {
         "empty": ([], {"free": 8}),
         "by class": (
