@@ -86,7 +86,7 @@ def test_after_an_eviction_the_old_updates_give_way_to_a_new_plan(world):
     workload, first = name_of(world.workload(gang)), placement(world, gang)
 
     world.patch("Workload", workload, {"spec": {"active": False}})
-    world.wait(lambda: not world.get("Placement", workload), "the plan to end")
+    world.wait(lambda: not world.get("Placement", workload)["spec"]["podSets"], "the plan to end")
     world.wait(lambda: "podSetUpdates" not in world.check(gang), "the old updates to go")
     world.patch("Node", "old", {"spec": {"unschedulable": True}})
     world.add_nodes(*gpu_nodes("new"))
@@ -108,7 +108,12 @@ def test_adding_and_removing_the_check_disturbs_no_running_job(world):
     world.wait_running(during, 2)
 
     use_checks(world)
-    world.wait(lambda: not world.check(during) and not world.list("Placement"), "the check and plan to go")
+    world.wait(
+        lambda: (
+            not world.check(during) and not any(each["spec"]["podSets"] for each in world.list("Placement"))
+        ),
+        "the check and plan to go",
+    )
     assert name_of(world.wait_running(before, 1)[0]) == name_of(running)
     assert evictions(world, before) == evictions(world, during) == 0
 

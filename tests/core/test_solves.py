@@ -1,0 +1,163 @@
+"""Solves run beside the decisions: a long one holds up no other pool, no pin and no repair."""
+
+import pytest
+
+from muster.core.events import Solved, Watching
+from muster.model.plan import Plan, Verdict
+from muster.scheduling import batch
+from muster.scheduling.requests import Lane
+from tests.builders import node, template
+from tests.core.stage import Stage
+from tests.core.test_commit import take
+from tests.core.test_room import batch as batch_pod
+from tests.core.test_room import preempting, run_job
+
+HARD, EASY = (template(gpus=8, nodeSelector={"pool": pool}) for pool in ("hard", "easy"))
+
+
+class SlowSearches(Stage):
+    """A gang called `hard…` uses up whatever time it is given. Whole searches end only when the test says."""
+
+    def __init__(self, monkeypatch, *nodes, **policy):
+        super().__init__(*nodes, waiting={"keepQuotaSeconds": 600}, **policy)
+        self.searches, self.is_solvable, self.seconds_given, self._spent = [], False, [], 0.0
+        solve = batch.solve
+
+        def slow(cluster, gang, settings, **options):
+            if not gang.name.startswith("hard"):
+                return solve(cluster, gang, settings, **options)
+            if self.is_solvable and settings.seconds_left() > 1:
+                return solve(cluster, gang, settings, **options)
+            self.seconds_given.append(round(settings.seconds_left(), 3))
+            self._spent += settings.seconds_left() + 0.001
+            return Plan(Verdict.UNDECIDED, "out of time")
+
+        monkeypatch.setattr(batch, "solve", slow)
+
+    def solve(self):
+        requests, self.unsolved = self.unsolved, []
+        for request in requests:
+            if request.lane is Lane.SEARCH:
+                self.searches.append(request)
+            else:
+                self._answer(request)
+
+    def end_search(self):
+        self._answer(self.searches.pop())
+        self.run()
+
+    def _answer(self, request):
+        self._events.append(Solved(request, request.run(lambda: self.now + self._spent)))
+
+
+@pytest.fixture
+def stage(monkeypatch):
+    pools = {"h1": "hard", "e1": "easy", "e2": "easy", "e3": "easy"}
+    return SlowSearches(monkeypatch, *(node(name, gpus=8, labels={"pool": pools[name]}) for name in pools))
+
+
+def test_a_gang_in_another_pool_starts_while_four_hard_ones_are_searched(stage):
+    for number in range(4):
+        stage.reserve(f"hard-{number}", HARD, priority=9)
+    stage.reserve("easy", EASY)
+    stage.run()
+    assert stage.state("easy") == "Ready" and len(stage.searches) == 1
+    for _ in range(4):
+        stage.end_search()
+    assert all(stage.check(f"hard-{n}")["message"].startswith("Undecided") for n in range(4))
+    assert stage.seconds_given[:8] == [0.1] * 4 + [2.0] * 4
+
+
+def test_pins_and_repairs_do_not_wait_for_a_search(stage):
+    stage.start("easy", EASY, 2)
+    stage.reserve("hard", HARD)
+    stage.run()
+    lost = stage.nodes("easy")[0]
+    take(stage, lost)
+    stage.run_pods("easy", 2)
+    assert len(stage.searches) == 1
+    assert {stage.pin_of("easy-0"), stage.pin_of("easy-1")} == {"e1", "e2", "e3"} - {lost}
+
+
+def test_a_later_gang_does_not_take_the_room_of_one_that_is_being_searched(stage):
+    stage.is_solvable = True
+    stage.reserve("hard", HARD, priority=9)
+    stage.reserve("later", HARD)
+    stage.run(1)
+    assert stage.state("later") == "Pending" and stage.free("h1") == 8
+    stage.end_search()
+    assert stage.state("hard") == "Ready" and stage.check("later")["message"].startswith("No room")
+
+
+@pytest.mark.parametrize("ending", ["undecided", "deleted"])
+def test_it_has_the_room_once_that_search_is_over(stage, ending):
+    stage.reserve("hard", HARD, priority=9)
+    stage.reserve("later", HARD)
+    stage.run()
+    stage.end_search() if ending == "undecided" else stage.delete("Workload", "hard")
+    stage.run()
+    assert stage.state("later") == "Ready"
+
+
+def test_an_undecided_gang_holds_up_nobody_while_it_is_searched_again(stage):
+    stage.reserve("hard", HARD, priority=9)
+    stage.run()
+    stage.end_search()
+    stage.add_nodes("other")
+    stage.run(9)
+    assert not stage.searches
+    stage.run(2)
+    stage.reserve("later", HARD)
+    stage.run()
+    assert len(stage.searches) == 1 and stage.state("later") == "Ready"
+
+
+def test_a_more_urgent_gang_does_not_wait_and_the_search_is_judged_by_what_it_left(stage):
+    stage.is_solvable = True
+    stage.reserve("hard", HARD)
+    stage.run()
+    stage.reserve("urgent", HARD, priority=9)
+    stage.run()
+    stage.end_search()
+    assert (stage.state("urgent"), stage.state("hard"), stage.booked("h1")) == (
+        "Ready",
+        "Pending",
+        ["Planned"],
+    )
+
+
+def test_all_that_is_tried_for_a_gang_shares_one_time_limit(monkeypatch):
+    stage = preempting("n1")
+    run_job(stage, "low")
+    left, solves = [], []
+    monkeypatch.setattr("muster.core.solves.FIRST_LOOK_SECONDS", 60)
+    monkeypatch.setattr(
+        "muster.scheduling.postfilter.displace", lambda *args: left.append(args[-1].seconds_left())
+    )
+    monkeypatch.setattr(batch, "solve", lambda *_, **__: solves.append(1) or Plan(Verdict.NO_FIT))
+    stage.reserve("high", batch_pod(8), priority=5)
+    stage.step()
+    (request,) = stage.unsolved
+    request.run(lambda: 1.5 * len(solves))
+    assert left == [0.5]
+
+
+def test_a_solve_sees_the_cluster_as_it_was_asked_for():
+    stage = Stage("n1")
+    stage.reserve("gang")
+    stage.step()
+    take(stage, "n1")
+    stage.step()
+    (request,) = stage.unsolved
+    assert request.run(lambda: stage.now).plans[0].placed and stage.free("n1") == 7
+
+
+def test_nothing_is_solved_while_the_pods_are_not_watched():
+    stage = Stage("n1")
+    stage.reserve("gang")
+    stage.step(Watching("Pod", is_current=False))
+    stage.run(10)
+    assert stage.batches() == []
+    stage.step(Watching("Pod", is_current=True))
+    stage.run()
+    assert stage.state("gang") == "Ready"
