@@ -72,11 +72,12 @@ class ApiServer:
         return self._update(kind, key, self._objects[kind][key], obj)
 
     def delete(self, kind: str, key: Key) -> None:
-        """Remove an object. A pod that runs is only marked, and the kubelet removes it."""
+        """Remove an object. A pod that runs, or is pending with a finalizer, is only marked."""
         old = self._objects[kind][key]
-        is_running = kind == "Pod" and old["spec"].get("nodeName") and not has_ended(old)
+        is_live = kind == "Pod" and not has_ended(old)
+        is_running = is_live and old["spec"].get("nodeName")
         grace = old["spec"].get("terminationGracePeriodSeconds", _GRACE_SECONDS) if is_running else 0
-        if not grace:
+        if not (grace or (is_live and old["metadata"].get("finalizers"))):
             self.remove(kind, key)
         elif not is_terminating(old):
             self.patch(kind, key, {"metadata": {"deletionTimestamp": timestamp(self.clock.now + grace)}})

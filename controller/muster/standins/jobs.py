@@ -99,6 +99,7 @@ def pod_for(job: Json, index: str) -> Json:
         "generateName": f"{name}-{index}-" if is_indexed else f"{name}-",
         "labels": {"batch.kubernetes.io/job-name": name, INDEX_LABEL: index if is_indexed else None},
         "ownerReferences": controlled_by(job),
+        "finalizers": ["batch.kubernetes.io/job-tracking"],
     }
     metadata = merged(template.get("metadata"), own)
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}

@@ -1,4 +1,4 @@
-"""The kubelets of all nodes, and the collector of the pods whose node has gone."""
+"""The kubelets of all nodes. It also removes the pods that no kubelet would: unbound, or of a lost node."""
 
 import math
 from collections import defaultdict
@@ -24,14 +24,14 @@ class Kubelet:
         key, old, pod = change.key, change.old, change.new
         if old and not pod:
             self._pods[old["spec"].get("nodeName", "")].pop(key, None)
-        if not pod or not (node := pod["spec"].get("nodeName")):
+        if not pod:
             return
-        delays = self._api.clock.delays
-        if key not in self._pods[node]:
+        delays, node = self._api.clock.delays, pod["spec"].get("nodeName")
+        if node and key not in self._pods[node]:
             self._pods[node][key] = None
             self._later(delays("kubelet"), self._start, key, pod)
         if is_terminating(pod) and not (old and is_terminating(old)):
-            self._later(delays("terminating pod"), self._stop, key, pod)
+            self._later(delays("terminating pod" if node else "job controller"), self._stop, key, pod)
 
     def _on_node(self, change: Change) -> None:
         for key in () if change.new else self._pods[change.key[1]]:

@@ -16,6 +16,7 @@ from muster.standins.objects import (
     condition,
     conditions_with,
     has_ended,
+    is_terminating,
     is_true,
     labels_of,
     requests_of,
@@ -124,7 +125,12 @@ class Scheduler:
 
     def _schedule(self, key: Key) -> None:
         pod = self._api.get("Pod", key)
-        if pod is None or has_ended(pod) or pod["spec"].get("nodeName") or pod["spec"].get("schedulingGates"):
+        if (
+            not pod
+            or is_terminating(pod)
+            or pod["spec"].get("nodeName")
+            or pod["spec"].get("schedulingGates")
+        ):
             return
         info, now = PodInfo(pod, self._requests_of(key, pod)), self._api.clock.now
         hostname = info.selector.get(keys.HOSTNAME, _ANYWHERE)
