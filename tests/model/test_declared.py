@@ -16,11 +16,11 @@ from muster.model.fields import Fields
 from muster.offline import snapshot
 from tests import builders
 from tests.builders import HOSTNAME, RACK, Role, container, namespaced_object, template
+from tests.core.supply import REFUSED, shape
+from tests.core.test_groups import GroupStage
 from tests.grouped import driver, executor, member
 from tests.model.reads import open_even_if_absent, recorded, undeclared
 from tests.plan import objects
-from tests.planner.supply import REFUSED, shape
-from tests.planner.test_groups import GroupStage
 
 # A reader that serves several kinds asks some of them for what only another has.
 OF_ANOTHER_KIND = re.compile(

@@ -12,7 +12,7 @@ from muster.cache.writes import Key, Target, Write
 from muster.core.cycle import DECIDE_ROOM, KINDS, Core
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching, WriteResult, Written
 from muster.kube import resources
-from muster.kube.client import Client, Object, decode_whole
+from muster.kube.client import Client, Object
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.kube.slim import DECODERS
@@ -62,7 +62,7 @@ class Loop:
                 resources.BY_KIND[kind],
                 partial(self._on_change, kind),
                 optional=optional,
-                decode=DECODERS.get(kind, decode_whole),
+                decode=DECODERS[kind],
                 on_error=metrics.watch_errors.labels(kind).inc,
                 on_synced=self._stirred.set,
             )
