@@ -79,3 +79,16 @@ def test_every_write_of_a_placement_raises_its_revision():
     stage.run()
     specs = [write.body["spec"] for write in stage.writes("Placement")]
     assert [(spec["revision"], bool(spec["podSets"])) for spec in specs] == [(1, True), (2, True), (3, False)]
+
+
+def test_what_a_placement_remembers_outlasts_a_restart_while_kueue_lists_no_check():
+    stage = Stage("n1")
+    stage.start("gang")
+    stage.evict("gang")
+    stage.clear_quota("gang")
+    stage.patch("Workload", "gang", status={"admissionChecks": []})
+    stage.run()
+    stage.patch("Placement", "gang", spec={"brokenPlans": 2})
+    stage.restart()
+    stage.run()
+    assert stage.objects["Placement", "gang"]["spec"]["brokenPlans"] == 2

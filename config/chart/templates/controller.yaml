@@ -16,7 +16,7 @@
       volumes:
         - {name: tmp, emptyDir: {}}
 ---
-# The ledger has one writer, the holder of this Lease: two could promise the same room twice.
+# Only the holder of this Lease books room: two could promise the same room twice.
 # It is listed here so that it goes when Muster is uninstalled.
 apiVersion: coordination.k8s.io/v1
 kind: Lease

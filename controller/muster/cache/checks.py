@@ -66,7 +66,7 @@ def is_leaving(workload: Workload) -> bool:
 def evictions(workload: Workload, reason: str | None = None) -> int:
     """Unlike a check's retryCount, this outlasts a per-flavor check's removal from the status."""
     counts = Fields(workload.raw)["status"]["schedulingStats"].each("evictions")
-    return sum(each.integer("count") for each in counts if reason in (None, each.text("reason")))
+    return sum(entry.integer("count") for entry in counts if reason in (None, entry.text("reason")))
 
 
 def reservation_of(workload: Workload) -> str:
@@ -104,7 +104,7 @@ def state_of(workload: Workload, check: str) -> str:
 
 
 def updates_of(workload: Workload, check: str) -> list[Json]:
-    return [each.raw for each in workload.checks[check].each("podSetUpdates")]
+    return [update.raw for update in workload.checks[check].each("podSetUpdates")]
 
 
 def answer_write(workload: Workload, checks: Sequence[str], answer: CheckState, now: float) -> Write | None:

@@ -26,7 +26,7 @@ def release_patch(cluster: Cluster, pod: Json, node: str) -> Json:
         patch["nodeSelector"] = {keys.HOSTNAME: hostname}
     # Given the name, kube-scheduler looks at that node alone, and not at every node's labels. A pod that a
     # person applies goes without, since the same manifest could then not be applied again.
-    is_controlled = any(each.flag("controller") for each in root["metadata"].each("ownerReferences"))
+    is_controlled = any(owner.flag("controller") for owner in root["metadata"].each("ownerReferences"))
     if node and (is_controlled or not hostname):
         # Terms are alternatives, so each needs the name. A gated pod's terms may be narrowed, not replaced.
         terms = [_narrowed(term, node) for term in _terms(spec)]
@@ -56,12 +56,12 @@ def _terms(spec: Fields) -> list[Fields]:
 
 def _narrowed(term: Fields, node: str) -> Json:
     """An empty term matches no node, so the API server lets nothing be added to it."""
-    fields = [*(each.raw for each in term.each("matchFields")), name_requirement(node)]
+    fields = [*(field.raw for field in term.each("matchFields")), name_requirement(node)]
     return {**term.raw, "matchFields": fields} if term else {}
 
 
 def _named_in(term: Fields) -> str:
-    wanted = (each.texts("values") for each in term.each("matchFields") if each.text("operator") == "In")
+    wanted = (field.texts("values") for field in term.each("matchFields") if field.text("operator") == "In")
     return next((names[0] for names in wanted if len(names) == 1), "")
 
 

@@ -65,7 +65,7 @@ class ManagedPod:
 
     def stands_like(self, other: "ManagedPod") -> bool:
         """Whether these are versions of one bound pod that no step of its Workload tells apart."""
-        return bool(self.node) and all(getattr(self, each) == getattr(other, each) for each in _STANDING)
+        return bool(self.node) and all(getattr(self, name) == getattr(other, name) for name in _STANDING)
 
     def may_be_of(self, workload: Workload) -> bool:
         """Whether it can descend from the Workload's owner, as far as the pod alone tells."""
@@ -73,7 +73,7 @@ class ManagedPod:
             return False
         if not workload.owners or any(owner.uid in self.lineage for owner in workload.owners):
             return True
-        owner = max(workload.owners, key=lambda each: each.kind not in ("Pod", "Workload"))
+        owner = max(workload.owners, key=lambda owner: owner.kind not in ("Pod", "Workload"))
         kind, metadata = (
             kind_of({"apiVersion": owner.api_version, "kind": owner.kind}),
             Fields(self.raw)["metadata"],
@@ -98,9 +98,9 @@ def read_managed_pod(raw: Json) -> ManagedPod | None:
     if not (queued or keys.GATE in gates or keys.PLAN_LABEL in labels):
         return None
     refusals = [
-        each.get("message") or "no reason given"
-        for each in status.get("conditions") or ()
-        if each.get("reason") == "Unschedulable" and each["type"] == "PodScheduled"
+        condition.get("message") or "no reason given"
+        for condition in status.get("conditions") or ()
+        if condition.get("reason") == "Unschedulable" and condition["type"] == "PodScheduled"
     ]
     owners, node = metadata.get("ownerReferences") or (), spec.get("nodeName", "")
     group = annotations.get(keys.KUEUE_POD_GROUP) or labels.get(keys.KUEUE_POD_GROUP, "")
@@ -119,8 +119,8 @@ def read_managed_pod(raw: Json) -> ManagedPod | None:
         queued=queued,
         terminating="deletionTimestamp" in metadata,
         discarded=annotations.get(keys.DISCARDED) == metadata.get("uid", ""),
-        controlled=any(each.get("controller") for each in owners),
-        lineage=tuple(intern(each.get("uid", "")) for each in (metadata, *owners)),
+        controlled=any(owner.get("controller") for owner in owners),
+        lineage=tuple(intern(owner.get("uid", "")) for owner in (metadata, *owners)),
         refusal=refusals[0] if refusals else "",
     )
 
@@ -131,7 +131,11 @@ def discard(pod: ManagedPod) -> Write:
     A Job would count a pod that has its finalizer against the `backoffLimit`. Without it, the Job would
     miss the pod's success too, so the mark makes sure of the deletion.
     """
-    finalizers = [each for each in Fields(pod.raw)["metadata"].texts("finalizers") if each != _JOB_FINALIZER]
+    finalizers = [
+        finalizer
+        for finalizer in Fields(pod.raw)["metadata"].texts("finalizers")
+        if finalizer != _JOB_FINALIZER
+    ]
     metadata = {"annotations": {keys.DISCARDED: pod.uid}, "finalizers": finalizers or None}
     return Write(Verb.PATCH, "Pod", pod.key, pod.version, {"metadata": metadata})
 
@@ -184,7 +188,7 @@ class ManagedPods:
 
     def queued_for(self, workload: Workload) -> list[ManagedPod]:
         """The pods that exist before their Workload is admitted, and that Kueue will then update."""
-        found = {each.key: each for each in self.of_workload((workload.namespace, workload.name))}
+        found = {pod.key: pod for pod in self.of_workload((workload.namespace, workload.name))}
         for owner in workload.owners:
             if (pod := self.get((workload.namespace, owner.name))) and pod.uid == owner.uid:
                 found[pod.key] = pod

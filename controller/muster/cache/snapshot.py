@@ -64,7 +64,7 @@ class Snapshot:
 
     def priority_class(self, spec: Fields) -> Fields:
         """The PriorityClass of a pod with this spec; empty if it has none."""
-        defaults = (each for each in self.catalog.all("PriorityClass") if each.flag("globalDefault"))
+        defaults = (obj for obj in self.catalog.all("PriorityClass") if obj.flag("globalDefault"))
         return self.catalog.get("PriorityClass", spec.text("priorityClassName")) or next(
             defaults, Fields(None)
         )

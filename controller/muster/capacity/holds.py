@@ -55,7 +55,7 @@ class Hold:
 
     @cached_property
     def nodes(self) -> set[str]:
-        return {each.node for each in self.bookings}
+        return {booking.node for booking in self.bookings}
 
     @property
     def clears(self) -> bool:
@@ -78,7 +78,7 @@ class Hold:
 
 
 def bookings_of(holds: Iterable[Hold]) -> list[NodePod]:
-    return [each for hold in holds for each in hold.bookings]
+    return [booking for hold in holds for booking in hold.bookings]
 
 
 def hold_spec(hold: Hold) -> HoldSpec:

@@ -30,7 +30,9 @@ def largest_gangs(cluster: Cluster, levels: Levels) -> list[Largest]:
     idle = cluster.population(WorkloadClass.BATCH) + cluster.population(WorkloadClass.SERVICE) == 0
     whole = usable & np.where(size > 0, free == size, idle)
     return [
-        Largest(level, *(int(np.bincount(codes, each).max(initial=0)) for each in (whole, free * usable)))
+        Largest(
+            level, *(int(np.bincount(codes, amounts).max(initial=0)) for amounts in (whole, free * usable))
+        )
         for level, codes in zip(
             (WHOLE_CLUSTER, *levels, keys.HOSTNAME), topology_of(cluster, levels).tiers, strict=True
         )

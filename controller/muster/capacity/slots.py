@@ -53,7 +53,7 @@ def assign_slots(
 ) -> SlotAssignment:
     """`nodes` has each podSet's planned nodes in rank order, and `pods` are the plan's, ended ones too."""
     assignment = SlotAssignment()
-    by_pod_set: dict[str, list[ManagedPod]] = {each.name: [] for each in workload.pod_sets}
+    by_pod_set: dict[str, list[ManagedPod]] = {pod_set.name: [] for pod_set in workload.pod_sets}
     for pod in sorted(pods, key=lambda pod: (not pod.node, pod.terminating, pod.key)):
         # A replacement cannot have the room of a pod on a lost or cordoned node, so it does not wait.
         if not (pod.terminating and is_lost(pod.node) and not pod.ended):
@@ -101,7 +101,7 @@ class _PodSetSlots:
             self._assignment.surplus += left
         missing = self._pod_set.due - (len(self._nodes) - len(self._free))
         likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
-        self._assignment.expected += [(self._pod_set.name, each) for each in likeliest]
+        self._assignment.expected += [(self._pod_set.name, rank) for rank in likeliest]
         if likeliest:
             self._assignment.short.add(self._pod_set.name)
 

@@ -22,7 +22,7 @@ from muster.core.workloads import Workloads
 from muster.podgroups.registry import Groups
 from muster.provisioning import objects
 from muster.provisioning.choice import NodeChoice, NodesTask
-from muster.provisioning.reconciler import Provisioning
+from muster.provisioning.reconciler import ProvisioningReconciler
 from muster.scheduling.requests import SolveRequest
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import LogRecord, Outcome, Report
@@ -49,7 +49,7 @@ class Core:
         self._workloads = Workloads(self.state, self._outbox, self._reports, self._enqueue_dependant)
         self._orphans = Orphans(self.state, self._outbox)
         self._solves = Solves(self.state, self._workloads, self._reports)
-        self._groups, self._provisioning = Groups(self.state), Provisioning(self.state)
+        self._groups, self._provisioning = Groups(self.state), ProvisioningReconciler(self.state)
         self._stats, self._shadow = Stats(self.state, self._groups), Shadow(self.state)
         self.backlog = self._workloads.backlog
         self._is_leading = False

@@ -98,14 +98,14 @@ class Shadow:
 
 
 def _due(workload: Workload) -> int:
-    return sum(each.due for each in workload.pod_sets)
+    return sum(pod_set.due for pod_set in workload.pod_sets)
 
 
 def _as_submitted(workload: Workload, pods: Sequence[NodePod]) -> list[Json]:
     """Where pods come before their Workload, only they have the labels that their rules go by."""
     if not pods_come_first(workload):
         return []
-    specs = {each.name: each.template["spec"].raw for each in workload.pod_sets}
+    specs = {pod_set.name: pod_set.template["spec"].raw for pod_set in workload.pod_sets}
     return [
         {"kind": "Pod", "metadata": {"namespace": workload.namespace, "labels": dict(labels)}, "spec": spec}
         for labels in (pod.shape.labels for pod in pods)
@@ -122,7 +122,7 @@ def _judge(
         return Finding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
     if not plan.placed:
         return Finding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
-    nodes = [node for each in plan.nodes.values() for node in each if node]
+    nodes = [node for ranks in plan.nodes.values() for node in ranks if node]
     planned, names = _spans(cluster, levels, nodes), sorted(set(nodes))
     where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' * (len(names) > 8)})"
     if not is_whole:

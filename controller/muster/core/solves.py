@@ -11,7 +11,7 @@ from muster.core.workloads import Workloads
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
 from muster.scheduling.repair import RepairTask
-from muster.scheduling.requests import Lane, SolveRequest, Task
+from muster.scheduling.requests import Lane, SolveRequest, SolveTask
 from muster.workload import admission, holding
 from muster.workload.decision import Decision
 from muster.workload.info import Attempt, Search, WorkloadInfo
@@ -43,7 +43,7 @@ class Solves:
         ]
         return min((when for when in times if when is not None), default=None)
 
-    def start(self, others: Sequence[Task]) -> list[SolveRequest]:
+    def start(self, others: Sequence[SolveTask]) -> list[SolveRequest]:
         """What the free lanes are to solve. `others` come after first searches, and before repeated ones."""
         backlog, repairs, started = self._workloads.backlog, self._workloads.repairs, []
         if Lane.REPAIR not in self._under_way and repairs:
@@ -81,7 +81,7 @@ class Solves:
                 self._workloads.put(key, replace(info, repairs={**info.repairs, under_way.search: attempt}))
 
     def _request(
-        self, lane: Lane, task: Task, infos: Sequence[WorkloadInfo], search: Search | None = None
+        self, lane: Lane, task: SolveTask, infos: Sequence[WorkloadInfo], search: Search | None = None
     ) -> SolveRequest:
         state = self._state
         asked = Attempt(Plan(Verdict.UNDECIDED), state.capacity_generation, state.now, state.cluster.version)

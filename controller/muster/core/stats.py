@@ -37,12 +37,14 @@ class Stats:
         in_use = {info.checks[0]: info.policy for info in ours}
         found = {
             largest.level: largest
-            for levels in sorted({cache.levels(each) for each in in_use.values() or [cache.policy_for("")]})
+            for levels in sorted(
+                {cache.levels(policy) for policy in in_use.values() or [cache.policy_for("")]}
+            )
             for largest in largest_gangs(state.cluster, levels)
         }
         waiting = [info for info in ours if _waits(info)]
-        spark = [r for r in waiting if any(each.kind == "SparkApplication" for each in r.workload.owners)]
-        drivers = [*(each.waiting_since for each in spark), *self._groups.drivers_waiting_since()]
+        spark = [r for r in waiting if any(owner.kind == "SparkApplication" for owner in r.workload.owners)]
+        drivers = [*(info.waiting_since for info in spark), *self._groups.drivers_waiting_since()]
         stats = ClusterStats(
             tuple(found.values()),
             fragmented_accelerators(state.cluster),

@@ -40,10 +40,12 @@ def gang_of(
     Raises Unplannable if it passes through, and InputError if it must wait.
     """
     placers.leave_to_others(workload, snapshot)
-    members = {each.name: _members(workload, each, pods) for each in workload.pod_sets}
-    notes = {each.name: required.annotations_of(each, members[each.name]) for each in workload.pod_sets}
+    members = {pod_set.name: _members(workload, pod_set, pods) for pod_set in workload.pod_sets}
+    notes = {
+        pod_set.name: required.annotations_of(pod_set, members[pod_set.name]) for pod_set in workload.pod_sets
+    }
     unmodelled = placers.why_unmodelled(workload, snapshot)
-    if not any(placers.needs_muster(each, notes[each.name], snapshot) for each in workload.pod_sets):
+    if not any(placers.needs_muster(pod_set, notes[pod_set.name], snapshot) for pod_set in workload.pod_sets):
         if placers.is_placed_by_kueue(workload, snapshot):
             raise Unplannable("Kueue's own topology-aware scheduling places its pods")
         if unmodelled:
@@ -65,30 +67,32 @@ def _gang(
     members: Mapping[str, list[Fields]],
     notes: Mapping[str, Fields],
 ) -> Gang:
-    names = [each.name for each in workload.pod_sets]
+    names = [pod_set.name for pod_set in workload.pod_sets]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two podSets are called {twice[0]}")
-    if (total := sum(each.count for each in workload.pod_sets)) > MOST_PODS:
+    if (total := sum(pod_set.count for pod_set in workload.pod_sets)) > MOST_PODS:
         raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
 
-    has_kueues_levels = any(placers.has_kueue_topology(each, snapshot) for each in workload.pod_sets)
+    has_kueues_levels = any(placers.has_kueue_topology(pod_set, snapshot) for pod_set in workload.pod_sets)
     level_check = known_levels.level_check(snapshot, policy, any_label=has_kueues_levels)
     shapes = ShapeMaker(workload, snapshot, members).shapes()
     kinds = {owner.kind for owner in workload.owners}
     child_jobs = bool(kinds & {"JobSet", "TrainJob"})
     pod_sets = tuple(
         PodSet(
-            each.name,
-            shapes[each.name],
+            pod_set.name,
+            shapes[pod_set.name],
             read_slices(
-                notes[each.name], max(1, each.count // each.groups) if child_jobs else None, level_check
+                notes[pod_set.name],
+                max(1, pod_set.count // pod_set.groups) if child_jobs else None,
+                level_check,
             ),
         )
-        for each in workload.pod_sets
+        for pod_set in workload.pod_sets
     )
     # A LeaderWorkerSet sends its workers to the domain of their exclusive leader.
     exclusive = {operators.group_exclusive_key(Fields(pod)) for pod in pods} - {""}
-    first = next((each.shapes[0] for each in pod_sets if each.shapes), PodShape())
+    first = next((pod_set.shapes[0] for pod_set in pod_sets if pod_set.shapes), PodShape())
     return Gang(
         namespace=workload.namespace,
         name=workload.name,

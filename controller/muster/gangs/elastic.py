@@ -15,7 +15,9 @@ def is_elastic(workload: Workload) -> bool:
 
 def is_later_slice(workload: Workload) -> bool:
     """Whether it was made from a job that had started. Its templates then carry the first slice's plan."""
-    is_stamped = any(keys.KUEUE_PODSET in each.template["metadata"]["labels"] for each in workload.pod_sets)
+    is_stamped = any(
+        keys.KUEUE_PODSET in pod_set.template["metadata"]["labels"] for pod_set in workload.pod_sets
+    )
     return is_stamped and _REPLACES in Fields(workload.raw)["metadata"]["annotations"]
 
 

@@ -40,10 +40,10 @@ def with_real_pods(
     An `expected` slot that was predicted to be like one of those takes its shape too: some predicted labels
     are stand-ins, which a real pod's rules would take for a stranger's.
     """
-    shapes = {each.name: list(each.shapes) for each in gang.pod_sets}
+    shapes = {pod_set.name: list(pod_set.shapes) for pod_set in gang.pod_sets}
     read = {
         requirement.key
-        for shape in (*real.values(), *(each.shapes[0] for each in gang.pod_sets if each.shapes))
+        for shape in (*real.values(), *(pod_set.shapes[0] for pod_set in gang.pod_sets if pod_set.shapes))
         for query in shape.queries()
         for requirement in query.selector.requirements
     }
@@ -57,7 +57,7 @@ def with_real_pods(
         if shape.claims == shapes[name][rank].claims:
             successors[id(shapes[name][rank])] = shape
         shapes[name][rank] = shape
-    predicted = {each.name: each.shapes for each in gang.pod_sets}
+    predicted = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
     for name, rank in expected:
         shapes[name][rank] = successors.get(id(predicted[name][rank]), shapes[name][rank])
     return with_shapes(gang, {name: tuple(each) for name, each in shapes.items()})

@@ -22,13 +22,16 @@ def is_extra(workload: Workload) -> bool:
 
 def is_whole(workload: Workload, pods: Sequence[Fields]) -> bool:
     """Whether it may start with these pods. Its owners cannot tell: a deleted pod is struck from them."""
-    wanted = sum(each.count for each in workload.pod_sets)
+    wanted = sum(pod_set.count for pod_set in workload.pod_sets)
     return len(pods) >= wanted or any(makes_promises(pod["metadata"]) for pod in pods)
 
 
 def has_begun(minimum: Workload) -> bool:
     """Whether its first pods have all been bound. From then on it has a PodsReady condition, true or not."""
-    return any(each.text("type") == "PodsReady" for each in Fields(minimum.raw)["status"].each("conditions"))
+    return any(
+        condition.text("type") == "PodsReady"
+        for condition in Fields(minimum.raw)["status"].each("conditions")
+    )
 
 
 def why_stopped(workload: Workload | None) -> str:

@@ -81,7 +81,9 @@ def why_unmodelled(workload: Workload, snapshot: Snapshot) -> str:
     specs = {pod_set.name: pod_set.template["spec"] for pod_set in workload.pod_sets}
     if name := next((name for name, spec in specs.items() if spec.each("resourceClaims")), ""):
         return f"podSet {name} has DRA resource claims"
-    if reason := next(filter(None, (left_to_scheduler(each.template) for each in workload.pod_sets)), ""):
+    if reason := next(
+        filter(None, (left_to_scheduler(pod_set.template) for pod_set in workload.pod_sets)), ""
+    ):
         return reason
     nodes = [snapshot.cluster.node(spec.text("nodeName")) for spec in specs.values()]
     if all(node and node.ready and not node.usable for node in nodes):

@@ -23,7 +23,7 @@ def in_musters_spelling(annotations: Fields) -> dict[str, str]:
 
 def annotations_of(pod_set: WorkloadPodSet, pods: Sequence[Fields] = ()) -> Fields:
     """What a podSet asks for: on any of its `pods`, else on its template, or in its `topologyRequest`."""
-    first, *others = [each["metadata"]["annotations"] for each in pods or [pod_set.template]]
+    first, *others = [pod["metadata"]["annotations"] for pod in pods or [pod_set.template]]
     found, spelled = dict(first.raw), in_musters_spelling(first)
     for annotations in others:
         for key, value in in_musters_spelling(annotations).items():
@@ -59,7 +59,7 @@ def levels_of(gang: Gang) -> list[str]:
 
 def is_selected(rule: TopologyRequest, gang: Gang, cluster: Cluster, levels: Levels) -> bool:
     """Whether the pods' own nodeSelectors, with their flavors', name one domain of the rule's level."""
-    shapes = {shape for each in gang.pod_sets if each.name in rule.pod_sets for shape in each.shapes}
+    shapes = {shape for pod_set in gang.pod_sets if pod_set.name in rule.pod_sets for shape in pod_set.shapes}
     for key in (keys.HOSTNAME, rule.level):
         values = {shape.node_selector.get(key) for shape in shapes}
         if len(values) == 1 and (value := values.pop()):

@@ -81,7 +81,10 @@ class ShapeMaker:
         firsts = [self._predict(pod_set, 0, 0) for pod_set in self._workload.pod_sets]
         # A label that differs from pod to pod tells shapes apart only if one of the gang's rules reads it.
         read = {
-            each.key for shape in firsts for query in shape.queries() for each in query.selector.requirements
+            requirement.key
+            for shape in firsts
+            for query in shape.queries()
+            for requirement in query.selector.requirements
         }
         if operators.subgroup_exclusive_key(self._member):
             read.add(operators.SUBGROUP_KEY)
@@ -139,7 +142,7 @@ class ShapeMaker:
         priority = self._snapshot.pod_priority(pod_set.template["spec"])
         at = operators.Position(self._workload.namespace, self._owner, pod_set.name, group, index, priority)
         labels = operators.operator_labels(at) | self._shared | pod_set.template["metadata"].labels("labels")
-        size = sum(each.count for each in self._workload.pod_sets)
+        size = sum(pod_set.count for pod_set in self._workload.pod_sets)
         return labels | operators.subgroup_labels(labels, self._member, size) if self._is_group else labels
 
     def _predict(self, pod_set: WorkloadPodSet, group: int, index: int) -> PodShape:

@@ -47,7 +47,7 @@ def lay_out(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list[Po
             pinned=in_waves or keys.HOSTNAME not in selector,
         )
 
-    return [one(each) for each in gang.pod_sets]
+    return [one(pod_set) for pod_set in gang.pod_sets]
 
 
 def pod_set_updates(
@@ -187,7 +187,7 @@ def _shared_domains(cluster: Cluster, pod_set: PodSet, names: set[str], levels: 
     nodes = [node for name in names if (node := cluster.node(name))]
     selector = {}
     # A selector hides the other domains from a spread constraint that counts them.
-    if not any(each.hard and each.caps_pinned_pods for shape in pod_set.shapes for each in shape.spread):
+    if not any(rule.hard and rule.caps_pinned_pods for shape in pod_set.shapes for rule in shape.spread):
         for key in levels:
             paths = {domain_path(node, levels, key) for node in nodes}
             if len(paths) == 1 and None not in paths and key not in pod_set.shapes[0].node_selector:
@@ -200,7 +200,9 @@ def _shared_domains(cluster: Cluster, pod_set: PodSet, names: set[str], levels: 
 def _other_updates(workload: Workload, pod_set: WorkloadPodSet, ours: Sequence[str]) -> Iterator[Fields]:
     for name, check in workload.checks.items():
         if name not in ours:
-            yield from (each for each in check.each("podSetUpdates") if each.text("name") == pod_set.name)
+            yield from (
+                update for update in check.each("podSetUpdates") if update.text("name") == pod_set.name
+            )
 
 
 def _clashes(taken: Sequence[Mapping[str, str]], key: str, value: str) -> bool:

@@ -111,7 +111,7 @@ def _priority(pod: GroupPod, catalog: Catalog) -> dict[str, Any]:
 
 
 def _lowest(priorities: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    return min(priorities, key=lambda each: each.get("priority", 0))
+    return min(priorities, key=lambda priority: priority.get("priority", 0))
 
 
 def _limit(pods: Sequence[GroupPod]) -> Json:

@@ -57,7 +57,7 @@ def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> l
     if leader := next((pod for pod, declared in pods.items() if declared.task_groups), None):
         return _promised(leader, pods[leader].task_groups, list(pods))
     first, declared = next(iter(pods.items()))
-    if least := max(each.minimum for each in pods.values()):
+    if least := max(declaration.minimum for declaration in pods.values()):
         return _present(list(pods), max(least - running, 1), {})
     if declared.pod_group is None:
         raise Incomplete("none of its pods has the annotation yunikorn.apache.org/task-groups")
@@ -100,16 +100,16 @@ def _present(pods: Sequence[GroupPod], least: int, tasks: Mapping[str, int]) -> 
     chosen = [pod for pod in eligible if pod in taken]
     if len(chosen) < least:
         raise Incomplete(f"{len(chosen)} of the {least} pods that it needs are waiting")
-    return _checked([role_of(list(each)) for each in _by_role(chosen).values()])
+    return _checked([role_of(list(alike)) for alike in _by_role(chosen).values()])
 
 
 def _promised(leader: GroupPod, promises: Sequence[Promise], pods: Sequence[GroupPod]) -> list[Role]:
     """The pod that makes the promises is always part of the minimum: it may be what creates the others."""
     alike = _by_role([leader, *pods])
-    roles = [] if any(each.role == leader.role for each in promises) else [role_of([leader])]
-    for each in promises:
-        present = list(alike.get(each.role, ()))[: each.count]
-        roles.append(role_of(present, each.count) if present else _to_come(each, leader))
+    roles = [] if any(promise.role == leader.role for promise in promises) else [role_of([leader])]
+    for promise in promises:
+        present = list(alike.get(promise.role, ()))[: promise.count]
+        roles.append(role_of(present, promise.count) if present else _to_come(promise, leader))
     return _checked(roles)
 
 

@@ -47,8 +47,8 @@ class GroupPod:
     @property
     def ended_at(self) -> float:
         """When its last container ended. Infinite if its status does not say."""
-        states = (each["state"]["terminated"] for each in self.root["status"].each("containerStatuses"))
-        return max((each.timestamp("finishedAt") or math.inf for each in states), default=math.inf)
+        states = (status["state"]["terminated"] for status in self.root["status"].each("containerStatuses"))
+        return max((state.timestamp("finishedAt") or math.inf for state in states), default=math.inf)
 
     @property
     def alive(self) -> bool:
@@ -115,7 +115,7 @@ def read_group_pod(raw: Json) -> GroupPod | None:
         role=metadata["annotations"].text(keys.KUEUE_ROLE_HASH, "main"),
         spark_role=spark_role(metadata),
         queue=metadata["labels"].text(keys.KUEUE_QUEUE),
-        parents=frozenset(each.uid for each in read_owners(metadata) if each.kind == "Pod"),
+        parents=frozenset(owner.uid for owner in read_owners(metadata) if owner.kind == "Pod"),
         requests=requests_of(root),
         held=held,
         gated=held or keys.GATE in gates,

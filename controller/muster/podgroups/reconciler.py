@@ -51,17 +51,17 @@ class Step:
         self._name = manifests.minimum_name(group.key[1])
         self._minimum = group.workloads.get(self._name)
         self._extras = [each for name, each in group.workloads.items() if name != self._name]
-        with_extra = {owner.uid for each in self._extras for owner in each.owners}
+        with_extra = {owner.uid for extra in self._extras for owner in extra.owners}
         self._unqueued = [pod for pod in self._pods if pod.waiting and pod.uid not in with_extra]
 
     def run(self) -> None:
         minimum = self._minimum
-        self._group.told = {each for each in self._group.told if each[0] in self._by_uid}
+        self._group.told = {told for told in self._group.told if told[0] in self._by_uid}
         if (started := self._started(self._name)) and (why := why_stopped(minimum)):
             # The extras go first: once the minimum's pods have gone, nothing would say that they must.
             beyond = [pod for pod in self._pods if pod.alive and pod.workload not in ("", self._name)]
-            for each in self._extras:
-                self._do(writes.delete(each))
+            for extra in self._extras:
+                self._do(writes.delete(extra))
             self._stop(beyond or started, why)
             return
         members = self._members(minimum) if minimum and not checks.is_over(minimum) else []
@@ -69,13 +69,13 @@ class Step:
         is_stopped = bool(why_stopped(minimum)) and not (minimum and _ran_to_its_end(minimum, ran))
         if minimum and not (started or is_stopped) and (ran or has_begun(minimum)):
             self._wind_up(minimum, ran)
-            extras = [each for each in self._extras if not self._is_unstarted(each)]
+            extras = [extra for extra in self._extras if not self._is_unstarted(extra)]
         else:
             self._serve_minimum(minimum, members)
             extras = self._extras
         in_minimum, known = set(members), {"", self._name, *self._group.workloads}
-        for each in extras:
-            self._serve_extra(each, in_minimum)
+        for extra in extras:
+            self._serve_extra(extra, in_minimum)
         for pod in self._pods:
             if pod.alive and pod.workload not in known:
                 self._stop([pod], "its Workload was deleted")
@@ -153,7 +153,7 @@ class Step:
         """These pods cannot return to the queue. They are deleted only if all would be made again."""
         why = "its minimum lost a pod as it started, and got no other"
         owners = (pod.root["metadata"].each("ownerReferences") for pod in pods)
-        if all(any(owner.flag("controller") for owner in each) for each in owners):
+        if all(any(owner.flag("controller") for owner in own) for own in owners):
             self._stop(self._started(minimum.name), why)
         else:
             remedy = "It keeps its quota until you create that pod again, or delete the others"
@@ -168,7 +168,7 @@ class Step:
                     self._queue_alone(pod, minimum)
             if any(self._now < since + PATIENCE_SECONDS for since in self._group.asked_at.values()):
                 return
-        elif unstarted := [each for each in self._extras if self._is_unstarted(each)]:
+        elif unstarted := [extra for extra in self._extras if self._is_unstarted(extra)]:
             self.actions += map(writes.delete, unstarted)  # their pods await a new minimum
             return
         self._do(writes.finish(minimum, ran, self._now) if ran else writes.delete(minimum))

@@ -37,7 +37,7 @@ class Groups:
         if kind in self.KINDS:
             self._catalog.put(kind, key[1], key[0], Fields(obj) if obj else None)
         if kind in self.KINDS or kind in ("ResourceFlavor", "PlacementPolicy"):
-            self._dirty |= {each: None for each in self._groups if key[0] in ("", each[0])}
+            self._dirty |= {group: None for group in self._groups if key[0] in ("", group[0])}
         if kind not in ("Pod", "Workload"):
             return
         if old := self._group_of.pop((kind, key), None):

@@ -50,8 +50,10 @@ class GroupSlots:
         """The pods whose slots were given back before they had started."""
         return [
             pod
-            for each in self._workload.pod_sets
-            for pod in [pod for pod in reversed(self._own(each)) if pod.held][: max(-self._empty(each), 0)]
+            for pod_set in self._workload.pod_sets
+            for pod in [pod for pod in reversed(self._own(pod_set)) if pod.held][
+                : max(-self._empty(pod_set), 0)
+            ]
         ]
 
     def vacancies(self, pods: Sequence[GroupPod], memory: EmptySince) -> Vacancies:
@@ -97,8 +99,8 @@ class GroupSlots:
     def _expiry(self, memory: EmptySince, pod_set: str, is_empty: bool) -> float:
         """When empty slots are given back. One that was never seen full counts from the admission."""
         key = (checks.reservation_of(self._workload), pod_set)
-        for each in [each for each in memory if each[0] != key[0]]:
-            del memory[each]
+        for stale in [entry for entry in memory if entry[0] != key[0]]:
+            del memory[stale]
         since = memory.get(key, self._workload.admitted_at) or self._state.now
         memory[key] = since if is_empty else None
         return since + self._policy.unused_slot_seconds

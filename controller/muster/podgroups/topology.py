@@ -73,7 +73,7 @@ def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, state: Cluste
     """The write that creates an extra's Workload, with a nodeSelector for the domains that bind its pod."""
     wishes = {pod_set.name: required.annotations_of(pod_set) for pod_set in minimum.pod_sets}
     with_its_own = wishes | {pod.role: pod.root["metadata"]["annotations"]}
-    rules = [rule for each in (wishes, with_its_own) for rule in read_topology_requests(each, lambda _: "")]
+    rules = [rule for notes in (wishes, with_its_own) for rule in read_topology_requests(notes, lambda _: "")]
     selector: dict[str, str] = {}
     for rule in (rule for rule in rules if rule.required and pod.role in rule.pod_sets):
         # Extras of a role that the minimum lacks have no other domain to agree on than the minimum's.

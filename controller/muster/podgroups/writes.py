@@ -23,14 +23,16 @@ def start(pod: GroupPod, workload: Workload, pod_set: WorkloadPodSet, rank: int,
     """Gives the pod what its flavors and checks ask for, and lifts the group's gate."""
     spec = pod.root["spec"]
     selector = dict(spec.labels("nodeSelector"))
-    tolerations = [each.raw for each in spec.each("tolerations")]
+    tolerations = [toleration.raw for toleration in spec.each("tolerations")]
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     for update in (*_updates(workload, pod_set, catalog), *updates_for(pod.root, pod_set, rank)):
         for key, value in update.labels("nodeSelector").items():
             if selector.setdefault(key, value) != value:
                 raise InputError(f"pod {pod.key[1]} selects {key}={selector[key]}, but was given {value}")
-        tolerations += [each.raw for each in update.each("tolerations") if each.raw not in tolerations]
+        tolerations += [
+            toleration.raw for toleration in update.each("tolerations") if toleration.raw not in tolerations
+        ]
         labels |= update.labels("labels")
         annotations |= update.labels("annotations")
     metadata = {
@@ -60,7 +62,10 @@ def set_owners(workload: Workload, pods: Sequence[GroupPod]) -> Write:
 
 def give_back(workload: Workload, counts: Mapping[str, int]) -> Write:
     """Ends the quota and the bookings of that many more pods of each podSet."""
-    totals = {each.name: each.count - each.due + counts.get(each.name, 0) for each in workload.pod_sets}
+    totals = {
+        pod_set.name: pod_set.count - pod_set.due + counts.get(pod_set.name, 0)
+        for pod_set in workload.pod_sets
+    }
     entries = [{"name": name, "count": count} for name, count in totals.items() if count]
     return status_write(workload, {"reclaimablePods": entries})
 
@@ -104,19 +109,21 @@ def _updates(workload: Workload, pod_set: WorkloadPodSet, catalog: Catalog) -> I
         spec = flavor["spec"].raw
         yield Fields({"nodeSelector": spec.get("nodeLabels"), "tolerations": spec.get("tolerations")})
     for check in workload.checks.values():
-        yield from [each for each in check.each("podSetUpdates") if each.text("name") == pod_set.name][:1]
+        yield from [update for update in check.each("podSetUpdates") if update.text("name") == pod_set.name][
+            :1
+        ]
 
 
 def _ungated(pod: GroupPod) -> Json:
-    gates = [each.raw for each in pod.root["spec"].each("schedulingGates")]
-    return {"schedulingGates": [each for each in gates if each["name"] != keys.GROUP_GATE] or None}
+    gates = [gate.raw for gate in pod.root["spec"].each("schedulingGates")]
+    return {"schedulingGates": [gate for gate in gates if gate["name"] != keys.GROUP_GATE] or None}
 
 
 def _with_conditions(
     workload: Workload, now: float, changes: Sequence[tuple[str, bool, str, str]], **status: Any
 ) -> Write:
     root = Fields(workload.raw)
-    conditions = {each.text("type"): each.raw for each in root["status"].each("conditions")}
+    conditions = {condition.text("type"): condition.raw for condition in root["status"].each("conditions")}
     for kind, holds, reason, message in changes:
         conditions[kind] = {
             "type": kind,

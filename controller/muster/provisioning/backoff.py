@@ -26,14 +26,14 @@ class ShapeBackoff:
     """A restart forgets them."""
 
     def __init__(self) -> None:
-        self.resting: dict[str, float] = {}
+        self.backed_off: dict[str, float] = {}
         """Until when each shape is left out."""
         self.trouble = ""
         """What went wrong last."""
         self._rounds: dict[Key, _Round] = {}
 
     def expire(self, now: float) -> None:
-        self.resting = {shape: until for shape, until in self.resting.items() if until > now}
+        self.backed_off = {shape: until for shape, until in self.backed_off.items() if until > now}
 
     def keep_rounds(self, waiting: Collection[Key]) -> None:
         self._rounds = {key: each for key, each in self._rounds.items() if key in waiting}
@@ -45,17 +45,17 @@ class ShapeBackoff:
 
         What failed the gangs earlier rests anew, or two cheap shapes would take turns for ever.
         """
-        resting, through = set(failed), []
+        backed_off, through = set(failed), []
         for gang in gangs:
             useful = {shape.name for shape in on_sale if pods_fitting(gang, shape)}
             if useful.isdisjoint(failed):
                 continue
             own = self._rounds.setdefault(gang.key, _Round())
             own.tried.update(useful.intersection(failed))
-            resting |= own.tried
+            backed_off |= own.tried
             if useful <= own.tried:
                 through.append(gang.key)
-        self.resting |= dict.fromkeys(resting, until)
+        self.backed_off |= dict.fromkeys(backed_off, until)
         return through
 
     def end_round(self, key: Key, orders: Iterable[str]) -> None:

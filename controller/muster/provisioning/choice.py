@@ -42,7 +42,7 @@ class NodesTask:
     gangs: Sequence[Gang]
     orders: Sequence[NodeRequest]
     holds: Mapping[Key, Hold]
-    resting: Collection[str] = ()
+    backed_off: Collection[str] = ()
     """No more nodes of these shapes are to be had for now."""
     unasked: Counter[str] = field(default_factory=Counter)
     """The orders' nodes that come only if they are chosen again. They cost nothing and outlast a rest, so
@@ -60,7 +60,7 @@ class NodesTask:
             booting = {node for node in nodes.booting(name) if any(node not in o.seen for o in orders)}
             room = shape.max_nodes - len(nodes.known[name])
             free = max(0, min(ordered[name], room + len(booting)) - coming[name])
-            new = 0 if name in self.resting else max(0, room - max(0, ordered[name] - len(booting)))
+            new = 0 if name in self.backed_off else max(0, room - max(0, ordered[name] - len(booting)))
             most = 0 if name in self.useless else free + new
             offers.append(Offer(nodes.shapes[name], cost, most, coming[name], free))
         if not self.gangs:

@@ -17,7 +17,7 @@ from muster.solver.problem import filters
 @dataclass(slots=True)
 class _Delivery:
     shape: Node
-    marks: Collection[str]
+    node_hashes: Collection[str]
     is_known_mismatch: bool = False
 
 
@@ -35,9 +35,9 @@ class Deliveries:
     def __init__(self) -> None:
         self._last: dict[Key, dict[str, _Delivery]] = {}
 
-    def add(self, gangs: Iterable[Key], shape: Node, marks: Collection[str]) -> None:
+    def add(self, gangs: Iterable[Key], shape: Node, node_hashes: Collection[str]) -> None:
         for key in gangs:
-            self._last.setdefault(key, {})[shape.name] = _Delivery(shape, marks)
+            self._last.setdefault(key, {})[shape.name] = _Delivery(shape, node_hashes)
 
     def keep(self, gangs: Collection[Key]) -> None:
         self._last = {key: each for key, each in self._last.items() if key in gangs}
@@ -50,7 +50,10 @@ class Deliveries:
             for name, delivery in self._last.get(gang.key, {}).items():
                 if nodes.shapes.get(name) != delivery.shape:
                     continue
-                names = sorted(nodes.names[mark] for mark in nodes.present[name].intersection(delivery.marks))
+                names = sorted(
+                    nodes.names[node_hash]
+                    for node_hash in nodes.present[name].intersection(delivery.node_hashes)
+                )
                 if names and (flaw := _flaw(cluster, gang, delivery.shape, names)):
                     reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}"
                     is_new, delivery.is_known_mismatch = not delivery.is_known_mismatch, True
@@ -62,10 +65,10 @@ class Deliveries:
 def left_out(
     mismatches: Collection[ShapeMismatch], gangs: Collection[Gang], shapes: Collection[Node]
 ) -> tuple[set[Key], set[str]]:
-    """The gangs that have only misfit shapes, and the shapes that are misfits for every gang."""
+    """The gangs that have only mismatched shapes, and the shapes that are so for every gang."""
     if not mismatches:
         return set(), set()
-    bad = {(each.gang.key, each.shape) for each in mismatches}
+    bad = {(mismatch.gang.key, mismatch.shape) for mismatch in mismatches}
     good = {(gang.key, s.name) for gang in gangs for s in shapes if pods_fitting(gang, s)} - bad
     return {key for key, _ in bad} - {key for key, _ in good}, {s for _, s in bad} - {s for _, s in good}
 

@@ -10,16 +10,16 @@ from muster.model.node_shapes import node_shapes
 from muster.model.taints import Toleration, untolerated
 from muster.provisioning.objects import digest
 
-_MARK_LENGTH = 8
+_HASH_LENGTH = 8
 
 
 @dataclass(frozen=True, slots=True)
 class NodesByShape:
-    """A node goes by its mark, a digest of its name so short that all fit into one annotation."""
+    """A node goes by a hash of its name, so short that all fit into one annotation."""
 
     shapes: Mapping[str, Node]
     names: Mapping[str, str]
-    """Every node's name, by its mark."""
+    """Every node's name, by its hash."""
     known: Mapping[str, set[str]]
     present: Mapping[str, set[str]]
     """Those that can take pods."""
@@ -35,29 +35,29 @@ def nodes_by_shape(cluster: Cluster, policy: PlacementPolicySpec) -> NodesByShap
 
     def count() -> NodesByShape:
         nodes = {name_hash(node.name): node for node in filter(None, cluster.nodes)}
-        known: dict[str, set[str]] = {each.name: set() for each in shapes}
-        present: dict[str, set[str]] = {each.name: set() for each in shapes}
-        for mark, node in nodes.items():
-            alike = [each for each in shapes if each.labels.items() <= node.labels.items()]
-            reached = [each for each in alike if _share(each, node) <= 1]
+        known: dict[str, set[str]] = {shape.name: set() for shape in shapes}
+        present: dict[str, set[str]] = {shape.name: set() for shape in shapes}
+        for node_hash, node in nodes.items():
+            alike = [shape for shape in shapes if shape.labels.items() <= node.labels.items()]
+            reached = [shape for shape in alike if _share(shape, node) <= 1]
             if shape := max(reached, key=lambda s: (len(s.labels), _share(s, node)), default=None):
-                known[shape.name].add(mark)
+                known[shape.name].add(node_hash)
                 if node.usable and not untolerated(node.taints, tolerations_for(shape)):
-                    present[shape.name].add(mark)
-            elif labelled := [each for each in alike if each.labels]:  # as before its device plugin runs
-                known[min(labelled, key=lambda s: (-len(s.labels), _share(s, node))).name].add(mark)
-        names = {mark: node.name for mark, node in nodes.items()}
-        return NodesByShape({each.name: each for each in shapes}, names, known, present)
+                    present[shape.name].add(node_hash)
+            elif labelled := [shape for shape in alike if shape.labels]:  # as before its device plugin runs
+                known[min(labelled, key=lambda s: (-len(s.labels), _share(s, node))).name].add(node_hash)
+        names = {node_hash: node.name for node_hash, node in nodes.items()}
+        return NodesByShape({shape.name: shape for shape in shapes}, names, known, present)
 
     return cluster.memo(("census", shapes), count)
 
 
 def name_hash(node: str) -> str:
-    return digest(node)[:_MARK_LENGTH]
+    return digest(node)[:_HASH_LENGTH]
 
 
 def tolerations_for(shape: Node) -> tuple[Toleration, ...]:
-    return tuple(Toleration(each.key, each.value, each.effect) for each in shape.taints)
+    return tuple(Toleration(taint.key, taint.value, taint.effect) for taint in shape.taints)
 
 
 def _share(shape: Node, node: Node) -> float:

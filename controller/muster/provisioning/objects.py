@@ -88,8 +88,13 @@ def pod_spec(requests: Mapping[str, int], tolerations: Iterable[Toleration], ima
     return {
         "containers": [container],
         "tolerations": [
-            {"key": each.key, "operator": each.operator, "value": each.value, "effect": each.effect}
-            for each in tolerations
+            {
+                "key": toleration.key,
+                "operator": toleration.operator,
+                "value": toleration.value,
+                "effect": toleration.effect,
+            }
+            for toleration in tolerations
         ],
         "priorityClassName": _PRIORITY_CLASS,
         "serviceAccountName": _ACCOUNT,

@@ -29,21 +29,21 @@ def asking(
         if (pod := existing.get((POD, name))) is None:
             found[line.shape] += (POD, name) not in made
         elif "deletionTimestamp" not in pod["metadata"]:
-            mark = name_hash(node) if (node := pod["spec"].text("nodeName")) else None
-            may_join = mark in booting[line.shape] and mark not in order.seen
-            found[line.shape] += mark is None or mark not in nodes.names or may_join
+            node_hash = name_hash(node) if (node := pod["spec"].text("nodeName")) else None
+            may_join = node_hash in booting[line.shape] and node_hash not in order.seen
+            found[line.shape] += node_hash is None or node_hash not in nodes.names or may_join
     return found
 
 
 def unasked(orders: Sequence[NodeRequest], asked: Asking) -> Counter[str]:
     """The nodes that the orders lack and have no pod for."""
-    return sum((on_their_way([each]) - asked[each.name] for each in orders), Counter[str]())
+    return sum((on_their_way([order]) - asked[order.name] for order in orders), Counter[str]())
 
 
 def handed_over(orders: Sequence[NodeRequest], asked: Asking) -> list[NodeRequest]:
     """An order with pods to spare takes over the nodes that another has no pod for, with their timeout."""
-    current = {each.name: each for each in orders}
-    for giver in (each.name for each in orders if unasked([each], asked)):
+    current = {order.name: order for order in orders}
+    for giver in (order.name for order in orders if unasked([order], asked)):
         for taker in current:
             old, new = current[giver], current[taker]
             if moved := unasked([old], asked) & (asked[taker] - on_their_way([new])):

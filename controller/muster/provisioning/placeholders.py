@@ -27,7 +27,7 @@ from muster.workload.recovery import planned_gang
 from muster.workload.state import ClusterState
 
 
-class Placeholders:
+class WantedPlaceholders:
     """One step's view of the placeholders that are to exist."""
 
     def __init__(self, state: ClusterState, cache: PlaceholderCache) -> None:
@@ -47,10 +47,10 @@ class Placeholders:
         self.pressed |= self._cleared.keys()
         for info in (state.workloads[key] for key in state.holds):
             if info.policy.placeholders.defend:
-                for each in (each for each in state.ledger.of(info.key) if each.kind is Kind.HELD):
+                for held in (booking for booking in state.ledger.of(info.key) if booking.kind is Kind.HELD):
                     # Whoever has a plan on a held node was allowed there: it backfills, or outranks the hold.
-                    if each.node not in self.pressed:
-                        self._want(info, each.node, each.shape, create=each.node not in self._arriving)
+                    if held.node not in self.pressed:
+                        self._want(info, held.node, held.shape, create=held.node not in self._arriving)
 
     def obstructed(self) -> set[Key]:
         leaving = (obj for name, obj in self._cache.objects.items() if name not in self.wanted)
@@ -73,13 +73,13 @@ class Placeholders:
         if not (unbound := slots.unbound()):
             return
         gang = grown(planned_gang(self._state.cache, info), info.history.observed)
-        plan, shapes = assumed.plan, {each.name: each.shapes for each in gang.pod_sets}
+        plan, shapes = assumed.plan, {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
         has_started = any(pod.node for pod in slots.pods_by_slot.values())
         priority_of = self._state.cache.pod_priority
         preempts_placeholders = {
-            each.name for each in info.workload.pod_sets if priority_of(each.template["spec"]) > 0
+            pod_set.name for pod_set in info.workload.pod_sets if priority_of(pod_set.template["spec"]) > 0
         }
-        ungated = {each.name for each in assumed.spec.pod_sets if not each.pinned}
+        ungated = {pod_set.name for pod_set in assumed.spec.pod_sets if not pod_set.pinned}
         for slot in unbound:
             pod, node = slots.pods_by_slot.get(slot), plan.node(slot)
             if pod and not pod.gated and slot in slots.located:

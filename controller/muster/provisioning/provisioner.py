@@ -85,8 +85,8 @@ class Provisioner:
                 self._made |= pods
 
     def alarm(self) -> float | None:
-        times = (self._due(), *self._backoff.resting.values(), *(each.deadline for each in self.orders))
-        return min((each for each in times if each is not None), default=None)
+        times = (self._due(), *self._backoff.backed_off.values(), *(order.deadline for order in self.orders))
+        return min((when for when in times if when is not None), default=None)
 
     def step(self, blocked: Collection[WorkloadInfo], is_complete: bool) -> None:
         """Gives each gang its status. `is_complete` is false while others have yet to be solved."""
@@ -150,7 +150,7 @@ class Provisioner:
                         wanted[name] = body
                 elif has_templates and name not in self._made:
                     wanted[name] = body
-        if any(each.progress and each.progress not in existing for each in self.orders):
+        if any(order.progress and order.progress not in existing for order in self.orders):
             # Until it is stored which nodes have counted, a restart needs the old records to count again.
             wanted |= {name: body for name, body in self._kept.items() if name in existing}
         self._kept = {name: body for name, body in wanted.items() if name[0] != POD}
@@ -165,14 +165,16 @@ class Provisioner:
         return nodes_by_shape(self._state.cluster, self.policy)
 
     def _open(self) -> frozenset[str]:
-        return frozenset(each.name for each in self.orders)
+        return frozenset(order.name for order in self.orders)
 
     def _supply(self) -> Hashable:
-        return self._open(), tuple(self._backoff.resting), frozenset(self._unasked().items())
+        return self._open(), tuple(self._backoff.backed_off), frozenset(self._unasked().items())
 
     def _asking(self) -> pending.Asking:
         existing = self._cache.objects
-        return {each.name: pending.asking(each, existing, self._made, self._nodes()) for each in self.orders}
+        return {
+            order.name: pending.asking(order, existing, self._made, self._nodes()) for order in self.orders
+        }
 
     def _unasked(self) -> Counter[str]:
         return pending.unasked(self.orders, self._asking())
@@ -251,7 +253,7 @@ class Provisioner:
         mismatches = self._mismatches(gangs)
         unserved, useless = left_out(mismatches, gangs, self._nodes().shapes.values())
         gangs = [gang for gang in gangs if gang.key not in unserved]
-        limits = tuple(self._backoff.resting), self._unasked(), useless
+        limits = tuple(self._backoff.backed_off), self._unasked(), useless
         task = NodesTask(self.policy, gangs, tuple(self.orders), dict(self._state.holds), *limits)
         flaws = {mismatch.gang.key: mismatch.reason for mismatch in mismatches}
         reservations = frozenset(info.reservation for info in blocked)
@@ -283,9 +285,9 @@ class Provisioner:
     def _mismatches(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
         """A new one counts as a failure of its shape."""
         mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs))
-        for each in mismatches:
-            if each.is_new:
-                self._fail([each.shape], [each.gang], each.reason)
+        for mismatch in mismatches:
+            if mismatch.is_new:
+                self._fail([mismatch.shape], [mismatch.gang], mismatch.reason)
         return mismatches
 
     def _status(self, key: Key, found: choice.NodeChoice, flaw: str) -> ProvisioningStatus:
@@ -296,7 +298,7 @@ class Provisioner:
             return ProvisioningStatus(f"{flaw}; {found.promise}" if flaw else found.promise, hopeful=True)
         if key in found.purchase.served:
             return ProvisioningStatus("")
-        return ProvisioningStatus(flaw or (backoff.trouble if backoff.resting else choice.UNSERVED))
+        return ProvisioningStatus(flaw or (backoff.trouble if backoff.backed_off else choice.UNSERVED))
 
     def _order(self, nodes: Mapping[str, int]) -> None:
         now, settings, seen = self._state.now, self.policy.provisioning, frozenset(self._nodes().names)
@@ -317,6 +319,6 @@ class Provisioner:
             requests=shape.allocatable, node_selector=shape.labels, tolerations=tolerations_for(shape)
         )
         rows = filters.room(cluster, pod, 1).nonzero()[0].tolist()
-        requests = (each for each in self.orders if each.method is Method.PROVISIONING_REQUEST)
+        requests = (order for order in self.orders if order.method is Method.PROVISIONING_REQUEST)
         booked = sum(n.pods - n.missing for r in requests for n in r.lines if n.shape == name)
         return max(0, sum(cluster.at(row).name not in taken for row in rows) - booked)

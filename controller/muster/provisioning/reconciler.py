@@ -9,7 +9,7 @@ from muster.model.errors import InputError
 from muster.model.node_shapes import read_policy
 from muster.provisioning.choice import NodeChoice, NodesTask, kueue_provisions
 from muster.provisioning.objects import PlaceholderCache
-from muster.provisioning.placeholders import Placeholders
+from muster.provisioning.placeholders import WantedPlaceholders
 from muster.provisioning.provisioner import Provisioner
 from muster.provisioning.requests import read_orders
 from muster.workload.admission import unready_checks
@@ -18,7 +18,7 @@ from muster.workload.reports import LogRecord
 from muster.workload.state import ClusterState, ProvisioningStatus
 
 
-class Provisioning:
+class ProvisioningReconciler:
     def __init__(self, state: ClusterState) -> None:
         self.placeholders = PlaceholderCache()
         self._state = state
@@ -60,7 +60,9 @@ class Provisioning:
     def obstructed(self) -> set[Key]:
         """The Workloads that wait for a placeholder to go."""
         return (
-            Placeholders(self._state, self.placeholders).obstructed() if self.placeholders.objects else set()
+            WantedPlaceholders(self._state, self.placeholders).obstructed()
+            if self.placeholders.objects
+            else set()
         )
 
     def request_nodes(self) -> dict[str, ProvisioningStatus]:
@@ -94,7 +96,7 @@ class Provisioning:
             actions += provisioner.reports
             provisioner.reports = []
         if self._defends or self.placeholders.objects or any(one.orders for one in provisioners):
-            needed = Placeholders(self._state, self.placeholders)
+            needed = WantedPlaceholders(self._state, self.placeholders)
             wanted = dict(needed.wanted)
             for provisioner in provisioners:
                 wanted |= provisioner.wanted(needed.pressed)

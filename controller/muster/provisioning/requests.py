@@ -26,7 +26,7 @@ class NodeRequestItem(ApiModel):
     pods: int
     """One for each new node, for each node that is there and would take it first, and for each pod lost."""
     joined: tuple[str, ...] = ()
-    """The marks of the nodes that have come for it. They stay counted, whatever becomes of them."""
+    """The hashes of the nodes that have come for it. They stay counted, whatever becomes of them."""
     expires: float | None = None
     """Replaces the order's, once the line has taken over a node that was ordered later."""
 
@@ -42,7 +42,7 @@ class NodeRequest(ApiModel):
     expires: float
     lines: list[NodeRequestItem]
     seen: frozenset[str] = frozenset()
-    """The marks of the nodes that cannot count any more: they are older, or have counted for some order."""
+    """The hashes of the nodes that cannot count any more: they are older, or have counted for some order."""
     revision: int = 0
 
     @property
@@ -85,8 +85,8 @@ def read_orders(objects: Iterable[Fields]) -> list[NodeRequest]:
         with suppress(ValidationError):
             if text := obj["metadata"]["annotations"].text(keys.ORDER):
                 found.append(NodeRequest.model_validate_json(text))
-    latest = {each.name: each for each in sorted(found, key=lambda each: each.revision)}
-    return sorted(latest.values(), key=lambda each: (each.expires, each.name))
+    latest = {order.name: order for order in sorted(found, key=lambda order: order.revision)}
+    return sorted(latest.values(), key=lambda order: (order.expires, order.name))
 
 
 def credited(orders: Sequence[NodeRequest], nodes: NodesByShape) -> list[NodeRequest]:
@@ -121,14 +121,17 @@ def on_their_way(orders: Iterable[NodeRequest]) -> Counter[str]:
 
 def is_provisioned(request: Fields) -> bool:
     conditions = request["status"].each("conditions")
-    return any((each.text("type"), each.text("status")) == ("Provisioned", "True") for each in conditions)
+    return any(
+        (condition.text("type"), condition.text("status")) == ("Provisioned", "True")
+        for condition in conditions
+    )
 
 
 def refusal(request: Fields) -> str:
     """Why the autoscaler has given up on a ProvisioningRequest, if it has."""
-    for each in request["status"].each("conditions"):
-        if each.text("type") in _ENDINGS and each.text("status") == "True":
-            return each.text("message") or each.text("reason") or each.text("type")
+    for condition in request["status"].each("conditions"):
+        if condition.text("type") in _ENDINGS and condition.text("status") == "True":
+            return condition.text("message") or condition.text("reason") or condition.text("type")
     return ""
 
 

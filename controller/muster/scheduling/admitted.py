@@ -51,7 +51,7 @@ def key_of(victim: Victim) -> Key | None:
 def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float, queue: str = "") -> Preemptor:
     never = any(
         "Never" in (spec.text("preemptionPolicy"), snapshot.priority_class(spec).text("preemptionPolicy"))
-        for spec in (each.template["spec"] for each in workload.pod_sets)
+        for spec in (pod_set.template["spec"] for pod_set in workload.pod_sets)
     )
     return Preemptor(
         workload.cluster_queue or queue,
@@ -83,7 +83,7 @@ class AdmittedWorkloads:
     def staying(self, key: Key) -> list[NodePod]:
         """The Workload's pods and bookings that are not on their way out."""
         pods = () if self.is_leaving(key) else self._node_pods.of_workload(*key)
-        return [each for each in pods if not each.terminating]
+        return [pod for pod in pods if not pod.terminating]
 
     def departing(self) -> list[Victim]:
         """What is on its way out already, and so costs nothing."""
@@ -97,16 +97,16 @@ class AdmittedWorkloads:
             Victim(name, tuple(filterfalse(self._is_stuck, pods)), GONE_ANYWAY)
             for name, pods in units.items()
         )
-        return [each for each in found if each.node_pods]
+        return [victim for victim in found if victim.node_pods]
 
     def ending(self) -> list[Victim]:
         """All batch work, by when it is sure to have ended, and then by how much of it there is."""
         units: dict[object, list[NodePod]] = defaultdict(list)
-        for each in self._node_pods.all():
-            key = (each.shape.namespace, each.workload)
-            is_work = each.workload_class is WorkloadClass.BATCH and (each.workload or not each.booked)
-            if is_work and not each.terminating and not self.is_leaving(key):
-                units[key if each.workload else each.key].append(each)
+        for pod in self._node_pods.all():
+            key = (pod.shape.namespace, pod.workload)
+            is_work = pod.workload_class is WorkloadClass.BATCH and (pod.workload or not pod.booked)
+            if is_work and not pod.terminating and not self.is_leaving(key):
+                units[key if pod.workload else pod.key].append(pod)
         return self.departing() + [
             Victim(f"+{number}", tuple(pods), self._end_of(pods[0]), (accelerators(pods), len(pods), 0))
             for number, pods in enumerate(units.values())
@@ -125,4 +125,4 @@ class AdmittedWorkloads:
 
 
 def accelerators(pods: Collection[NodePod]) -> int:
-    return sum(each.shape.accelerators for each in pods)
+    return sum(pod.shape.accelerators for pod in pods)

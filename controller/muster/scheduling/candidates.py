@@ -29,7 +29,7 @@ class PreemptionCandidates:
     """For moves, what each victim would be placed as."""
 
     def permits(self, chosen: list[Key]) -> bool:
-        by_name = {each.name: each for each in self.victims}
+        by_name = {victim.name: victim for victim in self.victims}
         if not by_name.keys() >= set(map(name_of, chosen)):
             return False
         drawn = sum((Counter(by_name[name_of(key)].disrupts) for key in chosen), Counter[str]())
@@ -38,7 +38,7 @@ class PreemptionCandidates:
 
 class Candidates:
     def __init__(self, workloads: AdmittedWorkloads, gang: Gang) -> None:
-        self._workloads, self._gang, self._cache = workloads, gang, workloads.snapshot
+        self._workloads, self._gang, self._snapshot = workloads, gang, workloads.snapshot
         self._allowances: dict[str, int] = {}
         self._covering: dict[str, dict[object, list[str]]] = {}
 
@@ -59,7 +59,7 @@ class Candidates:
             )
             victim = self._victim(key, admitted) if in_reach and priority < self._gang.priority else None
             victims.append(victim if victim is None or is_own else self._reclaimed(victim, queue))
-        return PreemptionCandidates([each for each in victims if each], self._allowances)
+        return PreemptionCandidates([victim for victim in victims if victim], self._allowances)
 
     def to_move(self) -> PreemptionCandidates:
         """Fewest moves first, then the fewest accelerators."""
@@ -83,7 +83,7 @@ class Candidates:
         spared = [WorkloadClass.SYSTEM] + [WorkloadClass.SERVICE] * (
             self._gang.workload_class is WorkloadClass.BATCH
         )
-        if any(each.protected or each.workload_class in spared for each in pods):
+        if any(pod.protected or pod.workload_class in spared for pod in pods):
             return None
         ran = max(0, int(self._workloads.now - workload.admitted_at)) if workload.admitted_at else 0
         covering = self._budgets_in(workload.namespace)
@@ -105,8 +105,8 @@ class Candidates:
         if name not in self._allowances:
             returning = (
                 pod
-                for each in self._workloads.departing()
-                for pod in each.node_pods
+                for victim in self._workloads.departing()
+                for pod in victim.node_pods
                 if self._is_in(pod, queue)
             )
             self._allowances[name] = max(
@@ -125,14 +125,14 @@ class Candidates:
         """The disruption budgets that cover each pod."""
         if namespace not in self._covering:
             covering = self._covering[namespace] = defaultdict(list)
-            for budget in self._cache.catalog.all("PodDisruptionBudget", namespace):
+            for budget in self._snapshot.catalog.all("PodDisruptionBudget", namespace):
                 name = name_of((namespace, budget["metadata"].text("name")))
-                pods = budgets.covered(budget, namespace, self._cache.cluster.node_pods)
+                pods = budgets.covered(budget, namespace, self._snapshot.cluster.node_pods)
                 self._allowances[name] = budgets.remaining(
                     budget, pods, lambda pod: self._workloads.is_leaving((namespace, pod.workload))
                 )
-                for each in pods:
-                    covering[each.key].append(name)
+                for pod in pods:
+                    covering[pod.key].append(name)
         return self._covering[namespace]
 
     @cached_property
@@ -151,8 +151,8 @@ class Candidates:
     @cached_property
     def _queues(self) -> dict[str, Queue]:
         return {
-            each["metadata"].text("name"): read_queue(each)
-            for each in self._cache.catalog.all("ClusterQueue")
+            obj["metadata"].text("name"): read_queue(obj)
+            for obj in self._snapshot.catalog.all("ClusterQueue")
         }
 
 
@@ -160,6 +160,6 @@ def _is_marked(admitted: AdmittedWorkload, key: str) -> bool:
     parts = [
         Fields(admitted.workload.raw),
         admitted.job,
-        *(each.template for each in admitted.workload.pod_sets),
+        *(pod_set.template for pod_set in admitted.workload.pod_sets),
     ]
-    return any(is_marked(each, key) for each in parts if each)
+    return any(is_marked(part, key) for part in parts if part)

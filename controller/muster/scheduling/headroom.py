@@ -58,7 +58,7 @@ def headroom_for(cluster: Cluster, gang: Gang, headroom: Headroom) -> KeptNodes 
     if not headroom.nodes or is_exempt or gang.workload_class is not WorkloadClass.BATCH:
         return None
     slots = {slot: shape for slot, shape in gang.open_slots() if shape.accelerators}
-    shapes, empty = {id(each): each for each in slots.values()}.values(), cluster.emptied()
+    shapes, empty = {id(shape): shape for shape in slots.values()}.values(), cluster.emptied()
     rows = np.flatnonzero(sum(room(empty, shape, 1) for shape in shapes))
     asked = sum(shape.accelerators for shape in slots.values())
     largest = int(accelerators_by_row(cluster)[1][rows].max(initial=0))
@@ -71,7 +71,7 @@ def headroom_for(cluster: Cluster, gang: Gang, headroom: Headroom) -> KeptNodes 
 def _share_a_node(empty: Cluster, gang: Gang, slots: Set[Slot]) -> bool:
     alone = replace(
         gang.for_an_empty_cluster(),
-        topology_requests=(TopologyRequest(tuple(each.name for each in gang.pod_sets), keys.HOSTNAME),),
+        topology_requests=(TopologyRequest(tuple(pod_set.name for pod_set in gang.pod_sets), keys.HOSTNAME),),
         fixed_slots={
             **gang.fixed_slots,
             **{slot: None for slot, _ in gang.open_slots() if slot not in slots},

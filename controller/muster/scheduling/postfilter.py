@@ -65,7 +65,7 @@ class PostFilter:
 
     def against(self, requests: Sequence[Request], *, insisting: bool = True) -> list[Hold]:
         """The holds of other gangs that any of these must keep out of; or, unless `insisting`, should."""
-        own = {each.gang.key for each in requests}
+        own = {request.gang.key for request in requests}
 
         def binds(hold: Hold, request: Request) -> bool:
             return not hold.admits(request.preemptor, self._now) and not (
@@ -142,7 +142,7 @@ class PostFilter:
         found = displace(self._cluster, request.gang, victims, offer.allowances, settings)
         if found is None:
             return None
-        if all(each.tier == GONE_ANYWAY for each in found.victims) and self.headroom(request):
+        if all(victim.tier == GONE_ANYWAY for victim in found.victims) and self.headroom(request):
             return None  # room that comes free by itself is no more its own than any other
         return self._clearing(HoldReason.PREEMPTING, request, request.gang, found.plan, found.victims)
 

@@ -22,7 +22,7 @@ class Lane(StrEnum):
     REPAIR = "repair"
 
 
-class Task(Protocol):
+class SolveTask(Protocol):
     def solve(self, snapshot: Snapshot, clock: Clock) -> object:
         """It may change the snapshot, and touches nothing else."""
 
@@ -30,7 +30,7 @@ class Task(Protocol):
 @dataclass(frozen=True, slots=True, eq=False)
 class SolveRequest:
     lane: Lane
-    task: Task
+    task: SolveTask
     snapshot: Snapshot
 
     def run(self, clock: Clock) -> object:

@@ -12,7 +12,7 @@ _MOST_NAMED = 5
 
 def remedy(hold: Hold) -> str:
     nodes = f"{counted(len(hold.nodes), 'node')} ({_some(sorted(hold.nodes))})"
-    victims = _some([name_of(each) for each in hold.victims])
+    victims = _some([name_of(victim) for victim in hold.victims])
     match hold.reason:
         case HoldReason.WAITING:
             when = f", which will be free by {timestamp(hold.starts_by)}" if hold.starts_by else ""

@@ -15,7 +15,7 @@ from muster.classify import classify
 from muster.model.errors import InputError
 from muster.model.workload import Owner, Workload
 from muster.scheduling.repair import RepairTask
-from muster.workload.info import Problem, Search, WorkloadInfo
+from muster.workload.info import PlanProblem, Search, WorkloadInfo
 from muster.workload.reports import Cause, Event, Evicted, LogRecord, Outcome, Report
 from muster.workload.state import ClusterState
 
@@ -115,14 +115,14 @@ class Decision:
             self.wake(when)
         return self.state.now >= when
 
-    def note(self, problem: Problem) -> float:
+    def note(self, problem: PlanProblem) -> float:
         """Says that the problem exists now, and gives since when it has without a break."""
         if problem not in self.info.problems:
             since = self.before.problems.get(problem, self.state.now)
             self.update(problems={**self.info.problems, problem: since})
         return self.info.problems[problem]
 
-    def has_lasted(self, problem: Problem, seconds: float, *, at_most_since: float = 0.0) -> bool:
+    def has_lasted(self, problem: PlanProblem, seconds: float, *, at_most_since: float = 0.0) -> bool:
         return self.is_past(max(self.note(problem), at_most_since) + seconds)
 
     def is_refused(self, target: Target, wanted_since: float, seconds: float) -> bool:

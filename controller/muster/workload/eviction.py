@@ -41,10 +41,14 @@ def _eviction_write(workload: Workload, check: str, now: float) -> Write:
         "observedGeneration": root["metadata"].integer("generation"),
         "lastTransitionTime": timestamp(now),
     }
-    others = [each.raw for each in root["status"].each("conditions") if each.text("type") != "Evicted"]
+    others = [
+        condition.raw
+        for condition in root["status"].each("conditions")
+        if condition.text("type") != "Evicted"
+    ]
     status = {
         "conditions": [*others, evicted],
-        "admissionChecks": [_reset(each, now) for each in workload.checks.values()],
+        "admissionChecks": [_reset(check, now) for check in workload.checks.values()],
         "schedulingStats": {"evictions": _counted(root["status"]["schedulingStats"].each("evictions"))},
     }
     return status_write(workload, status)
@@ -63,7 +67,7 @@ def _reset(check: Fields, now: float) -> Json:
 
 def _counted(evictions: list[Fields]) -> list[Json]:
     counts = {
-        (each.text("reason"), each.text("underlyingCause")): each.integer("count") for each in evictions
+        (entry.text("reason"), entry.text("underlyingCause")): entry.integer("count") for entry in evictions
     }
     counts[EVICTED_BY_CHECK, ""] = counts.get((EVICTED_BY_CHECK, ""), 0) + 1
     return [{"reason": why, "underlyingCause": cause, "count": n} for (why, cause), n in counts.items()]

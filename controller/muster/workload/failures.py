@@ -9,7 +9,7 @@ from muster.classify.groups import makes_promises
 from muster.gangs.groups import group_named_by
 from muster.model.fields import Fields
 from muster.workload.decision import Decision
-from muster.workload.info import Problem, WorkloadInfo
+from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.reports import Cause
 from muster.workload.stopping import objection, say_stuck
 
@@ -18,7 +18,7 @@ def watch_members(decision: Decision, slots: SlotAssignment, pods: Sequence[Mana
     """Only the job's own controller knows whether it will try again, so time has to tell."""
     rule = decision.info.policy.member_failure
     lost = _lost_member(decision.info, slots, pods)
-    if lost is None or not decision.has_lasted(Problem.MEMBER_FAILED, rule.after_seconds):
+    if lost is None or not decision.has_lasted(PlanProblem.MEMBER_FAILED, rule.after_seconds):
         return
     reason = f"pod {lost.key[1]} has failed, and nothing has replaced it in {rule.after_seconds}s"
     if rule.action is FailureAction.KEEP:
@@ -41,5 +41,7 @@ def _lost_member(info: WorkloadInfo, slots: SlotAssignment, pods: Sequence[Manag
             return None  # executors come and go, and their driver decides what a loss means
         # A group gives an empty slot back after a while, and from then on no pod is expected in it.
         sound = [pod.pod_set for pod in pods if pod.phase != "Failed"]
-        short = {each.name for each in info.workload.pod_sets if sound.count(each.name) < each.count}
+        short = {
+            pod_set.name for pod_set in info.workload.pod_sets if sound.count(pod_set.name) < pod_set.count
+        }
     return next((pod for pod in failed if pod.pod_set in short), None)

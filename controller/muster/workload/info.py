@@ -22,7 +22,7 @@ Search = tuple[frozenset[Slot], frozenset[str]]
 """The slots that need other room, and the nodes that they may not have."""
 
 
-class Problem(StrEnum):
+class PlanProblem(StrEnum):
     """What can be wrong with an admitted Workload. A Placement keeps since when, by these names."""
 
     EARLIER_WAVE_MISSING = "EarlierWaveMissing"
@@ -99,7 +99,7 @@ class WorkloadInfo:
     verdict: CheckState | None = None
     """The Retry, Rejected or pass-through that has been decided on. It lasts until the next reservation."""
     wait: Wait | None = None
-    problems: Mapping[Problem, float] = field(default_factory=dict)
+    problems: Mapping[PlanProblem, float] = field(default_factory=dict)
     repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)
     """None while the first answer is awaited."""
     warned: frozenset[str] = frozenset()

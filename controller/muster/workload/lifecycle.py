@@ -7,7 +7,7 @@ from muster.cache.checks import State
 from muster.gangs import required
 from muster.workload import admission, eviction, holding, running, waiting
 from muster.workload.decision import Decision
-from muster.workload.info import Problem, WorkloadInfo
+from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
 from muster.workload.phase import Phase
 from muster.workload.placements import PROBLEM_STORED_SECONDS
@@ -33,7 +33,7 @@ def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception
     if info.awaits_plan:
         waiting.fault(decision, f"internal error: {error!r}")
         waiting.keep_waiting(decision)
-    elif info.assumed and decision.has_lasted(Problem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
+    elif info.assumed and decision.has_lasted(PlanProblem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
         pods = [*state.pods_of(info), *stale_pods(state, info)]
         free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))
         decision.writes += map(state.cache.pods.release, free)

@@ -13,7 +13,7 @@ from muster.model.fields import Fields
 from muster.model.gang import Slot
 from muster.model.plan import Plan
 from muster.workload.decision import Decision
-from muster.workload.info import Problem
+from muster.workload.info import PlanProblem
 from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
 from muster.workload.placements import NOT_STORED, write_for
 from muster.workload.troubles import Troubles
@@ -56,7 +56,7 @@ class Pinning:
         """Their slots move first, lest their successors be pinned there too. True while they do."""
         if not (pods := [pod for pod in self._pods if pod.discarded and not pod.terminating]):
             return False
-        self._decision.note(Problem.REPLACING_PODS)
+        self._decision.note(PlanProblem.REPLACING_PODS)
         nodes = {pinned_node(self._cache.cluster, pod.raw) for pod in pods if not (pod.node or pod.gated)}
         moving = frozenset(slot for slot in self._slots.open() if self._assumed.plan.node(slot) in nodes)
         found = self._open.other_room(moving, nodes) if moving else None
@@ -90,7 +90,7 @@ class Pinning:
         searches = {name: self._room_for(slot, slot in overdue) for name, slot in one_of_each.items()}
         for slot, reason in stuck.items():
             failed = searches[slot[0]]
-            if failed is not SEARCHING and Problem.REPLACING_PODS not in decision.info.problems:
+            if failed is not SEARCHING and PlanProblem.REPLACING_PODS not in decision.info.problems:
                 # kube-scheduler has tried every node for a pod that is tied to none.
                 no_room = failed.no_room if failed else slot not in self._slots.located
                 hopeless = troubles.has_lost_its_node(slot) and not troubles.is_running
@@ -99,7 +99,7 @@ class Pinning:
 
     def _is_overdue(self, slot: Slot) -> bool:
         created = self._slots.pods_by_slot[slot].created
-        return self._decision.has_lasted(Problem.UNSCHEDULABLE, self._patience, at_most_since=created)
+        return self._decision.has_lasted(PlanProblem.UNSCHEDULABLE, self._patience, at_most_since=created)
 
     def _is_refused(self, target: Target, pods: Iterable[ManagedPod]) -> bool:
         since = max(self._workload.admitted_at or 0.0, min(pod.created for pod in pods))
@@ -134,7 +134,7 @@ class Pinning:
         self._decision.awaits_wave = any(wave_of(slot) > present for slot in waiting)
         # An operator may create some pods only once others run, so pods that do not exist get only so long.
         overtakes = any(wave_of(slot) < present for slot in self._slots.expected)
-        if overtakes and not self._decision.has_lasted(Problem.EARLIER_WAVE_MISSING, self._patience):
+        if overtakes and not self._decision.has_lasted(PlanProblem.EARLIER_WAVE_MISSING, self._patience):
             return {}
         return {slot: pod for slot, pod in waiting.items() if wave_of(slot) == present}
 
@@ -149,12 +149,12 @@ class Pinning:
                 self._open.move(slots, found, problem)
                 return
             if found is SEARCHING:
-                self._decision.note(Problem.NO_REPAIR)
+                self._decision.note(PlanProblem.NO_REPAIR)
                 return
             failures.append((problem, found))
         no_room = all(failed.no_room for _, failed in failures)
         reason = f"{failures[0][0]}, and no repair was found: {failures[0][1].reason}"
-        is_overdue = self._decision.has_lasted(Problem.NO_REPAIR, self._patience)
+        is_overdue = self._decision.has_lasted(PlanProblem.NO_REPAIR, self._patience)
         self._troubles.report(
             is_overdue, reason, hopeless=no_room and not self._troubles.started, no_room=no_room
         )

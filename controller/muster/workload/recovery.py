@@ -25,7 +25,7 @@ from muster.model.gang import Gang, PodSet
 from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
-from muster.workload.info import History, Problem, WorkloadInfo
+from muster.workload.info import History, PlanProblem, WorkloadInfo
 from muster.workload.placements import has_slots_for, stored_for
 
 
@@ -46,9 +46,10 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
             seconds_of(spec.stopped_at),
             tuple(map(seconds_of, spec.moved_at or ())),
         )
-        since = {name: seconds_of(problems[name]) for name in Problem if name in problems and is_current}
+        since = {name: seconds_of(problems[name]) for name in PlanProblem if name in problems and is_current}
         info = replace(info, history=history, problems=since)
-        if spec.hold and (gang := gang_to_be(cache, info, [p.raw for p in cache.pods.queued_for(workload)])):
+        pods = [pod.raw for pod in cache.pods.queued_for(workload)] if spec.hold else []
+        if spec.hold and info.checks and (gang := gang_to_be(cache, info, pods)):
             info = replace(info, hold=read_hold(spec.hold, gang))
     return info
 
@@ -95,18 +96,20 @@ def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
 def _given(cache: Cache, info: WorkloadInfo) -> PlacementSpec | None:
     """As much of a plan as the check's podSetUpdates tell. Pods and repairs fill in the slots' nodes."""
     workload, check = info.workload, info.checks[0]
-    updates = {each["name"]: Fields(each) for each in checks.updates_of(workload, check)}
+    updates = {update["name"]: Fields(update) for update in checks.updates_of(workload, check)}
     labels = next(iter(updates.values()), Fields(None))["labels"]
     if checks.state_of(workload, check) != checks.State.READY or keys.PLAN_LABEL not in labels:
         return None
     pod_sets = []
-    for each in workload.pod_sets:
-        update = updates.get(each.name, Fields(None))
+    for pod_set in workload.pod_sets:
+        update = updates.get(pod_set.name, Fields(None))
         selector = dict(update.labels("nodeSelector"))
         node = node_with_hostname(cache.cluster, selector.get(keys.HOSTNAME, ""))
         pinned = keys.PIN_LABEL in update["labels"]
         pod_sets.append(
-            PodSetPlacement(name=each.name, nodes=[node] * each.count, node_selector=selector, pinned=pinned)
+            PodSetPlacement(
+                name=pod_set.name, nodes=[node] * pod_set.count, node_selector=selector, pinned=pinned
+            )
         )
     is_service = labels.text(keys.CLASS_LABEL) == WorkloadClass.SERVICE
     return PlacementSpec(
@@ -120,19 +123,21 @@ def _given(cache: Cache, info: WorkloadInfo) -> PlacementSpec | None:
 
 def _agree(spec: PlacementSpec, given: PlacementSpec, kept: Mapping[str, Mapping[str, str]]) -> bool:
     """Whether pods that are made as the check says can be those of `spec`."""
-    sizes = [[(each.name, len(each.nodes)) for each in plan.pod_sets] for plan in (spec, given)]
-    selected = all(kept.get(each.name, {}).items() <= each.node_selector.items() for each in spec.pod_sets)
+    sizes = [[(pod_set.name, len(pod_set.nodes)) for pod_set in plan.pod_sets] for plan in (spec, given)]
+    selected = all(
+        kept.get(pod_set.name, {}).items() <= pod_set.node_selector.items() for pod_set in spec.pod_sets
+    )
     return spec.plan == given.plan and sizes[0] == sizes[1] and selected
 
 
 def _unchecked_gang(workload: Workload, shapes: Mapping[str, tuple[PodShape, ...]]) -> Gang:
     """With the topology that it asks for, whether or not the policy still has those levels."""
     with suppress(InputError):
-        notes = {each.name: required.annotations_of(each) for each in workload.pod_sets}
+        notes = {pod_set.name: required.annotations_of(pod_set) for pod_set in workload.pod_sets}
         pod_sets = tuple(
-            PodSet(each.name, shapes[each.name], read_slices(notes[each.name], size, lambda _: ""))
-            for each in workload.pod_sets
-            for size in [max(1, each.count // each.groups)]
+            PodSet(pod_set.name, shapes[pod_set.name], read_slices(notes[pod_set.name], size, lambda _: ""))
+            for pod_set in workload.pod_sets
+            for size in [max(1, pod_set.count // pod_set.groups)]
         )
         return Gang(
             workload.namespace,
@@ -140,4 +145,4 @@ def _unchecked_gang(workload: Workload, shapes: Mapping[str, tuple[PodShape, ...
             pod_sets,
             topology_requests=read_topology_requests(notes, lambda _: ""),
         )
-    return Gang(workload.namespace, workload.name, tuple(PodSet(*each) for each in shapes.items()))
+    return Gang(workload.namespace, workload.name, tuple(PodSet(*item) for item in shapes.items()))

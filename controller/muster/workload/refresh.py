@@ -33,7 +33,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     )
     if reservation != before.reservation:
         _begin(decision, reservation)
-    if ours and not before.checks:
+    if not before.checks:
         decision.info = recovered(cache, decision.info)
 
     info = decision.info

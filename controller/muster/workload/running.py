@@ -19,7 +19,7 @@ from muster.workload import stopping
 from muster.workload.admission import ready_again
 from muster.workload.decision import Decision
 from muster.workload.failures import watch_members
-from muster.workload.info import Problem
+from muster.workload.info import PlanProblem
 from muster.workload.open_slots import OpenSlots
 from muster.workload.orphans import GRACE_SECONDS, stale_pods
 from muster.workload.pinning import Pinning
@@ -54,7 +54,7 @@ def admitted(decision: Decision) -> None:
         state, info
     ):  # only another stop makes the job delete it without counting a failure
         if decision.has_lasted(
-            Problem.STALE_PODS, info.policy.repair_timeout_seconds, at_most_since=pod.created
+            PlanProblem.STALE_PODS, info.policy.repair_timeout_seconds, at_most_since=pod.created
         ):
             troubles.give_up(f"the job still has pod {pod.key[1]} of an earlier plan")
     Pinning(decision, assumed, pods, open_slots, troubles).step()
@@ -100,7 +100,7 @@ def _release_surplus(decision: Decision, assumed: AssumedPlacement) -> None:
 
     with_slot = {task_of(pod) for pod in assumed.slots.pods_by_slot.values() if pod.controlled}
     for pod in (pod for pod in gated if task_of(pod) not in with_slot):
-        if decision.has_lasted(Problem.SURPLUS_PODS, GRACE_SECONDS, at_most_since=pod.created):
+        if decision.has_lasted(PlanProblem.SURPLUS_PODS, GRACE_SECONDS, at_most_since=pod.created):
             decision.writes.append(decision.state.cache.pods.release(pod))
 
 
@@ -116,15 +116,15 @@ def _watch_missing(
         own = [pod for pod in pods if pod.pod_set == pod_set.name]
         # Once a pod has ended, the next may be held back on purpose.
         is_half = 0 < len(own) < pod_set.due and not any(pod.ended or pod.terminating for pod in own)
-        if is_half and decision.has_lasted(Problem.PODS_MISSING, limit):
+        if is_half and decision.has_lasted(PlanProblem.PODS_MISSING, limit):
             troubles.give_up(f"only {len(own)} of the {pod_set.due} pods of {pod_set.name} have been created")
 
 
 def _required_keys(gang: Gang, levels: Levels) -> dict[str, set[str]]:
     """By podSet, the nodeSelector keys that name the domains which it requires."""
-    selectors = {each.name: each.shapes[0].node_selector for each in gang.pod_sets if each.shapes}
+    selectors = {pod_set.name: pod_set.shapes[0].node_selector for pod_set in gang.pod_sets if pod_set.shapes}
     found: dict[str, set[str]] = {name: set() for name in selectors}
-    for rule in (each for each in gang.topology_requests if each.required):
+    for rule in (rule for rule in gang.topology_requests if rule.required):
         path = level_path(levels, rule.level)
         for name in found.keys() & rule.pod_sets:
             # A node that lacks the level's label is a domain by itself.

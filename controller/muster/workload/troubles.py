@@ -13,7 +13,7 @@ from muster.model.fields import Fields
 from muster.model.gang import Slot
 from muster.workload import stopping
 from muster.workload.decision import Decision
-from muster.workload.info import Problem
+from muster.workload.info import PlanProblem
 from muster.workload.open_slots import OpenSlots
 from muster.workload.recovery import planned_gang
 from muster.workload.reports import Cause
@@ -70,11 +70,11 @@ class Troubles:
             problem = f"pod {pod.key[1]} cannot start on its node, and deleting it may restart its group"
             stopping.say_stuck(decision, why, problem)
             return
-        if Problem.REPLACING_PODS not in {*decision.before.problems, *info.problems}:
+        if PlanProblem.REPLACING_PODS not in {*decision.before.problems, *info.problems}:
             if info.history.broken_plans >= stopping.MOST_BROKEN_PLANS:
                 return
             decision.remember(broken_plans=info.history.broken_plans + 1)
-        decision.note(Problem.REPLACING_PODS)
+        decision.note(PlanProblem.REPLACING_PODS)
         decision.writes.append(discard(pod))
 
     def give_up(self, reason: str, *, no_room: bool = False) -> None:
