@@ -1421,7 +1421,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [muster-controller]
-    verbs: [get, update]
+    verbs: [get, watch, update]
 ---
 # Source: muster/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

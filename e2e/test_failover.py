@@ -200,6 +200,36 @@ async def test_a_lease_that_is_emptied_is_waited_out_like_one_that_is_held(world
     assert time.monotonic() - began >= 2
 
 
+async def test_a_standby_takes_a_released_lease_without_waiting_for_its_next_look(world, muster, monkeypatch):
+    monkeypatch.setattr("muster.kube.lease._POLL_SECONDS", 3600)
+    world.site.processes.stop(muster.process("controller"))
+    kubeconfig = account_kubeconfig(world.site, "muster-controller")
+    led, watching, gained = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    async with connect(kubeconfig) as client, asyncio.timeout(60):
+        leader, standby = (Lease(client, NAMESPACE, "muster-controller") for _ in range(2))
+        leading = asyncio.create_task(leader.run(led.set))
+        await led.wait()
+        watch = client.watch
+
+        async def watch_and_tell(*arguments, **options):
+            async for event in watch(*arguments, **options):
+                if event[0] == "MODIFIED":  # a renewal, so the standby's one look is long past
+                    watching.set()
+                yield event
+
+        client.watch = watch_and_tell
+        standing = asyncio.create_task(standby.run(gained.set))
+        await watching.wait()
+        leading.cancel()
+        await leader.release({"Placement": 7})
+
+        await gained.wait()
+        standing.cancel()
+        await standby.release({})
+
+    assert standby.handed_over == {"Placement": 7}
+
+
 async def test_what_a_leader_hands_over_is_for_its_successor_alone(world):
     async def take():
         lease, gained = Lease(client, NAMESPACE, world.name, "pod"), asyncio.Event()

@@ -106,7 +106,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [muster-controller]
-    verbs: [get, update]
+    verbs: [get, watch, update]
 ---
 {{ include "muster.binding" (list . "muster-controller" .Release.Namespace) }}
 ---

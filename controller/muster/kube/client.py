@@ -150,6 +150,8 @@ class Client:
         version: str,
         *,
         seconds: int,
+        namespace: str = "",
+        name: str = "",
         label_selector: str | None = None,
         decode: Decoder = decode_whole,
         on_open: Callable[[], None] = lambda: None,
@@ -161,8 +163,9 @@ class Client:
             "resourceVersion": version,
             "timeoutSeconds": seconds,
             "labelSelector": label_selector,
+            "fieldSelector": name and f"metadata.name={name}",
         }
-        path = _with_query(resource.path(), query)
+        path = _with_query(resource.path(namespace), query)
         with _as_api_errors():
             # A connection that outlives the server's own time limit has died without a word.
             async with await self._open("GET", path, seconds=seconds + 10) as response:

@@ -26,6 +26,7 @@ _RENEW_SECONDS = 1.5
 _POLL_SECONDS = 0.4
 _ROUND_SECONDS = 3.0
 _COMPLAIN_SECONDS = 10.0
+_WATCH_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class Lease:
         self._seen: Object = {}
         self._seen_at = 0.0
         self._written: Object = {}
+        self._releases = asyncio.Queue[Object]()
 
     def seconds_left(self) -> float:
         """For how much longer this process may write. Any thread may ask."""
@@ -64,20 +66,11 @@ class Lease:
 
         `on_gain` is called whenever writing becomes allowed: also after a lapse in which nobody else led.
         """
-        complained_at = -_COMPLAIN_SECONDS
-        while True:
-            pause = _POLL_SECONDS
-            try:
-                async with asyncio.timeout(_ROUND_SECONDS):
-                    if await self._claim(on_gain):
-                        pause = _RENEW_SECONDS
-            except (ApiError, TimeoutError) as error:
-                lost_a_race = isinstance(error, ApiError) and error.status == 409
-                if not lost_a_race and _now() >= complained_at + _COMPLAIN_SECONDS:
-                    complained_at = _now()
-                    details = {"lease": f"{self._namespace}/{self._name}", "error": str(error) or "timeout"}
-                    log.warning("cannot take or renew the lease", extra=details)
-            await asyncio.sleep(pause)
+        watch = asyncio.create_task(self._watch_for_release())
+        try:
+            await self._keep_claiming(on_gain)
+        finally:
+            watch.cancel()
 
     def stop_writing(self) -> None:
         """For good, once `run` has ended."""
@@ -99,8 +92,45 @@ class Lease:
                             raise
                         lease = await self._read()
 
-    async def _claim(self, on_gain: Callable[[], None]) -> bool:
-        lease = await self._read()
+    async def _keep_claiming(self, on_gain: Callable[[], None]) -> None:
+        complained_at, released = -_COMPLAIN_SECONDS, None
+        while True:
+            pause = _POLL_SECONDS
+            try:
+                async with asyncio.timeout(_ROUND_SECONDS):
+                    if await self._claim(released or await self._read(), on_gain):
+                        pause = _RENEW_SECONDS
+            except (ApiError, TimeoutError) as error:
+                lost_a_race = isinstance(error, ApiError) and error.status == 409
+                if not lost_a_race and _now() >= complained_at + _COMPLAIN_SECONDS:
+                    complained_at = _now()
+                    details = {"lease": f"{self._namespace}/{self._name}", "error": str(error) or "timeout"}
+                    log.warning("cannot take or renew the lease", extra=details)
+            released = await self._rest(pause)
+
+    async def _rest(self, seconds: float) -> Object | None:
+        """Wait that long, unless a standby sees the Lease released first. Then return it as it was seen."""
+        if self._leads:
+            await asyncio.sleep(seconds)
+            return None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self._releases.get()
+        return None
+
+    async def _watch_for_release(self) -> None:
+        """Spare a standby the wait for its next look. If the watch fails, only that time is lost."""
+        while not self._leads:
+            with suppress(ApiError):
+                async for change, lease in self._client.watch(
+                    LEASES, "", seconds=_WATCH_SECONDS, namespace=self._namespace, name=self._name
+                ):
+                    if change == "MODIFIED" and not _holder(lease):
+                        self._releases.put_nowait(lease)
+            await asyncio.sleep(_RENEW_SECONDS)
+
+    async def _claim(self, lease: Object, on_gain: Callable[[], None]) -> bool:
+        """Take or renew the Lease if that is allowed. The write fails if `lease` is out of date."""
         if self._leads and _holder(lease) != self.identity:
             self._leads, self._writes_until = False, 0.0
             raise Deposed(_holder(lease) or "nobody")
