@@ -19,6 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # the test of the upgrade runs an earlier commit
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

@@ -53,9 +53,9 @@ class LocalMuster:
         self._site = site
         self._ports: dict[str, int] = defaultdict(site.processes.free_port)
 
-    def install(self) -> None:
+    def install(self, manifest: Path = INSTALL) -> None:
         """Processes stand in for the Deployments, and the webhook is configured once it answers."""
-        site, objects = self._site, read_yaml(INSTALL)
+        site, objects = self._site, read_yaml(manifest)
         later = ("Deployment", "MutatingWebhookConfiguration")
         site.api.apply_all(obj for obj in objects if obj["kind"] not in later)
         for part in PARTS:
