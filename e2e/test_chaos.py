@@ -8,11 +8,12 @@ import pytest
 
 from e2e.chaos import load
 from e2e.chaos.checker import Terms, check
+from e2e.chaos.cluster import chaos_cluster
 from e2e.chaos.report import report
 from e2e.chaos.run import FEWEST_GANGS, Run
 from e2e.chaos.spells import Kind
 from e2e.chaos.stage import Stage
-from e2e.cluster.local import local_cluster, run_folder, start_muster
+from e2e.cluster.local import run_folder, start_muster
 from e2e.cluster.muster import account_kubeconfig
 from e2e.cluster.processes import LOOPBACK
 from e2e.cluster.site import REPOSITORY
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.skipif(bool(os.environ.get("MUSTER_E2E_KIND")), reason=
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    with run_folder() as folder, local_cluster(folder) as site:
+    with run_folder() as folder, chaos_cluster(folder) as site:
         yield site, start_muster(site)
 
 
@@ -40,7 +41,7 @@ def test_the_checker_catches_a_broken_ledger(world):
     load.furnish(world, nodes=8, batch_size=1)  # within a batch, the solver itself keeps gangs apart
 
     def double_bookings():
-        verdict = check(stage.recorder.history(), Terms(load.REPAIR_SECONDS, time.monotonic()))
+        verdict = check(list(stage.recorder.changes), Terms(load.REPAIR_SECONDS, time.monotonic()))
         return [each.text for each in verdict.findings if each.kind is Kind.DOUBLE_BOOKING]
 
     with stage.running():

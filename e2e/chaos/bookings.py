@@ -23,11 +23,13 @@ class _Claim:
 
 class Bookings:
     def __init__(self, state: State, outages: list[Span]) -> None:
+        """`outages` are those in which no watch could tell of a foreign pod."""
         self.intrusions = 0
         """How many foreign pods were bound to booked room."""
         self._state, self._outages = state, outages
         self._bound: dict[str, tuple[str, _Claim]] = {}
         self._slots: dict[tuple[str, str], int] = {}
+        self._pinned: dict[str, Pod] = {}
         self._is_foreign: dict[str, bool] = {}
         self._booked_at: dict[tuple[str, str], float] = {}
 
@@ -39,8 +41,14 @@ class Bookings:
                 for node in nodes:
                     self._booked_at.setdefault((record.plan, node), change.at)
         elif isinstance(record, Pod):
-            # A job that is slow to stop makes pods after its plan has ended. Muster can hold only gated ones.
-            is_foreign = self._is_foreign.setdefault(change.uid, self._is_beyond_reach(record))
+            is_foreign = self._is_foreign.setdefault(change.uid, not (record.plan or record.gates))
+            self._pinned.pop(change.uid, None)
+            if (
+                record.pin
+                and record.active
+                and not (change.gone or record.node or record.gates or is_foreign)
+            ):
+                self._pinned[change.uid] = record
             if change.gone or record.ended:
                 self._bound.pop(change.uid, None)
             elif record.node and change.uid not in self._bound:
@@ -65,11 +73,6 @@ class Bookings:
                     shares = ", ".join(f"{each.requests[resource] / 1000:g} to {each.who}" for each in known)
                     yield node, f"{node} has {room / 1000:g} {resource} and gives {shares}"
 
-    def _is_beyond_reach(self, pod: Pod) -> bool:
-        if not pod.plan:
-            return not pod.gates
-        return not (pod.gates or pod.plan in self._state.live)
-
     def _excess(self, name: str, claims: list[_Claim]) -> list[str]:
         node, total = self._state.nodes.get(name), Counter[str]()
         for claim in claims:
@@ -80,12 +83,19 @@ class Bookings:
         claims: dict[str, list[_Claim]] = defaultdict(list)
         for node, claim in self._bound.values():
             claims[node].append(claim)
-        for placement in self._state.live.values():
-            requests = self._state.workloads[placement.owner].requests
+        covered = Counter[tuple[str, str]]()
+        for owner, placement in self._state.booked.items():
+            requests = self._state.workloads[owner].requests
             for pod_set in placement.nodes:
                 for node in self._open_slots(placement, pod_set):
+                    covered[placement.plan, node] += 1
                     since = self._booked_at[placement.plan, node]
                     claims[node].append(_Claim(f"a slot of {placement.name}", requests[pod_set], since, True))
+        for pod in self._pinned.values():
+            covered[pod.plan, pod.pin] -= 1
+            if covered[pod.plan, pod.pin] < 0:
+                since = self._booked_at.get((pod.plan, pod.pin), float("-inf"))
+                claims[pod.pin].append(_Claim(f"the pinned pod {pod.name}", pod.requests, since, True))
         return claims
 
     def _open_slots(self, placement: Placement, pod_set: str) -> Iterator[str]:

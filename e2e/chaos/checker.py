@@ -1,12 +1,12 @@
 """Judges a recorded history. It does no I/O, and shares no code with Muster's planner or solver."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from e2e.chaos.bookings import Bookings
 from e2e.chaos.clock import Outage
-from e2e.chaos.records import Change, History, Job, Lease, Pod, Workload
+from e2e.chaos.records import Change, Job, Lease, Pod, Workload
 from e2e.chaos.spells import Kind, Spell, Spells
 from e2e.chaos.state import State
 from muster.api import keys
@@ -38,26 +38,19 @@ class Finding:
 class Verdict:
     findings: list[Finding]
     spells: list[Spell]
-    unjudged: int
-    """The changes that fell into a gap of the history, at which bookings were not added up."""
     intrusions: int
 
 
-def check(history: History, terms: Terms) -> Verdict:
-    state, findings, unjudged = State(), list[Finding](), 0
-    bookings = Bookings(state, [each.span for each in terms.outages])
+def check(changes: Sequence[Change], terms: Terms) -> Verdict:
+    state, findings = State(), list[Finding]()
+    bookings = Bookings(state, [outage.span for outage in terms.outages if outage.stops_watches])
     spells, overbooked, is_settled = Spells(state, terms.outages), set[str](), False
-    changes = history.changes
     for change, following in zip(changes, [*changes[1:], None], strict=True):
         findings += _lost_pods(state, change)
         state.apply(change)
         bookings.follow(change)
         spells.follow(change)
-        if any(after < change.revision < until for after, until in history.gaps):
-            unjudged += 1
-        elif not (
-            isinstance(change.record, Job | Lease) or (following and following.revision == change.revision)
-        ):
+        if not isinstance(change.record, Job | Lease):
             now = dict(bookings.overbooked())
             findings += [Finding(Kind.DOUBLE_BOOKING, change.at, now[n]) for n in now if n not in overbooked]
             overbooked = set(now)
@@ -75,7 +68,7 @@ def check(history: History, terms: Terms) -> Verdict:
         for s in closed
         if s.net > terms.repair_seconds + REQUEUE_SECONDS
     ]
-    return Verdict(sorted(findings, key=lambda each: each.at), closed, unjudged, bookings.intrusions)
+    return Verdict(sorted(findings, key=lambda each: each.at), closed, bookings.intrusions)
 
 
 def unfinished(

@@ -2,17 +2,37 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 
 Span = tuple[float, float]
 
 
+class Down(StrEnum):
+    LEADER = "no leader"
+    WEBHOOK = "webhook"
+    KUEUE = "Kueue"
+    API_SERVER = "API server"
+    ETCD = "etcd"
+
+
 @dataclass(frozen=True, slots=True)
 class Outage:
-    what: str
+    what: Down
     start: float
     end: float
-    refuses_pods: bool = False
-    """No pod could be created, so the Job controller backed off."""
+
+    @property
+    def refuses_pods(self) -> bool:
+        """No pod could be created, so the Job controller backed off."""
+        return self.what is not Down.LEADER
+
+    @property
+    def stops_repairs(self) -> bool:
+        return self.what is not Down.WEBHOOK
+
+    @property
+    def stops_watches(self) -> bool:
+        return self.what in (Down.API_SERVER, Down.ETCD)
 
     @property
     def span(self) -> Span:

@@ -110,7 +110,7 @@ class Meddler:
         self._positions[new] = position
         # Muster deletes no bare pod that has never run. Its owner does, if it is tied to a lost node.
         for stranded in stage.recorder.current(Pod):
-            if stranded.minimum and stranded.refused_by == name:
+            if stranded.minimum and stranded.refused and stranded.pin == name:
                 stage.insist(partial(api.delete, "Pod", stranded.name, self._namespace))
         return True
 

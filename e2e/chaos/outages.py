@@ -11,8 +11,8 @@ from random import Random
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.chaos import etcd, load
-from e2e.chaos.clock import Outage
+from e2e.chaos import load
+from e2e.chaos.clock import Down, Outage
 from e2e.chaos.records import Lease, Pod
 from e2e.chaos.stage import Stage
 from e2e.cluster.api import answers
@@ -50,8 +50,8 @@ class Outages:
             STOPPED: lambda: self._depose(STOPPED, signal.SIGTERM),
             PAUSED: lambda: self._depose(PAUSED, signal.SIGSTOP),
             "webhook killed": self._kill_webhook,
-            "Kueue restarted": lambda: self._restart("Kueue", "kueue"),
-            "API server restarted": lambda: self._restart("API server", "kube-apiserver"),
+            "Kueue restarted": lambda: self._restart(Down.KUEUE, "kueue"),
+            "API server restarted": lambda: self._restart(Down.API_SERVER, "kube-apiserver"),
             COMPACTED: self._compact,
         }
         self._world.apply(builders.cluster_queue(stage.outside, self._world.name))
@@ -89,7 +89,8 @@ class Outages:
             lambda: self.metric(new, "muster_api_writes_total") > writes, "it to write", _PATIENCE_SECONDS
         )
         self.failovers.append(Failover(fault, acquired_at - start, time.monotonic() - start))
-        self.outages.append(Outage("no leader", start, acquired_at))
+        if fault != STOPPED:  # a clean stop excuses nothing
+            self.outages.append(Outage(Down.LEADER, start, acquired_at))
         if number == signal.SIGSTOP:
             self._processes.signal(name, signal.SIGCONT)
         else:
@@ -97,12 +98,12 @@ class Outages:
             self._processes.start_again(name)
 
     def _kill_webhook(self) -> None:
-        with self._stage.webhook, self._measured("webhook"):
+        with self._stage.webhook, self._measured(Down.WEBHOOK):
             self._muster.kill("webhooks")
             self._stay_down()
             self._muster.start("webhooks")
 
-    def _restart(self, what: str, name: str) -> None:
+    def _restart(self, what: Down, name: str) -> None:
         with self._measured(what):
             self._processes.kill(name)
             self._stay_down()
@@ -112,8 +113,8 @@ class Outages:
     def _compact(self) -> None:
         """The API server's cache hides a compaction, until it loses etcd and cannot resume its watches."""
         before = self._expiries()
-        with self._measured("etcd"):
-            etcd.compact(self._world.site)
+        with self._measured(Down.ETCD):
+            self._stage.etcd.compact(self._stage.recorder.catch_up())
             self._processes.kill("etcd")
             self._processes.start_again("etcd")
             self._await_canary()
@@ -128,10 +129,10 @@ class Outages:
         time.sleep(self._random.uniform(0.5, 2))
 
     @contextmanager
-    def _measured(self, what: str) -> Iterator[None]:
+    def _measured(self, what: Down) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self.outages.append(Outage(what, start, time.monotonic(), refuses_pods=True))
+        self.outages.append(Outage(what, start, time.monotonic()))
 
     def _await_canary(self) -> None:
         """A JobSet that needs every program of the cluster but Muster, whose recovery is thus not excused."""

@@ -1,105 +1,104 @@
-"""Records a cluster's history from the API server's watches, and lists again whenever one cannot resume."""
+"""Records a cluster's history from etcd, whose watch misses nothing when the API server is down."""
 
 import json
-import math
 import time
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from threading import Event
 from typing import TypeVar
 
 import requests
 
-from e2e.chaos.records import READERS, Change, History, Record
-from e2e.cluster.api import Api, ApiError, Json
+from e2e.chaos.etcd import Etcd
+from e2e.chaos.records import READERS, Change, Record
+from e2e.cluster.api import Json
+from e2e.cluster.steps import wait_for
 
 R = TypeVar("R")
 
-_WATCH_SECONDS = 3
 _RETRY_SECONDS = 0.1
+_FOLDERS = {
+    "Node": "minions",
+    "Pod": "pods",
+    "Workload": "kueue.x-k8s.io/workloads",
+    "Placement": "muster.dev/placements",
+    "Job": "jobs",
+    "JobSet": "jobset.x-k8s.io/jobsets",
+    "Deployment": "deployments",
+    "Lease": "leases",
+}
 
 
 class Recorder:
-    def __init__(self, api: Api, namespaces: Mapping[str, str | None]) -> None:
+    def __init__(self, etcd: Etcd, namespaces: Mapping[str, str | None]) -> None:
         """`namespaces` says where to look for each kind; None is everywhere."""
         self.changes: list[Change] = []
-        """As they arrived."""
-        self._api, self._done = api, Event()
-        self._paths = {kind: api.path(kind, "", namespaces[kind]) for kind in READERS}
-        self._known: dict[str, dict[str, Record]] = {kind: {} for kind in READERS}
-        self._gaps: list[tuple[int, int]] = []
-        self._followers: list[Future[None]] = []
+        """In etcd's order."""
+        self._etcd, self._done, self._revision = etcd, Event(), 0
+        self._prefixes = tuple(
+            f"/registry/{folder}/{namespaces[kind] or ''}".rstrip("/") + "/"
+            for kind, folder in _FOLDERS.items()
+        )
+        self._known: dict[str, Change] = {}
+        """By etcd's key."""
+        self._follower: Future[None] = Future()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with ThreadPoolExecutor(len(READERS)) as pool:
+        entries, self._revision = self._etcd.everything()
+        for entry in sorted(entries, key=lambda entry: int(entry["mod_revision"])):
+            self._store(entry)
+        with ThreadPoolExecutor(1) as pool:
+            self._follower = pool.submit(self._follow)
             try:
-                self._followers = [pool.submit(self._follow, kind, self._list(kind)) for kind in READERS]
                 yield
+                self.catch_up()
             finally:
                 self._done.set()
+                with suppress(requests.RequestException):
+                    self._etcd.mark()  # wakes the follower
 
     def current(self, kind: type[R]) -> list[R]:
-        for follower in self._followers:
-            if follower.done():
-                follower.result()
-        return [each for known in self._known.values() for each in [*known.values()] if type(each) is kind]
+        self._check()
+        return [change.record for change in [*self._known.values()] if isinstance(change.record, kind)]
 
-    def history(self) -> History:
-        """In etcd's order. A change cannot have happened after a later one was seen."""
-        changes, earliest = [], math.inf
-        for change in sorted(self.changes, key=lambda each: each.revision)[::-1]:
-            earliest = min(earliest, change.at)
-            changes.append(replace(change, at=earliest))
-        return History(changes[::-1], list(self._gaps))
+    def catch_up(self) -> int:
+        """Wait until all that has happened so far is recorded, and return a revision that has been."""
+        revision = self._etcd.mark()
 
-    def _follow(self, kind: str, revision: int) -> None:
-        expired = False
-        while not self._done.is_set():
-            with suppress(ApiError, requests.RequestException):
-                if expired:
-                    revision, expired = self._list(kind, revision), False
-                for event in self._watch(kind, revision):
-                    if event["type"] == "ERROR":
-                        expired = event["object"]["code"] == 410
-                        break
-                    revision = int(event["object"]["metadata"]["resourceVersion"])
-                    if event["type"] != "BOOKMARK":
-                        self._store(kind, event["object"], gone=event["type"] == "DELETED")
-                else:
-                    continue
-            self._done.wait(_RETRY_SECONDS)
+        def has_reached() -> bool:
+            self._check()
+            return self._revision >= revision
 
-    def _watch(self, kind: str, revision: int) -> Iterator[Json]:
-        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": revision}
-        query["timeoutSeconds"] = _WATCH_SECONDS
-        with self._api.request("GET", self._paths[kind], params=query, stream=True) as response:
-            rest = b""
-            for chunk in response.iter_content(None):
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(json.loads, lines)
+        wait_for(has_reached, "the recorder to catch up")
+        return self._revision
 
-    def _list(self, kind: str, since: int = 0) -> int:
-        listed = self._api.request("GET", self._paths[kind]).json()
-        revision, known = int(listed["metadata"]["resourceVersion"]), self._known[kind]
-        gone = known.keys() - {obj["metadata"]["uid"] for obj in listed["items"]}
-        newer = [obj for obj in listed["items"] if int(obj["metadata"]["resourceVersion"]) > since]
-        if since and (gone or newer) and kind != "Lease":
-            self._gaps.append((since, revision))
-        for uid in gone:
-            self.changes.append(Change(revision, time.monotonic(), uid, known.pop(uid), gone=True))
-        for obj in newer:
-            self._store(kind, obj)
-        return revision
+    def _check(self) -> None:
+        if self._follower.done():
+            self._follower.result()
 
-    def _store(self, kind: str, obj: Json, *, gone: bool = False) -> None:
-        metadata, known = obj["metadata"], self._known[kind]
-        uid, record = metadata["uid"], READERS[kind](metadata["name"], obj)
-        if gone or known.get(uid) != record:
-            self.changes.append(Change(int(metadata["resourceVersion"]), time.monotonic(), uid, record, gone))
-        if gone:
-            known.pop(uid, None)
-        else:
-            known[uid] = record
+    def _follow(self) -> None:
+        while not self._done.wait(_RETRY_SECONDS):
+            with suppress(requests.RequestException):
+                for event in self._etcd.events(self._revision):
+                    if self._done.is_set():
+                        return
+                    self._store(event["kv"])
+                    self._revision = int(event["kv"]["mod_revision"])
+
+    def _store(self, entry: Json) -> None:
+        """Record an entry of etcd's. One without a value has been deleted."""
+        key, revision, now = b64decode(entry["key"]).decode(), int(entry["mod_revision"]), time.monotonic()
+        if not key.startswith(self._prefixes):
+            return
+        if "value" not in entry:
+            last = self._known.pop(key)
+            self.changes.append(Change(revision, now, last.uid, last.record, gone=True))
+            return
+        obj = json.loads(b64decode(entry["value"]))
+        record: Record = READERS[obj["kind"]](obj["metadata"]["name"], obj)
+        if key not in self._known or self._known[key].record != record:
+            self._known[key] = Change(revision, now, obj["metadata"]["uid"], record)
+            self.changes.append(self._known[key])

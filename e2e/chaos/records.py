@@ -21,6 +21,7 @@ Amounts = Mapping[str, int]
 class Node:
     name: str
     room: Amounts
+    cordoned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +40,10 @@ class Pod:
     node: str = ""
     phase: str = "Pending"
     terminating: bool = False
-    refused_by: str = ""
-    """The one node that it may go to, if kube-scheduler has found no room for it there."""
+    pin: str = ""
+    """The one node that it may go to."""
+    refused: bool = False
+    """kube-scheduler has found no room for it."""
 
     @property
     def ended(self) -> bool:
@@ -61,6 +64,9 @@ class Workload:
     finished: bool = False
     check: str = ""
     """The state and message of its check, for the person who reads the history."""
+    evicting: bool = False
+    """Kueue has evicted it, and has yet to clear its quota."""
+    admitted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +107,6 @@ class Change:
     gone: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class History:
-    changes: list[Change]
-    gaps: list[tuple[int, int]] = field(default_factory=list)
-    """Strictly between these revisions some kind's changes were missed, and made up for by a listing."""
-
-
 @cache
 def _thousandths(quantity: str) -> int:
     return int(parse_quantity(quantity) * 1000)
@@ -122,7 +121,8 @@ def _requests(spec: Json) -> Amounts:
 
 
 def _node(name: str, obj: Json) -> Node:
-    return Node(name, {key: _thousandths(amount) for key, amount in obj["status"]["allocatable"].items()})
+    room = {key: _thousandths(amount) for key, amount in obj["status"]["allocatable"].items()}
+    return Node(name, room, obj["spec"].get("unschedulable", False))
 
 
 def _pod(name: str, obj: Json) -> Pod:
@@ -143,7 +143,8 @@ def _pod(name: str, obj: Json) -> Pod:
         node=spec.get("nodeName", ""),
         phase=obj["status"]["phase"],
         terminating="deletionTimestamp" in metadata,
-        refused_by=spec.get("nodeSelector", {}).get(keys.HOSTNAME, "") if is_refused else "",
+        pin=spec.get("nodeSelector", {}).get(keys.HOSTNAME, ""),
+        refused=is_refused,
     )
 
 
@@ -163,6 +164,8 @@ def _workload(name: str, obj: Json) -> Workload:
         requests={each["name"]: _requests(each["template"]["spec"]) for each in pod_sets},
         finished=finished,
         check="; ".join(f"{each['state']}: {each['message']}" for each in status.get("admissionChecks", [])),
+        evicting=has_condition(obj, "QuotaReserved") and has_condition(obj, "Evicted") and not finished,
+        admitted=has_condition(obj, "Admitted"),
     )
 
 

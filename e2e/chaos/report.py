@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from e2e.chaos.checker import REQUEUE_SECONDS
 from e2e.chaos.clock import covered
-from e2e.chaos.outages import STOPPED
+from e2e.chaos.outages import KILLED, PAUSED, STOPPED
 from e2e.chaos.run import Result
 from e2e.chaos.spells import Kind
 from muster.cli.table import render
@@ -18,6 +18,18 @@ def report(result: Result) -> str:
     faults = render(["FAULT", "TIMES"], result.faults.items())
     tables = [faults, _outages(result), _failovers(result), _spells(result)]
     return "\n\n".join([*tables, "\n".join(_totals(result)), verdict])
+
+
+def summary(result: Result) -> str:
+    """The verdict, the size of the run and the time to each new leader's first write, in one line."""
+    problems, seconds = result.problems(), result.terms.settled_at - result.history[0].at
+    verdict = f"FAILED, with {len(problems)} findings" if problems else "PASSED"
+    writes = (
+        " ".join([fault, *(f"{each.to_write:.1f}" for each in result.failovers if each.fault == fault), "s"])
+        for fault in (STOPPED, KILLED, PAUSED)
+    )
+    line = f"{verdict}. {len(result.terms.gangs)} gangs in {seconds:.0f} s. First write: {', '.join(writes)}."
+    return f"{line} First finding: {problems[0]}" if problems else line
 
 
 def _outages(result: Result) -> str:
@@ -48,12 +60,12 @@ def _spells(result: Result) -> str:
 
 
 def _totals(result: Result) -> Iterator[str]:
-    terms, verdict, changes = result.terms, result.verdict, result.history.changes
+    terms, verdict, changes = result.terms, result.verdict, result.history
     finished = len(terms.gangs) - sum(each.kind is Kind.UNFINISHED for each in verdict.findings)
     seconds, out = terms.settled_at - changes[0].at, covered(each.span for each in terms.outages)
     yield f"{finished} of {len(terms.gangs)} gangs finished in {seconds:.0f} s, with {out:.0f} s of outages."
     yield f"Muster's events: {', '.join(f'{count} {name}' for name, count in result.events.most_common())}."
     yield f"{verdict.intrusions} foreign pods took booked room."
     yield f"The controllers' watches met {result.expired_watches} answers of 410 after compactions."
-    yield f"The history has {len(changes)} changes; {verdict.unjudged} fell into the gap before a relist."
+    yield f"The history has {len(changes)} changes."
     yield f"At the end: {', '.join(f'{name} {value:g}' for name, value in result.gauges.items())}."

@@ -13,7 +13,7 @@ from e2e.chaos import load
 from e2e.chaos.checker import Terms, Verdict, check
 from e2e.chaos.meddling import DELETED, DRAINED, FOREIGN, REMOVED, Meddler
 from e2e.chaos.outages import Failover, Outages
-from e2e.chaos.records import History, Placement, Workload
+from e2e.chaos.records import Change, Placement, Workload
 from e2e.chaos.stage import Stage
 from e2e.cluster.muster import LocalMuster
 from e2e.cluster.steps import WaitTimeout, say, step
@@ -30,7 +30,7 @@ _STALL_SECONDS = 150.0
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    history: History
+    history: list[Change]
     terms: Terms
     verdict: Verdict
     faults: dict[str, int]
@@ -41,7 +41,7 @@ class Result:
     """Muster's, by reason."""
 
     def problems(self) -> list[str]:
-        began = self.history.changes[0].at
+        began = self.history[0].at
         problems = [f"{each.kind} at {each.at - began:.1f} s: {each.text}" for each in self.verdict.findings]
         problems += [f"{name} is {value:g} at the end" for name, value in self.gauges.items() if value]
         return problems + [f"this never happened: {name}" for name, count in self.faults.items() if not count]
@@ -79,7 +79,7 @@ class Run:
             with step("Deleting them"):
                 self._clear()
                 gauges = {name: max(value, gauges[name]) for name, value in self._gauges().items()}
-        history = stage.recorder.history()
+        history = stage.recorder.changes
         faults = {name: stage.faults.count(name) for name in (*outages.faults, *self._meddler.faults)}
         ours = (e for e in self._world.list("Event") if "muster" in e.get("source", {}).get("component", ""))
         events = Counter(each["reason"] for each in ours)
@@ -93,8 +93,10 @@ class Run:
         try:
             yield
         finally:
-            history, logs = self._stage.recorder.history(), self._world.site.processes.logs
-            lines = (self._outages.outages, history.gaps, *history.changes)
+            lines, logs = (
+                (self._outages.outages, *self._stage.recorder.changes),
+                self._world.site.processes.logs,
+            )
             (logs / "history.log").write_text("".join(f"{each}\n" for each in lines))
 
     def _wave(self, pool: ThreadPoolExecutor, number: int) -> None:

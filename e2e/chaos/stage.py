@@ -11,6 +11,7 @@ from typing import TypeVar
 import requests
 
 from e2e.chaos.checker import unfinished
+from e2e.chaos.etcd import Etcd
 from e2e.chaos.load import Gang
 from e2e.chaos.recorder import Recorder
 from e2e.chaos.records import READERS, Job, Pod
@@ -32,8 +33,9 @@ class Stage:
         self.outside = f"{world.namespace}-outside"
         """A namespace that has not opted in."""
         world.add_namespace(self.outside, enabled=False)
-        scopes = dict.fromkeys(READERS, world.namespace) | {"Pod": None, "Lease": NAMESPACE}
-        self.recorder = Recorder(self.api, scopes)
+        scopes = dict.fromkeys(READERS, world.namespace) | {"Node": None, "Pod": None, "Lease": NAMESPACE}
+        self.etcd = Etcd(world.site)
+        self.recorder = Recorder(self.etcd, scopes)
         self.faults: list[str] = []
         self.gangs: list[str] = []
         """Those that have been submitted, and not deleted on purpose."""

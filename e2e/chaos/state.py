@@ -23,6 +23,10 @@ class State:
         """By their Workload's uid."""
         self.live: dict[str, Placement] = {}
         """By plan, those whose Workload still holds the reservation that they were made for."""
+        self.booked: dict[str, Placement] = {}
+        """By their Workload's uid: the live ones, and those of an evicted Workload that still has quota."""
+        self.owner_of: dict[str, str] = {}
+        """By plan, its Workload's uid."""
         self.of_plan: dict[str, dict[str, Pod]] = defaultdict(dict)
         self.of_gang: dict[str, dict[str, Pod]] = defaultdict(dict)
         """These two keep the last state of a deleted pod, as terminating."""
@@ -44,13 +48,23 @@ class State:
                 if old := self.placements.get(record.owner):
                     self.live.pop(old.plan, None)
                 _put(self.placements, record.owner, record, change.gone)
+                self.owner_of[record.plan] = record.owner
                 self._review(record.owner)
 
+    def live_plan(self, owner: str) -> str:
+        placement = self.placements.get(owner)
+        return placement.plan if placement and placement.plan in self.live else ""
+
     def _review(self, owner: str) -> None:
-        if placement := self.placements.get(owner):
-            workload = self.workloads.get(owner)
+        placement, workload = self.placements.get(owner), self.workloads.get(owner)
+        if placement:
             holds = workload and placement.plan and workload.reservation == placement.reservation
             _put(self.live, placement.plan, placement, not holds)
+        if plan := self.live_plan(owner):
+            self.booked[owner] = self.live[plan]
+        # A job that was admitted may make pods until its quota is cleared, whatever its Placement says now.
+        elif not (workload and workload.evicting and (workload.admitted or (placement and placement.plan))):
+            self.booked.pop(owner, None)
 
 
 def _put(objects: dict[str, T], key: str, value: T, gone: bool) -> None:

@@ -11,7 +11,7 @@ from e2e.cluster.site import Site
 QPS, BURST = 1000, 2000
 
 
-def start_api_server(site: Site) -> None:
+def start_api_server(site: Site, *extra: str) -> None:
     write_key_pair(site.tls)
     signing = write_key_pair(site.folder / "service-accounts")
     token = secrets.token_urlsafe(24)
@@ -34,7 +34,7 @@ def start_api_server(site: Site) -> None:
         "--delete-collection-workers=8",
     ]
     server = f"https://{LOOPBACK}:{port}"
-    site.processes.start("kube-apiserver", [kubernetes_program("kube-apiserver"), *flags])
+    site.processes.start("kube-apiserver", [kubernetes_program("kube-apiserver"), *flags, *extra])
     site.write_kubeconfig(site.kubeconfig, server, token)
     site.processes.wait_until("kube-apiserver", lambda: answers(f"{server}/readyz", site.certificate))
 
@@ -42,7 +42,12 @@ def start_api_server(site: Site) -> None:
 def start_controllers(site: Site) -> None:
     _start_controller(site, "kube-scheduler")
     _start_controller(
-        site, "kube-controller-manager", "--node-monitor-period=1s", "--node-monitor-grace-period=720h"
+        site,
+        "kube-controller-manager",
+        "--node-monitor-period=1s",
+        "--node-monitor-grace-period=720h",
+        # The API server refuses the pods' loopback addresses as endpoints, and these would keep trying.
+        "--controllers=*,-endpoints-controller,-endpointslice-controller",
     )
 
 

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,7 +51,9 @@ def named_folder(name: str) -> Path:
 
 
 @contextmanager
-def local_cluster(folder: Path, *, all_kinds: bool = False) -> Iterator[Site]:
+def local_cluster(
+    folder: Path, *, all_kinds: bool = False, server_flags: Sequence[str] = ()
+) -> Iterator[Site]:
     """Kubernetes, KWOK, JobSet and Kueue, without Muster. `all_kinds` adds the CRDs of all Kueue's kinds."""
     fetch_programs()
     kinds = ALL_KINDS if all_kinds else USUAL_KINDS
@@ -60,7 +62,7 @@ def local_cluster(folder: Path, *, all_kinds: bool = False) -> Iterator[Site]:
         with Processes(folder / "logs") as processes:
             site = Site(folder, processes)
             with step("Starting etcd and the API server"):
-                start_api_server(site)
+                start_api_server(site, *server_flags)
                 site.api.apply_all(crds)
             with step("Starting the scheduler, the controller manager and KWOK"):
                 start_controllers(site)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from e2e.chaos.checker import Terms, check
-from e2e.chaos.clock import Outage
-from e2e.chaos.records import Change, History, Job, Node, Placement, Pod, Workload
+from e2e.chaos.clock import Down, Outage
+from e2e.chaos.records import Change, Job, Node, Placement, Pod, Workload
 from e2e.chaos.spells import Kind
 from e2e.cluster.site import REPOSITORY
 from muster.api import keys
@@ -37,20 +37,29 @@ class Story:
 
     def plan(self, gang, *nodes):
         self.put(Job(gang, gang))
-        self.put(Workload(gang, "first", {"main": len(nodes)}, {"main": WHOLE}))
+        self.put(Workload(gang, "first", {"main": len(nodes)}, {"main": WHOLE}, admitted=True))
         self.put(Placement(gang, gang, "first", gang, {"main": nodes}))
+
+    def evict(self, gang):
+        self.edit(Workload, gang, reservation="", evicting=True)
+
+    def clear_quota(self, gang):
+        self.edit(Workload, gang, reservation="", evicting=False, admitted=False)
+
+    def end_plan(self, gang):
+        self.edit(Placement, gang, plan="", nodes={})
 
     def pod(self, gang, rank, size=2, **fields):
         name = f"{gang}-{rank}"
         self.put(Pod(name, WHOLE, gang, size, **{"member": name, "plan": gang, "pod_set": "main"} | fields))
 
-    def verdict(self, *, gaps=(), cleared=True, **terms):
+    def verdict(self, *, cleared=True, **terms):
         if cleared:
             self.now = SETTLED + 1
             for kind, name in list(self.latest):
                 if kind is Placement:
                     self.delete(kind, name)
-        return check(History(self.changes, list(gaps)), Terms(10, SETTLED, **terms))
+        return check(self.changes, Terms(10, SETTLED, **terms))
 
     def findings(self, **options):
         return [each.kind for each in self.verdict(**options).findings]
@@ -111,21 +120,53 @@ def test_a_plan_must_allow_for_a_foreign_pod_that_was_there(story, later, expect
     assert story.findings() == expected
 
 
-@pytest.mark.parametrize(("mended", "expected"), [(True, []), (False, [Kind.DOUBLE_BOOKING])])
-def test_bookings_are_added_up_again_where_a_gap_ends(story, mended, expected):
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([Story.evict], [Kind.DOUBLE_BOOKING]),
+        ([Story.evict, Story.end_plan], [Kind.DOUBLE_BOOKING]),
+        ([Story.evict, Story.clear_quota], []),
+        ([Story.end_plan, Story.evict], []),  # Muster withdrew the plan itself
+    ],
+)
+def test_an_evicted_workload_keeps_its_room_until_its_quota_is_cleared(story, steps, expected):
     story.plan("a", "n1")
-    start = len(story.changes)
+    for step in steps:
+        step(story, "a")
     story.plan("b", "n1")
-    story.delete(Placement, "a") if mended else story.put(Node("n3", WHOLE))
-    assert story.findings(gaps=[(start, len(story.changes))]) == expected
+    story.clear_quota("a")
+    story.end_plan("a")
+    assert story.findings() == expected
 
 
-@pytest.mark.parametrize(("gates", "expected"), [((), []), ((keys.GATE,), [Kind.DOUBLE_BOOKING])])
-def test_a_pod_made_after_its_plan_has_ended_is_foreign_unless_muster_lets_it_go(story, gates, expected):
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [({}, [Kind.DOUBLE_BOOKING]), ({"terminating": True}, []), ({"pin": "n2"}, [])],
+)
+def test_a_pinned_pod_keeps_its_room_after_its_plan_has_ended(story, fields, expected):
+    story.plan("a", "n1")
+    story.pod("a", 0, 1, pin="n1")
+    story.clear_quota("a")
+    story.end_plan("a")
+    story.edit(Pod, "a-0", **fields)
+    story.plan("b", "n1")
+    assert story.findings() == expected
+
+
+@pytest.mark.parametrize("gates", [(), (keys.GATE,)])
+def test_a_pod_made_after_its_plan_has_ended_must_not_take_booked_room(story, gates):
     story.plan("b", "n1")
     story.pod("a", 0, 1, gates=gates)
     story.edit(Pod, "a-0", gates=(), node="n1")
-    assert story.findings() == expected
+    assert story.findings() == [Kind.DOUBLE_BOOKING]
+
+
+@pytest.mark.parametrize(("what", "expected"), [(Down.ETCD, []), (Down.KUEUE, [Kind.DOUBLE_BOOKING])])
+def test_only_an_outage_of_the_watches_gives_more_time_to_notice_a_foreign_pod(story, what, expected):
+    story.put(Pod("foreign", WHOLE, node="n1"))
+    story.now = 6
+    story.plan("a", "n1")
+    assert story.findings(outages=[Outage(what, 0, 4)]) == expected
 
 
 def half_bound(story, seconds, *, exists=True, **first):
@@ -157,7 +198,7 @@ def test_an_evicted_gang_is_half_bound_until_its_pods_are_stopped(story):
 
 def test_outages_are_taken_off_once_and_only_where_they_overlap(story):
     half_bound(story, 40)
-    outages = [Outage("one", 30, 35), Outage("other", 32, 90)]
+    outages = [Outage(Down.LEADER, 30, 35), Outage(Down.KUEUE, 32, 90)]
     assert [each.net for each in story.verdict(outages=outages).spells] == [30]
 
 
@@ -168,11 +209,26 @@ def test_the_job_controllers_back_off_excuses_only_pods_that_it_has_not_made(sto
     assert [each.net for each in story.verdict().spells] == [counted]
 
 
-@pytest.mark.parametrize(("refuses_pods", "counted"), [(True, 14), (False, 22)])
-def test_it_also_backs_off_after_pods_were_refused(story, refuses_pods, counted):
-    half_bound(story, 30, exists=False)
-    verdict = story.verdict(outages=[Outage("one", 0, 8, refuses_pods)])
+@pytest.mark.parametrize(
+    ("what", "exists", "counted"),
+    [(Down.KUEUE, False, 14), (Down.LEADER, False, 22), (Down.WEBHOOK, False, 14), (Down.WEBHOOK, True, 30)],
+)
+def test_it_also_backs_off_after_pods_were_refused(story, what, exists, counted):
+    half_bound(story, 30, exists=exists)
+    verdict = story.verdict(outages=[Outage(what, 0, 8)])
     assert [each.net for each in verdict.spells] == [counted]
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(14, []), (16, [Kind.GATED])])
+def test_a_gated_pod_may_outlast_its_plan_only_so_long(story, seconds, expected):
+    story.plan("a", "n1", "n2")
+    story.pod("a", 0, gates=(keys.GATE,))
+    story.now = 10
+    story.clear_quota("a")
+    story.end_plan("a")
+    story.now += seconds
+    story.delete(Pod, "a-0")
+    assert story.findings() == expected
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(14, []), (16, [Kind.GATED])])
@@ -203,6 +259,13 @@ def test_only_a_finished_workload_keeps_a_plan_that_has_ended(story, finished, e
     assert story.findings() == expected
 
 
+def test_a_placement_without_a_plan_may_last_as_long_as_its_workload(story):
+    story.plan("a", "n1")
+    story.clear_quota("a")
+    story.end_plan("a")
+    assert story.findings() == []
+
+
 def test_every_gang_must_have_finished_before_the_jobs_are_deleted(story):
     for name in ("done", "late", "vanished"):
         story.put(Job(name, name, done=name == "done"))
@@ -227,9 +290,18 @@ def test_a_requeue_must_not_cost_a_bare_pod_that_has_never_run(story, phase, exp
     assert story.findings() == expected
 
 
-@pytest.mark.parametrize(("refused_by", "expected"), [("", [Kind.HALF_BOUND]), ("n2", [])])
-def test_a_bare_pod_may_wait_only_for_a_node_that_has_refused_it(story, refused_by, expected):
+@pytest.mark.parametrize(
+    ("cause", "refused", "expected"),
+    [
+        (Pod("foreign", WHOLE, node="n2"), True, []),
+        (Node("n2", WHOLE, cordoned=True), True, []),
+        (Pod("foreign", WHOLE, node="n2"), False, [Kind.HALF_BOUND]),
+        (Pod("foreign", WHOLE, node="n2", phase="Succeeded"), True, [Kind.HALF_BOUND]),
+    ],
+)
+def test_a_bare_pod_may_wait_only_for_a_node_that_others_have_taken(story, cause, refused, expected):
     story.plan("a", "n1", "n2")
     story.pod("a", 0, minimum=2, node="n1")
-    story.pod("a", 1, minimum=2, refused_by=refused_by)
+    story.pod("a", 1, minimum=2, pin="n2", refused=refused)
+    story.put(cause)
     assert story.findings() == expected
