@@ -5,8 +5,6 @@ import re
 from dataclasses import replace
 
 import pytest
-from tests.planner.supply import REFUSED, shape
-from tests.planner.test_groups import GroupStage
 
 from muster.api import keys
 from muster.cache.writes import Write
