@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from muster.admin.decisions.removal import STAGES
-from muster.admin.decisions.snapshot import WEBHOOKS, Snapshot, Unknown
+from muster.admin.decisions.snapshot import WEBHOOKS, ClusterObjects, Unknown
 from muster.api import keys
 from muster.cli.main import main
 from muster.model.fields import Fields
@@ -16,7 +16,7 @@ DELAY = {"requeueAfterSeconds": 60}
 
 
 def changes(*objects, unread=None):
-    seen = Snapshot(defaultdict(list), unread or {})
+    seen = ClusterObjects(defaultdict(list), unread or {})
     for each in objects:
         seen.objects[each["kind"]].append(Fields(each))
     return [change for stage in STAGES for change in stage.changes(seen)]

@@ -1,6 +1,6 @@
 """The planner in shadow mode."""
 
-from muster.workload.reports import Comparison, Finding
+from muster.workload.reports import Comparison, ShadowFinding
 from tests.builders import condition
 from tests.core.stage import Stage
 from tests.core.test_room import blocked_gang, hold_of
@@ -38,4 +38,4 @@ def test_without_a_check_the_default_policy_says_how_long_pods_are_waited_for():
     stage.run(99)
     assert findings() == []
     stage.run(2)
-    assert findings() == [Finding.WOULD_START]
+    assert findings() == [ShadowFinding.WOULD_START]

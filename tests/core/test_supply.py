@@ -3,7 +3,7 @@
 import pytest
 
 from muster.model.podrules import REQUIRED
-from muster.solver.problem.arrays import Outcome
+from muster.solver.problem.arrays import SearchResult
 from tests.builders import GPU, condition, node, pod, template
 from tests.core.stage import Stage
 from tests.core.supply import PODS, REFUSED, REQUEST, busy_pool, join, names, ours, pool, shape
@@ -232,7 +232,7 @@ def test_the_deadline_holds_while_nodes_are_awaited():
 
 
 def test_nodes_on_their_way_are_used_first_even_without_the_exact_search(monkeypatch):
-    monkeypatch.setattr("muster.solver.purchase._Market._search", lambda *_: Outcome(None))
+    monkeypatch.setattr("muster.solver.purchase._Market._search", lambda *_: SearchResult(None))
     large = shape("large", 5) | {"allocatable": {"cpu": 64, GPU: 32}}
     stage = pool(REQUEST, shape(), large)
     stage.reserve("first", size=7)

@@ -9,7 +9,7 @@ import yaml
 
 from e2e.cluster.site import REPOSITORY
 from muster.reconcile.metrics import Metrics
-from muster_webhooks.metrics import Metrics as WebhookMetrics
+from muster_webhooks.metrics import WebhookMetrics
 from muster_webhooks.server import ENTRIES
 from tests.monitoring.test_alerts import RULES, run_promtool
 

@@ -16,7 +16,7 @@ from muster.solver import solve as solver
 from muster.solver.cpsat import exact, objectives
 from muster.solver.cpsat.model import Model
 from muster.solver.problem import columns
-from muster.solver.problem.arrays import Assignment, Outcome
+from muster.solver.problem.arrays import Assignment, SearchResult
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.problem.topology import topology_of
 from muster.solver.settings import Settings
@@ -93,7 +93,7 @@ def test_out_of_time_with_an_answer_gives_it_and_does_not_call_it_optimal():
 
 def test_an_answer_that_the_verifier_turns_down_is_not_given_out(monkeypatch):
     def all_on_one_node(problem, scorer):
-        return Outcome(Assignment(problem.rows[:1], problem.task.counts[:, None]), proved=True)
+        return SearchResult(Assignment(problem.rows[:1], problem.task.counts[:, None]), proved=True)
 
     monkeypatch.setattr(solver.tighten, "tightest", all_on_one_node)
     plan = solve(cluster_of([(11, 0)] * 2), awkward(), SETTINGS)

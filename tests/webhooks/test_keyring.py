@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from muster_webhooks import pki
-from muster_webhooks.keyring import Keyring, Rotation, Trust
+from muster_webhooks.keyring import CaBundleTrust, Keyring, Rotation
 from muster_webhooks.main import main
 
 HOSTS = {"muster-webhooks.muster-system.svc"}
@@ -30,7 +30,7 @@ def test_a_late_replica_and_a_late_api_server_still_agree(seed):
             data, since = {}, now
         ring = Keyring.read(data, now)
         since = since if ring.authorities <= bundle else now
-        trust = Trust(HOSTS, bundle, now - since)
+        trust = CaBundleTrust(HOSTS, bundle, now - since)
         if (wanted := ROTATION.bundle(ring, trust, now)) != bundle:
             bundle = wanted
         elif (advanced := ROTATION.advance(ring, trust, now)) != ring:
@@ -46,24 +46,24 @@ def test_a_late_replica_and_a_late_api_server_still_agree(seed):
 def test_a_key_pair_is_not_served_until_its_authority_has_been_trusted_for_a_while():
     now = START + ROTATION.lifetime * 0.7
     old = working()
-    ring = ROTATION.advance(old, Trust(HOSTS, old.authorities, LONG), now)
+    ring = ROTATION.advance(old, CaBundleTrust(HOSTS, old.authorities, LONG), now)
     assert ring.current == old.current and ring.upcoming.is_from(ring.authorities - old.authorities)
-    assert ROTATION.advance(ring, Trust(HOSTS, ring.authorities, timedelta(seconds=29)), now) == ring
-    assert ROTATION.advance(ring, Trust(HOSTS, ring.authorities, LONG), now).current == ring.upcoming
+    assert ROTATION.advance(ring, CaBundleTrust(HOSTS, ring.authorities, timedelta(seconds=29)), now) == ring
+    assert ROTATION.advance(ring, CaBundleTrust(HOSTS, ring.authorities, LONG), now).current == ring.upcoming
 
 
 def test_the_authority_of_a_deleted_secret_is_dropped_in_the_end():
     lost, ring = working(), working()
     both = lost.authorities | ring.authorities
-    assert ROTATION.bundle(Keyring(), Trust(HOSTS, both, LONG), START) == both
-    assert ROTATION.bundle(ring, Trust(HOSTS, both, ROTATION.settling), START) == both
-    assert ROTATION.bundle(ring, Trust(HOSTS, both, LONG), START) == ring.authorities
+    assert ROTATION.bundle(Keyring(), CaBundleTrust(HOSTS, both, LONG), START) == both
+    assert ROTATION.bundle(ring, CaBundleTrust(HOSTS, both, ROTATION.settling), START) == both
+    assert ROTATION.bundle(ring, CaBundleTrust(HOSTS, both, LONG), START) == ring.authorities
 
 
 def test_a_key_pair_for_another_name_is_replaced():
     ring = working({"127.0.0.1"})
-    assert ROTATION.advance(ring, Trust({"127.0.0.1"}, ring.authorities, LONG), START) == ring
-    assert ROTATION.advance(ring, Trust(HOSTS, ring.authorities, LONG), START).upcoming.covers(HOSTS)
+    assert ROTATION.advance(ring, CaBundleTrust({"127.0.0.1"}, ring.authorities, LONG), START) == ring
+    assert ROTATION.advance(ring, CaBundleTrust(HOSTS, ring.authorities, LONG), START).upcoming.covers(HOSTS)
 
 
 @pytest.mark.parametrize("name", ["ca.crt", "tls.crt", "tls.key"])

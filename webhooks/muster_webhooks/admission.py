@@ -21,30 +21,30 @@ from muster_webhooks import (
     unread,
 )
 from muster_webhooks.draft import ANNOTATIONS, QUEUE, lookup
-from muster_webhooks.request import Request
+from muster_webhooks.request import AdmissionRequest
 
 
-def pin(request: Request, _: Directory) -> list[str]:
+def pin(request: AdmissionRequest, _: Directory) -> list[str]:
     """A new pod of a plan, in any namespace."""
     if request.old is None:
         pinning.pin(request.draft)
     return []
 
 
-def group_member(request: Request, _: Directory) -> list[str]:
+def group_member(request: AdmissionRequest, _: Directory) -> list[str]:
     """A new pod that `opted_in` has put into a group."""
     if request.old is None:
         members.settle(request.draft)
     return []
 
 
-def spark_workload(request: Request, _: Directory) -> list[str]:
+def spark_workload(request: AdmissionRequest, _: Directory) -> list[str]:
     """A Workload that Kueue has made of a SparkApplication that `opted_in` has seen."""
     spark.count(request.draft)
     return []
 
 
-def opted_in(request: Request, directory: Directory) -> list[str]:
+def opted_in(request: AdmissionRequest, directory: Directory) -> list[str]:
     """Any object in a namespace that has opted in."""
     draft, old = request.draft, request.old
     if draft.kind == "CronJob.batch":  # its Jobs are queued when they come
@@ -62,7 +62,7 @@ def opted_in(request: Request, directory: Directory) -> list[str]:
     return []
 
 
-def named_queue(request: Request, directory: Directory) -> list[str]:
+def named_queue(request: AdmissionRequest, directory: Directory) -> list[str]:
     """An object elsewhere that names its queue. It is changed or refused only if Muster checks that queue."""
     draft, old, queue = request.draft, request.old, request.draft.get(*QUEUE) or ""
     is_checked = directory.is_checked(request.namespace, queue)
@@ -82,7 +82,7 @@ def named_queue(request: Request, directory: Directory) -> list[str]:
     return warnings
 
 
-def _create(request: Request, directory: Directory) -> list[str]:
+def _create(request: AdmissionRequest, directory: Directory) -> list[str]:
     draft, namespace, is_pod = request.draft, request.namespace, request.draft.kind == "Pod"
     ownership = ownership_of(draft.root, namespace, directory) if is_pod else Ownership()
     if is_pod and (is_marked_by_kueue(draft.root["metadata"]) or not ownership.is_accounted_for):
@@ -112,7 +112,7 @@ def _create(request: Request, directory: Directory) -> list[str]:
     return warnings
 
 
-def _update(request: Request, old: Json, directory: Directory) -> list[str]:
+def _update(request: AdmissionRequest, old: Json, directory: Directory) -> list[str]:
     draft, namespace = request.draft, request.namespace
     is_top_level, warnings = not is_child(draft.root), []
     if draft.kind == "Pod":
@@ -132,14 +132,14 @@ def _update(request: Request, old: Json, directory: Directory) -> list[str]:
     return warnings
 
 
-def _declare_requests(request: Request, directory: Directory) -> None:
+def _declare_requests(request: AdmissionRequest, directory: Directory) -> None:
     draft = request.draft
     has_queue = draft.get(*QUEUE) or directory.default_queue(request.namespace)
     if draft.kind == spark.KIND and has_queue and _kueue_manages(request, directory):
         spark.declare(draft, request.old)
 
 
-def _keep_running(request: Request, old: Json, directory: Directory) -> list[str]:
+def _keep_running(request: AdmissionRequest, old: Json, directory: Directory) -> list[str]:
     """An update neither starts nor stops a queued job, nor takes its plan away."""
     draft, warnings = request.draft, []
     if lookup(old, QUEUE) and draft.get(*QUEUE) and _kueue_manages(request, directory):
@@ -150,7 +150,7 @@ def _keep_running(request: Request, old: Json, directory: Directory) -> list[str
     return warnings
 
 
-def _waits_for_plan(request: Request, queue: str, directory: Directory) -> bool:
+def _waits_for_plan(request: AdmissionRequest, queue: str, directory: Directory) -> bool:
     """Whether a new pod is one of several in a Workload that Muster may place. No gate can come later."""
     draft = request.draft
     if draft.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in GROUP_PARENTS:
@@ -161,6 +161,6 @@ def _waits_for_plan(request: Request, queue: str, directory: Directory) -> bool:
     return directory.is_checked(request.namespace, queue) is not False
 
 
-def _kueue_manages(request: Request, directory: Directory) -> bool:
+def _kueue_manages(request: AdmissionRequest, directory: Directory) -> bool:
     """If not, the object never gets a Workload, and nothing would lift a gate or resume it."""
     return directory.kueue.manages(request.draft.kind, directory.namespace_labels(request.namespace))

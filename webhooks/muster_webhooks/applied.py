@@ -174,7 +174,7 @@ def _default_topology(draft: Draft, topology: Topology, roles: list[PodPaths]) -
 def _tolerate(draft: Draft, path: Path, toleration: Toleration) -> None:
     """Add a toleration, unless the pod has one for the same taint, however it is spelled."""
     wanted = toleration.to_json()
-    if not any(_taint_of(each) == _taint_of(wanted) for each in draft.get(*path) or ()):
+    if not any(_taint_of(toleration) == _taint_of(wanted) for toleration in draft.get(*path) or ()):
         draft.include(path, wanted)
 
 

@@ -42,7 +42,7 @@ _KUEUE_POLL_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-class Cache:
+class WebhookCache:
     def __init__(self, client: Client, kueue_config: tuple[str, str], groups: EarlierGroups | None) -> None:
         """`kueue_config` is the namespace and name of the ConfigMap that Kueue is configured from.
 
@@ -59,8 +59,8 @@ class Cache:
         self._reflectors = [
             Reflector(client, resources.QUEUE_POLICIES, self._store_policy, optional=True),
             *(
-                Reflector(client, each, partial(self._store, kind), optional=True)
-                for kind, each in _WATCHED.items()
+                Reflector(client, resource, partial(self._store, kind), optional=True)
+                for kind, resource in _WATCHED.items()
             ),
         ]
         if groups is not None:
@@ -74,7 +74,7 @@ class Cache:
         await asyncio.gather(self._follow_kueue(), *(reflector.run() for reflector in self._reflectors))
 
     def unsynced(self) -> list[str]:
-        kinds = [each.resource.kind for each in self._reflectors if not each.synced.is_set()]
+        kinds = [reflector.resource.kind for reflector in self._reflectors if not reflector.synced.is_set()]
         return kinds if self._kueue else [*kinds, _CONFIG_MAPS.kind]
 
     def directory(self, fresh: dict[Key, Json] | None = None) -> Directory:

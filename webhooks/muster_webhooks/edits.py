@@ -25,7 +25,7 @@ def show_to_kueue(draft: Draft, old: Json) -> None:
         may_be_edit = is_suspended and not lookup(old, (*role.labels, keys.KUEUE_PODSET))
         if may_be_edit and (digest := _digest(draft.obj, role)) != _digest(old, role):
             mark = {"key": keys.TEMPLATE_HASH, "operator": "Equal", "value": digest, "effect": "NoSchedule"}
-            draft.put(path, [*(each for each in tolerations if not _is_mark(each)), mark])
+            draft.put(path, [*(toleration for toleration in tolerations if not _is_mark(toleration)), mark])
         elif not any(map(_is_mark, tolerations)):  # applying a manifest replaces the whole list
             for mark in filter(_is_mark, lookup(old, path) or ()):
                 draft.include(path, mark)

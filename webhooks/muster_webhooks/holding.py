@@ -69,8 +69,8 @@ def keep_suspend(draft: Draft, old: Json, manager: str) -> list[str]:
     if bool(draft.get(*path)) == stored:
         return []
     applied = any(
-        each.get("operation") == "Apply" and not each.get("manager", "").startswith("kueue")
-        for each in draft.managers(path)
+        manager.get("operation") == "Apply" and not manager.get("manager", "").startswith("kueue")
+        for manager in draft.managers(path)
     )
     if not (applied or manager in _MANIFEST_SENDERS or (stored and _lacks_admission(draft, manager))):
         return []

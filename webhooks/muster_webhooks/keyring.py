@@ -42,7 +42,7 @@ class Keyring:
 
 
 @dataclass(frozen=True, slots=True)
-class Trust:
+class CaBundleTrust:
     """What the webhook configuration says."""
 
     hosts: Collection[str]
@@ -62,7 +62,7 @@ class Rotation:
         """How long a change takes to reach every API server and every replica, with room to spare."""
         return min(_SETTLING, self.lifetime / 10)
 
-    def advance(self, ring: Keyring, trust: Trust, now: datetime) -> Keyring:
+    def advance(self, ring: Keyring, trust: CaBundleTrust, now: datetime) -> Keyring:
         """What the Secret should hold next."""
         if ring.upcoming and ring.upcoming.covers(trust.hosts):
             nothing_works = not (ring.current or _unexpired(trust.authorities - ring.authorities, now))
@@ -77,7 +77,7 @@ class Rotation:
         pair, authority = pki.issue(trust.hosts, now, self.lifetime)
         return replace(ring, authorities=ring.authorities | {authority}, upcoming=pair)
 
-    def bundle(self, ring: Keyring, trust: Trust, now: datetime) -> Authorities:
+    def bundle(self, ring: Keyring, trust: CaBundleTrust, now: datetime) -> Authorities:
         """What every caBundle should hold.
 
         If the Secret was lost, replicas still serve a key pair that it knows nothing of. Other authorities
@@ -89,4 +89,4 @@ class Rotation:
 
 
 def _unexpired(authorities: Authorities, now: datetime) -> Authorities:
-    return frozenset(each for each in authorities if each.not_valid_after_utc > now)
+    return frozenset(authority for authority in authorities if authority.not_valid_after_utc > now)

@@ -18,7 +18,7 @@ from muster.kube.connection import connect
 from muster.kube.logs import configure_logging
 from muster.kube.options import add_process_arguments
 from muster.model.errors import InputError
-from muster_webhooks.cache import Cache
+from muster_webhooks.cache import WebhookCache
 from muster_webhooks.own_certificate import SECRET, OwnCertificate
 from muster_webhooks.server import application
 from muster_webhooks.shadow import EarlierGroups
@@ -93,7 +93,7 @@ async def _serve(args: argparse.Namespace) -> None:
     host, port = args.listen
     async with connect(args.kubeconfig) as client:
         certificate = from_files or OwnCertificate(client, namespace, args.cert_lifetime)
-        cache = Cache(client, args.kueue_config, groups)
+        cache = WebhookCache(client, args.kueue_config, groups)
         runner = web.AppRunner(application(cache, certificate, groups), access_log=None, shutdown_timeout=3)
         await runner.setup()
         try:

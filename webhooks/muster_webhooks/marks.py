@@ -67,7 +67,10 @@ def _outer_keys(obj: Json) -> dict[_Copy, str]:
 
 def _refuse_late_requests(draft: Draft, old: Json) -> None:
     """The Workload of a pod or of a running job keeps its annotations, and that is what gets placed."""
-    stored = {each.annotations: each.template["metadata"]["annotations"] for each in pod_templates(old)}
+    stored = {
+        pod_template.annotations: pod_template.template["metadata"]["annotations"]
+        for pod_template in pod_templates(old)
+    }
     for template in pod_templates(draft.obj):
         if template.annotations not in stored:
             continue

@@ -34,7 +34,10 @@ def settle(draft: Draft) -> None:
     draft.put(_GATES, [gate for gate in gates if gate.get("name") not in _KUEUE_GATES])
     draft.remove((*LABELS, keys.KUEUE_MANAGED))
     if keys.KUEUE_MANAGED in (finalizers := draft.get("metadata", "finalizers") or []):
-        draft.put(("metadata", "finalizers"), [each for each in finalizers if each != keys.KUEUE_MANAGED])
+        draft.put(
+            ("metadata", "finalizers"),
+            [finalizer for finalizer in finalizers if finalizer != keys.KUEUE_MANAGED],
+        )
     draft.put(_ROLE, named_role(draft.root["metadata"]) or role_hash(draft.get("spec")))
 
 

@@ -8,7 +8,7 @@ _RESULTS = ("patched", "unchanged", "refused", "error")
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
 
-class Metrics:
+class WebhookMetrics:
     def __init__(self, paths: Iterable[str], certificate_expiry: Callable[[], float]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -24,5 +24,7 @@ class Metrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
-        self.durations = {(path, each): durations.labels(path, each) for path in paths for each in _RESULTS}
+        self.durations = {
+            (path, result): durations.labels(path, result) for path in paths for result in _RESULTS
+        }
         """By path and result. Every series exists from the start, so that a first error shows as a rise."""

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from muster.kube.client import ApiError, Client, Object, Resource
 from muster.kube.reflector import Reflector
 from muster_webhooks import pki
-from muster_webhooks.keyring import Keyring, Rotation, Trust
+from muster_webhooks.keyring import CaBundleTrust, Keyring, Rotation
 from muster_webhooks.tls import Serving
 
 SECRET = "muster-webhooks-tls"
@@ -93,11 +93,11 @@ class OwnCertificate(Serving):
             return True
         self._marks = {key: secret["metadata"].get(key, {}) for key in ("labels", "annotations")}
 
-        bundles = [pki.read_authorities(base64.b64decode(each.get("caBundle", ""))) for each in callers]
-        steady = self._steady(secret, trusted=all(ring.authorities <= each for each in bundles))
-        trust = Trust(set(map(_host, callers)), frozenset().union(*bundles), steady)
+        bundles = [pki.read_authorities(base64.b64decode(caller.get("caBundle", ""))) for caller in callers]
+        steady = self._steady(secret, trusted=all(ring.authorities <= bundle for bundle in bundles))
+        trust = CaBundleTrust(set(map(_host, callers)), frozenset().union(*bundles), steady)
         wanted = self._rotation.bundle(ring, trust, now)
-        if any(each != wanted for each in bundles):
+        if any(bundle != wanted for bundle in bundles):
             for caller in callers:
                 caller["caBundle"] = _base64(pki.bundle(wanted))
             await self._client.replace(_CONFIGURATIONS, configuration)

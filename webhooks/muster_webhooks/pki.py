@@ -40,8 +40,8 @@ class KeyPair:
         return self.certificate.not_valid_after_utc
 
     def covers(self, hosts: Collection[str]) -> bool:
-        lists = (each.value for each in self.certificate.extensions)
-        names = {name for each in lists if isinstance(each, x509.SubjectAlternativeName) for name in each}
+        lists = (extension.value for extension in self.certificate.extensions)
+        names = {name for value in lists if isinstance(value, x509.SubjectAlternativeName) for name in value}
         return names.issuperset(map(_general_name, hosts))
 
     def is_from(self, authorities: Authorities) -> bool:
@@ -92,7 +92,7 @@ def read_authorities(pem: bytes) -> Authorities:
 
 
 def bundle(authorities: Iterable[x509.Certificate]) -> bytes:
-    return b"".join(sorted(each.public_bytes(_PEM) for each in authorities))
+    return b"".join(sorted(authority.public_bytes(_PEM) for authority in authorities))
 
 
 def _name(common_name: str) -> x509.Name:

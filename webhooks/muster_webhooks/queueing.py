@@ -12,10 +12,10 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import applied, holding, members
 from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, lookup
-from muster_webhooks.request import Request
+from muster_webhooks.request import AdmissionRequest
 
 
-def create(request: Request, directory: Directory, owner: Fields | None) -> Route:
+def create(request: AdmissionRequest, directory: Directory, owner: Fields | None) -> Route:
     """A new top-level object. A pod of a group or a workflow's step is one, though it has an owner."""
     draft = request.draft
     was_defaulted = _drop_defaulted_queue(draft, None)
@@ -32,7 +32,7 @@ def create(request: Request, directory: Directory, owner: Fields | None) -> Rout
     return found
 
 
-def create_child_pod(request: Request, directory: Directory, owner: Fields | None) -> Route:
+def create_child_pod(request: AdmissionRequest, directory: Directory, owner: Fields | None) -> Route:
     """A new pod that a controller has made, and that no Workload covers."""
     draft = request.draft
     _drop_defaulted_queue(draft, None)
@@ -43,7 +43,7 @@ def create_child_pod(request: Request, directory: Directory, owner: Fields | Non
     return found
 
 
-def update(request: Request, old: Json, directory: Directory) -> list[str]:
+def update(request: AdmissionRequest, old: Json, directory: Directory) -> list[str]:
     """A top-level object gets again what it got at creation, and a job that is resumed gets its queue."""
     draft = request.draft
     was_defaulted = _drop_defaulted_queue(draft, old)
@@ -69,7 +69,7 @@ def drop_admission(draft: Draft) -> None:
         draft.remove((*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT))
 
 
-def _route(request: Request, directory: Directory, owner: Fields | None) -> Route:
+def _route(request: AdmissionRequest, directory: Directory, owner: Fields | None) -> Route:
     """What was decided at the creation of the owner, or of the object itself, still holds."""
     stored = owner.raw if owner else request.old
     record = applied.stored_record(stored)

@@ -10,7 +10,7 @@ from muster_webhooks.draft import Draft
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class AdmissionRequest:
     draft: Draft
     old: Json | None
     """The stored object, on an update."""
@@ -23,7 +23,7 @@ class Request:
     """For the log: what shadow mode has kept an entry from setting."""
 
     @classmethod
-    def read(cls, request: Json) -> "Request":
+    def read(cls, request: Json) -> "AdmissionRequest":
         fields = Fields(request)
         user = fields["userInfo"]
         return cls(
@@ -36,5 +36,5 @@ class Request:
         )
 
 
-Entry = Callable[[Request, Directory], list[str]]
+Entry = Callable[[AdmissionRequest, Directory], list[str]]
 """Changes the request's draft, and returns warnings for the submitter. An InputError refuses the object."""

@@ -18,9 +18,9 @@ from muster.kube.client import ApiError
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import admission, shadow
-from muster_webhooks.cache import Cache
-from muster_webhooks.metrics import Metrics
-from muster_webhooks.request import Entry, Request
+from muster_webhooks.cache import WebhookCache
+from muster_webhooks.metrics import WebhookMetrics
+from muster_webhooks.request import AdmissionRequest, Entry
 from muster_webhooks.tls import Serving
 
 ENTRIES: dict[str, Entry] = {
@@ -45,7 +45,9 @@ class _Decision:
     withheld: dict[str, object] = field(default_factory=dict)
 
 
-def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None = None) -> web.Application:
+def application(
+    cache: WebhookCache, tls: Serving, groups: shadow.EarlierGroups | None = None
+) -> web.Application:
     """With `groups`, it is in shadow mode."""
 
     async def healthy(_: web.Request) -> web.Response:
@@ -66,7 +68,7 @@ def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None 
         finally:
             metrics.durations[path, result].observe(time.perf_counter() - began)
 
-    metrics = Metrics(ENTRIES, lambda: tls.expiry)
+    metrics = WebhookMetrics(ENTRIES, lambda: tls.expiry)
     app = web.Application(client_max_size=_LARGEST_REVIEW)
     app.router.add_get("/healthz", healthy)
     app.router.add_get("/readyz", ready)
@@ -78,7 +80,7 @@ def application(cache: Cache, tls: Serving, groups: shadow.EarlierGroups | None 
     return app
 
 
-async def _review(path: str, entry: Entry, cache: Cache, body: bytes) -> tuple[web.Response, str]:
+async def _review(path: str, entry: Entry, cache: WebhookCache, body: bytes) -> tuple[web.Response, str]:
     """The answer, and its `result` in the metrics."""
     try:
         request = json.loads(body)["request"]
@@ -122,7 +124,7 @@ def _subject(request: Json) -> dict[str, object]:
     return {"kind": obj.text("kind"), "object": where, "dryRun": bool(request.get("dryRun"))}
 
 
-async def _decide(entry: Entry, cache: Cache, raw: Json, body: bytes) -> _Decision:
+async def _decide(entry: Entry, cache: WebhookCache, raw: Json, body: bytes) -> _Decision:
     """Decide from the cache. If that lacked something, fetch it and decide again from the start."""
     fresh: dict[Key, Json] = {}
     asked: set[Key] = set()
@@ -138,7 +140,7 @@ async def _decide(entry: Entry, cache: Cache, raw: Json, body: bytes) -> _Decisi
 
 
 def _run(entry: Entry, raw: Json, directory: Directory) -> _Decision:
-    request = Request.read(raw)
+    request = AdmissionRequest.read(raw)
     try:
         warnings = entry(request, directory)
     except InputError as problem:
@@ -151,7 +153,7 @@ def _run(entry: Entry, raw: Json, directory: Directory) -> _Decision:
 def _is_refused_as_stored(entry: Entry, raw: Json, directory: Directory) -> bool:
     """If so, the update is not at fault. It may be the one that scales the object down or lets it go."""
     try:
-        entry(Request.read({**raw, "object": deepcopy(raw["oldObject"])}), directory)
+        entry(AdmissionRequest.read({**raw, "object": deepcopy(raw["oldObject"])}), directory)
     except InputError:
         return True
     return False

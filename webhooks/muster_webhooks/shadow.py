@@ -16,7 +16,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster_webhooks import applied, marks, members, topology
 from muster_webhooks.draft import ANNOTATIONS, LABELS, QUEUE, Draft, lookup
-from muster_webhooks.request import Entry, Request
+from muster_webhooks.request import AdmissionRequest, Entry
 
 Group = tuple[str, str, str]
 """Namespace, the label that names it, and the name."""
@@ -45,7 +45,9 @@ class EarlierGroups:
             self._sizes[group] += 1
 
 
-def withhold(entry: Entry, groups: EarlierGroups, request: Request, directory: Directory) -> list[str]:
+def withhold(
+    entry: Entry, groups: EarlierGroups, request: AdmissionRequest, directory: Directory
+) -> list[str]:
     """`entry`, in shadow mode. It refuses nothing."""
     try:
         return _withhold(entry, groups, request, directory)
@@ -57,7 +59,9 @@ def withhold(entry: Entry, groups: EarlierGroups, request: Request, directory: D
         ]
 
 
-def _withhold(entry: Entry, groups: EarlierGroups, request: Request, directory: Directory) -> list[str]:
+def _withhold(
+    entry: Entry, groups: EarlierGroups, request: AdmissionRequest, directory: Directory
+) -> list[str]:
     draft, old = request.draft, request.old
     if request.subresource or (_is_taken_on(old) if old else _joins_earlier(request, groups)):
         return entry(request, directory)
@@ -91,14 +95,14 @@ def _is_taken_on(obj: Json) -> bool:
     )
 
 
-def _joins_earlier(request: Request, groups: EarlierGroups) -> bool:
+def _joins_earlier(request: AdmissionRequest, groups: EarlierGroups) -> bool:
     """Whether a new object is a pod of a gang from before the switch."""
     draft = request.draft
     if draft.kind != "Pod":
         return False
     if draft.get(*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT) in GROUP_PARENTS:
         return bool(draft.get(*LABELS, keys.CLASS_LABEL))  # all that it shows of a classified parent
-    return any((request.namespace, *each) in groups for each in _groups_of(draft.root))
+    return any((request.namespace, *group) in groups for group in _groups_of(draft.root))
 
 
 def _groups_of(pod: Fields) -> Iterator[tuple[str, str]]:

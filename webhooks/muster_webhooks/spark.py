@@ -56,7 +56,7 @@ def count(workload: Draft) -> None:
             if (missing := amount - counted.get(name, 0)) <= 0:
                 continue
             # A pod-level request also overrides what a LimitRange gives a container that states none.
-            if name in _POD_LEVEL and all(name in each["resources"]["requests"] for each in sidecars):
+            if name in _POD_LEVEL and all(name in sidecar["resources"]["requests"] for sidecar in sidecars):
                 workload.put((*spec, "resources", "requests", name), format_amount(name, amount))
             else:
                 workload.put((*spec, "overhead", name), format_amount(name, missing))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from muster.admin.decisions.findings import Evidence, Probe
 from muster.admin.decisions.installation import OLD_KUEUE_API_VERSION, namespace_of
-from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, Snapshot, Unknown, name_of
+from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
 from muster.admin.decisions.wiring import NAMED_BY_RULES, has_opted_in
 from muster.admin.reading import WEBHOOK_CONFIGURATIONS, Source, read, server_time
 from muster.api import keys
@@ -39,7 +39,7 @@ async def examine(client: Client) -> Evidence:
     return Evidence(seen, now, namespace, await _probe(client, seen))
 
 
-async def _discover(client: Client, api_version: str, seen: Snapshot) -> None:
+async def _discover(client: Client, api_version: str, seen: ClusterObjects) -> None:
     """Every user may read this, whatever else is forbidden."""
     try:
         seen.objects[api_version] = [Fields(await client.get(Resource(api_version, "", "", False), ""))]
@@ -50,11 +50,11 @@ async def _discover(client: Client, api_version: str, seen: Snapshot) -> None:
             seen.unread[api_version] = error.message
 
 
-async def _probe(client: Client, seen: Snapshot) -> Probe:
+async def _probe(client: Client, seen: ClusterObjects) -> Probe:
     """Only the API server can tell whether it reaches and trusts the webhook."""
     namespaces = ["default"]
     with suppress(Unknown):
-        namespaces += [name_of(each) for each in seen.all("Namespace") if has_opted_in(each)]
+        namespaces += [name_of(namespace) for namespace in seen.all("Namespace") if has_opted_in(namespace)]
     spec = dict(pod_spec({"cpu": 1, "memory": 2**20}, (), "registry.k8s.io/pause:3.10"))
     del spec["priorityClassName"], spec["serviceAccountName"]
     # The entry for such a pod fails closed, so the API server tells why it cannot call the webhook.

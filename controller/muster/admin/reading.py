@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from muster.admin.decisions.snapshot import Snapshot
+from muster.admin.decisions.snapshot import ClusterObjects
 from muster.kube.client import ApiError, Client, Object, Resource
 from muster.model.errors import InputError
 from muster.model.fields import Fields
@@ -39,8 +39,10 @@ async def server_time(client: Client) -> float:
     return Fields(answer)["metadata"].timestamp("creationTimestamp") or time.time()
 
 
-async def read(client: Client, sources: Mapping[str, Source], into: Snapshot | None = None) -> Snapshot:
-    seen = into or Snapshot()
+async def read(
+    client: Client, sources: Mapping[str, Source], into: ClusterObjects | None = None
+) -> ClusterObjects:
+    seen = into or ClusterObjects()
 
     async def one(kind: str, source: Source) -> None:
         try:
@@ -48,7 +50,7 @@ async def read(client: Client, sources: Mapping[str, Source], into: Snapshot | N
         except ApiError as error:
             seen.unread[kind] = error.message
 
-    await asyncio.gather(*(one(*each) for each in sources.items()))
+    await asyncio.gather(*(one(*source) for source in sources.items()))
     return seen
 
 

@@ -5,8 +5,8 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, Change, Stage, is_needed
-from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, Snapshot, Unknown, name_of
+from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, RemovalStep, Stage, is_needed
+from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
 from muster.admin.reading import WEBHOOK_CONFIGURATIONS, Source, read
 from muster.api import keys
 from muster.kube import resources
@@ -52,7 +52,7 @@ class Uninstaller:
         self._client = client
         self._calls = asyncio.Semaphore(_CONCURRENT_CALLS)
 
-    async def plan(self) -> list[Change]:
+    async def plan(self) -> list[RemovalStep]:
         """All that is to be changed now. Raises Unfinished unless the user may do all of it."""
         try:
             seen = await read(self._client, _SOURCES)
@@ -65,7 +65,7 @@ class Uninstaller:
             raise Unfinished(_listed("nothing was changed, because you may not:", filter(None, refusals)))
         return changes
 
-    async def run(self, patience: float, on_change: Callable[[Change], None]) -> None:
+    async def run(self, patience: float, on_change: Callable[[RemovalStep], None]) -> None:
         """Raises Unfinished if a stage gets no further for `patience` seconds."""
         for stage in RELEASE:
             await self._complete(stage, patience, on_change)
@@ -74,7 +74,9 @@ class Uninstaller:
         for stage in STAGES:
             await self._complete(stage, patience, on_change)
 
-    async def _complete(self, stage: Stage, patience: float, on_change: Callable[[Change], None]) -> None:
+    async def _complete(
+        self, stage: Stage, patience: float, on_change: Callable[[RemovalStep], None]
+    ) -> None:
         fewest, deadline, pause = math.inf, time.monotonic() + patience, _PAUSE_SECONDS
         while True:
             try:
@@ -84,7 +86,7 @@ class Uninstaller:
             else:
                 if not changes:
                     return
-                problems = await asyncio.gather(*(self._make(each, on_change) for each in changes))
+                problems = await asyncio.gather(*(self._make(change, on_change) for change in changes))
                 if len(changes) < fewest:
                     fewest, deadline, pause = len(changes), time.monotonic() + patience, _PAUSE_SECONDS
             if time.monotonic() > deadline:
@@ -93,10 +95,10 @@ class Uninstaller:
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
-    async def _look(self, stage: Stage) -> Snapshot:
+    async def _look(self, stage: Stage) -> ClusterObjects:
         return await read(self._client, {kind: _SOURCES[kind] for kind in stage.kinds})
 
-    async def _make(self, change: Change, on_change: Callable[[Change], None]) -> str:
+    async def _make(self, change: RemovalStep, on_change: Callable[[RemovalStep], None]) -> str:
         """Returns what to say if the change turns out to be needed still."""
         resource, name, namespace = _SOURCES[change.kind].resource, name_of(change.obj), change.namespace
         try:
@@ -131,7 +133,7 @@ class Uninstaller:
         return f"{verb} {resource.plural}/{subresource}".rstrip("/") + (namespace and f" in {namespace}")
 
 
-def _right_for(change: Change) -> tuple[str, str, str, str]:
+def _right_for(change: RemovalStep) -> tuple[str, str, str, str]:
     return "delete" if change.patch is None else "patch", change.kind, change.subresource, change.namespace
 
 

@@ -91,7 +91,7 @@ class Provisioning(ApiModel):
 
     @model_validator(mode="after")
     def _has_shapes(self) -> Self:
-        names = [each.name for each in self.shapes]
+        names = [shape.name for shape in self.shapes]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two shapes are called {twice[0]}")
         if self.orders_nodes and not names:

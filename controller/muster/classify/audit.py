@@ -46,7 +46,10 @@ def problems_of(policy: Policy, directory: Directory) -> list[str]:
 
 def _hidden(match: Match, earlier: dict[str, Match]) -> Iterator[str]:
     """Each of its classes may go to another earlier rule."""
-    parts = (match.model_copy(update={"classes": [each]}) for each in match.classes or QUEUED_CLASSES)
+    parts = (
+        match.model_copy(update={"classes": [workload_class]})
+        for workload_class in match.classes or QUEUED_CLASSES
+    )
     wider = [next((name for name, other in earlier.items() if _includes(other, part)), "") for part in parts]
     if all(wider):
         first, *more = dict.fromkeys(wider)

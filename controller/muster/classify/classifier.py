@@ -9,7 +9,7 @@ from muster.classify.frameworks import NONE, find_framework
 from muster.classify.gangs import find_gang
 from muster.classify.gpus import find_gpu
 from muster.classify.known import KINDS
-from muster.classify.subject import Finding, Subject, short
+from muster.classify.subject import Inference, Subject, short
 from muster.model.fields import Fields, Json
 
 # Kinds that start another on a schedule or on demand: that kind, and the way from the spec to its spec.
@@ -54,7 +54,7 @@ def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
     framework = min(map(find_framework, parts), key=lambda found: found.value == NONE)
     gang = max(map(find_gang, parts), key=lambda found: found.value)
     if len(parts) > 1 and not gang.value:
-        gang = Finding(True, f"it wraps {len(parts)} workloads to start together")
+        gang = Inference(True, f"it wraps {len(parts)} workloads to start together")
     gpu = find_gpu(subject)
     reasons = (
         f"{kind.value}: {kind.reason}",

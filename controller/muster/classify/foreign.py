@@ -113,7 +113,7 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
                 continue
             if key in GPU_SHARES and fields is metadata.labels:  # an everyday name for a label
                 continue
-            pods = [each.template for each in metadata.templates]
+            pods = [template.template for template in metadata.templates]
             unaware = (DEFAULT_SCHEDULER, *redirected, *(_WITHOUT_SHARES if key in GPU_SHARES else ()))
             ours = [pod for pod in pods if scheduler_of(pod) in unaware]
             if ours and not any(map(marker.request.is_restated, ours)):

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 
 from muster.classify.gpus import gpu_requested
 from muster.classify.known import KINDS, known_label
-from muster.classify.subject import Finding, Subject, owner_kind, script_of, short
+from muster.classify.subject import Inference, Subject, owner_kind, script_of, short
 from muster.model.fields import Fields
 
 NONE = "none"
@@ -117,44 +117,46 @@ NAMES = frozenset({NONE, *_NAMES, *(known.framework for known in KINDS.values() 
 """Every framework that a classification can name."""
 
 
-def find_framework(subject: Subject) -> Finding[str]:
-    return next((found for found in _evidence(subject) if found.value), Finding(NONE, "nothing names one"))
+def find_framework(subject: Subject) -> Inference[str]:
+    return next((found for found in _evidence(subject) if found.value), Inference(NONE, "nothing names one"))
 
 
-def _evidence(subject: Subject) -> Iterator[Finding[str]]:
+def _evidence(subject: Subject) -> Iterator[Inference[str]]:
     """Strongest first."""
     for kind, role in ((subject.kind, "it is"), (owner_kind(subject.metadata), "its owner is")):
         if kind in KINDS:
-            yield Finding(KINDS[kind].framework, f"{role} of kind {short(kind)}")
+            yield Inference(KINDS[kind].framework, f"{role} of kind {short(kind)}")
     for metadata in subject.all_metadata:
         if label := known_label(metadata["labels"].raw):
-            yield Finding(label[1].framework, f"it has the label {label[0]}")
+            yield Inference(label[1].framework, f"it has the label {label[0]}")
     if subject.kind == "TrainJob.trainer.kubeflow.org":
         runtime = subject.spec["runtimeRef"].text("name")
-        yield Finding(_named(runtime.partition("-")[0]), f"its runtime is {runtime}")
+        yield Inference(_named(runtime.partition("-")[0]), f"its runtime is {runtime}")
     if subject.kind == "Job.batch.volcano.sh":
         for plugin in subject.spec["plugins"].raw:
-            yield Finding(_FRAMEWORKS.get(plugin, ""), f"it uses Volcano's {plugin} plugin")
+            yield Inference(_FRAMEWORKS.get(plugin, ""), f"it uses Volcano's {plugin} plugin")
     for container in subject.containers:
         yield from _commands(container)
     containers = _main_first(subject)
     for container in containers:
         name, image = container.text("name"), container.text("image")
-        yield Finding(_FRAMEWORKS.get(name, ""), f"it has a container called {name}")
-        yield Finding(_of_image(image), f"it runs the image {image}")
+        yield Inference(_FRAMEWORKS.get(name, ""), f"it has a container called {name}")
+        yield Inference(_of_image(image), f"it runs the image {image}")
     for metadata in subject.all_metadata:
         for key in ("app.kubernetes.io/name", "app"):
             name = metadata["labels"].text(key)
-            yield Finding(_FRAMEWORKS.get(name, ""), f"it has the label {key}={name}")
+            yield Inference(_FRAMEWORKS.get(name, ""), f"it has the label {key}={name}")
     for container in containers:
-        yield Finding(_by_first_word(container.text("image")), f"it runs the image {container.text('image')}")
+        yield Inference(
+            _by_first_word(container.text("image")), f"it runs the image {container.text('image')}"
+        )
 
 
 def _main_first(subject: Subject) -> list[Fields]:
     """The containers that may name the framework. A lone pod's others are helpers, such as a proxy."""
     containers = subject.containers
     if len(containers) > 1:
-        named = {each["annotations"].text(_DEFAULT_CONTAINER) for each in subject.all_metadata} - {""}
+        named = {metadata["annotations"].text(_DEFAULT_CONTAINER) for metadata in subject.all_metadata} - {""}
         containers = sorted(containers, key=lambda c: (c.text("name") not in named, not _has_gpu(c)))
     return containers[:1] if len(subject.pods) == 1 else containers
 
@@ -163,17 +165,17 @@ def _has_gpu(container: Fields) -> bool:
     return isinstance(container.raw.get("resources"), dict) and bool(gpu_requested(container["resources"]))
 
 
-def _commands(container: Fields) -> Iterator[Finding[str]]:
+def _commands(container: Fields) -> Iterator[Inference[str]]:
     for command in re.split(r"[;&|\n]", script_of(container)):
         names = (word.rpartition("/")[2] for word in _WORD.findall(command))
         words = list(takewhile(lambda word: not _INERT.fullmatch(word), names))
         for before, word in pairwise(["", *words]):
             if word in _PROGRAMS:
-                yield Finding(_PROGRAMS[word], f"it runs {word}")
+                yield Inference(_PROGRAMS[word], f"it runs {word}")
             elif before == "-m" and (words[0] == "-m" or "." in word or "python" in command.lower()):
-                yield Finding(_FRAMEWORKS.get(word.partition(".")[0], ""), f"it runs the module {word}")
+                yield Inference(_FRAMEWORKS.get(word.partition(".")[0], ""), f"it runs the module {word}")
             elif (before, word) in _SUBCOMMANDS:
-                yield Finding(_SUBCOMMANDS[before, word], f"it runs {before} {word}")
+                yield Inference(_SUBCOMMANDS[before, word], f"it runs {before} {word}")
 
 
 def _by_first_word(image: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from muster.api import keys
-from muster.classify.subject import Finding, Subject, script_of, short
+from muster.classify.subject import Inference, Subject, script_of, short
 from muster.model.fields import Fields
 from muster.model.frozen import Resources
 from muster.model.kinds import Kind
@@ -45,8 +45,8 @@ _TOPOLOGY_MARKERS = (
 _RENDEZVOUS = frozenset(("MASTER_ADDR", "WORLD_SIZE", "TF_CONFIG", "JAX_COORDINATOR_ADDRESS", "PET_NNODES"))
 _SEVERAL_NODES = re.compile(r"--(nnodes|num[_-]nodes|num[_-]machines)[= ]+(?![\"']?1\b)")
 _PARALLELISM = re.compile(r"""(tensor|pipeline)[_-]parallel(?:ism|[_-]size)["':= ]{1,9}([0-9]{1,6})\b""")
-_ONE_POD = Finding(False, "it has one pod")
-_INDEPENDENT = Finding(False, "its pods run independently")
+_ONE_POD = Inference(False, "it has one pod")
+_INDEPENDENT = Inference(False, "its pods run independently")
 
 
 def group_marker(metadata: Fields) -> str:
@@ -55,9 +55,9 @@ def group_marker(metadata: Fields) -> str:
     return next((key for key in GROUP_MARKERS if present.get(key) not in (None, "", "false", False)), "")
 
 
-def find_gang(subject: Subject) -> Finding[bool]:
+def find_gang(subject: Subject) -> Inference[bool]:
     if declaration := _declaration(subject):
-        return Finding(True, f"it declares {declaration}")
+        return Inference(True, f"it declares {declaration}")
     if rule := _RULES.get(subject.kind):
         return rule(subject)
     return _ONE_POD if subject.kind == "Pod" else _INDEPENDENT
@@ -77,55 +77,55 @@ def _declaration(subject: Subject) -> str:
     return next((key for key in annotated if key in _TOPOLOGY_MARKERS), "")
 
 
-def _together(subject: Subject, count: int | None = None) -> Finding[bool]:
+def _together(subject: Subject, count: int | None = None) -> Inference[bool]:
     count = subject.pod_count if count is None else count
     if count < 2:
-        return Finding(False, "it can run with one pod")
-    return Finding(True, f"the {count} pods of this {short(subject.kind)} work together")
+        return Inference(False, "it can run with one pod")
+    return Inference(True, f"the {count} pods of this {short(subject.kind)} work together")
 
 
-def _job(subject: Subject) -> Finding[bool]:
+def _job(subject: Subject) -> Inference[bool]:
     """A Job is a gang if its pods are set up to find each other."""
     if subject.pod_count < 2:
         return _ONE_POD
     job = subject.spec["jobTemplate"]["spec"] if subject.kind == "CronJob.batch" else subject.spec
     if job["scheduling"]["policy"].raw.get("gang") is not None:
-        return Finding(True, "it declares a gang scheduling policy")
+        return Inference(True, "it declares a gang scheduling policy")
     if job.text("completionMode") == "Indexed" and "subdomain" in job["template"]["spec"]:
-        return Finding(True, "its indexed pods reach each other through a subdomain")
+        return Inference(True, "its indexed pods reach each other through a subdomain")
     for container in subject.containers:
         if names := _RENDEZVOUS.intersection(variable.text("name") for variable in container.each("env")):
-            return Finding(True, f"its pods meet through {min(names)}")
+            return Inference(True, f"its pods meet through {min(names)}")
         if flag := _SEVERAL_NODES.search(script_of(container)):
-            return Finding(True, f"its command spans several nodes with --{flag[1]}")
+            return Inference(True, f"its command spans several nodes with --{flag[1]}")
     return _INDEPENDENT
 
 
-def _pytorch(subject: Subject) -> Finding[bool]:
+def _pytorch(subject: Subject) -> Inference[bool]:
     return _together(subject, subject.spec["elasticPolicy"].integer("minReplicas", subject.pod_count))
 
 
-def _volcano(subject: Subject) -> Finding[bool]:
+def _volcano(subject: Subject) -> Inference[bool]:
     return _together(subject, subject.spec.integer("minAvailable") or subject.pod_count)
 
 
-def _ray(subject: Subject) -> Finding[bool]:
+def _ray(subject: Subject) -> Inference[bool]:
     return _together(subject, sum(role.count for role in subject.templates if role.name != "submitter"))
 
 
-def _ray_service(subject: Subject) -> Finding[bool]:
+def _ray_service(subject: Subject) -> Inference[bool]:
     groups = subject.spec["rayClusterConfig"].each("workerGroupSpecs")
     if any(group.integer("numOfHosts") > 1 for group in groups):
-        return Finding(True, "a replica spans several hosts")
+        return Inference(True, "a replica spans several hosts")
     settings = subject.spec.text("serveConfigV2")
     if "STRICT_SPREAD" in settings:
-        return Finding(True, "a replica's placement group spans several nodes")
+        return Inference(True, "a replica's placement group spans several nodes")
     variables = (variable for container in subject.containers for variable in container.each("env"))
     texts = [settings, *(f"{variable.text('name')}={variable.text('value')}" for variable in variables)]
     wanted, most = _gpus_of_a_replica("\n".join(texts)), max(map(_gpus_of, subject.pods))
     if wanted > most > 0:
-        return Finding(True, f"a replica needs {wanted} GPUs, and its largest pod has {most}")
-    return Finding(False, "it serves with as many workers as it has")
+        return Inference(True, f"a replica needs {wanted} GPUs, and its largest pod has {most}")
+    return Inference(False, "it serves with as many workers as it has")
 
 
 def _gpus_of_a_replica(settings: str) -> int:
@@ -143,21 +143,21 @@ def _gpus_of(pod: Fields) -> int:
     return sum(amount for name, amount in requests.items() if is_accelerator(name))
 
 
-def _spark(subject: Subject) -> Finding[bool]:
+def _spark(subject: Subject) -> Inference[bool]:
     application = subject.spec["template"] or subject.spec
     if (scheduler := application.text("batchScheduler")) not in ("", "default-scheduler"):
-        return Finding(True, f"it declares the batch scheduler {scheduler}")
-    return Finding(False, "Spark runs with as many executors as it gets")
+        return Inference(True, f"it declares the batch scheduler {scheduler}")
+    return Inference(False, "Spark runs with as many executors as it gets")
 
 
-def _kserve(subject: Subject) -> Finding[bool]:
+def _kserve(subject: Subject) -> Inference[bool]:
     spec = subject.spec
     if "worker" in spec or "worker" in spec["prefill"] or "workerSpec" in spec["predictor"]:
-        return Finding(True, "a replica spans several nodes")
+        return Inference(True, "a replica spans several nodes")
     return _INDEPENDENT
 
 
-_RULES: dict[Kind, Callable[[Subject], Finding[bool]]] = {
+_RULES: dict[Kind, Callable[[Subject], Inference[bool]]] = {
     "Job.batch": _job,
     "CronJob.batch": _job,
     "Job.batch.volcano.sh": _volcano,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from muster.classify.subject import Finding, Subject
+from muster.classify.subject import Inference, Subject
 from muster.model.fields import Fields
 
 _GPU_RESOURCE = re.compile(
@@ -16,9 +16,9 @@ GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations
 _GPU_WORDS = frozenset(("gpu", "gpus", "mig"))
 
 
-def find_gpu(subject: Subject) -> Finding[bool]:
+def find_gpu(subject: Subject) -> Inference[bool]:
     reason = next(_evidence(subject), None)
-    return Finding(reason is not None, reason or "it requests none")
+    return Inference(reason is not None, reason or "it requests none")
 
 
 def gpu_requested(resources: Fields) -> str:

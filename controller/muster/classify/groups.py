@@ -77,7 +77,11 @@ def group_of(metadata: Fields) -> str:
     marks = _marks(metadata)
     name = marks.text(_SPARK_APPLICATION) if spark_role(metadata) else _first(marks, _NAMES)
     if not name and _first(marks, (_TASK_GROUPS, _TASK_GROUP, _VOLCANO_MINIMUM)):
-        owners = (each.text("name") for each in metadata.each("ownerReferences") if each.flag("controller"))
+        owners = (
+            reference.text("name")
+            for reference in metadata.each("ownerReferences")
+            if reference.flag("controller")
+        )
         name = _first(marks, _APPLICATIONS) or next(owners, "")
     return name and dns_label(name)
 
@@ -117,7 +121,7 @@ def declaration_of(metadata: Fields, overhead_factor: float = JVM_OVERHEAD) -> D
     )
     if not (found.minimum or found.pod_group or found.task_groups or named_role(metadata)):
         raise marks.error("", f"its group has no minimum; set {keys.MIN_AVAILABLE}")
-    promised = sum(each.count for each in found.task_groups)
+    promised = sum(task_group.count for task_group in found.task_groups)
     name = metadata.text("name") or metadata.text("generateName")
     check_size(max(found.minimum, promised, (found.executors or 0) + 1), len(name))
     return found
@@ -167,19 +171,19 @@ def _task_groups(marks: Fields) -> tuple[Promise, ...]:
         raise marks.error(_TASK_GROUPS, "is not JSON") from None
     found = [
         Promise(
-            dns_label(each.required_text("name")),
-            each.integer("minMember"),
-            each.resources("minResource"),
-            _task_rules(each),
-            dict(each.labels("labels")),
+            dns_label(entry.required_text("name")),
+            entry.integer("minMember"),
+            entry.resources("minResource"),
+            _task_rules(entry),
+            dict(entry.labels("labels")),
         )
-        for each in entries
+        for entry in entries
     ]
-    if len({each.role for each in found}) < len(found):
+    if len({promise.role for promise in found}) < len(found):
         raise marks.error(_TASK_GROUPS, "two task groups have the same name")
-    if len(found) > MOST_ROLES or sum(each.count for each in found) > MOST_PODS:
+    if len(found) > MOST_ROLES or sum(promise.count for promise in found) > MOST_PODS:
         raise marks.error(_TASK_GROUPS, f"the limits are {MOST_ROLES} task groups and {MOST_PODS} pods")
-    return tuple(each for each in found if each.count)
+    return tuple(promise for promise in found if promise.count)
 
 
 def _task_rules(entry: Fields) -> Json:

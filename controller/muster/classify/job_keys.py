@@ -163,7 +163,9 @@ def _values_on(template: PodTemplate, ours: str) -> set[str]:
 
 
 def _counts(entry: Entry, all_templates: list[PodTemplate]) -> bool:
-    given = [entry.value in _values_on(each, entry.meant) for each in entry.templates or all_templates]
+    given = [
+        entry.value in _values_on(template, entry.meant) for template in entry.templates or all_templates
+    ]
     return all(given) if entry.is_ambiguous else any(given)
 
 

@@ -38,7 +38,7 @@ def _one_of(allowed: Collection[str], fields: Fields, key: str, *, any_case: boo
 _level = partial(read_level, check=level_problem)
 _flag = partial(_one_of, _FLAGS, any_case=True)
 _READERS: dict[str, Callable[[Fields, str], object]] = {
-    keys.CLASS_LABEL: partial(_one_of, [each.value for each in keys.WorkloadClass]),
+    keys.CLASS_LABEL: partial(_one_of, [workload_class.value for workload_class in keys.WorkloadClass]),
     keys.REQUIRED_TOPOLOGY: _level,
     keys.PREFERRED_TOPOLOGY: _level,
     keys.GANG_REQUIRED_TOPOLOGY: _level,
@@ -70,7 +70,7 @@ def meant_key(key: str) -> str:
     if key.startswith(_OURS):
         return _BY_NAME[get_close_matches(name, _BY_NAME, n=1, cutoff=0)[0]]
     if key.startswith(_KUEUES) and ("topo" in name or "slice" in name):  # Kueue has other keys, and adds more
-        near = (_BY_NAME[each] for each in get_close_matches(name, _BY_NAME, n=1, cutoff=0.85))
+        near = (_BY_NAME[close] for close in get_close_matches(name, _BY_NAME, n=1, cutoff=0.85))
         return next((ours for ours in near if ours in KUEUE_SPELLING or "gang" in ours), "")
     return ""
 

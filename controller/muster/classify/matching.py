@@ -48,7 +48,9 @@ def match(
             if not matcher.looks_inside:
                 break
     unmatched = (None, next((found for _, found in covering if found is not claimed), claimed))
-    chosen, found = next((each for each in candidates if _fits(*each, subject, submitted)), unmatched)
+    chosen, found = next(
+        (candidate for candidate in candidates if _fits(*candidate, subject, submitted)), unmatched
+    )
     queues = {matcher.rule.settings.local_queue for matcher, _ in candidates}
     if candidates and candidates[-1][0].looks_inside:
         queues.add(None)
@@ -81,7 +83,7 @@ def _in_order(
 
 def _claims(subject: Subject) -> list[str]:
     labels = (metadata["labels"] for metadata in subject.all_metadata)
-    return [each.text(keys.CLASS_LABEL) for each in labels if keys.CLASS_LABEL in each]
+    return [label.text(keys.CLASS_LABEL) for label in labels if keys.CLASS_LABEL in label]
 
 
 def _overruled(claims: list[str], found: Classification) -> tuple[str, ...]:

@@ -100,7 +100,7 @@ def against_split_topology(pod: Subject) -> str:
 def required_topology(subject: Subject) -> str:
     """A key by which one of the pod templates requires that pods share a domain."""
     notes = (pod["metadata"]["annotations"] for pod in subject.pods)
-    return next((key for each in notes for key in wishes.required_topology(each)), "")
+    return next((key for note in notes for key in wishes.required_topology(note)), "")
 
 
 def _unmanaged(kind: str) -> str:

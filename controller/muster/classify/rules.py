@@ -47,7 +47,7 @@ class Matcher:
         self.is_widened = False
         self.rule = rule
         self.match: Match = rule.match
-        self.bounds = [Bounds.of(each) for each in rule.match.requests or ()]
+        self.bounds = [Bounds.of(written) for written in rule.match.requests or ()]
         written = Fields(rule.match.to_json())
         self._labels, self._namespace_labels = (
             read_selector(written, key) if key in written else Selector()
@@ -93,8 +93,8 @@ class Matcher:
         if self.match.gpu not in (None, found.gpu) or not _among(found.framework, self.match.frameworks):
             return False
         return all(
-            each.least <= max(subject.requests[each.resource] for subject in subjects) <= each.most
-            for each in self.bounds
+            bound.least <= max(subject.requests[bound.resource] for subject in subjects) <= bound.most
+            for bound in self.bounds
         )
 
 

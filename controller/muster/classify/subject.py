@@ -14,7 +14,7 @@ T = TypeVar("T")
 _SCRIPT_READ = 4096  # characters; a command can hold a whole program
 
 
-class Finding(NamedTuple, Generic[T]):
+class Inference(NamedTuple, Generic[T]):
     value: T
     reason: str
 

@@ -6,7 +6,7 @@ import math
 import sys
 from collections import Counter
 
-from muster.admin.decisions.removal import STARTS_WITHOUT_QUOTA, Change
+from muster.admin.decisions.removal import STARTS_WITHOUT_QUOTA, RemovalStep
 from muster.admin.decisions.snapshot import name_of
 from muster.admin.reading import server_time
 from muster.admin.uninstaller import Unfinished, Uninstaller
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _uninstall(args: argparse.Namespace) -> None:
-    shown: dict[str, Change] = {}
+    shown: dict[str, RemovalStep] = {}
 
-    def show(change: Change) -> None:
+    def show(change: RemovalStep) -> None:
         if shown.setdefault(str(change), change) is change:
             print(change, flush=True)
 
@@ -75,7 +75,7 @@ async def _uninstall(args: argparse.Namespace) -> None:
         print("No job depends on Muster now. Remove its processes with helm uninstall, which keeps policies.")
 
 
-def _refuse_to_bypass_quota(changes: list[Change]) -> None:
+def _refuse_to_bypass_quota(changes: list[RemovalStep]) -> None:
     """Kueue cannot take such pods over, since no gate can be added to a pod."""
     if waiting := [change for change in changes if change.caution == STARTS_WITHOUT_QUOTA]:
         first = f"{waiting[0].namespace}/{name_of(waiting[0].obj)}"

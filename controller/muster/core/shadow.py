@@ -24,7 +24,7 @@ from muster.model.workload import Workload
 from muster.scheduling.batch import Clock, Request, plan_batch
 from muster.workload.decision import event_on
 from muster.workload.info import WorkloadInfo
-from muster.workload.reports import Comparison, Finding, Report
+from muster.workload.reports import Comparison, Report, ShadowFinding
 from muster.workload.state import ClusterState
 
 
@@ -33,13 +33,13 @@ class ShadowTask:
     workload: Workload
     pods: Sequence[NodePod]
 
-    def solve(self, snapshot: Snapshot, clock: Clock) -> tuple[Finding, str]:
+    def solve(self, snapshot: Snapshot, clock: Clock) -> tuple[ShadowFinding, str]:
         workload, pods, cluster = self.workload, self.pods, snapshot.cluster
         try:
             policy = snapshot.policy_for(our_check(workload, snapshot))
             gang = gang_of(workload, snapshot, _as_submitted(workload, pods))
         except (InputError, Unplannable) as reason:
-            return Finding.UNPLANNED, f"Muster would not plan it: {reason}"
+            return ShadowFinding.UNPLANNED, f"Muster would not plan it: {reason}"
         if pods and pods_come_first(workload):
             gang = replace(gang, workload_class=pods[0].workload_class)
         gang = replace(gang, fixed_slots=workload.spare_slots())
@@ -115,22 +115,22 @@ def _as_submitted(workload: Workload, pods: Sequence[NodePod]) -> list[Json]:
 
 def _judge(
     cluster: Cluster, levels: Levels, plan: Plan, actual: Sequence[str], due: int, *, packs: bool
-) -> tuple[Finding, str]:
+) -> tuple[ShadowFinding, str]:
     is_whole, spans = len(actual) >= due, _spans(cluster, levels, actual)
     fact = f"It runs on {_told(levels, spans)}" if is_whole else f"{len(actual)} of its {due} pods are bound"
     if plan.verdict is Verdict.UNDECIDED:
-        return Finding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
+        return ShadowFinding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
     if not plan.placed:
-        return Finding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
+        return ShadowFinding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
     nodes = [node for ranks in plan.nodes.values() for node in ranks if node]
     planned, names = _spans(cluster, levels, nodes), sorted(set(nodes))
     where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' * (len(names) > 8)})"
     if not is_whole:
-        return Finding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
+        return ShadowFinding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
     if sorted(nodes) == sorted(actual) or (packs and planned == spans):
-        finding = Finding.EQUAL
+        finding = ShadowFinding.EQUAL
     else:
-        finding = Finding.TIGHTER if packs and planned < spans else Finding.DIFFERENT
+        finding = ShadowFinding.TIGHTER if packs and planned < spans else ShadowFinding.DIFFERENT
     return finding, f"{fact}. Muster would have used {where}"
 
 

@@ -60,7 +60,7 @@ def with_real_pods(
     predicted = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
     for name, rank in expected:
         shapes[name][rank] = successors.get(id(predicted[name][rank]), shapes[name][rank])
-    return with_shapes(gang, {name: tuple(each) for name, each in shapes.items()})
+    return with_shapes(gang, {name: tuple(own) for name, own in shapes.items()})
 
 
 def _narrowed(selector: Mapping[str, str], shape: PodShape) -> PodShape:

@@ -136,7 +136,7 @@ class Client:
             with _as_api_errors():
                 async with await self._open("GET", _with_query(resource.path(namespace), query)) as response:
                     page = msgspec.json.decode(await response.read(), type=_Page)
-                items = [decode(each) for each in page.items or ()]
+                items = [decode(item) for item in page.items or ()]
             for item in items:  # the built-in kinds leave these out of a list's items
                 item["apiVersion"], item["kind"] = resource.api_version, resource.kind
             yield items, page.metadata["resourceVersion"]

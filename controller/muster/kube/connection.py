@@ -114,15 +114,18 @@ def _users_kubeconfig(given: str | None) -> str:
 
 def _loader(path: str, context: str | None) -> _Loader:
     """`path` may list several files, as $KUBECONFIG does."""
-    files = [each for each in path.split(os.pathsep) if os.path.exists(os.path.expanduser(each))]
+    files = [part for part in path.split(os.pathsep) if os.path.exists(os.path.expanduser(part))]
     if not files:
         raise FileNotFoundError("there is no such file")
     merger = KubeConfigMerger(os.pathsep.join(files))
-    config, current = merger.config, (each.get("current-context") for each in merger.config_files.values())
+    config, current = (
+        merger.config,
+        (config_file.get("current-context") for config_file in merger.config_files.values()),
+    )
     context = context or next(
         filter(None, current), None
     )  # kubectl takes the first, and the library the last
-    names = [each["name"] for each in config.value.get("contexts") or ()]
+    names = [context["name"] for context in config.value.get("contexts") or ()]
     if context and context not in names:
         raise kube_config.ConfigException(f"it has no context {context}, only: {', '.join(names) or 'none'}")
     return _Loader(config, context, config_base_path=None)

@@ -31,7 +31,7 @@ class Reading:
 
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(read(each)) for each in resources]
+                tasks = [group.create_task(read(resource)) for resource in resources]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [obj for task in tasks for obj in task.result()]

@@ -43,7 +43,7 @@ class Cluster:
         self._allocatable: dict[str, Ints] = {}
         self._free: dict[str, Ints] = {}
         self._system: dict[str, Ints] = {}  # what system pods take
-        self._population = {each: np.zeros(0, np.int64) for each in WorkloadClass}
+        self._population = {workload_class: np.zeros(0, np.int64) for workload_class in WorkloadClass}
         self._memos: dict[Hashable, Any] = {}
 
     def node(self, name: str) -> Node | None:
@@ -71,10 +71,10 @@ class Cluster:
 
     def awaited_by_kubelet(self, name: str) -> list[Pod]:
         """The node's bookings and newest pods, which its NodeResourceTopology does not show yet."""
-        aligned = [each for each in self.node_pods.on(name) if each.shape.aligned]
-        bound = sorted((each for each in aligned if not each.booked), key=lambda each: -each.created)
-        booked = [each.shape.aligned for each in aligned if each.booked]
-        return booked + self.numa[name].unshown([each.shape.aligned for each in bound])
+        aligned = [pod for pod in self.node_pods.on(name) if pod.shape.aligned]
+        bound = sorted((pod for pod in aligned if not pod.booked), key=lambda pod: -pod.created)
+        booked = [pod.shape.aligned for pod in aligned if pod.booked]
+        return booked + self.numa[name].unshown([pod.shape.aligned for pod in bound])
 
     def snapshot(self) -> "Cluster":
         """A cluster that changes apart from this one, so that another thread can have it."""
@@ -92,22 +92,24 @@ class Cluster:
         if not gone:
             return self
         view = copy(self)
-        view.node_pods = self.node_pods.without({each.key for each in gone})
+        view.node_pods = self.node_pods.without({pod.key for pod in gone})
         view._allocatable = dict(self._allocatable)
         view._system = {name: column.copy() for name, column in self._system.items()}
         view._free = {name: column.copy() for name, column in self._free.items()}
-        view._population = {each: column.copy() for each, column in self._population.items()}
+        view._population = {
+            workload_class: column.copy() for workload_class, column in self._population.items()
+        }
         alike: dict[tuple[Resources, WorkloadClass], list[int]] = defaultdict(list)
-        for each in {each.key: each for each in gone if each.node in self.rows}.values():
-            alike[each.shape.requests, each.workload_class].append(self.rows[each.node])
+        for leaving in {pod.key: pod for pod in gone if pod.node in self.rows}.values():
+            alike[leaving.shape.requests, leaving.workload_class].append(self.rows[leaving.node])
         for (requests, workload_class), rows in alike.items():
             np.subtract.at(view._population[workload_class], rows, 1)
             for name, amount in requests.items():
                 np.add.at(view._free[name], rows, min(amount, LARGEST_AMOUNT))
         # Which NUMA zone a pod gives back is not known, unless it leaves no aligned pod behind.
         view.numa = dict(self.numa)
-        for name in self.numa.keys() & {each.node for each in gone if each.shape.aligned and not each.booked}:
-            if not any(self.numa[name].tracked(each.shape.aligned) for each in view.node_pods.on(name)):
+        for name in self.numa.keys() & {pod.node for pod in gone if pod.shape.aligned and not pod.booked}:
+            if not any(self.numa[name].tracked(pod.shape.aligned) for pod in view.node_pods.on(name)):
                 view.numa[name] = self.numa[name].emptied()
         return view
 
@@ -117,7 +119,9 @@ class Cluster:
         view.node_pods = NodePods()
         view.node_pods.namespace_labels = self.node_pods.namespace_labels
         view._free = {name: column - self._system[name] for name, column in self._allocatable.items()}
-        view._population = {each: np.zeros_like(column) for each, column in self._population.items()}
+        view._population = {
+            workload_class: np.zeros_like(column) for workload_class, column in self._population.items()
+        }
         view.numa = {name: numa.emptied() for name, numa in self.numa.items()}
         return view
 
@@ -147,7 +151,7 @@ class Cluster:
             row = self.rows.pop(name)
             self.nodes[row] = None
             self._vacant.append(row)
-            for column in (each for table in self._tables() for each in table.values()):
+            for column in (array for table in self._tables() for array in table.values()):
                 column[row] = 0
             self._nodes_changed()
 

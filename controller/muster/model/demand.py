@@ -61,7 +61,9 @@ class Demand:
         for name, amount in requests.items():
             if amount and is_accelerator(name):
                 size = Size(_rounded(requests.get("cpu", 0)), _rounded(requests.get("memory", 0)), amount)
-                hardware = sorted(each for each in shape.node_selector.items() if each[0] in _HARDWARE_LABELS)
+                hardware = sorted(
+                    label for label in shape.node_selector.items() if label[0] in _HARDWARE_LABELS
+                )
                 _add(self.sizes, name, size, sign)
                 _add(self.pools, name, Pool(shape.node_affinity, tuple(hardware)), sign * amount)
 

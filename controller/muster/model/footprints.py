@@ -29,7 +29,7 @@ class Footprints:
             pod = Fields({**pod.raw, "spec": _unpinned(spec)}, pod.path)
             spec = pod["spec"]
         statuses = status.each("containerStatuses") + status.each("initContainerStatuses")
-        held = [[each.raw.get(field) for field in _HELD_FIELDS] for each in (status, *statuses)]
+        held = [[holder.raw.get(field) for field in _HELD_FIELDS] for holder in (status, *statuses)]
         shared = {key: value for key, value in spec.raw.items() if key not in _OWN_FIELDS}
         key = repr((metadata.text("namespace"), shared, held, is_resize_infeasible(pod)))
         if "LabelKeys" in key:  # matchLabelKeys and mismatchLabelKeys make its rules depend on its labels

@@ -66,8 +66,12 @@ class Gang:
     def outline(self) -> Hashable:
         """Equal for gangs that ask the same of nodes, whatever their pods' labels."""
         return self.topology_requests, tuple(
-            (len(each.shapes), each.slices, *(replace(shape, labels=Labels()) for shape in each.shapes[:1]))
-            for each in self.pod_sets
+            (
+                len(pod_set.shapes),
+                pod_set.slices,
+                *(replace(shape, labels=Labels()) for shape in pod_set.shapes[:1]),
+            )
+            for pod_set in self.pod_sets
         )
 
     def reshaped(self, change: Callable[[PodShape], PodShape], names: Container[str] | None = None) -> "Gang":
@@ -77,8 +81,10 @@ class Gang:
         """
 
         def changed(pod_set: PodSet) -> PodSet:
-            made = {key: change(shape) for key, shape in {id(each): each for each in pod_set.shapes}.items()}
-            return replace(pod_set, shapes=tuple(made[id(each)] for each in pod_set.shapes))
+            made = {
+                key: change(shape) for key, shape in {id(shape): shape for shape in pod_set.shapes}.items()
+            }
+            return replace(pod_set, shapes=tuple(made[id(shape)] for shape in pod_set.shapes))
 
         return replace(
             self, pod_sets=tuple(changed(p) if names is None or p.name in names else p for p in self.pod_sets)

@@ -89,7 +89,7 @@ def domain_path(node: Node, levels: Levels, key: str) -> tuple[str, ...] | None:
     """
     if key == keys.HOSTNAME:
         return None
-    path = tuple(node.labels.get(each) for each in level_path(levels, key))
+    path = tuple(node.labels.get(label) for label in level_path(levels, key))
     return None if any(value in _UNKNOWN_VALUES for value in path) else tuple(map(str, path))
 
 

@@ -29,12 +29,16 @@ def read_node(node: Fields) -> Node:
     """A Node object. What a hand-written one leaves out is filled in as a healthy kubelet would report it."""
     metadata, spec, status = node["metadata"], node["spec"], node["status"]
     allocatable = status.resources("allocatable") or status.resources("capacity")
-    ready = [each.text("status") for each in status.each("conditions") if each.text("type") == "Ready"]
+    ready = [
+        condition.text("status")
+        for condition in status.each("conditions")
+        if condition.text("type") == "Ready"
+    ]
     return Node(
         name=metadata.required_text("name"),
         labels=metadata.labels("labels"),
         allocatable=FrozenMap({PODS: _KUBELET_MAX_PODS} | allocatable if allocatable else {}),
         taints=read_taints(spec, "taints"),
-        ready=all(each.lower() == "true" for each in ready),
+        ready=all(value.lower() == "true" for value in ready),
         cordoned=spec.flag("unschedulable") or "deletionTimestamp" in metadata,
     )

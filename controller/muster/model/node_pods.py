@@ -123,11 +123,11 @@ class NodePods:
 
     def matching(self, query: PodQuery) -> list[NodePod]:
         groups = min(self._supersets(query), key=lambda groups: sum(map(len, groups)))
-        return [each for group in groups for each in self._shown(group) if self.selects(query, each.shape)]
+        return [pod for group in groups for pod in self._shown(group) if self.selects(query, pod.shape)]
 
     def running_per_node(self, query: PodQuery) -> Counter[str]:
         """Matching residents on each node, without those that are on their way out."""
-        return Counter(each.node for each in self.matching(query) if not each.terminating)
+        return Counter(pod.node for pod in self.matching(query) if not pod.terminating)
 
     def enter(self, node_pod: NodePod) -> None:
         self._all[node_pod.key] = node_pod
@@ -151,7 +151,7 @@ class NodePods:
 
     def _shown(self, group: Group) -> Collection[NodePod]:
         hidden = self._hidden
-        return [each for key, each in group.items() if key not in hidden] if hidden else group.values()
+        return [pod for key, pod in group.items() if key not in hidden] if hidden else group.values()
 
     def _entries(self, node_pod: NodePod) -> list[tuple[dict[Any, Group], Hashable]]:
         shape = node_pod.shape
@@ -164,7 +164,7 @@ class NodePods:
         if node_pod.terminating:
             entries.append((self._by_leaving, True))
         if shape.ports or shape.claims or shape.anti_affinity:
-            entries += [(self._by_port, each.port) for each in shape.ports]
+            entries += [(self._by_port, port.port) for port in shape.ports]
             entries += [(self._by_claim, (shape.namespace, claim)) for claim in shape.claims]
             entries += [(self._by_anti_affinity, term) for term in shape.anti_affinity]
         for key in self._by_label.keys() & shape.labels.keys():
@@ -177,11 +177,14 @@ class NodePods:
             yield [self._by_namespace.get(namespace, {}) for namespace in dict.fromkeys(query.namespaces)]
         else:
             yield [self._all]
-        for each in query.selector.requirements:
-            if each.operator == "In":
-                yield [self._label_index(each.key).get(value, {}) for value in dict.fromkeys(each.values)]
-            elif each.operator == "Exists":
-                yield list(self._label_index(each.key).values())
+        for requirement in query.selector.requirements:
+            if requirement.operator == "In":
+                yield [
+                    self._label_index(requirement.key).get(value, {})
+                    for value in dict.fromkeys(requirement.values)
+                ]
+            elif requirement.operator == "Exists":
+                yield list(self._label_index(requirement.key).values())
 
     def _label_index(self, key: str) -> dict[str, Group]:
         if key not in self._by_label:

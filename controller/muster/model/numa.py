@@ -33,11 +33,12 @@ class Numa:
         """The pod's containers with only the resources that this node aligns."""
         kept = (
             Aligned(
-                FrozenMap({k: v for k, v in each.requests.items() if k in self.resources}), each.transient
+                FrozenMap({k: v for k, v in container.requests.items() if k in self.resources}),
+                container.transient,
             )
-            for each in pod
+            for container in pod
         )
-        return tuple(each for each in kept if each.requests)
+        return tuple(container for container in kept if container.requests)
 
     def emptied(self) -> "Numa":
         return replace(self, available=self.allocatable)
@@ -74,14 +75,18 @@ class Numa:
 
 def read_numa(topology: Fields) -> Numa | None:
     """A NodeResourceTopology object; None if the node's policy refuses nothing."""
-    attributes = {each.text("name"): each.text("value") for each in topology.each("attributes")}
+    attributes = {
+        attribute.text("name"): attribute.text("value") for attribute in topology.each("attributes")
+    }
     old_style = "".join(topology.texts("topologyPolicies"))
     policy = (attributes.get("topologyManagerPolicy") or old_style).lower().replace("-", "")
     zones = [zone for zone in topology.each("zones") if zone.text("type", "Node") == "Node"]
     if not policy.startswith(("singlenumanode", "restricted")) or not 0 < len(zones) <= _MOST_ZONES:
         return None
     zones.sort(key=lambda zone: [int(number[:9]) for number in re.findall(r"[0-9]+", zone.text("name"))])
-    tables = [{each.required_text("name"): each for each in zone.each("resources")} for zone in zones]
+    tables = [
+        {resource.required_text("name"): resource for resource in zone.each("resources")} for zone in zones
+    ]
     names = tuple(sorted({name for table in tables for name in table}))
 
     def amounts(*fields: str) -> Zones:
@@ -102,7 +107,7 @@ def read_numa(topology: Fields) -> Numa | None:
 
 
 def _total(pod: Pod) -> Counter[str]:
-    return peak((each.requests, each.transient) for each in pod)
+    return peak((container.requests, container.transient) for container in pod)
 
 
 @lru_cache(maxsize=16384)

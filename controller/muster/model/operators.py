@@ -93,7 +93,7 @@ def subgroup_labels(labels: Mapping[str, str], member: Fields, group_size: int) 
 def jobset_exclusive_key(jobset: Fields, pod_set: str) -> str:
     """The node label of which each child Job wants a domain to itself, or ""."""
     jobs = [job["template"] for job in jobset["spec"].each("replicatedJobs") if job.text("name") == pod_set]
-    for notes in (each["metadata"]["annotations"] for each in (*jobs, jobset)):
+    for notes in (job["metadata"]["annotations"] for job in (*jobs, jobset)):
         if _JOBSET_EXCLUSIVE in notes:
             return "" if _JOBSET_LABELS_NODES in notes else notes.text(_JOBSET_EXCLUSIVE)
     return ""
@@ -124,7 +124,7 @@ def exclusive_terms(
         return term(own), (term(others),)
     # JobSet excludes only pods of equal priority. Its older releases set no such label, and exclude all.
     rivals = Requirement(priority, "In", (labels[priority],)), Requirement(priority, "DoesNotExist")
-    return term(own), tuple(term((*others, each)) for each in rivals)
+    return term(own), tuple(term((*others, rival)) for rival in rivals)
 
 
 def _kubeflow_labels(at: Position) -> dict[str, str]:

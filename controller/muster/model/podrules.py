@@ -86,7 +86,9 @@ def read_spread(constraint: Fields, namespace: str, labels: Mapping[str, str]) -
 
 def read_ports(spec: Fields) -> tuple[HostPort, ...]:
     """The node's ports that a running pod holds. On the host's network, that is every container port."""
-    sidecars = [each for each in spec.each("initContainers") if each.text("restartPolicy") == "Always"]
+    sidecars = [
+        container for container in spec.each("initContainers") if container.text("restartPolicy") == "Always"
+    ]
     found = []
     for container in sidecars + spec.each("containers"):
         for port in container.each("ports"):

@@ -32,11 +32,11 @@ def read_queue(queue: Fields) -> Queue:
     within = policy.choice("withinClusterQueue", (_NEVER, _LOWER, "LowerOrNewerEqualPriority"), _NEVER)
     reclaim = policy.choice("reclaimWithinCohort", (_NEVER, _LOWER, "Any"), _NEVER)
     loans = [
-        (each.text("name"), each.amount("borrowed", each.text("name")))
+        (resource.text("name"), resource.amount("borrowed", resource.text("name")))
         for flavor in queue["status"].each("flavorsReservation")
-        for each in flavor.each("resources")
+        for resource in flavor.each("resources")
     ]
-    loan = max(loans, key=lambda each: (each[1] > 0, is_accelerator(each[0]), each[0] == "cpu"), default=None)
+    loan = max(loans, key=lambda loan: (loan[1] > 0, is_accelerator(loan[0]), loan[0] == "cpu"), default=None)
     limit = -math.inf if reclaim == _NEVER else math.inf
     if loan and loan[1]:  # a queue that borrows itself has nothing to take back
         borrowing = policy["borrowWithinCohort"]

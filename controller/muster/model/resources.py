@@ -21,8 +21,8 @@ def is_accelerator(resource: str) -> bool:
 
 
 def largest(*requests: Mapping[str, int]) -> Resources:
-    names = dict.fromkeys(name for each in requests for name in each)
-    return FrozenMap({name: max(each.get(name, 0) for each in requests) for name in names})
+    names = dict.fromkeys(name for request in requests for name in request)
+    return FrozenMap({name: max(request.get(name, 0) for request in requests) for name in names})
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ def read_demand(
 ) -> tuple[Resources, tuple[Aligned, ...]]:
     """A pod's requests, with its one pod slot, and what of them is subject to NUMA alignment."""
     containers = _read_containers(pod, defaults)
-    total = peak((each.requests, each.transient) for each in containers)
+    total = peak((container.requests, container.transient) for container in containers)
     pod_level = pod["spec"]["resources"]
     if pod_level:
         asked = pod_level.resources("requests")
@@ -75,12 +75,17 @@ def read_demand(
     total[PODS] = 1
     # The CPU and memory managers align Guaranteed pods only, and skip those with pod-level resources.
     guaranteed = not pod_level and all(
-        each.limits.get(name, 0) == each.requests.get(name) != 0 for each in containers for name in _COMPUTE
+        container.limits.get(name, 0) == container.requests.get(name) != 0
+        for container in containers
+        for name in _COMPUTE
     )
-    aligned = (Aligned(_aligned_part(each.requests, guaranteed), each.transient) for each in containers)
+    aligned = (
+        Aligned(_aligned_part(container.requests, guaranteed), container.transient)
+        for container in containers
+    )
     return (
         FrozenMap({name: amount for name, amount in total.items() if amount}),
-        tuple(each for each in aligned if each.requests),
+        tuple(container for container in aligned if container.requests),
     )
 
 
@@ -101,8 +106,8 @@ def _read_containers(pod: Fields, defaults: Defaults) -> list[_Container]:
     if not spec.each("containers"):
         raise spec.error("containers", "a pod needs at least one container")
     statuses = {
-        each.text("name"): each
-        for each in status.each("containerStatuses") + status.each("initContainerStatuses")
+        entry.text("name"): entry
+        for entry in status.each("containerStatuses") + status.each("initContainerStatuses")
     }
     found = []
     for key in ("initContainers", "containers"):
@@ -132,8 +137,8 @@ def _while_resized(pod: Fields, requests: Mapping[str, int], status: Fields) -> 
 
 def is_resize_infeasible(pod: Fields) -> bool:
     return any(
-        each.text("type") == "PodResizePending" and each.text("reason") == "Infeasible"
-        for each in pod["status"].each("conditions")
+        condition.text("type") == "PodResizePending" and condition.text("reason") == "Infeasible"
+        for condition in pod["status"].each("conditions")
     )
 
 

@@ -53,7 +53,7 @@ class Selector:
         return cls(tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items())))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(each.accepts(labels.get(each.key)) for each in self.requirements)
+        return all(requirement.accepts(labels.get(requirement.key)) for requirement in self.requirements)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.requirements)) or "every pod"

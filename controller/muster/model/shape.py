@@ -105,18 +105,21 @@ def read_shape(
         ports=read_ports(spec),
         affinity=tuple(read_pod_term(term, namespace, labels) for term in near.each(REQUIRED)),
         anti_affinity=tuple(read_pod_term(term, namespace, labels) for term in apart.each(REQUIRED)),
-        spread=tuple(read_spread(each, namespace, labels) for each in spec.each("topologySpreadConstraints")),
+        spread=tuple(
+            read_spread(constraint, namespace, labels)
+            for constraint in spec.each("topologySpreadConstraints")
+        ),
         node_preferences=tuple(
-            (each.integer("weight", 1, least=1), read_node_term(each["preference"]))
-            for each in nodes.each(PREFERRED)
+            (term.integer("weight", 1, least=1), read_node_term(term["preference"]))
+            for term in nodes.each(PREFERRED)
         ),
         pod_preferences=tuple(
             (
-                sign * each.integer("weight", 1, least=1),
-                read_pod_term(each["podAffinityTerm"], namespace, labels),
+                sign * term.integer("weight", 1, least=1),
+                read_pod_term(term["podAffinityTerm"], namespace, labels),
             )
             for sign, side in ((1, near), (-1, apart))
-            for each in side.each(PREFERRED)
+            for term in side.each(PREFERRED)
         ),
         claims=tuple(
             volume["persistentVolumeClaim"].required_text("claimName")

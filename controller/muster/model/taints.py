@@ -58,24 +58,25 @@ def untolerated(
     return [
         taint
         for taint in taints
-        if (taint.effect == SOFT_EFFECT) == soft and not any(each.tolerates(taint) for each in tolerations)
+        if (taint.effect == SOFT_EFFECT) == soft
+        and not any(toleration.tolerates(taint) for toleration in tolerations)
     ]
 
 
 def read_taints(parent: Fields, key: str) -> tuple[Taint, ...]:
     return tuple(
-        Taint(each.required_text("key"), each.text("value"), each.choice("effect", _EFFECTS))
-        for each in parent.each(key)
+        Taint(taint.required_text("key"), taint.text("value"), taint.choice("effect", _EFFECTS))
+        for taint in parent.each(key)
     )
 
 
 def read_tolerations(parent: Fields) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(
-            each.text("key"),
-            each.text("value"),
-            each.choice("effect", _EFFECTS, ""),
-            each.choice("operator", _OPERATORS, "Equal"),
+            toleration.text("key"),
+            toleration.text("value"),
+            toleration.choice("effect", _EFFECTS, ""),
+            toleration.choice("operator", _OPERATORS, "Equal"),
         )
-        for each in parent.each("tolerations")
+        for toleration in parent.each("tolerations")
     )

@@ -8,4 +8,4 @@ def printable(text: object) -> str:
     line = re.sub(r"[\t\n\r]+", " ", str(text))
     if line.isprintable():
         return line
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

@@ -53,8 +53,8 @@ def volume_rules(volume: Fields) -> tuple[NodeRule, ...]:
     for key, value in volume["metadata"].labels("labels").items():
         if key in _ZONE_LABELS:
             zoned = (
-                NodeTerm(Selector((Requirement(each, "In", tuple(value.split("__"))),)))
-                for each in dict.fromkeys((key, _ZONE_LABELS[key]))
+                NodeTerm(Selector((Requirement(label, "In", tuple(value.split("__"))),)))
+                for label in dict.fromkeys((key, _ZONE_LABELS[key]))
             )
             rules += (NodeRule(f"{key}={value} of {source}", (*zoned, unzoned)),)
     return rules
@@ -65,8 +65,8 @@ def allowed_topologies(storage_class: Fields) -> tuple[NodeRule, ...]:
         NodeTerm(
             Selector(
                 tuple(
-                    Requirement(each.required_text("key"), "In", each.texts("values"))
-                    for each in term.each("matchLabelExpressions")
+                    Requirement(expression.required_text("key"), "In", expression.texts("values"))
+                    for expression in term.each("matchLabelExpressions")
                 )
             )
         )
@@ -100,7 +100,7 @@ def with_claim(shape: PodShape, name: str, claim: Fields, catalog: Catalog) -> P
         reach = [keys.HOSTNAME]
     else:
         terms = [term for rule in allowed_topologies(storage_class) for term in rule.terms]
-        reach = sorted({each.key for term in terms for each in term.labels.requirements})
+        reach = sorted({requirement.key for term in terms for requirement in term.labels.requirements})
     return replace(shape, unbound_claims=shape.unbound_claims + tuple((name, key) for key in reach))
 
 
@@ -109,7 +109,12 @@ def _class_of(claim: Fields, catalog: Catalog) -> Fields | None:
         return catalog.get("StorageClass", claim["spec"].text("storageClassName"))
     classes = catalog.all("StorageClass")
     return next(
-        (each for each in classes if each["metadata"]["annotations"].text(_DEFAULT_CLASS) == "true"), None
+        (
+            storage_class
+            for storage_class in classes
+            if storage_class["metadata"]["annotations"].text(_DEFAULT_CLASS) == "true"
+        ),
+        None,
     )
 
 

@@ -96,7 +96,7 @@ def read_layers(notes: Fields, key: str, check: LevelCheck) -> tuple[PodSetSlice
     slices = [
         PodSetSlice(read_level(layer, "topology", check), layer.integer("size", least=1)) for layer in layers
     ]
-    if not all(each.size for each in slices):
+    if not all(pod_slice.size for pod_slice in slices):
         raise notes.error(key, "every layer needs a size")
     if any(outer.size % inner.size for outer, inner in pairwise(slices)):
         raise notes.error(key, "each size must divide the one before it")

@@ -120,7 +120,11 @@ class Workload:
 
     def spare_slots(self) -> dict[tuple[str, int], str | None]:
         """Those for which no pod is due, as a gang's `fixed_slots` has them."""
-        return {(each.name, rank): None for each in self.pod_sets for rank in range(each.due, each.count)}
+        return {
+            (pod_set.name, rank): None
+            for pod_set in self.pod_sets
+            for rank in range(pod_set.due, pod_set.count)
+        }
 
 
 def is_marked(obj: Fields, key: str) -> bool:
@@ -131,16 +135,24 @@ def is_marked(obj: Fields, key: str) -> bool:
 
 def read_owners(metadata: Fields) -> tuple[Owner, ...]:
     return tuple(
-        Owner(each.text("apiVersion"), each.text("kind"), each.text("name"), each.text("uid"))
-        for each in metadata.each("ownerReferences")
+        Owner(
+            reference.text("apiVersion"),
+            reference.text("kind"),
+            reference.text("name"),
+            reference.text("uid"),
+        )
+        for reference in metadata.each("ownerReferences")
     )
 
 
 def read_workload(raw: Json) -> Workload:
     root = Fields(raw)
     metadata, spec, status = root["metadata"], root["spec"], root["status"]
-    assignments = {each.text("name", "main"): each for each in status["admission"].each("podSetAssignments")}
-    reclaimable = {each.text("name"): each.integer("count") for each in status.each("reclaimablePods")}
+    assignments = {
+        assignment.text("name", "main"): assignment
+        for assignment in status["admission"].each("podSetAssignments")
+    }
+    reclaimable = {entry.text("name"): entry.integer("count") for entry in status.each("reclaimablePods")}
 
     def read_pod_set(pod_set: Fields) -> WorkloadPodSet:
         name, wanted = pod_set.text("name", "main"), pod_set.integer("count", 1)
@@ -162,7 +174,9 @@ def read_workload(raw: Json) -> Workload:
     if not spec.each("podSets"):
         raise spec.error("podSets", "a Workload needs at least one podSet")
     conditions = {
-        each.text("type"): each for each in status.each("conditions") if each.text("status").lower() == "true"
+        condition.text("type"): condition
+        for condition in status.each("conditions")
+        if condition.text("status").lower() == "true"
     }
     allowed = spec.integer("maximumExecutionTimeSeconds") or math.inf
     # The second spelling is that of v1beta1.
@@ -179,7 +193,7 @@ def read_workload(raw: Json) -> Workload:
         owners=read_owners(metadata),
         pod_sets=tuple(map(read_pod_set, spec.each("podSets"))),
         conditions=conditions,
-        checks={each.text("name"): each for each in status.each("admissionChecks")},
+        checks={check.text("name"): check for check in status.each("admissionChecks")},
         cluster_queue=status["admission"].text("clusterQueue"),
         admitted_at=conditions.get("Admitted", Fields(None)).timestamp("lastTransitionTime"),
         seconds_allowed=allowed - spent,

@@ -10,7 +10,7 @@ from muster.model.workload import Workload, read_workload
 from muster.offline import queues
 from muster.offline.manifests import Item, Manifests
 from muster.podgroups import manifests
-from muster.podgroups.minimum import Role, minimum_of
+from muster.podgroups.minimum import GroupRole, minimum_of
 from muster.podgroups.pods import GroupPod, read_group_pod
 
 
@@ -25,7 +25,7 @@ def stored_minimum(dump: Manifests, pod: GroupPod) -> Workload | None:
     return None if minimum is None or "Finished" in minimum.conditions else minimum
 
 
-def roles_of(dump: Manifests, members: Sequence[GroupPod]) -> list[Role]:
+def roles_of(dump: Manifests, members: Sequence[GroupPod]) -> list[GroupRole]:
     """The minimum that waiting pods form. Empty if they need none. Raises Incomplete or InputError."""
     waiting = [pod for pod in members if pod.waiting and pod.spark_role != EXECUTOR]
     if not waiting or stored_minimum(dump, waiting[0]):
@@ -34,7 +34,7 @@ def roles_of(dump: Manifests, members: Sequence[GroupPod]) -> list[Role]:
     return minimum_of(waiting, running, dump.group_catalog)
 
 
-def extras_of(waiting: Sequence[GroupPod], roles: Sequence[Role]) -> list[GroupPod]:
+def extras_of(waiting: Sequence[GroupPod], roles: Sequence[GroupRole]) -> list[GroupPod]:
     """The pods that are not in the minimum, and take none of the slots that it keeps for pods to come."""
     chosen = {pod for role in roles for pod in role.pods}
     slots = Counter({role.name: role.count - len(role.pods) for role in roles})
@@ -48,7 +48,7 @@ def extras_of(waiting: Sequence[GroupPod], roles: Sequence[Role]) -> list[GroupP
     return extras
 
 
-def minimum_workload(dump: Manifests, roles: Sequence[Role]) -> Workload:
+def minimum_workload(dump: Manifests, roles: Sequence[GroupRole]) -> Workload:
     pods = [pod for role in roles for pod in role.pods]
     body = manifests.create_minimum(roles, dump.group_catalog).body
     return replace(read_workload(body), priority=min(_priority(dump, pod) for pod in pods))

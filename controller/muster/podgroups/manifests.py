@@ -11,7 +11,7 @@ from muster.classify.groups import check_size, dns_label
 from muster.model.catalog import Catalog
 from muster.model.fields import Fields, Json
 from muster.model.workload import Owner, Workload
-from muster.podgroups.minimum import Incomplete, Role, role_of
+from muster.podgroups.minimum import GroupRole, Incomplete, role_of
 from muster.podgroups.pods import GroupPod
 from muster.podgroups.topology import request_of
 
@@ -35,7 +35,7 @@ def references(owners: Iterable[Owner]) -> list[Json]:
     return [{"apiVersion": o.api_version, "kind": o.kind, "name": o.name, "uid": o.uid} for o in owners]
 
 
-def create_minimum(roles: Sequence[Role], catalog: Catalog) -> Write:
+def create_minimum(roles: Sequence[GroupRole], catalog: Catalog) -> Write:
     """It has the lowest priority and the shortest time limit of its pods, so joining gains a pod nothing."""
     pods = [pod for role in roles for pod in role.pods]
     templates = json.dumps([role.template for role in roles])
@@ -65,7 +65,7 @@ def is_child(pod: GroupPod, minimum: Workload) -> bool:
     return bool(pod.parents) and any(owner.uid in pod.parents for owner in minimum.owners)
 
 
-def _create(name: str, roles: Sequence[Role], spec: Json, owners: Sequence[Owner]) -> Write:
+def _create(name: str, roles: Sequence[GroupRole], spec: Json, owners: Sequence[Owner]) -> Write:
     first = next(pod for role in roles for pod in role.pods)
     namespace = first.key[0]
     pod_sets = [

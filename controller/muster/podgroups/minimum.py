@@ -34,7 +34,7 @@ class Incomplete(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
+class GroupRole:
     name: str
     count: int
     template: Json
@@ -42,7 +42,7 @@ class Role:
     """Those that exist already."""
 
 
-def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> list[Role]:
+def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> list[GroupRole]:
     """Raises Incomplete, or InputError for a malformed declaration.
 
     `waiting` is oldest first. `running` pods have outlived an earlier minimum, and count towards this one.
@@ -69,7 +69,7 @@ def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> l
     return _present(list(pods), max(least - running, 1), tasks if is_binding else {})
 
 
-def role_of(pods: Sequence[GroupPod], count: int = 0) -> Role:
+def role_of(pods: Sequence[GroupPod], count: int = 0) -> GroupRole:
     """The role of pods that exist, after the first of them."""
     first = pods[0]
     metadata = first.root["metadata"]
@@ -84,10 +84,10 @@ def role_of(pods: Sequence[GroupPod], count: int = 0) -> Role:
         "metadata": {"labels": dict(metadata.labels("labels")), "annotations": annotations},
         "spec": {key: value for key, value in first.root["spec"].raw.items() if key != "schedulingGates"},
     }
-    return Role(first.role, count or len(pods), template, tuple(pods))
+    return GroupRole(first.role, count or len(pods), template, tuple(pods))
 
 
-def _present(pods: Sequence[GroupPod], least: int, tasks: Mapping[str, int]) -> list[Role]:
+def _present(pods: Sequence[GroupPod], least: int, tasks: Mapping[str, int]) -> list[GroupRole]:
     """The oldest pods, but first as many of each of Volcano's tasks as it needs."""
     alike = _by_role(pods)
     eligible, needed = [pod for pod in pods if pod in alike[pod.role]], []
@@ -103,7 +103,7 @@ def _present(pods: Sequence[GroupPod], least: int, tasks: Mapping[str, int]) -> 
     return _checked([role_of(list(alike)) for alike in _by_role(chosen).values()])
 
 
-def _promised(leader: GroupPod, promises: Sequence[Promise], pods: Sequence[GroupPod]) -> list[Role]:
+def _promised(leader: GroupPod, promises: Sequence[Promise], pods: Sequence[GroupPod]) -> list[GroupRole]:
     """The pod that makes the promises is always part of the minimum: it may be what creates the others."""
     alike = _by_role([leader, *pods])
     roles = [] if any(promise.role == leader.role for promise in promises) else [role_of([leader])]
@@ -123,13 +123,13 @@ def _by_role(pods: Sequence[GroupPod]) -> dict[str, dict[GroupPod, None]]:
     return found
 
 
-def _checked(roles: list[Role]) -> list[Role]:
+def _checked(roles: list[GroupRole]) -> list[GroupRole]:
     if len(roles) > MOST_ROLES:
         raise InputError(f"its minimum has {len(roles)} kinds of pod, and a Workload may have {MOST_ROLES}")
     return roles
 
 
-def _to_come(promise: Promise, leader: GroupPod) -> Role:
+def _to_come(promise: Promise, leader: GroupPod) -> GroupRole:
     metadata, spec = leader.root["metadata"], leader.root["spec"]
     requests = {name: format_amount(name, amount) for name, amount in promise.requests.items()}
     inherited = {key: spec.raw[key] for key in _INHERITED if key in spec}
@@ -147,7 +147,7 @@ def _to_come(promise: Promise, leader: GroupPod) -> Role:
             "containers": [{"name": promise.role, "resources": {"requests": requests}}],
         },
     }
-    return Role(promise.role, promise.count, template)
+    return GroupRole(promise.role, promise.count, template)
 
 
 def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> list[Promise]:

@@ -50,7 +50,7 @@ class Step:
         self._asked_at, group.asked_at = group.asked_at, {}
         self._name = manifests.minimum_name(group.key[1])
         self._minimum = group.workloads.get(self._name)
-        self._extras = [each for name, each in group.workloads.items() if name != self._name]
+        self._extras = [workload for name, workload in group.workloads.items() if name != self._name]
         with_extra = {owner.uid for extra in self._extras for owner in extra.owners}
         self._unqueued = [pod for pod in self._pods if pod.waiting and pod.uid not in with_extra]
 

@@ -36,7 +36,7 @@ class ShapeBackoff:
         self.backed_off = {shape: until for shape, until in self.backed_off.items() if until > now}
 
     def keep_rounds(self, waiting: Collection[Key]) -> None:
-        self._rounds = {key: each for key, each in self._rounds.items() if key in waiting}
+        self._rounds = {key: own for key, own in self._rounds.items() if key in waiting}
 
     def fail(
         self, failed: Collection[str], gangs: Iterable[Gang], on_sale: Collection[Node], until: float

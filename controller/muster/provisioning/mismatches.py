@@ -40,7 +40,7 @@ class Deliveries:
             self._last.setdefault(key, {})[shape.name] = _Delivery(shape, node_hashes)
 
     def keep(self, gangs: Collection[Key]) -> None:
-        self._last = {key: each for key, each in self._last.items() if key in gangs}
+        self._last = {key: last for key, last in self._last.items() if key in gangs}
 
     def mismatches(
         self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang]

@@ -78,7 +78,9 @@ def manifest(kind: str, name: str, purpose: str, notes: Mapping[str, str], body:
 def pod_spec(requests: Mapping[str, int], tolerations: Iterable[Toleration], image: str) -> Json:
     """A pod that takes this room, goes at once when deleted, and meets the restricted security standard."""
     amounts = {name: format_amount(name, amount) for name, amount in requests.items() if name != PODS}
-    limits = {name: each for name, each in amounts.items() if "/" in name or name.startswith("hugepages-")}
+    limits = {
+        name: amount for name, amount in amounts.items() if "/" in name or name.startswith("hugepages-")
+    }
     container = {
         "name": "placeholder",
         "image": image,

@@ -47,8 +47,8 @@ class Controller:
         main, options = asyncio.current_task(), self._options
         assert main is not None
         gc.set_threshold(50_000)  # a sync makes millions of objects, none of them garbage
-        for each in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(each, main.cancel)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, main.cancel)
         with suppress(asyncio.CancelledError):
             async with (
                 connect(options.kubeconfig) as client,

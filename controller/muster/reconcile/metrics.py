@@ -13,7 +13,7 @@ from muster.core.cycle import Core
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.model.plan import Verdict
-from muster.workload.reports import BatchReport, Cause, ClusterStats, Finding, Outcome
+from muster.workload.reports import BatchReport, Cause, ClusterStats, Outcome, ShadowFinding
 
 _SOLVING = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _WAITING = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
@@ -66,13 +66,13 @@ class Metrics:
         )
 
         self.driver.set_function(lambda: _age(self._stats.driver_waiting_since))
-        for each in WorkloadClass:
-            self.oldest.labels(each).set_function(partial(self._oldest_wait, each))
+        for workload_class in WorkloadClass:
+            self.oldest.labels(workload_class).set_function(partial(self._oldest_wait, workload_class))
         # A counter that appears at 1 shows no increase, so an alert would miss the first event.
         for metric, values in (
             (self.outcomes, [Outcome]),
             (self.evictions, [WorkloadClass, Cause]),
-            (self.comparisons, [Finding]),
+            (self.comparisons, [ShadowFinding]),
             (self.plans, [Verdict, ("true", "false")]),
         ):
             for labels in product(*values):
@@ -97,13 +97,13 @@ class Metrics:
     def show_stats(self, stats: ClusterStats) -> None:
         self._stats = stats
         self.gated.set(stats.gated)
-        self.free.set(max((each.accelerators for each in stats.largest), default=0))
+        self.free.set(max((largest.accelerators for largest in stats.largest), default=0))
         self.fragmented.set(stats.fragmented)
         self.largest_nodes.clear()
         self.largest_accelerators.clear()
-        for each in stats.largest:
-            self.largest_nodes.labels(each.level).set(each.nodes)
-            self.largest_accelerators.labels(each.level).set(each.accelerators)
+        for largest in stats.largest:
+            self.largest_nodes.labels(largest.level).set(largest.nodes)
+            self.largest_accelerators.labels(largest.level).set(largest.accelerators)
 
     def count_batch(self, report: BatchReport) -> None:
         self.batch_size.observe(report.size)

@@ -15,7 +15,7 @@ from typing import Self
 
 from ortools.sat.python.cp_model_helper import CpModelProto
 
-from muster.solver.cpsat.engine import Answer, Limits, solve_here
+from muster.solver.cpsat.engine import EngineResult, Limits, solve_here
 
 _START_SECONDS = 60.0
 
@@ -42,7 +42,7 @@ class Sandbox:
             for child in self.children:
                 child.close()
 
-    def solve(self, model: CpModelProto, limits: Limits) -> Answer:
+    def solve(self, model: CpModelProto, limits: Limits) -> EngineResult:
         with self._lock:
             if self._is_closed:
                 raise SolverLost("CP-SAT's process has been stopped")
@@ -67,7 +67,7 @@ class _Child:
         self.process.kill()
         self.process.wait()
 
-    def solve(self, model: CpModelProto, limits: Limits) -> Answer:
+    def solve(self, model: CpModelProto, limits: Limits) -> EngineResult:
         if self.process.poll() is not None and not self._is_closed:
             self._pipe.close()
             self._start()
@@ -84,7 +84,7 @@ class _Child:
             status = self.process.wait()
             what = "did not answer" if isinstance(error, TimeoutError) else f"ended with status {status}"
             raise SolverLost(f"CP-SAT's process {what}") from None
-        assert isinstance(answer, Answer)
+        assert isinstance(answer, EngineResult)
         return answer
 
     def _start(self) -> None:

@@ -80,9 +80,9 @@ class Candidates:
             or _is_marked(admitted, keys.DO_NOT_EVICT)
         ):
             return None
-        spared = [WorkloadClass.SYSTEM] + [WorkloadClass.SERVICE] * (
-            self._gang.workload_class is WorkloadClass.BATCH
-        )
+        spared = [WorkloadClass.SYSTEM]
+        if self._gang.workload_class is WorkloadClass.BATCH:
+            spared.append(WorkloadClass.SERVICE)
         if any(pod.protected or pod.workload_class in spared for pod in pods):
             return None
         ran = max(0, int(self._workloads.now - workload.admitted_at)) if workload.admitted_at else 0

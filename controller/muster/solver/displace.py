@@ -58,7 +58,7 @@ def displace(
     else:
         return None
     # The gang gets its preferred topology where that destroys no more.
-    for wish in [each for each in gang.topology_requests if not each.required]:
+    for wish in [request for request in gang.topology_requests if not request.required]:
         stricter = replace(gang, topology_requests=(*gang.topology_requests, replace(wish, required=True)))
         if violations(cluster.without(node_pods_of(found.victims)), stricter, found.plan, settings.levels):
             other = cheapest(cluster, stricter, up_to(tier), allowances, settings, judge)
@@ -72,14 +72,14 @@ def eligible(
     """Not those that a budget forbids outright, nor those that the gang's affinity or spread counts."""
     shapes = {id(shape): shape for _, shape in gang.open_slots()}.values()
     queries = {term.query for shape in shapes for term in shape.affinity}
-    queries |= {each.query for shape in shapes for each in shape.spread if each.hard}
-    kin = {each.key for query in queries for each in cluster.node_pods.matching(query)}
+    queries |= {spread.query for shape in shapes for spread in shape.spread if spread.hard}
+    kin = {pod.key for query in queries for pod in cluster.node_pods.matching(query)}
     return _closed(
         [
             victim
             for victim in victims
             if all(pods <= allowances[budget] for budget, pods in victim.disrupts.items())
-            and not (kin and any(each.key in kin for each in victim.node_pods))
+            and not (kin and any(pod.key in kin for pod in victim.node_pods))
         ]
     )
 
@@ -146,10 +146,10 @@ def _proposals(
                 if better := exact.run(model, Effort(work)).best:
                     assignment, chosen = better, model.chosen
         needed = _needed(model.problem, assignment, chosen, cluster, held) if prune else chosen
-        for each in (needed, chosen):
-            if frozenset(each) not in seen:
-                seen.add(frozenset(each))
-                yield each
+        for selection in (needed, chosen):
+            if frozenset(selection) not in seen:
+                seen.add(frozenset(selection))
+                yield selection
         model.forbid_choice(chosen)
 
 
@@ -169,8 +169,8 @@ def _needed(
             spare[row][name] += int(cluster.free(name)[row]) + freed
     needed: list[Victim] = []
     taken = {name for victim in chosen for name in victim.takes}
-    for victim in sorted(chosen, key=lambda each: each.costs, reverse=True):
-        rows = {cluster.rows.get(each.node, -1) for each in victim.node_pods} & spare.keys()
+    for victim in sorted(chosen, key=lambda candidate: candidate.costs, reverse=True):
+        rows = {cluster.rows.get(pod.node, -1) for pod in victim.node_pods} & spare.keys()
         if victim.name in taken or any(
             held[row][victim][k] > left for row in rows for k, left in spare[row].items()
         ):

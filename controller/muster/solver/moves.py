@@ -30,7 +30,10 @@ def fewest_moves(
     """Each victim's first cost must be 1, for its move."""
 
     def judge(chosen: list[Victim]) -> Rearrangement | None:
-        cleared, gangs = cluster.without(node_pods_of(chosen)), [gang, *(movable[each] for each in chosen)]
+        cleared, gangs = (
+            cluster.without(node_pods_of(chosen)),
+            [gang, *(movable[victim] for victim in chosen)],
+        )
         plans = solve_together(cleared, gangs, settings)
         if plans is None or not _all_hold(cleared, gangs, plans, settings):
             return None
@@ -41,10 +44,12 @@ def fewest_moves(
         return None
     # Most ways to make room fail for want of a place to move to, so first try the gangs that have one now.
     fits: dict[object, bool] = {}
-    for each in candidates:
-        if (key := movable[each].outline) not in fits and settings.seconds_left() > settings.time_limit / 2:
-            fits[key] = solve(cluster, movable[each], settings, any_fit=True).placed
-    nimble = [each for each in candidates if fits.get(movable[each].outline)]
+    for candidate in candidates:
+        if (
+            key := movable[candidate].outline
+        ) not in fits and settings.seconds_left() > settings.time_limit / 2:
+            fits[key] = solve(cluster, movable[candidate], settings, any_fit=True).placed
+    nimble = [candidate for candidate in candidates if fits.get(movable[candidate].outline)]
     found = cheapest(cluster, gang, nimble, allowances, settings, judge, most=most)
     fewer = len(found.moved) - 1 if found else most
     if fewer:

@@ -23,7 +23,7 @@ from muster.solver.cpsat import exact
 from muster.solver.heuristics import bounds
 from muster.solver.heuristics.greedy import greedy
 from muster.solver.problem import filters
-from muster.solver.problem.arrays import Assignment, Outcome, Problem
+from muster.solver.problem.arrays import Assignment, Problem, SearchResult
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import tighten
@@ -75,7 +75,7 @@ def cheapest_nodes(
     # Halving finds the few that cannot be served without a search for each of the many that can.
     while untried and (found is None or settings.seconds_left() > 0):
         part = untried.pop()
-        if not (part := [each for each in part if each.outline not in hopeless]):
+        if not (part := [gang for gang in part if gang.outline not in hopeless]):
             continue
         if trial := market.fit(served + part):
             served, found = served + part, trial
@@ -85,7 +85,7 @@ def cheapest_nodes(
             hopeless.add(part[0].outline)
     if found is None:
         return Purchase()
-    return replace(market.cheapest(*found), served=frozenset(each.key for each in served))
+    return replace(market.cheapest(*found), served=frozenset(gang.key for gang in served))
 
 
 class _Market:
@@ -119,10 +119,10 @@ class _Market:
 
     def fit(self, gangs: Sequence[Gang]) -> tuple[Problem, Assignment] | None:
         """Some way to place all of the gangs, at any cost."""
-        own = {each.key for each in gangs}
-        kept = [each for key, bookings in self._held.items() if key not in own for each in bookings]
+        own = {gang.key for gang in gangs}
+        kept = [booking for key, bookings in self._held.items() if key not in own for booking in bookings]
         pooled = [PodSet(str(i), (shape,) * n) for i, (shape, n) in enumerate(self._pool(gangs).items())]
-        merged = [Gang("", "", tuple(pooled)), *(each for each in gangs if not self.is_plain(each))]
+        merged = [Gang("", "", tuple(pooled)), *(gang for gang in gangs if not self.is_plain(gang))]
         with self._cluster.hosting(kept):
             task = build_task(self._cluster, merged, self._settings)
             if not (task.roles and self._cluster.rows):
@@ -157,7 +157,7 @@ class _Market:
         budget, stop_at = (1,) * (within + 1), self._settings.seconds_left() / 2
         for favourite in reversed(dearest):
             allowed = np.ones(len(rows), bool)
-            for offer in sorted(dearest, key=lambda each: each is favourite):
+            for offer in sorted(dearest, key=lambda offer: offer is favourite):
                 low, high, count = 0, len(nodes[offer]), 0
                 while low < high and self._settings.seconds_left() >= stop_at:
                     trial = allowed.copy()
@@ -170,10 +170,10 @@ class _Market:
                         low = count + 1
                     count = (low + high) // 2
 
-    def _search(self, problem: Problem, start: Assignment) -> Outcome:
+    def _search(self, problem: Problem, start: Assignment) -> SearchResult:
         effort = exact.Effort()
         if not self._price(start)[1] or (model := effort.model_of(problem)) is None:
-            return Outcome(None)
+            return SearchResult(None)
         model.limit([1] * (problem.task.within + 1))
         by_offer = defaultdict(list)
         for row, used in zip(problem.rows.tolist(), model.used[-1], strict=True):
@@ -199,8 +199,8 @@ class _Market:
 
     def _has_no_ties(self, gang: Gang) -> bool:
         node_pods = self._cluster.node_pods
-        if any(each.required for each in gang.topology_requests) or any(
-            each.slices for each in gang.pod_sets
+        if any(request.required for request in gang.topology_requests) or any(
+            pod_set.slices for pod_set in gang.pod_sets
         ):
             return False
         return not any(

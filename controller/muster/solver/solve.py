@@ -10,7 +10,7 @@ from muster.api import keys
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang, TopologyRequest
 from muster.model.plan import Plan, Verdict
-from muster.solver.problem.arrays import Assignment, Outcome
+from muster.solver.problem.arrays import Assignment, SearchResult
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.reasons.explain import explain
 from muster.solver.scoring.score import Scorer
@@ -35,7 +35,7 @@ def solve(cluster: Cluster, gang: Gang, settings: Settings, *, any_fit: bool = F
         return _with_preferences(cluster, gang, settings, plan)
     if plan.verdict is Verdict.UNDECIDED:
         return plan
-    if any(each.caps_pinned_pods for _, shape in gang.open_slots() for each in shape.spread):
+    if any(spread.caps_pinned_pods for _, shape in gang.open_slots() for spread in shape.spread):
         plan = _attempt(cluster, gang, settings, pinned=False)
         if plan.verdict is not Verdict.NO_FIT:
             return replace(plan, reason=_UNPINNABLE) if plan.placed else plan
@@ -68,9 +68,9 @@ def _attempt(
     """The verified answer under the gang's hard rules."""
     task = build_task(cluster, [gang], settings, pinned=pinned)
     if not task.roles:
-        outcome = Outcome(Assignment(np.zeros(0, np.int64), np.zeros((0, 0), np.int64)), True, True)
+        outcome = SearchResult(Assignment(np.zeros(0, np.int64), np.zeros((0, 0), np.int64)), True, True)
     elif not cluster.rows:
-        outcome = Outcome(None, proved=True)
+        outcome = SearchResult(None, proved=True)
     else:
         search = tighten.any_fit if any_fit else spreading.evenest if gang.spreads else tighten.tightest
         outcome = search(build_problem(task), Scorer(task))
@@ -88,7 +88,7 @@ def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Pl
     """Make each preferred topology required if the gang then still fits, or else the next wider level."""
     ladder = (*settings.levels, keys.HOSTNAME)
     certain = True
-    for wish in [each for each in gang.topology_requests if not each.required]:
+    for wish in [request for request in gang.topology_requests if not request.required]:
         for level in ladder[ladder.index(wish.level) :: -1] if wish.level in ladder else [wish.level]:
             stricter = replace(
                 gang, topology_requests=(*gang.topology_requests, TopologyRequest(wish.pod_sets, level))

@@ -93,7 +93,7 @@ class _Verifier:
             yield f"{kind.name} does not tolerate {taint} on node {node.name}"
 
     def _room(self, node: Node, pods: list[tuple[PodShape, int]]) -> Iterator[str]:
-        present = [each.shape for each in self._node_pods.on(node.name)]
+        present = [pod.shape for pod in self._node_pods.on(node.name)]
         for resource in {name for shape, _ in pods for name in shape.requests}:
             wanted = sum(shape.requests.get(resource, 0) * count for shape, count in pods)
             free = node.allocatable.get(resource, 0) - sum(
@@ -141,7 +141,10 @@ class _Verifier:
             nodes = [node for name in names if name and (node := self._cluster.node(name))]
             return len({domain_path(node, levels, key) or node.name for node in nodes}) > 1
 
-        slots = {each.name: [(each.name, rank) for rank in range(len(each.shapes))] for each in gang.pod_sets}
+        slots = {
+            pod_set.name: [(pod_set.name, rank) for rank in range(len(pod_set.shapes))]
+            for pod_set in gang.pod_sets
+        }
         for rule in gang.topology_requests:
             if rule.required and scattered(
                 [slot for name in rule.pod_sets for slot in slots[name]], rule.level
@@ -155,11 +158,11 @@ class _Verifier:
 
     def _anti_affinity(self, kind: _Kind) -> Iterator[str]:
         for term, owners in self._node_pods.repelling(kind.shape):
-            taken = {self._value(each.node, term.key) for each in owners} - {None}
+            taken = {self._value(owner.node, term.key) for owner in owners} - {None}
             for name in (name for name in kind.nodes if self._value(name, term.key) in taken):
                 yield f"a running pod's anti-affinity on {term.key} keeps {kind.name} off node {name}"
         for term in kind.shape.anti_affinity:
-            near = Counter(self._value(each.node, term.key) for each in self._node_pods.matching(term.query))
+            near = Counter(self._value(pod.node, term.key) for pod in self._node_pods.matching(term.query))
             itself = self._node_pods.selects(term.query, kind.shape)
             for value in {self._value(name, term.key) for name in kind.nodes} - {None}:
                 beside = self._planned_by_domain(term.key)[value].items()
@@ -178,9 +181,15 @@ class _Verifier:
         return self._domains[key]
 
     def _selected(self, terms: list[PodTerm]) -> list[_Kind]:
-        named = [each for each in terms[0].query.selector.requirements if each.operator == "In"][:1]
+        named = [
+            requirement
+            for requirement in terms[0].query.selector.requirements
+            if requirement.operator == "In"
+        ][:1]
         likely = [k for k in self._kinds if not named or k.shape.labels.get(named[0].key) in named[0].values]
-        return [each for each in likely if all(self._node_pods.selects(t.query, each.shape) for t in terms)]
+        return [
+            other for other in likely if all(self._node_pods.selects(t.query, other.shape) for t in terms)
+        ]
 
     def _affinity(self, kind: _Kind) -> Iterator[str]:
         terms = list(kind.shape.affinity)
@@ -191,20 +200,24 @@ class _Verifier:
         # A pod counts only if it matches every term.
         running = self._node_pods.matching(terms[0].query)
         bound = {
-            each.node for each in running if all(self._node_pods.selects(t.query, each.shape) for t in terms)
+            pod.node for pod in running if all(self._node_pods.selects(t.query, pod.shape) for t in terms)
         }
         near = {place for name in bound for place in places(name) if place[1] is not None}
         selected = self._selected(terms)
-        for wave in sorted({wave for each in (kind, *selected) for wave in each.waves}):
-            arriving = [places(name) for each in selected for name in each.waves.get(wave, ())]
+        for wave in sorted({wave for member in (kind, *selected) for wave in member.waves}):
+            arriving = [places(name) for other in selected for name in other.waves.get(wave, ())]
             for name in kind.waves.get(wave, ()):
                 needed = places(name)
                 labelled = all(value is not None for _, value in needed)
                 # The first of a series may go anywhere, if whichever is first lands where the rest need it.
-                first = not near and kind in selected and all(each == needed for each in arriving)
+                first = (
+                    not near
+                    and kind in selected
+                    and all(places_of_wave == needed for places_of_wave in arriving)
+                )
                 if not labelled or not (needed <= near or first):
                     yield f"the affinity of {kind.name} is not met on node {name}"
-            near.update(place for each in arriving for place in each if place[1] is not None)
+            near.update(place for wave_places in arriving for place in wave_places if place[1] is not None)
 
     def _spread(self, kind: _Kind, constraint: Spread, *, pinned: bool) -> Iterator[str]:
         domain_of = self._spread_domains(kind.shape, constraint)
@@ -214,11 +227,11 @@ class _Verifier:
         for name in on_node.keys() & domain_of.keys():
             in_domain[domain_of[name]] += on_node[name]
         selected = self._selected([PodTerm(constraint.query, constraint.key)]) if counts else []
-        for wave in sorted({wave for each in (kind, *selected) for wave in each.waves}):
+        for wave in sorted({wave for member in (kind, *selected) for wave in member.waves}):
             # At worst a pod comes last in its own domain, and before its wave has reached any other.
             fewest = min(in_domain.values()) if len(in_domain) >= constraint.min_domains else 0
-            for each in selected:
-                for name, count in each.waves.get(wave, Counter()).items():
+            for other in selected:
+                for name, count in other.waves.get(wave, Counter()).items():
                     on_node[name] += count
                     if name in domain_of:
                         in_domain[domain_of[name]] += count
@@ -230,7 +243,7 @@ class _Verifier:
 
     def _spread_domains(self, shape: PodShape, constraint: Spread) -> dict[str, str]:
         """The nodes that the constraint counts, each with its domain."""
-        keys = tuple(each.key for each in shape.spread if each.hard)
+        keys = tuple(spread.key for spread in shape.spread if spread.hard)
         rules = shape.own_rules if constraint.honor_affinity else ()
         tolerations = shape.tolerations if constraint.honor_taints else None
         return self._cluster.memo(

@@ -78,7 +78,7 @@ class Evicted:
     cause: Cause
 
 
-class Finding(StrEnum):
+class ShadowFinding(StrEnum):
     TIGHTER = "tighter"
     EQUAL = "equal"
     DIFFERENT = "different"
@@ -92,7 +92,7 @@ class Comparison:
     """How Muster's plan, in shadow mode, stands to what really happened."""
 
     key: Key
-    finding: Finding
+    finding: ShadowFinding
     detail: str
 
 

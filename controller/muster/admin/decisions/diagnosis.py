@@ -38,4 +38,4 @@ def _findings(check: Check, evidence: Evidence) -> list[Finding]:
         if "is forbidden: User" in str(reason):
             fix = "Run the doctor as a user who has this right."
         found.append(Finding(Status.UNKNOWN, f"Cannot tell: {reason}", fix))
-    return [each for each in found if each.status is not Status.OK] or found
+    return [finding for finding in found if finding.status is not Status.OK] or found

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from muster.admin.decisions.snapshot import CONTROLLER, Snapshot, Unknown, name_of
+from muster.admin.decisions.snapshot import CONTROLLER, ClusterObjects, Unknown, name_of
 from muster.api import keys
 from muster.model.fields import Fields
 
@@ -35,7 +35,7 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    seen: Snapshot
+    seen: ClusterObjects
     now: float
     """By the API server's clock."""
     namespace: str
@@ -44,7 +44,11 @@ class Evidence:
 
     def served(self, api_version: str) -> set[str]:
         """The plurals that the API server has under this group and version."""
-        return {each.text("name") for found in self.seen.all(api_version) for each in found.each("resources")}
+        return {
+            resource.text("name")
+            for found in self.seen.all(api_version)
+            for resource in found.each("resources")
+        }
 
     def need(self, api_version: str) -> None:
         if not self.served(api_version):
@@ -55,19 +59,22 @@ class Evidence:
         return self.seen.our_checks()
 
     def in_shadow(self) -> bool:
-        pods = (each["spec"]["template"]["spec"] for each in controllers(self.seen))
+        pods = (controller["spec"]["template"]["spec"] for controller in controllers(self.seen))
         containers = (container for pod in pods for container in pod.each("containers"))
-        return any("--shadow" in (*each.texts("command"), *each.texts("args")) for each in containers)
+        return any(
+            "--shadow" in (*container.texts("command"), *container.texts("args")) for container in containers
+        )
 
 
-def controllers(seen: Snapshot) -> list[Fields]:
-    return [each for each in seen.all("MusterDeployment") if name_of(each) == CONTROLLER]
+def controllers(seen: ClusterObjects) -> list[Fields]:
+    return [deployment for deployment in seen.all("MusterDeployment") if name_of(deployment) == CONTROLLER]
 
 
 def condition_of(obj: Fields, kind: str) -> Fields:
     """Empty if the object has no such condition."""
     return next(
-        (each for each in obj["status"].each("conditions") if each.text("type") == kind), Fields(None)
+        (condition for condition in obj["status"].each("conditions") if condition.text("type") == kind),
+        Fields(None),
     )
 
 

@@ -9,7 +9,7 @@ from muster.admin.decisions.snapshot import (
     CONTROLLER,
     USUAL_NAMESPACE,
     WEBHOOKS,
-    Snapshot,
+    ClusterObjects,
     Unknown,
     gates_of,
     name_of,
@@ -27,13 +27,13 @@ _FAILED_CALL = re.compile(rf'failed calling webhook "[^"]+\.{re.escape(keys.GROU
 _REINSTALL = "Install Muster again, with `helm upgrade --install` or from config/install.yaml."
 
 
-def namespace_of(seen: Snapshot) -> str:
+def namespace_of(seen: ClusterObjects) -> str:
     """Where Muster runs, as far as that can be told."""
     with suppress(Unknown):
-        for each in controllers(seen):
-            return each["metadata"].text("namespace")
+        for controller in controllers(seen):
+            return controller["metadata"].text("namespace")
     with suppress(Unknown):
-        for entry in (entry for each in seen.our_webhooks() for entry in each.each("webhooks")):
+        for entry in (entry for webhook in seen.our_webhooks() for entry in webhook.each("webhooks")):
             return entry["clientConfig"]["service"].text("namespace", USUAL_NAMESPACE)
     return USUAL_NAMESPACE
 
@@ -46,7 +46,11 @@ def kueue(evidence: Evidence) -> Iterator[Finding]:
         else:
             yield Finding(Status.ERROR, "Kueue is not installed", f"Install {_WANTED_KUEUE}.")
         return
-    managers = [(each, tag) for each in evidence.seen.all("KueueDeployment") if (tag := _kueue_tag(each))]
+    managers = [
+        (deployment, tag)
+        for deployment in evidence.seen.all("KueueDeployment")
+        if (tag := _kueue_tag(deployment))
+    ]
     if not managers:
         yield Finding(Status.OK, f"Kueue serves {keys.KUEUE_API_VERSION}; no Deployment tells its version")
     for manager, tag in managers:
@@ -106,8 +110,10 @@ def webhook(evidence: Evidence) -> Iterator[Finding]:
 
 def webhook_order(evidence: Evidence) -> Iterator[Finding]:
     """The API server calls configurations in the order of their names."""
-    ours = [name_of(each) for each in evidence.seen.our_webhooks()]
-    kueues = [name_of(each) for each in evidence.seen.all(WEBHOOKS) if _is_kueues(each)]
+    ours = [name_of(webhook) for webhook in evidence.seen.our_webhooks()]
+    kueues = [
+        name_of(configuration) for configuration in evidence.seen.all(WEBHOOKS) if _is_kueues(configuration)
+    ]
     if not (ours and kueues):
         raise Unknown(f"{'Kueue' if ours else 'Muster'} has no {WEBHOOKS}")
     elif min(kueues) < max(ours):
@@ -119,7 +125,9 @@ def webhook_order(evidence: Evidence) -> Iterator[Finding]:
 
 def _kueue_tag(deployment: Fields) -> re.Match[str] | None:
     containers = deployment["spec"]["template"]["spec"].each("containers")
-    return next(filter(None, (_KUEUE_IMAGE.fullmatch(each.text("image")) for each in containers)), None)
+    return next(
+        filter(None, (_KUEUE_IMAGE.fullmatch(container.text("image")) for container in containers)), None
+    )
 
 
 def _is_kueues(configuration: Fields) -> bool:

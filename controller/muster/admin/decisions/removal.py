@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from muster.admin.decisions.snapshot import WEBHOOKS, Snapshot, checks_on, gates_of, name_of
+from muster.admin.decisions.snapshot import WEBHOOKS, ClusterObjects, checks_on, gates_of, name_of
 from muster.api import keys
 from muster.cache import checks
 from muster.gangs.groups import group_named_by
@@ -34,7 +34,7 @@ _IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class RemovalStep:
     kind: str
     obj: Fields
     what: str
@@ -57,7 +57,7 @@ class Change:
 class Stage:
     kinds: tuple[str, ...]
     """What it has to see."""
-    changes: Callable[[Snapshot], Iterator[Change]]
+    changes: Callable[[ClusterObjects], Iterator[RemovalStep]]
 
 
 def is_marked(pod: Fields) -> bool:
@@ -70,30 +70,30 @@ def is_needed(pod: Fields) -> bool:
     return is_marked(pod) or keys.REQUIRED_DOMAIN in pod["metadata"]["annotations"]
 
 
-def _cut_off(seen: Snapshot) -> Iterator[Change]:
+def _cut_off(seen: ClusterObjects) -> Iterator[RemovalStep]:
     """The webhook refuses pods while it is down, and running jobs will make such pods.
 
     Without its bindings a live controller is as harmless as a dead one. It would otherwise take the changes
     to a group for a loss, and delete the group's pods.
     """
-    for each in seen.our_webhooks():
-        yield _delete(WEBHOOKS, each)
+    for webhook in seen.our_webhooks():
+        yield _delete(WEBHOOKS, webhook)
     yield from _delete_all(seen, "ClusterRoleBinding", "RoleBinding")
 
 
-def _free_queues(seen: Snapshot) -> Iterator[Change]:
+def _free_queues(seen: ClusterObjects) -> Iterator[RemovalStep]:
     ours, path = seen.our_checks(), "/spec/admissionChecksStrategy"
     for queue in seen.all("ClusterQueue"):
-        entries = [each.raw for each in checks_on(queue)]
-        kept = [each for each in entries if each["name"] not in ours]
+        entries = [check.raw for check in checks_on(queue)]
+        kept = [entry for entry in entries if entry["name"] not in ours]
         if kept != entries:
             # A busy queue's status changes too often for its resourceVersion to guard the patch.
             guard = {"op": "test", "path": f"{path}/admissionChecks", "value": entries}
             edit = guard | {"op": "replace", "value": kept} if kept else {"op": "remove", "path": path}
-            yield Change("ClusterQueue", queue, "remove Muster's check", [guard, edit])
+            yield RemovalStep("ClusterQueue", queue, "remove Muster's check", [guard, edit])
 
 
-def _free_workloads(seen: Snapshot) -> Iterator[Change]:
+def _free_workloads(seen: ClusterObjects) -> Iterator[RemovalStep]:
     """Kueue drops the answers itself, but not from a Workload that has finished or sits out a delay.
 
     After the delay it could admit on a stale Ready, with the node selectors of a plan long gone.
@@ -101,25 +101,25 @@ def _free_workloads(seen: Snapshot) -> Iterator[Change]:
     ours = seen.our_checks()
     for workload in seen.all("Workload"):
         entries = workload["status"].each("admissionChecks")
-        kept = [each for each in entries if each.text("name") not in ours]
+        kept = [entry for entry in entries if entry.text("name") not in ours]
         if len(kept) == len(entries):
             continue
-        status: dict[str, Any] = {"admissionChecks": [each.raw for each in kept] or None}
-        delayers = {each.text("name") for each in entries if "requeueAfterSeconds" in each}
+        status: dict[str, Any] = {"admissionChecks": [entry.raw for entry in kept] or None}
+        delayers = {entry.text("name") for entry in entries if "requeueAfterSeconds" in entry}
         state = workload["status"]["requeueState"]
         if delayers and delayers <= ours.keys() and "count" not in state:  # a count is waitForPodsReady's
             status["requeueState"] = None
         patch = _guarded(workload, status=status)
-        yield Change("Workload", workload, "remove Muster's answer", patch, "status")
+        yield RemovalStep("Workload", workload, "remove Muster's answer", patch, "status")
 
 
-def _free_pods(seen: Snapshot) -> Iterator[Change]:
+def _free_pods(seen: ClusterObjects) -> Iterator[RemovalStep]:
     flavors = Catalog()
     for name, flavor in seen.by_name("ResourceFlavor").items():
         flavors.put("ResourceFlavor", name, "", flavor)
     with_quota: dict[tuple[str, str], list[Workload]] = defaultdict(list)
-    for each in seen.all("Workload"):
-        if (group := group_named_by(each)) and checks.reservation_of(workload := read_workload(each.raw)):
+    for obj in seen.all("Workload"):
+        if (group := group_named_by(obj)) and checks.reservation_of(workload := read_workload(obj.raw)):
             with_quota[workload.namespace, group].append(workload)
     nodes = seen.by_name("Node")
     neighbours = {
@@ -147,7 +147,7 @@ def _free_pod(
     workloads: list[Workload],
     flavors: Catalog,
     domain: dict[str, str] | None,
-) -> Change:
+) -> RemovalStep:
     """No gate can be added to a pod, so one that waits in a group cannot be handed to Kueue.
 
     `domain` keeps it to its required topology, and is None if nothing can.
@@ -170,21 +170,23 @@ def _free_pod(
         elif domain is None:
             caution = caution or "pods that may leave their required topology"
         gates = pod["spec"].each("schedulingGates")
-        spec["schedulingGates"] = [each.raw for each in gates if each.text("name") not in _GATES] or None
-    return Change("Pod", pod, ", ".join(actions), _guarded(pod, {"labels": labels}, spec=spec), "", caution)
+        spec["schedulingGates"] = [gate.raw for gate in gates if gate.text("name") not in _GATES] or None
+    return RemovalStep(
+        "Pod", pod, ", ".join(actions), _guarded(pod, {"labels": labels}, spec=spec), "", caution
+    )
 
 
 def _flavor_fields(pod: GroupPod, workloads: list[Workload], flavors: Catalog) -> Json:
     """The node selector and tolerations of the quota that the pod's role has got. Empty if it has none."""
-    for workload in sorted(workloads, key=lambda each: pod.as_owner not in each.owners):
-        for pod_set in (each for each in workload.pod_sets if each.name == pod.role):
+    for workload in sorted(workloads, key=lambda candidate: pod.as_owner not in candidate.owners):
+        for pod_set in (pod_set for pod_set in workload.pod_sets if pod_set.name == pod.role):
             with suppress(InputError, Incomplete):
                 spec = start(pod, workload, pod_set, 0, flavors).body["spec"]
                 return {key: spec[key] for key in ("nodeSelector", "tolerations")}
     return {}
 
 
-def _remove_own_objects(seen: Snapshot) -> Iterator[Change]:
+def _remove_own_objects(seen: ClusterObjects) -> Iterator[RemovalStep]:
     """Nothing would finish a group's Workload any more, or clear it after an eviction."""
     for workload in filter(group_named_by, seen.all("Workload")):
         yield _delete("Workload", workload)
@@ -192,27 +194,29 @@ def _remove_own_objects(seen: Snapshot) -> Iterator[Change]:
     for queue in seen.all("LocalQueue"):  # jobs wait in them, so they stay
         if queue["metadata"]["labels"].text(MANAGED_BY) == "muster":
             patch = {"metadata": {"labels": {MANAGED_BY: None}}}
-            yield Change("LocalQueue", queue, f"remove the label {MANAGED_BY}", patch)
+            yield RemovalStep("LocalQueue", queue, f"remove the label {MANAGED_BY}", patch)
 
 
-def _remove_checks(seen: Snapshot) -> Iterator[Change]:
+def _remove_checks(seen: ClusterObjects) -> Iterator[RemovalStep]:
     """Last, because only they tell which entries of queues and Workloads are Muster's."""
     listed = {entry.text("name") for queue in seen.all("ClusterQueue") for entry in checks_on(queue)}
     for name, check in seen.our_checks().items():
         finalizers = check["metadata"].texts("finalizers")
         if "deletionTimestamp" in check["metadata"] and _IN_USE in finalizers and name not in listed:
-            patch = _guarded(check, {"finalizers": [each for each in finalizers if each != _IN_USE]})
-            yield Change("AdmissionCheck", check, "delete", patch)  # Kueue may be down or gone
+            patch = _guarded(
+                check, {"finalizers": [finalizer for finalizer in finalizers if finalizer != _IN_USE]}
+            )
+            yield RemovalStep("AdmissionCheck", check, "delete", patch)  # Kueue may be down or gone
         else:
             yield _delete("AdmissionCheck", check)
 
 
-def _delete(kind: str, obj: Fields) -> Change:
-    return Change(kind, obj, "delete")
+def _delete(kind: str, obj: Fields) -> RemovalStep:
+    return RemovalStep(kind, obj, "delete")
 
 
-def _delete_all(seen: Snapshot, *kinds: str) -> Iterator[Change]:
-    return (_delete(kind, each) for kind in kinds for each in seen.all(kind))
+def _delete_all(seen: ClusterObjects, *kinds: str) -> Iterator[RemovalStep]:
+    return (_delete(kind, obj) for kind in kinds for obj in seen.all(kind))
 
 
 def _guarded(obj: Fields, metadata: Json | None = None, **body: Json) -> Json:

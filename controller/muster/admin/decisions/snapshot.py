@@ -16,7 +16,7 @@ class Unknown(Exception):
 
 
 @dataclass(slots=True)
-class Snapshot:
+class ClusterObjects:
     objects: dict[str, list[Fields]] = field(default_factory=dict)
     """By kind. A kind that the cluster does not serve has none."""
     unread: dict[str, str] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Snapshot:
         return self.objects[kind]
 
     def by_name(self, kind: str) -> dict[str, Fields]:
-        return {name_of(each): each for each in self.all(kind)}
+        return {name_of(obj): obj for obj in self.all(kind)}
 
     def our_checks(self) -> dict[str, Fields]:
         return {
@@ -41,9 +41,9 @@ class Snapshot:
     def our_webhooks(self) -> list[Fields]:
         """Told by their entries, since a configuration may have been renamed."""
         return [
-            each
-            for each in self.all(WEBHOOKS)
-            if (entries := each.each("webhooks"))
+            configuration
+            for configuration in self.all(WEBHOOKS)
+            if (entries := configuration.each("webhooks"))
             and all(entry.text("name").endswith(f".{keys.GROUP}") for entry in entries)
         ]
 

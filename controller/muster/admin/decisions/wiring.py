@@ -117,20 +117,22 @@ def policies(evidence: Evidence) -> Iterator[Finding]:
                 fix = f"Run `kubectl edit {kind.lower()} {name}`."
                 yield Finding(Status.ERROR, f"{kind} {name} is invalid: {error}", fix)
     objects = {
-        (kind, each["metadata"].text("namespace"), name_of(each)): each.raw
+        (kind, obj["metadata"].text("namespace"), name_of(obj)): obj.raw
         for kind in (NAMED_BY_RULES if readable else ())
-        for each in _present(evidence, kind)
+        for obj in _present(evidence, kind)
     }
-    for each in readable:
-        for problem in problems_of(each, Directory(objects, readable)):
-            fix = f"Create what the rule names, or run `kubectl edit queuepolicy {each.name}`."
-            yield Finding(Status.ERROR, f"QueuePolicy {each.name}, {problem}", fix)
+    for obj in readable:
+        for problem in problems_of(obj, Directory(objects, readable)):
+            fix = f"Create what the rule names, or run `kubectl edit queuepolicy {obj.name}`."
+            yield Finding(Status.ERROR, f"QueuePolicy {obj.name}, {problem}", fix)
     count = len(readable) + len(seen.all("PlacementPolicy"))
     yield Finding(Status.OK, f"All policies are valid ({count})")
 
 
 def namespaces(evidence: Evidence) -> Iterator[Finding]:
-    if names := [name_of(each) for each in _present(evidence, "Namespace") if has_opted_in(each)]:
+    if names := [
+        name_of(namespace) for namespace in _present(evidence, "Namespace") if has_opted_in(namespace)
+    ]:
         yield Finding(Status.OK, f"Opted in: {listed(names)}")
     else:
         problem = "No namespace has opted in, so no job gets a queue from Muster and no pods form groups"
@@ -144,7 +146,7 @@ def has_opted_in(namespace: Fields) -> bool:
 
 
 def _present(evidence: Evidence, kind: str) -> list[Fields]:
-    return [each for each in evidence.seen.all(kind) if "deletionTimestamp" not in each["metadata"]]
+    return [obj for obj in evidence.seen.all(kind) if "deletionTimestamp" not in obj["metadata"]]
 
 
 def _uses(evidence: Evidence) -> list[tuple[Fields, Fields]]:
@@ -156,7 +158,7 @@ def _uses(evidence: Evidence) -> list[tuple[Fields, Fields]]:
 
 def _flavors_under(evidence: Evidence, queue: Fields, entry: Fields) -> list[Fields]:
     groups, known = queue["spec"].each("resourceGroups"), evidence.seen.by_name("ResourceFlavor")
-    names = entry.texts("onFlavors") or [each.text("name") for g in groups for each in g.each("flavors")]
+    names = entry.texts("onFlavors") or [flavor.text("name") for g in groups for flavor in g.each("flavors")]
     return [known[name] for name in names if name in known]
 
 
@@ -166,5 +168,5 @@ def _selectors_by_policy(evidence: Evidence) -> dict[str, list[Fields]]:
     checks = evidence.checks()
     for queue, entry in _uses(evidence):
         name = checks[entry.text("name")]["spec"]["parameters"].text("name", keys.DEFAULT_POLICY)
-        found.setdefault(name, []).extend(each["spec"] for each in _flavors_under(evidence, queue, entry))
+        found.setdefault(name, []).extend(flavor["spec"] for flavor in _flavors_under(evidence, queue, entry))
     return found or {keys.DEFAULT_POLICY: [Fields(None)]}

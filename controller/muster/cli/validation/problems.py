@@ -14,7 +14,7 @@ from muster.offline.warnings import holds_containers
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class ValidationProblem:
     text: str
     is_error: bool
 
@@ -24,7 +24,7 @@ class Validator:
 
     def __init__(self, definitions: kinds.Definitions) -> None:
         self._look_up = cache(partial(kinds.look_up, definitions=definitions))
-        self._first: dict[tuple[object, ...], Problem | None] = {}
+        self._first: dict[tuple[object, ...], ValidationProblem | None] = {}
         self._counts: Counter[tuple[object, ...]] = Counter()
 
     def is_namesake(self, body: Json) -> bool:
@@ -33,11 +33,11 @@ class Validator:
     def check(self, place: str, body: dict[str, Any]) -> None:
         self._check(place, body, was_stored(body), None)
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[ValidationProblem]:
         for key, problem in self._first.items():
             if problem:
                 others = self._counts[key] - 1
-                yield Problem(
+                yield ValidationProblem(
                     problem.text + (f" (and {others:,} more like it)" if others else ""), problem.is_error
                 )
 
@@ -48,7 +48,7 @@ class Validator:
                 not (lookup.schema or lookup.is_namesake) and holds_containers(body)
             )
             text = ".".join(filter(None, (fields.path_of(at), lookup.problem)))
-            self._add((lookup.problem, is_error), lambda: Problem(f"{place}: {text}", is_error))
+            self._add((lookup.problem, is_error), lambda: ValidationProblem(f"{place}: {text}", is_error))
         if lookup.schema and (lookup.is_read or not is_stored):
             fields.search(
                 body | {"status": None} if is_stored and "status" in body else body, lookup.schema, found, at
@@ -63,17 +63,17 @@ class Validator:
     def _lookup_of(self, body: Json) -> kinds.Lookup:
         return self._look_up(str(body.get("apiVersion") or ""), str(body["kind"]))
 
-    def _add(self, key: tuple[object, ...], describe: Callable[[], Problem | None]) -> None:
+    def _add(self, key: tuple[object, ...], describe: Callable[[], ValidationProblem | None]) -> None:
         self._counts[key] += 1
         if key not in self._first:
             self._first[key] = describe()
 
 
-def _unknown_field(place: str, step: fields.Step, is_stored: bool, is_read: bool) -> Problem | None:
+def _unknown_field(place: str, step: fields.Step, is_stored: bool, is_read: bool) -> ValidationProblem | None:
     """An API server has accepted a stored object, so a field of it is new unless it was edited since."""
     meant, (_, schema, _) = fields.meant_by(step), step
     if not meant and (is_stored or not schema.is_complete):
         return None
     meant = meant or fields.nearest(step)
     text = f"{place}: {fields.path_of(step)}: unknown field" + (meant and f"; did you mean {meant}?")
-    return Problem(text, is_read and not is_stored)
+    return ValidationProblem(text, is_read and not is_stored)

@@ -63,7 +63,7 @@ def _pod(spec: Fields, name: str) -> dict[str, Any]:
     base = role["template"]
     # Spark takes over the container of this name, or else the first.
     own = base["spec"].each("containers") or [Fields(None)]
-    first, *others = sorted(own, key=lambda each: each.text("name") != f"spark-kubernetes-{name}")
+    first, *others = sorted(own, key=lambda container: container.text("name") != f"spark-kubernetes-{name}")
     main = {
         "name": name,
         "image": role.text("image", spec.text("image")),
@@ -93,7 +93,9 @@ def _pod(spec: Fields, name: str) -> dict[str, Any]:
 
 def _by_name(*containers: Fields) -> list[object]:
     """The operator adds no container that the template has already."""
-    unique = {(each.text("name"), each.text("image")): each.raw for each in reversed(containers)}
+    unique = {
+        (container.text("name"), container.text("image")): container.raw for container in reversed(containers)
+    }
     return list(reversed(unique.values()))
 
 

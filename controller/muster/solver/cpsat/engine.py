@@ -16,14 +16,14 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class EngineResult:
     status: CpSolverStatus
     work: float
     values: list[int]
     """By the index of the variable."""
 
 
-def solve_here(model: CpModelProto, limits: Limits) -> Answer:
+def solve_here(model: CpModelProto, limits: Limits) -> EngineResult:
     parameters = SatParameters()
     parameters.num_workers = 1
     parameters.linearization_level = 2
@@ -36,7 +36,7 @@ def solve_here(model: CpModelProto, limits: Limits) -> Answer:
     solver = SolveWrapper()
     solver.set_parameters(parameters)
     response = solver.solve(model)  # type: ignore[no-untyped-call]
-    return Answer(response.status, response.deterministic_time, list(response.solution))
+    return EngineResult(response.status, response.deterministic_time, list(response.solution))
 
 
-ENGINE: ContextVar[Callable[[CpModelProto, Limits], Answer]] = ContextVar("engine", default=solve_here)
+ENGINE: ContextVar[Callable[[CpModelProto, Limits], EngineResult]] = ContextVar("engine", default=solve_here)

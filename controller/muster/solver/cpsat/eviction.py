@@ -155,8 +155,8 @@ def _obstructors(cluster: Cluster, shape: PodShape) -> Iterator[tuple[NodePod, s
             (u, _NODE) for u in node_pods.using_port(port.port) if any(map(port.clashes, u.shape.ports))
         )
     for claim in shape.sole_claims:
-        yield from ((each, _EVERYWHERE) for each in node_pods.using_claim(shape.namespace, claim))
+        yield from ((pod, _EVERYWHERE) for pod in node_pods.using_claim(shape.namespace, claim))
     for term in shape.anti_affinity:
-        yield from ((each, term.key) for each in node_pods.matching(term.query))
+        yield from ((pod, term.key) for pod in node_pods.matching(term.query))
     for term, owners in node_pods.repelling(shape):
-        yield from ((each, term.key) for each in owners)
+        yield from ((owner, term.key) for owner in owners)

@@ -11,7 +11,7 @@ from muster.solver.cpsat.engine import ENGINE, Limits
 from muster.solver.cpsat.model import Model
 from muster.solver.heuristics.order import binding_order, ordered_roles
 from muster.solver.problem import filters
-from muster.solver.problem.arrays import Outcome, Problem
+from muster.solver.problem.arrays import Problem, SearchResult
 
 _WORK_PER_CELL = 2e-5
 _WORK_PER_RUN = 5e-4
@@ -36,7 +36,7 @@ class Effort:
         return Model(problem)
 
 
-def run(model: Model, effort: Effort, *, first_will_do: bool = False) -> Outcome:
+def run(model: Model, effort: Effort, *, first_will_do: bool = False) -> SearchResult:
     """The best answer that the effort and the time allow. What is proved holds for the model's nodes only."""
     problem, sound = model.problem, True
     while effort.left > 0 and (seconds := problem.task.settings.seconds_left()) > 0:
@@ -46,17 +46,17 @@ def run(model: Model, effort: Effort, *, first_will_do: bool = False) -> Outcome
         if status == cp_model.MODEL_INVALID:
             raise RuntimeError(f"invalid CP-SAT model: {model.cp.validate()}")
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-            return Outcome(None, proved=sound and status == cp_model.INFEASIBLE)
+            return SearchResult(None, proved=sound and status == cp_model.INFEASIBLE)
         counts = model.read(answer.values)
         if _forbid_numa_mixes(model, counts):
             continue
         order = binding_order(problem.task, problem.assignment(counts))
         if order.steps is not None:
-            return Outcome(problem.assignment(counts), proved=sound and status == cp_model.OPTIMAL)
+            return SearchResult(problem.assignment(counts), proved=sound and status == cp_model.OPTIMAL)
         sound &= order.exhaustive
         roles = ordered_roles(problem.task)
         model.forbid(((r, n), int(counts[r, n])) for r in roles for n in np.flatnonzero(counts[r]).tolist())
-    return Outcome(None)
+    return SearchResult(None)
 
 
 def _forbid_numa_mixes(model: Model, counts: Ints) -> bool:

@@ -32,7 +32,11 @@ def greedy(problem: Problem, scorer: Scorer, widest: int) -> Assignment | None:
             return found[0]
         if found:
             return min(
-                found, key=lambda each: (task.topology.spanned(each.rows), round(scorer.total(each), 9))
+                found,
+                key=lambda assignment: (
+                    task.topology.spanned(assignment.rows),
+                    round(scorer.total(assignment), 9),
+                ),
             )
     return None
 
@@ -106,9 +110,9 @@ def _fill(arena: Problem, scorer: Scorer) -> Assignment | None:
             )
             if counts is not None:
                 found.append(region.assignment(counts))
-        for each in sorted(found, key=lambda each: task.topology.spanned(each.rows)):
-            if binding_order(task, each).steps is not None:
-                return each
+        for assignment in sorted(found, key=lambda candidate: task.topology.spanned(candidate.rows)):
+            if binding_order(task, assignment).steps is not None:
+                return assignment
         if task.settings.seconds_left() < 0:
             break
     return None

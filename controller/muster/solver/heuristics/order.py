@@ -89,7 +89,7 @@ class _Wave:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._ceilings = [ceiling(even, held) for even, held in tracker.even]
-        self._present = [[each > 0 for each in counts] for _, counts in tracker.near]
+        self._present = [[count > 0 for count in counts] for _, counts in tracker.near]
         self._guarded: set[tuple[int, int]] = set()  # spread rule and domain that an owner goes to
         self._arrivals: dict[int, set[tuple[int, ...]]] = defaultdict(
             set

@@ -62,8 +62,10 @@ def pack_cheaply(
             ceilings = ceilings[:middle]
         else:
             ceilings = ceilings[middle + 1 :]
-    settled = [_settle(problem, each, scorer) for each in found]
-    return min(settled, key=lambda each: (each.any(axis=0).sum(), scorer.total(problem.assignment(each))))
+    settled = [_settle(problem, counts, scorer) for counts in found]
+    return min(
+        settled, key=lambda counts: (counts.any(axis=0).sum(), scorer.total(problem.assignment(counts)))
+    )
 
 
 def _settle(problem: Problem, counts: Ints, scorer: Scorer) -> Ints:

@@ -34,8 +34,8 @@ class Stepper:
         self._open = np.ones(problem.caps.shape, bool)  # by role and node
         self._remaining = problem.task.counts.copy()
         self._tracker = Tracker(rules)
-        self._apart = [(each.codes[problem.rows], each.enemies) for each in rules.apart]
-        self._untied = sorted(rules.together, key=lambda each: -len(each.roles))
+        self._apart = [(rule.codes[problem.rows], rule.enemies) for rule in rules.apart]
+        self._untied = sorted(rules.together, key=lambda rule: -len(rule.roles))
 
     def run(self, order: tuple[int, ...]) -> Ints | None:
         """Pods by role and node. A role that waits for another's pods gets a new turn after them."""
@@ -68,8 +68,8 @@ class Stepper:
 
     def _tie_down(self, role: int) -> bool:
         """Choose the domain for each set of roles that this one must share a domain with."""
-        for rule in [each for each in self._untied if role in each.roles]:
-            self._untied = [each for each in self._untied if each is not rule]
+        for rule in [rule for rule in self._untied if role in rule.roles]:
+            self._untied = [other for other in self._untied if other is not rule]
             members, codes = list(rule.roles), rule.codes[self._problem.rows]
             wanted = self._remaining[members] @ self._problem.need[members].astype(float)
             fullness = [np.bincount(codes, self._room(r)) / self._remaining[r] for r in members]
@@ -84,7 +84,9 @@ class Stepper:
         if not slices:
             return self._place(role, pods, inside)
         rows, size = self._problem.rows, slices[0].size
-        layers = [domains_of(self._task.cluster, self._task.topology, each.level)[rows] for each in slices]
+        layers = [
+            domains_of(self._task.cluster, self._task.topology, pod_slice.level)[rows] for pod_slice in slices
+        ]
         for _ in range(pods // size):
             room = (self._room(role) * inside).astype(float)
             for layer, codes in zip(slices[:0:-1], layers[:0:-1], strict=True):
@@ -131,7 +133,7 @@ class Stepper:
         if not self._task.numa_mix:
             return count
         roles, row = self._task.roles, int(self._problem.rows[node])
-        there = [(each.shape, int(pods)) for each, pods in zip(roles, self._counts[:, node], strict=True)]
+        there = [(member.shape, int(pods)) for member, pods in zip(roles, self._counts[:, node], strict=True)]
         while count and not filters.kubelet_admits(
             self._task.cluster, row, [*there, (roles[role].shape, count)]
         ):

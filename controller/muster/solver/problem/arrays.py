@@ -127,7 +127,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class SearchResult:
     best: Assignment | None
     proved: bool = False
     """With an assignment, that none is better. Without, that there is none."""

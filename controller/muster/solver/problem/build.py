@@ -40,7 +40,7 @@ def build_problem(task: Task) -> Problem:
     rows = order[caps.max(axis=0)[order] > 0]
     caps = caps[:, rows]
     need, free = _contested(task, rows)
-    shares = list({each.tobytes(): each for each in caps / task.counts[:, None]}.values())
+    shares = list({share.tobytes(): share for share in caps / task.counts[:, None]}.values())
     for amounts, available in zip(need.T, free, strict=True):
         usable = np.minimum(amounts.astype(float) @ caps, available)
         shares.append(usable / (amounts.astype(float) @ task.counts))
@@ -66,7 +66,7 @@ def cliques(enemies: Mask) -> list[Roles]:
 
 def rivals(enemies: Mask) -> list[Roles]:
     """Sets of two roles or more of which a domain holds at most one."""
-    return [each for each in cliques(enemies | np.diag(enemies.any(axis=0))) if len(each) > 1]
+    return [clique for clique in cliques(enemies | np.diag(enemies.any(axis=0))) if len(clique) > 1]
 
 
 def _apply_rules(task: Task, caps: Ints) -> None:
@@ -79,7 +79,7 @@ def _apply_rules(task: Task, caps: Ints) -> None:
         most = np.append(np.ones(apart.codes.max(initial=0) + 1, np.int64), task.counts.sum())
         task.limits += [Limit(clique, apart.key, apart.codes, most) for clique in cliques(apart.enemies)]
     for apart in (*rules.apart, Apart(keys.HOSTNAME, task.topology.tiers[-1], rules.conflicts)):
-        task.limits += [Limit(each, apart.key, apart.codes, rivals=True) for each in rivals(apart.enemies)]
+        task.limits += [Limit(rival, apart.key, apart.codes, rivals=True) for rival in rivals(apart.enemies)]
     for even in rules.even:
         _apply_spread(task, even, caps)
     for limit in task.limits:
@@ -94,7 +94,7 @@ def _apply_rules(task: Task, caps: Ints) -> None:
         tier = task.topology.tier_of(rule.key)
         if len(rule.roles) == len(task.roles) and tier and (rule.codes == task.topology.tiers[tier]).all():
             task.within = max(task.within, tier)
-            rules.together = [each for each in rules.together if each is not rule]
+            rules.together = [other for other in rules.together if other is not rule]
         else:
             holds = [np.bincount(rule.codes, caps[r]) >= task.counts[r] for r in rule.roles]
             caps[list(rule.roles)] *= np.all(holds, axis=0)[rule.codes]
@@ -106,18 +106,18 @@ def _apply_order_free(task: Task, caps: Ints) -> None:
     if not rules.near and not rules.even:
         return
     fixed = Rules(rules.conflicts)
-    fixed.near = [each for each in rules.near if single or set(each.targets) <= set(each.owners)]
-    fixed.near = [each for each in fixed.near if single or not each.targets or not each.unstarted]
-    fixed.even = [each for each in rules.even if single or not each.targets]
+    fixed.near = [near for near in rules.near if single or set(near.targets) <= set(near.owners)]
+    fixed.near = [near for near in fixed.near if single or not near.targets or not near.unstarted]
+    fixed.even = [even for even in rules.even if single or not even.targets]
     tracker, every_row = Tracker(fixed), np.arange(caps.shape[1])
     for r in range(len(caps)):
         caps[r] *= tracker.allowed(r, every_row)
-    rules.near = [each for each in rules.near if not any(each is other for other in fixed.near)]
-    rules.even = [each for each in rules.even if not any(each is other for other in fixed.even)]
+    rules.near = [near for near in rules.near if not any(near is other for other in fixed.near)]
+    rules.even = [even for even in rules.even if not any(even is other for other in fixed.even)]
 
     # Roles that wait for one another, with nothing to start from, can never be bound.
     waits = {
-        r: each.targets for each in rules.near if each.unstarted for r in each.owners if r not in each.targets
+        r: near.targets for near in rules.near if near.unstarted for r in near.owners if r not in near.targets
     }
     while freed := [r for r, targets in waits.items() if any(s not in waits for s in targets)]:
         waits = {r: targets for r, targets in waits.items() if r not in freed}

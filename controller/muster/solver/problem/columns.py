@@ -71,10 +71,10 @@ def tolerated(cluster: Cluster, tolerations: tuple[Toleration, ...], *, soft: bo
 def matching_term(cluster: Cluster, term: NodeTerm) -> Mask:
     def build() -> Mask:
         mask = np.ones(len(cluster.nodes), bool)
-        for each in term.labels.requirements:
-            mask &= label(cluster, each.key).passing(each)
-        for each in term.name.requirements:
-            mask &= column(cluster, "name", lambda node: node.name).passing(each)
+        for requirement in term.labels.requirements:
+            mask &= label(cluster, requirement.key).passing(requirement)
+        for requirement in term.name.requirements:
+            mask &= column(cluster, "name", lambda node: node.name).passing(requirement)
         return mask
 
     return cluster.memo(term, build)

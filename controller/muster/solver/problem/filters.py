@@ -80,5 +80,5 @@ def kubelet_admits(cluster: Cluster, row: int, pods: list[tuple[PodShape, int]])
 
 def _away_from(cluster: Cluster, term: PodTerm, pods: list[NodePod]) -> Mask:
     domains = columns.label(cluster, term.key)
-    taken = columns.tally(domains, columns.rows_of(cluster, [each.node for each in pods]))
+    taken = columns.tally(domains, columns.rows_of(cluster, [pod.node for pod in pods]))
     return taken[domains.codes] == 0

@@ -49,7 +49,7 @@ class Near:
 
     @property
     def unstarted(self) -> bool:
-        return not any(each.any() for each in self.node_pods)
+        return not any(pod.any() for pod in self.node_pods)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +98,9 @@ def compile_rules(
 def spread_domains(cluster: Cluster, shape: PodShape, constraint: Spread) -> Ints:
     """The domain of each node that the constraint counts, numbered from 0, and MISSING for the others."""
     counted = np.ones(len(cluster.nodes), bool)
-    for each in shape.spread:
-        if each.hard == constraint.hard:
-            counted &= columns.label(cluster, each.key).codes != MISSING
+    for spread in shape.spread:
+        if spread.hard == constraint.hard:
+            counted &= columns.label(cluster, spread.key).codes != MISSING
     for rule in shape.own_rules if constraint.honor_affinity else ():
         counted &= columns.matching_rule(cluster, rule)
     if constraint.honor_taints:
@@ -174,14 +174,12 @@ class _Compiler:
             # A pod counts only if it matches every term.
             queries = [term.query for term in terms]
             running = node_pods.matching(queries[0])
-            names = [
-                each.node for each in running if all(node_pods.selects(q, each.shape) for q in queries[1:])
-            ]
+            names = [pod.node for pod in running if all(node_pods.selects(q, pod.shape) for q in queries[1:])]
             labels = [columns.label(self._cluster, term.key) for term in terms]
             rows = columns.rows_of(self._cluster, names)
-            present = tuple(columns.tally(each, rows) for each in labels)
+            present = tuple(columns.tally(label, rows) for label in labels)
             rule = Near(
-                tuple(members), self._selected(*queries), tuple(each.codes for each in labels), present
+                tuple(members), self._selected(*queries), tuple(label.codes for label in labels), present
             )
             if rule.unstarted and rule.targets == rule.owners:
                 for term, codes in zip(terms, rule.codes, strict=True):
@@ -217,10 +215,10 @@ class _Compiler:
         chosen = np.ones(len(self._shapes), bool)
         for query in queries:
             namespaces = self._column(None)
-            reached = [self._cluster.node_pods.reaches(query, each) for each in namespaces.values]
+            reached = [self._cluster.node_pods.reaches(query, value) for value in namespaces.values]
             chosen &= np.array(reached)[namespaces.codes]
-            for each in query.selector.requirements:
-                chosen &= self._column(each.key).passing(each)
+            for requirement in query.selector.requirements:
+                chosen &= self._column(requirement.key).passing(requirement)
         return tuple(np.flatnonzero(chosen).tolist())
 
     def _column(self, key: str | None) -> columns.Column[str]:

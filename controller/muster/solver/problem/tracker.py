@@ -13,7 +13,7 @@ class Tracker:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.near: list[tuple[Near, list[Ints]]] = [
-            (r, [each.copy() for each in r.node_pods]) for r in rules.near
+            (r, [node_pod.copy() for node_pod in r.node_pods]) for r in rules.near
         ]
         self.even: list[tuple[Even, Ints]] = [(r, np.append(r.node_pods, 0)) for r in rules.even]
 
@@ -21,7 +21,7 @@ class Tracker:
         """Where kube-scheduler would accept the role's next pod."""
         mask = np.ones(len(rows), bool)
         for near, counts in self.near:
-            if role in near.owners and (role not in near.targets or any(each.any() for each in counts)):
+            if role in near.owners and (role not in near.targets or any(count.any() for count in counts)):
                 for codes, present in zip(near.codes, counts, strict=True):
                     mask &= present[codes[rows]] > 0
         for even, held in self.even:

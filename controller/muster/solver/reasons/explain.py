@@ -30,7 +30,7 @@ def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str
             return _subject(gang, need) + shortage.describe(cluster, need)
     explainer = _Explainer(cluster, gang, settings, fits, needs)
     reasons = (explainer.totals(), explainer.topology_requests(), explainer.slices(), explainer.pod_rules())
-    return next((reason for each in reasons for reason in each), None) or explainer.last_resort()
+    return next((reason for listed in reasons for reason in listed), None) or explainer.last_resort()
 
 
 class _Explainer:
@@ -53,8 +53,8 @@ class _Explainer:
                 )
 
     def topology_requests(self) -> Iterator[str]:
-        for rule in [each for each in self._gang.topology_requests if each.required]:
-            others = tuple(each for each in self._gang.topology_requests if each != rule)
+        for rule in [request for request in self._gang.topology_requests if request.required]:
+            others = tuple(request for request in self._gang.topology_requests if request != rule)
             for level in self._wider(rule.level):
                 relaxed = (replace(rule, level=level),) if level else ()
                 if self._fits(replace(self._gang, topology_requests=others + relaxed)):
@@ -66,7 +66,7 @@ class _Explainer:
                 for level in self._wider(layer.level):
                     layers = (
                         *pod_set.slices[:i],
-                        *([replace(layer, level=level)] * bool(level)),
+                        *([replace(layer, level=level)] if level else []),
                         *pod_set.slices[i + 1 :],
                     )
                     pod_sets = [replace(p, slices=layers) if p is pod_set else p for p in self._gang.pod_sets]
@@ -107,7 +107,7 @@ class _Explainer:
             ),
             (
                 "host port",
-                [str(each.port) for s in shapes for each in s.ports],
+                [str(port.port) for s in shapes for port in s.ports],
                 lambda s: replace(s, ports=()),
             ),
             (
@@ -131,7 +131,7 @@ class _Explainer:
             f"{need.name} needs {need.pods} and has room for {need.room.sum()}" for need in self._needs[:8]
         )
         text = f"its pods do not fit together under their rules, though each role fits alone ({rooms})"
-        for pod_set in sorted(self._gang.pod_sets, key=lambda each: -len(each.shapes))[:3]:
+        for pod_set in sorted(self._gang.pod_sets, key=lambda pod_set: -len(pod_set.shapes))[:3]:
             last = (pod_set.name, len(pod_set.shapes) - 1)
             if self._fits(replace(self._gang, fixed_slots={**self._gang.fixed_slots, last: None})):
                 return f"{text}; it fits with one pod less of {pod_set.name}"
@@ -160,7 +160,7 @@ class _Explainer:
         parent = f" (in {'/'.join(path[:-1])})" if len(path) > 1 else ""
         where = f"{'on' if rule.level == keys.HOSTNAME else 'in'} one {level_name(rule.level)}"
         if share >= 1:
-            pods = sum(each.pods for each in self._needs if each.name in rule.pod_sets)
+            pods = sum(need.pods for need in self._needs if need.name in rule.pod_sets)
             return (
                 f"needs its {counted(pods, 'pod')} {where}, and none holds them together with its other rules"
             )

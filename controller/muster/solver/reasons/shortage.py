@@ -36,8 +36,11 @@ def needs_of(cluster: Cluster, gang: Gang) -> list[Need]:
     for (name, key), pods in Counter((slot[0], id(shape)) for slot, shape in gang.open_slots()).items():
         shape = shapes[key]
         suitable = np.logical_and.reduce([passing for _, passing in filters.node_filters(cluster, shape)])
-        largest = {each: int(cluster.allocatable(each)[suitable].max(initial=0)) for each in shape.requests}
-        whole = [each for each, amount in shape.requests.items() if amount == largest[each]]
+        largest = {
+            resource: int(cluster.allocatable(resource)[suitable].max(initial=0))
+            for resource in shape.requests
+        }
+        whole = [resource for resource, amount in shape.requests.items() if amount == largest[resource]]
         needs.append(
             Need(
                 name,

@@ -51,7 +51,7 @@ class Outlook:
         counted = (free[0] >= cpu) & (free[1] >= memory) & (left[2] >= accelerators)
         served = counted & (left[0] >= cpu) & (left[1] >= memory)
         share = self._share(left[2])
-        by_count, in_all = (self._weights @ each.astype(np.float32) * share for each in (counted, served))
+        by_count, in_all = (self._weights @ mask.astype(np.float32) * share for mask in (counted, served))
         # Rounding keeps equal nodes equal, in whatever order the sums were made.
         return (self._worth[rows] - by_count).round(5), (by_count - in_all).round(5)
 

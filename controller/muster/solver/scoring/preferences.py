@@ -71,7 +71,9 @@ def pulls_of(task: Task) -> list[Pull]:
 
 def _pod_terms(shape: PodShape) -> Iterator[tuple[int, PodTerm]]:
     yield from shape.pod_preferences
-    yield from ((-_FULL_WEIGHT, PodTerm(each.query, each.key)) for each in shape.spread if not each.hard)
+    yield from (
+        (-_FULL_WEIGHT, PodTerm(spread.query, spread.key)) for spread in shape.spread if not spread.hard
+    )
 
 
 def _total_weight(shape: PodShape) -> int:

@@ -85,7 +85,8 @@ class Scorer:
     def opening(self) -> Floats:
         cluster, gpu_gang = self._cluster, self._asks[2].any()
         batch, services = (
-            cluster.population(each) > 0 for each in (WorkloadClass.BATCH, WorkloadClass.SERVICE)
+            cluster.population(workload_class) > 0
+            for workload_class in (WorkloadClass.BATCH, WorkloadClass.SERVICE)
         )
         whole = np.where(self._has_gpus, self._free[2] >= self._size[2], ~(batch | services))
         if self._task.spreads:

@@ -30,8 +30,8 @@ def plans_of(task: Task, assignment: Assignment) -> list[Plan]:
     return [
         Plan(
             Verdict.PLACED,
-            nodes={name: tuple(each) for name, each in own_nodes.items()},
-            waves={name: tuple(each) for name, each in own_waves.items()},
+            nodes={name: tuple(nodes) for name, nodes in own_nodes.items()},
+            waves={name: tuple(waves) for name, waves in own_waves.items()},
         )
         for own_nodes, own_waves in zip(nodes, waves, strict=True)
     ]

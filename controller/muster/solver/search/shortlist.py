@@ -7,7 +7,7 @@ import numpy as np
 from muster.solver.cpsat import exact, objectives
 from muster.solver.cpsat.exact import Effort
 from muster.solver.heuristics import bounds, greedy
-from muster.solver.problem.arrays import Outcome, Problem
+from muster.solver.problem.arrays import Problem, SearchResult
 from muster.solver.scoring.score import Scorer
 
 _SMALL = 64
@@ -15,7 +15,7 @@ _SMALL = 64
 _WORK_PER_SHORTLIST = 0.05
 
 
-def find(problem: Problem, budget: Sequence[int], scorer: Scorer, effort: Effort) -> Outcome:
+def find(problem: Problem, budget: Sequence[int], scorer: Scorer, effort: Effort) -> SearchResult:
     """Some placement within the budget, or a proof that there is none."""
     tier, proved = bounds.arena_tier(budget), True
     arenas = greedy.ranked_arenas(problem, tier, scorer)
@@ -30,20 +30,20 @@ def find(problem: Problem, budget: Sequence[int], scorer: Scorer, effort: Effort
             outcome = _solve(shortlist, budget, allowance)
             effort.left -= granted - allowance.left if np.isfinite(granted) else 0
             if outcome.best:
-                return Outcome(outcome.best)
+                return SearchResult(outcome.best)
             proved &= outcome.proved or not final
             if not outcome.proved and (effort.left <= 0 or problem.task.settings.seconds_left() <= 0):
-                return Outcome(None)
-    return Outcome(None, proved)
+                return SearchResult(None)
+    return SearchResult(None, proved)
 
 
-def _solve(problem: Problem, budget: Sequence[int], effort: Effort) -> Outcome:
+def _solve(problem: Problem, budget: Sequence[int], effort: Effort) -> SearchResult:
     alive = bounds.survivors(problem, budget)
     if alive is None:
-        return Outcome(None, proved=True)
+        return SearchResult(None, proved=True)
     model = effort.model_of(alive)
     if model is None:
-        return Outcome(None)
+        return SearchResult(None)
     model.limit(budget)
     if budget[-1] > 1:
         model.cp.minimize(objectives.tightness(model, len(budget) - 1))

@@ -12,7 +12,7 @@ from muster.solver.heuristics import bounds, packing
 from muster.solver.heuristics.order import binding_order
 from muster.solver.heuristics.stepping import Stepper
 from muster.solver.problem import columns
-from muster.solver.problem.arrays import Assignment, Outcome, Problem, Task
+from muster.solver.problem.arrays import Assignment, Problem, SearchResult, Task
 from muster.solver.problem.rules import Rules, running_per_domain
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import tighten
@@ -74,11 +74,11 @@ class _Spread:
         self._on_node[node] += count
 
 
-def evenest(problem: Problem, scorer: Scorer) -> Outcome:
+def evenest(problem: Problem, scorer: Scorer) -> SearchResult:
     task = problem.task
     alive = bounds.survivors(problem, (1,) * (task.within + 1))
     if alive is None:
-        return Outcome(None, proved=True)
+        return SearchResult(None, proved=True)
     replicas = _Replicas(task)
     arenas = [alive]
     if task.within:
@@ -89,9 +89,9 @@ def evenest(problem: Problem, scorer: Scorer) -> Outcome:
         if (fit := tighten.any_fit(alive, scorer)).best is None:
             return fit
         found = [fit.best]
-    best = min(found, key=lambda each: (replicas.skew(each), scorer.total(each)))
+    best = min(found, key=lambda assignment: (replicas.skew(assignment), scorer.total(assignment)))
     if len(task.roles) == 1 and _is_least(alive, best, replicas, scorer):
-        return Outcome(best, proved=True, fewest_domains=True)
+        return SearchResult(best, proved=True, fewest_domains=True)
     return _improve(alive, best, replicas)
 
 
@@ -113,11 +113,11 @@ def _is_least(problem: Problem, best: Assignment, replicas: _Replicas, scorer: S
     return ideal is not None and replicas.skew(ideal) == replicas.skew(best)
 
 
-def _improve(problem: Problem, best: Assignment, replicas: _Replicas) -> Outcome:
+def _improve(problem: Problem, best: Assignment, replicas: _Replicas) -> SearchResult:
     effort = Effort(_WORK * problem.task.settings.time_limit)
     model = effort.model_of(problem) if len(problem) <= 4 * tighten.SMALL else None
     if model is None:
-        return Outcome(best)
+        return SearchResult(best)
     model.limit((1,) * (problem.task.within + 1))
     model.hint(best)
     (zones, _), (nodes, most) = (
@@ -129,4 +129,4 @@ def _improve(problem: Problem, best: Assignment, replicas: _Replicas) -> Outcome
     if outcome.best and replicas.skew(outcome.best) < replicas.skew(best):
         best = outcome.best
     proved = outcome.proved and outcome.best is not None
-    return Outcome(best, proved, fewest_domains=proved)
+    return SearchResult(best, proved, fewest_domains=proved)

@@ -6,7 +6,7 @@ from muster.solver.cpsat import exact, objectives
 from muster.solver.cpsat.exact import Effort
 from muster.solver.heuristics import bounds
 from muster.solver.heuristics.greedy import greedy, refine
-from muster.solver.problem.arrays import Assignment, Outcome, Problem
+from muster.solver.problem.arrays import Assignment, Problem, SearchResult
 from muster.solver.scoring.preferences import states_preferences
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import shortlist
@@ -19,17 +19,17 @@ _DOMAIN_WORK = 0.05
 _DETAIL_WORK = 0.025
 
 
-def any_fit(problem: Problem, scorer: Scorer) -> Outcome:
+def any_fit(problem: Problem, scorer: Scorer) -> SearchResult:
     """Some placement, or a proof that there is none. This alone may take the whole time limit."""
     budget = (1,) * (problem.task.within + 1)
     alive = bounds.survivors(problem, budget)
     if alive is None:
-        return Outcome(None, proved=True)
+        return SearchResult(None, proved=True)
     quick = greedy(alive, scorer, problem.task.within)
-    return Outcome(quick) if quick else shortlist.find(alive, budget, scorer, Effort())
+    return SearchResult(quick) if quick else shortlist.find(alive, budget, scorer, Effort())
 
 
-def tightest(problem: Problem, scorer: Scorer) -> Outcome:
+def tightest(problem: Problem, scorer: Scorer) -> SearchResult:
     """Start from any placement. Then, tier by tier, find one with a domain less until that is disproved."""
     outcome = any_fit(problem, scorer)
     if (best := outcome.best) is None:
@@ -40,27 +40,27 @@ def tightest(problem: Problem, scorer: Scorer) -> Outcome:
     proofs = []
     for tier in range(1, len(topology.tiers)):
         effort = domain_effort if tier < len(topology.tiers) - 1 else node_effort
-        outcome = Outcome(best)
+        outcome = SearchResult(best)
         while outcome.best:
             best = outcome.best
             spanned = topology.spanned(best.rows)
             if spanned[tier] == spanned[tier - 1]:
-                outcome = Outcome(None, proved=True)
+                outcome = SearchResult(None, proved=True)
             else:
                 outcome = _within(problem, (*spanned[:tier], spanned[tier] - 1), scorer, effort)
         proofs.append(outcome.proved)
-    return Outcome(_cheapest(problem, best, scorer), all(proofs), fewest_domains=all(proofs[:-1]))
+    return SearchResult(_cheapest(problem, best, scorer), all(proofs), fewest_domains=all(proofs[:-1]))
 
 
-def _within(problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: Effort) -> Outcome:
+def _within(problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: Effort) -> SearchResult:
     alive = bounds.survivors(problem, budget)
     if alive is None:
-        return Outcome(None, proved=True)
+        return SearchResult(None, proved=True)
     if problem.task.settings.seconds_left() <= 0:
-        return Outcome(None)
+        return SearchResult(None)
     quick = greedy(alive, scorer, bounds.arena_tier(budget))
     if quick and problem.task.topology.spanned(quick.rows)[: len(budget)] <= budget:
-        return Outcome(quick)
+        return SearchResult(quick)
     return shortlist.find(alive, budget, scorer, effort)
 
 
@@ -79,4 +79,7 @@ def _cheapest(problem: Problem, best: Assignment, scorer: Scorer) -> Assignment:
         model.hint(found[-1])
         model.cp.minimize(objectives.soft_cost(model, scorer))
         found += filter(None, [exact.run(model, effort).best])
-    return min(found, key=lambda each: (task.topology.spanned(each.rows), round(scorer.total(each), 9)))
+    return min(
+        found,
+        key=lambda assignment: (task.topology.spanned(assignment.rows), round(scorer.total(assignment), 9)),
+    )
