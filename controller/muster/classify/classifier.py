@@ -45,12 +45,16 @@ def classify(obj: Json) -> Classification:
     return classify_subject(Subject(Fields(obj)), trust_label=True)
 
 
+def class_of_object(obj: Json) -> WorkloadClass:
+    """The class that `classify` gives, without the cost of its other answers."""
+    subject = Subject(Fields(obj))
+    return _class_of(subject, _wrapped(subject) or [subject], trust_label=True).value
+
+
 def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
     parts = _wrapped(subject) or [subject]
-    # Of several wrapped objects, a job gives the whole its end, and any one its framework or its gang.
-    classes = (inferred_class(part, trust_priority=trust_label) for part in parts)
-    inferred = min(classes, key=lambda found: found.value is not WorkloadClass.BATCH)
-    kind = (labelled_class(subject) if trust_label else None) or inferred
+    kind = _class_of(subject, parts, trust_label=trust_label)
+    # Of several wrapped objects, any one gives the whole its framework or its gang.
     framework = min(map(find_framework, parts), key=lambda found: found.value == NONE)
     gang = max(map(find_gang, parts), key=lambda found: found.value)
     if len(parts) > 1 and not gang.value:
@@ -63,6 +67,13 @@ def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
         f"{'gang' if gang.value else 'no gang'}: {gang.reason}",
     )
     return Classification(kind.value, framework.value, gpu.value, gang.value, "; ".join(reasons))
+
+
+def _class_of(subject: Subject, parts: list[Subject], *, trust_label: bool) -> Finding[WorkloadClass]:
+    """Of several wrapped objects, a job gives the whole its end."""
+    classes = (inferred_class(part, trust_priority=trust_label) for part in parts)
+    inferred = min(classes, key=lambda found: found.value is not WorkloadClass.BATCH)
+    return (labelled_class(subject) if trust_label else None) or inferred
 
 
 def _wrapped(subject: Subject) -> list[Subject]:

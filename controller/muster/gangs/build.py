@@ -6,7 +6,7 @@ from dataclasses import replace
 from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
-from muster.classify import classify
+from muster.classify import class_of_object
 from muster.gangs import known_levels, placers, required
 from muster.gangs.placers import HeldBack, Unplannable
 from muster.gangs.shapes import ShapeMaker
@@ -97,7 +97,7 @@ def _gang(
         namespace=workload.namespace,
         name=workload.name,
         pod_sets=pod_sets,
-        workload_class=classify(pods[0] if pods else workload.raw).workload_class,
+        workload_class=class_of_object(pods[0] if pods else workload.raw),
         topology_requests=read_topology_requests(notes, level_check)
         + tuple(TopologyRequest(tuple(names), k) for k in exclusive),
         priority=workload.priority,

@@ -53,16 +53,12 @@ def admitted_workloads(
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods,
-            leaving=key in doomed or is_leaving(info),
+            leaving=key in doomed or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
         )
         for key, info in infos.items()
         if info.assumed or info.workload.conditions.keys() & {"Admitted", "Evicted"}
     }
-
-
-def is_leaving(info: WorkloadInfo) -> bool:
-    return info.phase is Phase.EVICTING or checks.is_leaving(info.workload)
 
 
 def review(decision: Decision) -> None:
@@ -169,7 +165,7 @@ def _still_to_evict(infos: Mapping[Key, WorkloadInfo], hold: Hold) -> list[Workl
         victim
         for key, reservation in hold.victims.items()
         if reservation and (victim := infos.get(key)) and victim.reservation == reservation
-        if not is_leaving(victim)
+        if not victim.is_leaving
     ]
 
 

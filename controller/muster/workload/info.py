@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.cache.checks import CheckState
+from muster.cache.checks import CheckState, is_leaving
 from muster.cache.writes import Key
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import Hold
@@ -77,7 +78,7 @@ class History:
     moved_at: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class WorkloadInfo:
     workload: Workload
     checks: tuple[str, ...] = ()
@@ -108,9 +109,13 @@ class WorkloadInfo:
     def key(self) -> Key:
         return self.workload.key
 
-    @property
+    @cached_property
     def phase(self) -> Phase:
         return phase(self.workload, self.assumed.spec if self.assumed else None, self.checks, self.verdict)
+
+    @cached_property
+    def is_leaving(self) -> bool:
+        return self.phase is Phase.EVICTING or is_leaving(self.workload)
 
     @property
     def awaits_plan(self) -> bool:

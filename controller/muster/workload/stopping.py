@@ -11,7 +11,6 @@ from muster.model import budgets
 from muster.model.fields import Fields
 from muster.model.node_pods import NodePod
 from muster.model.workload import Workload
-from muster.workload import holding
 from muster.workload.decision import Decision
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
@@ -78,7 +77,7 @@ def _broken_budgets(state: ClusterState, stopped: list[WorkloadInfo]) -> Iterato
 
     def is_leaving(pod: NodePod) -> bool:
         other = state.workloads.get((namespace, pod.workload))
-        return other is not None and holding.is_leaving(other)
+        return other is not None and other.is_leaving
 
     for budget in state.cache.catalog.all("PodDisruptionBudget", namespace):
         covered = budgets.covered(budget, namespace, node_pods)
