@@ -71,9 +71,9 @@ def fill_rows(folder: Path, seeds: int, derived_seeds: int) -> Iterator[list[obj
         yield [name, *means, _ratio(sum(idle[MUSTER]), sum(idle["least-free"])), f"{wins} of {count}"]
 
 
-def replay_rows(folder: Path) -> Iterator[list[object]]:
+def replay_rows(folder: Path, most_jobs: int | None) -> Iterator[list[object]]:
     setup = Setup(*read_nodes(*_read(folder / "lingjun" / "topo.csv")))
-    jobs = read_trace(*_read(folder / "itp" / "cluster04.csv"), Site(setup).node_gpus)
+    jobs = read_trace(*_read(folder / "itp" / "cluster04.csv"), Site(setup).node_gpus)[:most_jobs]
 
     def under(spec: Mapping[str, object]) -> Setup:
         return replace(setup, objects=[("the policy", placement_policy(levels=None, **spec))])
@@ -90,9 +90,9 @@ def replay_rows(folder: Path) -> Iterator[list[object]]:
             with progress_bar(f"{case}, {policy}") as progress:
                 found[policy] = measures.of_replay(replay(site, trace, policy, 1, progress))
         print(case, found, file=sys.stderr)
-        best = min(found[each]["gangWaits"]["p95Seconds"] for each in MODELS)
+        best = min(found[model]["gangWaits"]["p95Seconds"] for model in MODELS)
         for policy, run in found.items():
-            gangs, by_size = run["gangWaits"], {each["gpusUpTo"]: each for each in run["waitsBySize"]}
+            gangs, by_size = run["gangWaits"], {size["gpusUpTo"]: size for size in run["waitsBySize"]}
             yield [
                 case,
                 report.label(policy),
@@ -116,12 +116,13 @@ def main() -> None:
     parser.add_argument(
         "--derived-seeds", type=int, default=3, help="for each list made from the default one"
     )
+    parser.add_argument("--jobs", type=int, help="replay only this many, from the start of the trace")
     parser.add_argument("--only", choices=("fill", "replay"))
     args = parser.parse_args()
     if args.only != "replay":
         headers = (
             "POD LIST",
-            *(report.label(each).upper() for each in POLICIES),
+            *(report.label(policy).upper() for policy in POLICIES),
             "OF LEAST-FREE",
             "SEEDS WON",
         )
@@ -130,7 +131,7 @@ def main() -> None:
     if args.only != "fill":
         waits = ("GANG P50", "GANG P95", "OF THE BEST MODEL", "1-GPU P95", "8-GPU P95")
         headers = ("TRACE", "POLICY", "UTILISATION", *waits, "RACKS A GANG", "GPU-HOURS DESTROYED")
-        print(f"Replay at {LOAD:.0%} load\n{render(headers, replay_rows(args.folder))}")
+        print(f"Replay at {LOAD:.0%} load\n{render(headers, replay_rows(args.folder, args.jobs))}")
         print("headroom: Muster's policy keeps as many nodes free as the largest gang needs")
         print("gangs first: multi-node gangs have a higher priority, nothing is preempted, holds last a day")
 

@@ -38,4 +38,4 @@ def figures(*arguments, **options):
 
 
 def by_policy(*arguments, **options):
-    return {each["policy"]: each for each in figures(*arguments, "--policy", "all", **options)}
+    return {run["policy"]: run for run in figures(*arguments, "--policy", "all", **options)}

@@ -27,7 +27,7 @@ def test_least_free(count, level, required, want):
     names = list(ROOM)
     tiers = tiers_of([tuple(name) for name in names])
     found = least_free(np.array(list(ROOM.values())), tiers, count, level, required=required)
-    assert sorted(names[each] for each in found or ()) == sorted(want.split())
+    assert sorted(names[row] for row in found or ()) == sorted(want.split())
 
 
 def test_the_scheduler_spreads_or_packs_one_pod_after_another():

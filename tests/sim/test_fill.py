@@ -9,7 +9,7 @@ import pytest
 from muster.cli.progress import progress_bar
 from muster.sim.fill import draw
 from muster.sim.inputs import Ask, Job
-from tests.builders import node, taint
+from tests.builders import node, placement_policy, taint
 from tests.plan.harness import busy, cases
 from tests.sim.runs import TRACE, by_policy, figures, racks, simulate
 
@@ -22,28 +22,31 @@ ONE_GPU = "num_gpu\n1"
 def test_the_draw_asks_for_exactly_the_clusters_gpus_and_follows_its_seed():
     pods = [Job(str(gpus), Ask(gpus)) for gpus in (0, 1, 8)]
     draws = [[pod.gpus for pod in draw(pods, 100, seed)] for seed in (1, 1, 2, 3)]
-    assert [sum(each) for each in draws] == [100] * 4
+    assert [sum(gpus) for gpus in draws] == [100] * 4
     assert draws[0] == draws[1] != draws[2]
 
 
 def test_muster_leaves_fewer_gpus_idle_than_any_model():
     runs = [by_policy("fill", NODES, PODS, "--seed", str(seed)) for seed in range(3)]
-    for run in (each for found in runs for each in found.values()):
-        assert run["idleGpus"] == sum(each["gpus"] * each["pods"] for each in run["refusedBySize"])
+    for run in (run for found in runs for run in found.values()):
+        assert run["idleGpus"] == sum(size["gpus"] * size["pods"] for size in run["refusedBySize"])
     idle = {policy: sum(found[policy]["idleGpus"] for found in runs) for policy in runs[0]}
     assert idle.pop("muster") < min(idle.values())
 
 
 def test_a_gpu_behind_exhausted_cpu_is_idle_under_every_policy():
     found = by_policy("fill", "name,cpu,gpu\na,10,8", "cpu,num_gpu\n3,1")
-    assert [(each["idleGpus"], each["pods"], each["refusedPods"]) for each in found.values()] == [
-        (5, 8, 5)
-    ] * 4
+    assert [(run["idleGpus"], run["pods"], run["refusedPods"]) for run in found.values()] == [(5, 8, 5)] * 4
+
+
+def test_a_fill_keeps_no_headroom():
+    headroom = [placement_policy(levels=["rack"], headroom={"nodes": 2})]
+    assert figures("fill", racks(4), "num_gpu\n8", objects=headroom)["idleGpus"] == 0
 
 
 def test_a_pod_gets_only_the_gpu_models_that_it_names():
     found = by_policy("fill", "name,gpu,model\na,1,T4\nb,2,A10\nc,4,P100", "num_gpu,gpu_spec\n1,T4|A10")
-    assert {each["idleGpus"] for each in found.values()} == {4}
+    assert {run["idleGpus"] for run in found.values()} == {4}
 
 
 def test_a_dump_counts_only_the_gpus_that_jobs_could_get():
@@ -78,7 +81,7 @@ def test_the_table_and_the_page_call_the_models_models(test, tmp_path):
     code, out, err = simulate(test, racks(2), jobs, "--policy", "all", "--html", str(page))
     assert (code, err) == (0, "")
     assert "least-free (model)" in out
-    assert all(each in page.read_text() for each in ("least-free (model)", "&lt;b&gt;job", "r0n1", "<svg"))
+    assert all(text in page.read_text() for text in ("least-free (model)", "&lt;b&gt;job", "r0n1", "<svg"))
     assert "<b>job" not in page.read_text()
 
 

@@ -2,8 +2,10 @@
 
 from random import Random
 
+import pytest
+
 from muster.sim.inputs import read_nodes, read_trace
-from muster.sim.policies import MODELS, POLICIES, Muster
+from muster.sim.policies import MODELS, POLICIES
 from muster.sim.replay import replay
 from muster.sim.site import Setup, Site
 from tests.builders import node, placement_policy
@@ -26,7 +28,7 @@ def test_the_figures_of_a_queue_on_one_node():
     for got in by_policy("replay", racks(1), f"{TRACE}\na,100,100,8\nb,110,50,4\nc,500,100,3").values():
         assert got["utilisation"] == (800 + 200) / (8 * 400)
         assert (got["makespanSeconds"], got["load"]) == (500, round(1300 / 3200, 4))
-        assert [(each["gpusUpTo"], each["jobs"], each["p95Seconds"]) for each in got["waitsBySize"]] == [
+        assert [(size["gpusUpTo"], size["jobs"], size["p95Seconds"]) for size in got["waitsBySize"]] == [
             (4, 2, 90),
             (8, 1, 0),
         ]
@@ -54,7 +56,9 @@ def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
         (got["gangWaits"]["maxSeconds"], got["waitsBySize"][0]["maxSeconds"])
         for got in (figures("replay", racks(4), jobs, objects=policy(headroom={"nodes": n})) for n in (0, 2))
     ]
-    assert waits == [(990, 0), (0, 1000)]
+    without, (gang, one_node) = waits
+    assert (without, gang) == ((990, 0), 0)
+    assert 1000 <= one_node <= 1000 + 300  # room comes free during a requeue delay
 
 
 def test_an_expired_hold_lets_others_start_though_nothing_else_happens():
@@ -66,13 +70,15 @@ def test_an_expired_hold_lets_others_start_though_nothing_else_happens():
 def test_a_job_with_a_time_limit_backfills():
     jobs = f"{TRACE},time_limit\nlong,0,900,8,1000\ngang,10,100,16,\nopen,50,10,2,\nshort,60,10,1,100"
     got = figures("replay", racks(2), jobs, objects=holding())
-    assert [each["maxSeconds"] for each in got["waitsBySize"][:2]] == [0, 950]
+    assert [size["maxSeconds"] for size in got["waitsBySize"][:2]] == [0, 950]
 
 
 def test_an_evicted_job_loses_its_work_and_starts_again():
     jobs = f"{TRACE},priority\nlow,0,3600,8,0\nmiddle,0,9000,8,1\nhigh,1800,600,8,5"
-    for got in by_policy("replay", racks(2), jobs).values():
-        assert (got["evictions"], got["destroyedGpuHours"], got["waits"]["maxSeconds"]) == (1, 4, 600)
+    for name, got in by_policy("replay", racks(2), jobs).items():
+        ran = 1801 if name == "muster" else 1800  # Muster gives Kueue a second to evict
+        assert (got["evictions"], got["waits"]["maxSeconds"]) == (1, 600)
+        assert got["destroyedGpuHours"] == round(8 * ran / 3600, 3)
     for got in by_policy("replay", racks(2), jobs, objects=policy(preemption={"enabled": False})).values():
         assert (got["evictions"], got["waits"]["maxSeconds"]) == (0, 1800)
 
@@ -115,19 +121,34 @@ def random_run(name):
 def test_every_job_runs_once_to_its_end_and_no_node_is_ever_overfull():
     for name in POLICIES:
         run = random_run(name)
-        finished = [each for each in run.stints if not each.evicted]
-        assert sorted(each.job.name for each in finished) == sorted(job.name for job in run.jobs)
-        assert all(each.end - each.start == each.job.duration for each in finished)
+        finished = [stint for stint in run.stints if not stint.evicted]
+        assert sorted(stint.job.name for stint in finished) == sorted(job.name for job in run.jobs)
+        assert all(stint.end - stint.start == stint.job.duration for stint in finished)
         assert len(finished) < len(run.stints)
         for new in run.stints:
-            beside = [each for each in run.stints if each.start <= new.start < each.end]
+            beside = [stint for stint in run.stints if stint.start <= new.start < stint.end]
             assert all(sum(s.job.ask.gpus * s.nodes.count(at) for s in beside) <= 8 for at in new.nodes)
 
 
-def test_skipping_futile_questions_changes_no_answer(monkeypatch):
-    def course():
-        return [(each.job.name, each.start, each.nodes) for each in random_run("muster").stints]
+def course():
+    return [(stint.job.name, stint.start, stint.nodes) for stint in random_run("muster").stints]
 
-    quick = course()
-    monkeypatch.setattr(Muster, "_is_futile", lambda *arguments: False)
-    assert course() == quick
+
+def test_a_run_repeats_exactly():
+    assert course() == course()
+
+
+def test_creating_equal_jobs_in_turn_changes_no_start(monkeypatch):
+    rng = Random(2)
+    rows = (f"j{i},{i * 40},{rng.randint(50, 900)},{rng.choice((1, 8, 8, 16))}" for i in range(20))
+    jobs = "\n".join([TRACE, *rows])
+    in_turn = figures("replay", racks(2, 2), jobs)
+    assert in_turn["waits"]["p50Seconds"] > 0
+    monkeypatch.setattr("muster.sim.replay._line_of", lambda job: job)
+    assert figures("replay", racks(2, 2), jobs) == in_turn
+
+
+def test_a_failure_of_the_core_does_not_pass_for_a_wait(monkeypatch):
+    monkeypatch.setattr("muster.scheduling.batch.solve", lambda *arguments, **options: 1 / 0)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        random_run("muster")

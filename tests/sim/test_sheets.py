@@ -52,7 +52,7 @@ def test_every_form_gives_the_same_jobs(content):
 def test_jobs_that_are_only_named_like_totals_stay():
     names = ["total", "Revenue Total", "subtotals", "last"]
     rows = "".join(f"{name},0,1,1,\n" for name in names)
-    assert [each.name for each in trace(f"{HEADER},gpu_spec\n{rows}")] == names
+    assert [job.name for job in trace(f"{HEADER},gpu_spec\n{rows}")] == names
 
 
 FAULTS = {
@@ -87,7 +87,7 @@ def test_a_fault_is_named(content, message):
 
 def test_a_network_alone_gives_nodes_of_eight_gpus_and_its_levels_widest_first():
     (node,), levels = read_nodes("n.csv", b"ASW,ip,PSW,DSW\nS1,host,P1,G1")
-    assert [node.labels[each] for each in levels] == ["G1", "P1", "S1"]
+    assert [node.labels[level] for level in levels] == ["G1", "P1", "S1"]
     assert (node.name, node.allocatable["nvidia.com/gpu"]) == ("host", 8)
 
 

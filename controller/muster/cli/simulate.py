@@ -1,4 +1,4 @@
-"""Run the planner, or a model of a peer, on a list of pods or on a timed trace."""
+"""Run the controller's core, or a model of a peer, on a list of pods or on a timed trace."""
 
 import argparse
 import json
@@ -37,19 +37,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     replaying.add_argument(
         "--load", type=_load, metavar="SHARE", help="use only enough nodes to be this loaded, such as 0.9"
     )
-    for each in (filling, replaying):
-        each.add_argument("--nodes", metavar="CSV", help="the cluster, unless -f gives a dump of it")
-        add_file_arguments(each, required=False)
-        each.add_argument("--empty", action="store_true", help="leave out the dump's batch pods")
-        each.add_argument(
+    for test in (filling, replaying):
+        test.add_argument("--nodes", metavar="CSV", help="the cluster, unless -f gives a dump of it")
+        add_file_arguments(test, required=False)
+        test.add_argument("--empty", action="store_true", help="leave out the dump's batch pods")
+        test.add_argument(
             "--policy",
             choices=(*POLICIES, _ALL),
             default=MUSTER,
             metavar="NAME",
             help=f"{MUSTER} (the default); one of the models {', '.join(POLICIES[1:])}; or {_ALL}",
         )
-        each.add_argument("--seed", type=_seed, default=1, metavar="N", help="for draws and ties; default: 1")
-        add_html_argument(each)
+        test.add_argument("--seed", type=_seed, default=1, metavar="N", help="for draws and ties; default: 1")
+        add_html_argument(test)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -63,7 +63,7 @@ def _fill(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> No
     for policy in policies:
         with progress_bar(policy) as progress:
             runs.append(fill(Site(setup), pods, policy, args.seed, progress))
-    found = [measures.of_fill(each) for each in runs]
+    found = [measures.of_fill(result) for result in runs]
     _show(args, found, [], report.fill_tables(found), runs[0].site)
     if args.html:
         write_file(args.html, report.fill_page(runs))
@@ -77,11 +77,11 @@ def _replay(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> 
             shrink_to_load(site, jobs, args.load)
         with progress_bar(policy) as progress:
             runs.append(replay(site, jobs, policy, args.seed, progress))
-    started = {each.job for each in runs[0].stints}
+    started = {stint.job for stint in runs[0].stints}
     if left := [job for job in runs[0].jobs if job not in started]:
         others = f", and {len(left) - 1:,} more" * (len(left) > 1)
         _warn(f"left out, for want of room even with no other job running: {left[0].place}{others}")
-    found = [measures.of_replay(each) for each in runs]
+    found = [measures.of_replay(result) for result in runs]
     _show(args, found, [report.replay_setting(found[0])], report.replay_tables(found), sites[0])
     if args.html:
         write_file(args.html, report.replay_page(runs))
@@ -102,7 +102,7 @@ def _show(
         print(json.dumps(found if args.policy == _ALL else found[0], indent=2))
         return
     for number, (title, headers, rows) in enumerate(tables):
-        lines.append(f"{title}\n" * bool(number) + render([each.upper() for each in headers], rows))
+        lines.append(f"{title}\n" * bool(number) + render([header.upper() for header in headers], rows))
     print("\n\n".join(lines))
 
 
@@ -115,9 +115,8 @@ def _setup(args: argparse.Namespace) -> Setup:
     if [*files, sheet, args.pods if args.test == "fill" else args.trace].count("-") > 1:
         raise InputError("only one of the files can be stdin")
     nodes, levels = ([], ()) if sheet is None else read_nodes(*read_bytes(sheet))
-    return Setup(
-        nodes, levels, [(each.place, each.body) for each in read_manifests(files, args.validate)], args.empty
-    )
+    objects = [(manifest.place, manifest.body) for manifest in read_manifests(files, args.validate)]
+    return Setup(nodes, levels, objects, args.empty)
 
 
 def _warn(text: str) -> None:

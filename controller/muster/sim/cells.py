@@ -29,10 +29,10 @@ class Cells:
 
     def __init__(self, texts: Iterable[str], delimiter: str) -> None:
         distinct = set(texts)
-        readings = (_points(_PADDING.sub("", each)) for each in distinct if "." in each or "," in each)
-        self._points = {each[0] for each in readings if len(each) == 1}
+        readings = (_points(_PADDING.sub("", text)) for text in distinct if "." in text or "," in text)
+        self._points = {points[0] for points in readings if len(points) == 1}
         self._delimiter = delimiter
-        dates = [match for each in distinct if (match := _DATE.fullmatch(each)) and len(match[1]) < 4]
+        dates = [match for text in distinct if (match := _DATE.fullmatch(text)) and len(match[1]) < 4]
         self._day_first = {int(m[1]) > 12 for m in dates if max(int(m[1]), int(m[3])) > 12}
 
     def number(self, text: str, *, whole: bool = False) -> float:
@@ -54,7 +54,7 @@ class Cells:
 
     def seconds(self, text: str) -> float:
         if match := _CLOCK.fullmatch(text):
-            days, hours, minutes, seconds = (int(each or 0) for each in match.groups())
+            days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
             return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
         if ":" in text:
             raise ValueError("is neither seconds nor H:MM:SS")
@@ -105,8 +105,8 @@ class Cells:
 
 def are_day_numbers(texts: list[str]) -> bool:
     """Whether these look like dates that a spreadsheet has saved as days since 1900, and not like seconds."""
-    found = [_DAY_NUMBER.fullmatch(each) for each in texts]
-    return all(found) and any(len(each[1] or "") > 4 for each in found if each)
+    found = [_DAY_NUMBER.fullmatch(text) for text in texts]
+    return all(found) and any(len(match[1] or "") > 4 for match in found if match)
 
 
 def _points(text: str) -> list[str]:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from muster.model.errors import InputError
+from muster.sim.cluster import Observer, SimulatedCluster
 from muster.sim.inputs import Job
-from muster.sim.policies import policy_named
+from muster.sim.policies import MUSTER, PeerModel
 from muster.sim.site import Site
 
 Progress = Callable[[int, int], None]
 """Is told how many jobs are done, and of how many."""
 
 _MOST_DRAWS = 1_000_000
+_PLACEMENT_ONLY = {"holds": {"enabled": False}, "headroom": {"nodes": 0}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +49,8 @@ def draw(pods: Sequence[Job], gpus: int, seed: int) -> list[Job]:
 
 def fill(site: Site, pods: Sequence[Job], policy: str, seed: int, progress: Progress) -> Fill:
     site.check(pods)
-    drawn, placer = draw(pods, site.gpus, seed), policy_named(policy, site, seed, {})
+    drawn = draw(pods, site.gpus, seed)
+    placer = _MusterPlacer(site) if policy == MUSTER else PeerModel(policy, site, seed)
     refused, asked, lost = [], 0, 0
     curve: list[tuple[float, float]] = [(0, 0)]
     for done, pod in enumerate(drawn, 1):
@@ -60,3 +63,19 @@ def fill(site: Site, pods: Sequence[Job], policy: str, seed: int, progress: Prog
         curve.append((asked, lost))
         progress(done, len(drawn))
     return Fill(policy, seed, site, len(drawn), refused, curve)
+
+
+class _MusterPlacer:
+    def __init__(self, site: Site) -> None:
+        self._nodes: dict[Job, tuple[str, ...]] = {}
+        self._cluster = SimulatedCluster(site, Observer(started=self._nodes.__setitem__), _PLACEMENT_ONLY)
+
+    def place(self, job: Job) -> tuple[str, ...]:
+        """Submit the job, and take it back unless it starts at once."""
+        self._cluster.enrol(job)
+        self._cluster.create(job)
+        self._cluster.settle()
+        if job not in self._nodes:
+            self._cluster.delete(job)
+            self._cluster.settle()
+        return self._nodes.pop(job, ())

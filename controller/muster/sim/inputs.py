@@ -89,7 +89,9 @@ def read_nodes(name: str, data: bytes) -> tuple[list[Node], Levels]:
     sheet = Sheet(name, data, _NODE_COLUMNS)
     sheet.require("name")
     cells = _cells_of(sheet, "gpu", *_AMOUNTS)
-    labelled = [each for each in sheet.positions if each in _LEVELS or each == "model" or "/" in each]
+    labelled = [
+        column for column in sheet.positions if column in _LEVELS or column == "model" or "/" in column
+    ]
     if "gpu" not in sheet and any(map(_MAY_COUNT_GPUS.search, sheet.titles)):
         sheet.require("gpu")
     nodes: dict[str, Node] = {}
@@ -99,13 +101,15 @@ def read_nodes(name: str, data: bytes) -> tuple[list[Node], Levels]:
         cpu, memory = _compute(row, cells)
         gpus = row.read("gpu", lambda text: _count(cells, text, 0), 0) if "gpu" in sheet else _ASSUMED_GPUS
         amounts = {"cpu": cpu, "memory": memory, GPU: gpus, PODS: _ASSUMED_PODS}
-        labels = {_LABELS.get(each, each): row.text(each) for each in labelled} | {keys.HOSTNAME: node}
+        labels = {_LABELS.get(column, column): row.text(column) for column in labelled} | {
+            keys.HOSTNAME: node
+        }
         nodes[node] = Node(
             node,
             FrozenMap({key: value for key, value in labels.items() if value}),
             FrozenMap({key: amount for key, amount in amounts.items() if amount}),
         )
-    return list(nodes.values()), tuple(_LABELS.get(each, each) for each in _LEVELS if each in sheet)
+    return list(nodes.values()), tuple(_LABELS.get(level, level) for level in _LEVELS if level in sheet)
 
 
 def read_pods(name: str, data: bytes) -> list[Job]:
@@ -143,9 +147,11 @@ def _cells_of(sheet: Sheet, *columns: str) -> Cells:
     for at, title in enumerate(sheet.titles):
         if at not in sheet.positions.values() and _UNITLESS.match(title):
             kind = title[:1].lower().replace("r", "m")
-            known = [each for each in (*_AMOUNTS, "gpu", "num_gpu") if each.removeprefix("num_")[0] == kind]
-            if not any(each in sheet for each in known):
-                wanted = " or ".join(each for each in known if each in columns)
+            known = [
+                column for column in (*_AMOUNTS, "gpu", "num_gpu") if column.removeprefix("num_")[0] == kind
+            ]
+            if not any(column in sheet for column in known):
+                wanted = " or ".join(column for column in known if column in columns)
                 raise InputError(f"{sheet.name}: column {title}: its unit is not known; call it {wanted}")
     return Cells(sheet.texts(*columns), sheet.delimiter)
 
@@ -158,7 +164,7 @@ def _job(row: Row, cells: Cells, node_gpus: int | None) -> Job:
     pods = pods or max(math.ceil(gpus / node_gpus) if node_gpus else 1, 1)
     if pods > MOST_PODS:
         raise row.error("pods" if row.text("pods") else "num_gpu", f"makes more than {MOST_PODS:,} pods")
-    models = tuple(sorted({each.strip() for each in row.text("gpu_spec").split("|")} - {""}))
+    models = tuple(sorted({model.strip() for model in row.text("gpu_spec").split("|")} - {""}))
     ask = Ask(math.ceil(gpus / pods), *_compute(row, cells), pods, models, row.text("required_topology"))
     return Job(row.text("name") or f"row-{row.number}", ask, place=f"{row.sheet.name}: row {row.number}")
 

@@ -33,21 +33,21 @@ def of_fill(run: Fill) -> Figures:
 def of_replay(run: Replay) -> Figures:
     site, stints = run.site, run.stints
     waits: dict[Job, float] = defaultdict(float)
-    for each in stints:
-        waits[each.job] += each.start - each.queued
+    for stint in stints:
+        waits[stint.job] += stint.start - stint.queued
     by_size: dict[int, list[float]] = defaultdict(list)
     for job, wait in waits.items():
         by_size[job.gpus and 1 << (job.gpus - 1).bit_length()].append(wait)
-    racks = [site.racks(each.nodes) for each in stints if each.job in run.gangs and not each.evicted]
-    makespan = max((each.end for each in stints), default=0.0)
+    racks = [site.racks(stint.nodes) for stint in stints if stint.job in run.gangs and not stint.evicted]
+    makespan = max((stint.end for stint in stints), default=0.0)
     # Once work has run out the cluster drains, which says nothing of a policy.
     window = max(run.jobs[-1].submitted, sum(job.gpus * job.duration for job in waits) / site.gpus)
     useful = sum(
-        each.job.gpus * (min(each.end, window) - min(each.start, window))
-        for each in stints
-        if not each.evicted
+        stint.job.gpus * (min(stint.end, window) - min(stint.start, window))
+        for stint in stints
+        if not stint.evicted
     )
-    destroyed = sum(each.job.gpus * (each.end - each.start) for each in stints if each.evicted)
+    destroyed = sum(stint.job.gpus * (stint.end - stint.start) for stint in stints if stint.evicted)
     return {
         "policy": run.policy,
         "nodes": len(site.cluster.rows),
@@ -61,7 +61,7 @@ def of_replay(run: Replay) -> Figures:
         "waitsBySize": [{"gpusUpTo": gpus, **_waits(by_size[gpus])} for gpus in sorted(by_size)],
         "gangWaits": _waits([wait for job, wait in waits.items() if job in run.gangs]),
         "racksPerGang": round(sum(racks) / len(racks), 3) if racks else None,
-        "evictions": sum(each.evicted for each in stints),
+        "evictions": sum(stint.evicted for stint in stints),
         "destroyedGpuHours": round(destroyed / HOUR, 3),
     }
 
@@ -69,7 +69,7 @@ def of_replay(run: Replay) -> Figures:
 def timeline(run: Replay, *, waiting: bool, points: int = 240) -> list[tuple[float, float]]:
     """The mean number of GPUs in use, or waited for, over equal spans of time, by each span's middle."""
     spans = [(s.queued, s.start, s.job.gpus) if waiting else (s.start, s.end, s.job.gpus) for s in run.stints]
-    if not (end := max((each.end for each in run.stints), default=0.0)):
+    if not (end := max((stint.end for stint in run.stints), default=0.0)):
         return []
     starts, ends, gpus = np.array(spans, float).T
     edges = np.linspace(0, end, points + 1)

@@ -1,16 +1,19 @@
 """Replays a timed trace on a virtual clock. Jobs start in order of priority and then age, where they fit."""
 
 import heapq
+import math
 from bisect import insort
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from muster.model.errors import InputError
 from muster.model.node_pods import NodePod
+from muster.sim.cluster import Observer, SimulatedCluster
 from muster.sim.fill import Progress
 from muster.sim.inputs import Job
-from muster.sim.policies import Started, policy_named
+from muster.sim.policies import MUSTER, PeerModel
 from muster.sim.site import Site
 
 
@@ -60,103 +63,172 @@ def replay(site: Site, jobs: Sequence[Job], policy: str, seed: int, progress: Pr
     possible = set(filter(site.fits, asks))
     spanning = {ask for ask in possible if site.room(ask).max() < ask.pods}
     result = Replay(policy, site, jobs, {job for job in jobs if job.ask in spanning})
-    _Run(result, [job for job in jobs if job.ask in possible], seed, progress).run()
+    runnable = [job for job in jobs if job.ask in possible]
+    recorder = _Recorder(result, len(runnable), progress)
+    if policy == MUSTER:
+        _MusterRun(site, runnable, recorder).run()
+    else:
+        _ModelRun(PeerModel(policy, site, seed), runnable, recorder).run()
     return result
 
 
-class _Run:
+class _Recorder:
+    """Writes down what a policy does, and keeps the site's pods in step with it."""
+
+    def __init__(self, result: Replay, total: int, progress: Progress) -> None:
+        self.starts: dict[Job, float] = {}
+        """Of the jobs that run."""
+        self._result, self._site, self._total, self._progress = result, result.site, total, progress
+        self._queued: dict[Job, float] = {}
+        self._nodes: dict[Job, tuple[str, ...]] = {}
+        self._done, self._waiting_gpus, self._peak = 0, 0, (-1, 0)
+
+    def queue(self, job: Job, now: float) -> None:
+        self._queued[job] = now
+        self._waiting_gpus += job.gpus
+
+    def start(self, job: Job, nodes: tuple[str, ...], now: float) -> None:
+        self._site.start(job.name, job.ask, nodes)
+        self.starts[job], self._nodes[job] = now, nodes
+        self._waiting_gpus -= job.gpus
+
+    def stop(self, job: Job, now: float, *, evicted: bool) -> None:
+        self._site.stop(job.name)
+        stint = Stint(job, self._queued.pop(job), self.starts.pop(job), now, self._nodes.pop(job), evicted)
+        self._result.stints.append(stint)
+        if evicted:
+            self.queue(job, now)
+        else:
+            self._done += 1
+
+    def end_moment(self, now: float) -> None:
+        if (strain := (self._waiting_gpus, -self._site.idle_gpus)) > self._peak:
+            self._peak = strain
+            self._result.busiest = (now, [*self._site.cluster.node_pods.all()])
+        self._progress(self._done, self._total)
+
+
+class _ModelRun:
     """Jobs with the same needs wait in one line, since none of them fits where the first does not."""
 
-    def __init__(self, result: Replay, jobs: Sequence[Job], seed: int, progress: Progress) -> None:
-        self._result, self._site, self._jobs, self._progress = result, result.site, jobs, progress
-        self._running: dict[str, Started] = {}
-        self._policy = policy_named(result.policy, result.site, seed, self._running)
+    def __init__(self, model: PeerModel, jobs: Sequence[Job], recorder: _Recorder) -> None:
+        self._model, self._jobs, self._recorder = model, jobs, recorder
         self._numbers = {job: number for number, job in enumerate(jobs)}
         self._lines: dict[Hashable, list[int]] = defaultdict(list)
-        self._queued = {job: job.submitted for job in jobs}
-        self._nodes: dict[Job, tuple[str, ...]] = {}
         self._ends: list[tuple[float, int]] = []
-        self._alarms: list[tuple[float, int]] = []
-        self._alarmed: set[tuple[float, int]] = set()
-        self._now, self._done, self._waiting_gpus, self._peak = 0.0, 0, 0, (-1, 0)
+        self._now = 0.0
 
     def run(self) -> None:
-        arrived = 0
-        while arrived < len(self._jobs) or self._running:
-            coming = [self._jobs[arrived].submitted] if arrived < len(self._jobs) else []
-            self._now = min([*coming, *(each[0][0] for each in (self._ends, self._alarms) if each)])
-            has_freed, touched = self._finish(), []
-            while self._alarms and self._alarms[0][0] <= self._now:
-                self._alarmed.remove(alarm := heapq.heappop(self._alarms))
-                has_freed |= alarm[1] in self._lines.get(_line_of(self._jobs[alarm[1]]), ())
-            while arrived < len(self._jobs) and self._jobs[arrived].submitted <= self._now:
-                job = self._jobs[arrived]
-                touched += [_line_of(job)] * (_line_of(job) not in self._lines)
+        coming = deque(self._jobs)
+        while coming or self._recorder.starts:
+            next_end = self._ends[0][0] if self._ends else math.inf
+            self._now = min(coming[0].submitted if coming else math.inf, next_end)
+            has_freed, new_lines = self._finish(), []
+            while coming and coming[0].submitted <= self._now:
+                job = coming.popleft()
+                if _line_of(job) not in self._lines:
+                    new_lines.append(_line_of(job))
+                self._recorder.queue(job, self._now)
                 self._enqueue(job)
-                arrived += 1
-            while not self._serve(self._lines if has_freed else touched):
+            while not self._serve(self._lines if has_freed else new_lines):
                 has_freed = True
-            if (strain := (self._waiting_gpus, -self._site.idle_gpus)) > self._peak:
-                self._peak = strain
-                self._result.busiest = (self._now, [*self._site.cluster.node_pods.all()])
-            self._progress(self._done, len(self._jobs))
+            self._recorder.end_moment(self._now)
 
     def _finish(self) -> bool:
-        done = self._done
+        running = len(starts := self._recorder.starts)
         while self._ends and self._ends[0][0] <= self._now:
             end, number = heapq.heappop(self._ends)
-            job = self._jobs[number]
-            if (run := self._running.get(job.name)) and run.at + job.duration == end:
-                self._stop(job, evicted=False)
-                self._done += 1
-        return self._done > done
+            if (job := self._jobs[number]) in starts and starts[job] + job.duration == end:
+                self._recorder.stop(job, self._now, evicted=False)
+        return len(starts) < running
 
     def _serve(self, lines: Iterable[Hashable]) -> bool:
         """Try the first of each line, and the next after any that starts. False after an eviction."""
-        turns = [self._turn(self._lines[each], 0) for each in lines]
-        heapq.heapify(turns)
+        turns = sorted(self._turn(self._lines[line]) for line in lines)
         while turns:
-            _, number, place = heapq.heappop(turns)
+            _, number = heapq.heappop(turns)
             job = self._jobs[number]
-            line, decision = self._lines[_line_of(job)], self._policy.decide(job, self._now)
-            for alarm in {(moment, number) for moment in decision.again_at} - self._alarmed:
-                self._alarmed.add(alarm)
-                heapq.heappush(self._alarms, alarm)
-            for victim in [self._running[name].job for name in decision.victims]:
-                self._stop(victim, evicted=True)
-                self._queued[victim] = self._now
-                self._enqueue(victim)
-            if decision.victims:
+            if nodes := self._model.place(job):
+                self._recorder.start(job, nodes, self._now)
+                heapq.heappush(self._ends, (self._now + job.duration, number))
+                del (line := self._lines[_line_of(job)])[0]
+                if line:
+                    heapq.heappush(turns, self._turn(line))
+                else:
+                    del self._lines[_line_of(job)]
+            elif victims := self._model.victims(job, self._recorder.starts):
+                for victim in victims:
+                    self._recorder.stop(victim, self._now, evicted=True)
+                    self._enqueue(victim)
                 return False
-            if decision.nodes:
-                del line[place]
-                self._start(job, decision.nodes)
-            following = place if decision.nodes else place + 1 if decision.steps_aside else len(line)
-            if following < len(line):
-                heapq.heappush(turns, self._turn(line, following))
-            if not line:
-                del self._lines[_line_of(job)]
         return True
 
-    def _turn(self, line: list[int], place: int) -> tuple[int, int, int]:
-        return -self._jobs[line[place]].priority, line[place], place
+    def _turn(self, line: list[int]) -> tuple[int, int]:
+        return -self._jobs[line[0]].priority, line[0]
 
     def _enqueue(self, job: Job) -> None:
         insort(self._lines[_line_of(job)], self._numbers[job])
-        self._waiting_gpus += job.gpus
+
+
+class _MusterRun:
+    """Creates the Jobs of a line in turn, which spares the core hundreds of equal refusals.
+
+    A job's turn comes when all before it have a plan, or are in the back-off after an expired hold. In that
+    case it could get the hold that they cannot.
+    """
+
+    def __init__(self, site: Site, jobs: Sequence[Job], recorder: _Recorder) -> None:
+        self._jobs, self._recorder = jobs, recorder
+        self._cluster = SimulatedCluster(
+            site, Observer(self._planned, self._advance, self._start, self._evicted)
+        )
+        self._outside: dict[Hashable, deque[Job]] = defaultdict(deque)
+        self._inside: dict[Hashable, set[Job]] = defaultdict(set)
+        """By line, those that have been created and have no plan."""
+        self._longest_pause = site.policy.waiting.retry_max_seconds + site.policy.holds.after_seconds + 1
+        self._quiet_since = 0.0
+
+    def run(self) -> None:
+        """Ends once a back-off has passed with nothing running: headroom can keep a job out for good."""
+        cluster = self._cluster
+        for job in self._jobs:
+            cluster.at(job.submitted, partial(self._submit, job))
+            self._quiet_since = job.submitted
+        while self._recorder.starts or cluster.next_at <= self._quiet_since + self._longest_pause:
+            cluster.run_next_moment()
+            self._recorder.end_moment(cluster.now)
+
+    def _submit(self, job: Job) -> None:
+        self._recorder.queue(job, self._cluster.now)
+        self._cluster.enrol(job)
+        self._outside[_line_of(job)].append(job)
+        self._advance(job)
+
+    def _advance(self, member: Job) -> None:
+        """Create the next job of this one's line, if it is its turn."""
+        outside, inside = self._outside[_line_of(member)], self._inside[_line_of(member)]
+        if outside and all(map(self._cluster.may_not_hold, inside)):
+            inside.add(job := outside.popleft())
+            self._cluster.create(job)
+
+    def _planned(self, job: Job) -> None:
+        self._inside[_line_of(job)].discard(job)
+        self._advance(job)
 
     def _start(self, job: Job, nodes: tuple[str, ...]) -> None:
-        self._site.start(job.name, job.ask, nodes)
-        self._running[job.name], self._nodes[job] = Started(job, self._now), nodes
-        self._waiting_gpus -= job.gpus
-        heapq.heappush(self._ends, (self._now + job.duration, self._numbers[job]))
+        now = self._cluster.now
+        self._recorder.start(job, nodes, now)
+        self._cluster.at(now + job.duration, partial(self._finish, job, now))
 
-    def _stop(self, job: Job, *, evicted: bool) -> None:
-        self._site.stop(job.name)
-        start = self._running.pop(job.name).at
-        self._result.stints.append(
-            Stint(job, self._queued[job], start, self._now, self._nodes.pop(job), evicted)
-        )
+    def _evicted(self, job: Job) -> None:
+        self._recorder.stop(job, self._cluster.now, evicted=True)
+        self._inside[_line_of(job)].add(job)
+
+    def _finish(self, job: Job, start: float) -> None:
+        if self._recorder.starts.get(job) == start:
+            self._recorder.stop(job, self._cluster.now, evicted=False)
+            self._cluster.delete(job)
+            self._quiet_since = max(self._quiet_since, self._cluster.now)
 
 
 def _line_of(job: Job) -> Hashable:

@@ -29,7 +29,7 @@ def label(policy: str) -> str:
 
 def fill_tables(runs: Sequence[Figures]) -> list[Table]:
     fields = {"GPUs": "gpus", "Idle GPUs": "idleGpus", "Pods": "pods", "Refused": "refusedPods"}
-    rows = [[label(run["policy"]), *(run[each] for each in fields.values())] for run in runs]
+    rows = [[label(run["policy"]), *(run[key] for key in fields.values())] for run in runs]
     return [Table("Result", ("Policy", *fields), rows)]
 
 
@@ -39,7 +39,7 @@ def replay_tables(runs: Sequence[Figures]) -> list[Table]:
         [
             label(run["policy"]),
             f"{run['utilisation']:.1%}",
-            *(span(run["gangWaits"][each]) for each in ("p50Seconds", "p95Seconds")),
+            *(span(run["gangWaits"][key]) for key in ("p50Seconds", "p95Seconds")),
             "-" if run["racksPerGang"] is None else round(run["racksPerGang"], 2),
             run["evictions"],
             round(run["destroyedGpuHours"], 1),
@@ -50,7 +50,7 @@ def replay_tables(runs: Sequence[Figures]) -> list[Table]:
         [
             _size(size["gpusUpTo"]),
             size["jobs"],
-            *(f"{span(each['p50Seconds'])} / {span(each['p95Seconds'])}" for each in (size, *others)),
+            *(f"{span(cell['p50Seconds'])} / {span(cell['p95Seconds'])}" for cell in (size, *others)),
         ]
         for size, *others in zip(*(run["waitsBySize"] for run in runs), strict=True)
     ]
@@ -77,9 +77,9 @@ def fill_page(runs: Sequence[Fill]) -> str:
     return view.page(
         f"Fill test: {names[0]}",
         view.figures(headline),
-        *(view.table(*each) for each in fill_tables(found)),
+        *(view.table(*table) for table in fill_tables(found)),
         _note(runs),
-        view.bar_chart("Idle at the end", names, {"idle": [each["idleGpus"] for each in found]}, "GPUs"),
+        view.bar_chart("Idle at the end", names, {"idle": [run["idleGpus"] for run in found]}, "GPUs"),
         view.line_chart("Refused as the cluster fills", curves, "GPUs asked for", "GPUs refused"),
         view.floor_plan(view.map_of(site.cluster, site.levels), f"The cluster at the end, under {names[0]}"),
         subtitle=f"{first['pods']:,} pods drawn with seed {first['seed']}, on {first['nodes']:,} nodes",
@@ -97,11 +97,11 @@ def replay_page(runs: Sequence[Replay]) -> str:
         )
         return view.line_chart(title, dict(zip(names, lines, strict=True)), unit, "GPUs")
 
-    waits = [[round(each["p95Seconds"] / HOUR, 2) for each in run["waitsBySize"]] for run in found]
-    sizes = [f"{_size(each['gpusUpTo'])} GPU{'s' * (each['gpusUpTo'] != 1)}" for each in first["waitsBySize"]]
-    racks = [math.nan if each["racksPerGang"] is None else each["racksPerGang"] for each in found]
+    waits = [[round(size["p95Seconds"] / HOUR, 2) for size in run["waitsBySize"]] for run in found]
+    sizes = [f"{_size(size['gpusUpTo'])} GPU{'s' * (size['gpusUpTo'] != 1)}" for size in first["waitsBySize"]]
+    racks = [math.nan if run["racksPerGang"] is None else run["racksPerGang"] for run in found]
     at, pods = runs[0].busiest
-    with site.cluster.hosting([each for each in pods if site.cluster.node_pods.get(each.key) is None]):
+    with site.cluster.hosting([pod for pod in pods if site.cluster.node_pods.get(pod.key) is None]):
         floor = view.map_of(site.cluster, site.levels)
     headline = {
         "Utilisation": f"{first['utilisation']:.1%}",
@@ -112,7 +112,7 @@ def replay_page(runs: Sequence[Replay]) -> str:
     return view.page(
         f"Replay: {names[0]}",
         view.figures(headline),
-        *(view.table(*each) for each in replay_tables(found)),
+        *(view.table(*table) for table in replay_tables(found)),
         _note(runs),
         chart("In use", waiting=False),
         chart("Waited for", waiting=True),

@@ -61,10 +61,10 @@ class Sheet:
 
     def __init__(self, name: str, data: bytes, columns: Columns) -> None:
         self.name = name
-        self._spellings = {_plain(each): key for key, others in columns.items() for each in (key, *others)}
+        self._spellings = {_plain(title): key for key, others in columns.items() for title in (key, *others)}
         text = _decode(name, data)
-        found = [(*self._header(text, each), each) for each in _DELIMITERS]
-        known, start, self.delimiter = max(found, key=lambda each: each[0])
+        found = [(*self._header(text, delimiter), delimiter) for delimiter in _DELIMITERS]
+        known, start, self.delimiter = max(found, key=lambda header: header[0])
         if not known:
             problem = (
                 f"has no header row that names any of {', '.join(columns)}" if text.strip() else "is empty"

@@ -1,4 +1,4 @@
-"""The simulated cluster: the planner's own world, and what a job's pods look like in it."""
+"""The simulated cluster: its nodes, the pods on them, and what a job's pods look like in it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
+from muster.cache.snapshot import Snapshot
 from muster.model.cluster import Cluster, Ints
 from muster.model.demand import GPU_PRODUCT
 from muster.model.errors import InputError
@@ -85,7 +86,7 @@ class Site:
 
     def shape(self, ask: Ask) -> PodShape:
         if ask not in self._shapes:
-            template = Fields({"spec": self._pod_spec(ask)})
+            template = Fields({"spec": self.pod_spec(ask)})
             self._shapes[ask] = self.cache.shape_to_be(template, NAMESPACE, Labels(), claims_exist=False)
         return self._shapes[ask]
 
@@ -136,7 +137,7 @@ class Site:
 
     def racks(self, nodes: Sequence[str]) -> int:
         """Domains of the narrowest level."""
-        return len({self.tiers[-2, self.cluster.rows[each]] for each in nodes}) if self.levels else 1
+        return len({self.tiers[-2, self.cluster.rows[node]] for node in nodes}) if self.levels else 1
 
     def shrink(self, gpus: float) -> None:
         """Keep about this many GPUs: whole racks, from each of the domains above them in turn."""
@@ -147,28 +148,27 @@ class Site:
         for rack, parent in sorted({*zip(racks.tolist(), parents.tolist(), strict=True)}):
             turns[rack] = taken[parent]
             taken[parent] += 1
-        order = np.lexsort((tiers[-1], racks, [turns[each] for each in racks.tolist()]))
+        order = np.lexsort((tiers[-1], racks, [turns[rack] for rack in racks.tolist()]))
         enough = np.searchsorted(np.cumsum(self.open_gpus[order]), max(gpus, 1)) + 1
         kept = [self.cluster.at(row) for row in sorted(order[:enough])]
         # Removing the other nodes would leave their rows in every array.
         old, self.cluster = self.cluster, Cluster()
         self.cache.cluster = self.cluster
-        self.cluster.node_pods.namespace_labels = old.node_pods.namespace_labels
-        for node in kept:
-            self.cluster.set_node(node)
-            self.cluster.set_numa(node.name, old.numa.get(node.name))
-            self.cluster.set_gpus_per_root(node.name, old.gpus_per_root.get(node.name, 0))
-            for pod in old.node_pods.on(node.name):
-                self.cluster.add(pod)
+        _copy_nodes(kept, old, self.cluster)
         del self.open_gpus
         assert self.gpus  # counted now, before any job runs
 
-    def _pod_spec(self, ask: Ask) -> Json:
+    def copy_into(self, other: Snapshot) -> None:
+        """Give an empty snapshot the nodes, the pods on them, and the objects that those refer to."""
+        other.catalog = self.cache.catalog.copy()
+        _copy_nodes(filter(None, self.cluster.nodes), self.cluster, other.cluster)
+
+    def pod_spec(self, ask: Ask) -> Json:
         """A pod tolerates the taint that is named after its GPUs, and whatever a ResourceFlavor would add."""
         amounts = {"cpu": f"{ask.cpu}m" if ask.cpu else 0, "memory": ask.memory, self.gpu: ask.gpus}
         tolerations: list[Json] = [{"key": self.gpu, "operator": "Exists"}] * bool(ask.gpus)
         for flavor in self.cache.catalog.all("ResourceFlavor"):
-            tolerations += [each.raw for each in flavor["spec"].each("tolerations")]
+            tolerations += [toleration.raw for toleration in flavor["spec"].each("tolerations")]
         requests = {name: str(amount) for name, amount in amounts.items() if amount}
         spec: dict[str, object] = {
             "containers": [{"resources": {"requests": requests}}],
@@ -179,3 +179,13 @@ class Site:
             terms = {"nodeSelectorTerms": [{"matchExpressions": [models]}]}
             spec["affinity"] = {"nodeAffinity": {REQUIRED: terms}}
         return spec
+
+
+def _copy_nodes(nodes: Iterable[Node], source: Cluster, target: Cluster) -> None:
+    target.node_pods.namespace_labels = source.node_pods.namespace_labels
+    for node in nodes:
+        target.set_node(node)
+        target.set_numa(node.name, source.numa.get(node.name))
+        target.set_gpus_per_root(node.name, source.gpus_per_root.get(node.name, 0))
+        for pod in source.node_pods.on(node.name):
+            target.add(pod)

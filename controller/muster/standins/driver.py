@@ -22,7 +22,7 @@ class Driver:
         on_action: Callable[[Action], None] = lambda action: None,
         on_event: Callable[[CoreEvent], None] = lambda event: None,
     ) -> None:
-        """`solver_clock` measures a solve's time limit. The callbacks see all that the core gives and gets."""
+        """`solver_clock` measures a solve's time limit. The callbacks see what the core gives and gets."""
         self._api, self._core, self._solver_clock, self._on_action = api, core, solver_clock, on_action
         self._on_event = on_event
         self._events: list[CoreEvent] = []
