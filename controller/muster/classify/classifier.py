@@ -69,7 +69,7 @@ def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
     return Classification(kind.value, framework.value, gpu.value, gang.value, "; ".join(reasons))
 
 
-def _class_of(subject: Subject, parts: list[Subject], *, trust_label: bool) -> Finding[WorkloadClass]:
+def _class_of(subject: Subject, parts: list[Subject], *, trust_label: bool) -> Inference[WorkloadClass]:
     """Of several wrapped objects, a job gives the whole its end."""
     classes = (inferred_class(part, trust_priority=trust_label) for part in parts)
     inferred = min(classes, key=lambda found: found.value is not WorkloadClass.BATCH)
