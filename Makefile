@@ -6,7 +6,7 @@ VENV := .venv/.installed
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help venv test lint unit e2e e2e-kind chaos generate lock demo up down bench bench-scale bench-solver
+.PHONY: help venv test lint unit e2e e2e-kind chaos soak generate lock demo up down bench bench-scale bench-solver
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -44,6 +44,9 @@ e2e-kind: venv ## The end-to-end tests, on kind (needs kind and Docker)
 
 chaos: venv ## Run 525 gangs on a local cluster that keeps failing, and check its history
 	$(BIN)/python -m e2e.chaos $(ARGS)
+
+soak: venv ## Run the core against models of a failing cluster, for a range of seeds
+	@$(BIN)/python -m tests.simulation $(ARGS)
 
 bench: venv ## Run plain Kueue, Kueue TAS and Muster through the same jobs
 	$(BIN)/python -m e2e.bench.peers $(ARGS)

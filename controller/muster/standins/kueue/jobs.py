@@ -41,6 +41,8 @@ class JobReconciler:
 
     def __init__(self, api: ApiServer) -> None:
         self._api = api
+        self._deleted: dict[Key, Json] = {}
+        """By job, its Workload if that has just been deleted. Kueue's finalizer would keep it that long."""
         self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(api.clock, "kueue", self._reconcile)
         for kind in _KINDS:
             api.watch(kind, self._on_job)
@@ -53,9 +55,13 @@ class JobReconciler:
     def _on_workload(self, change: Change) -> None:
         workload = change.new or change.old
         if workload and (owner := controller_of(workload)).get("kind") in _KINDS:
-            self._queue.add((owner["kind"], (change.key[0], owner["name"])))
+            key = change.key[0], owner["name"]
+            if change.new is None:
+                self._deleted[key] = workload
+            self._queue.add((owner["kind"], key))
 
     def _reconcile(self, target: tuple[str, Key]) -> None:
+        deleted = self._deleted.pop(target[1], None)
         if (job := self._api.get(*target)) is None:
             return
         workload, now = self._api.get("Workload", workload_key(job)), self._api.clock.now
@@ -63,8 +69,9 @@ class JobReconciler:
             if workload:
                 self._finish(workload, "Succeeded")
         elif workload is None:
-            self._stop(job, None)
-            if not _is_active(job):
+            if deleted and not job["spec"].get("suspend"):
+                self._stop(job, deleted)
+            elif not _is_active(job):
                 self._api.create(self._workload_for(job))
         elif is_true(workload, "Finished"):
             return
@@ -125,15 +132,11 @@ class JobReconciler:
             updates += [update for update in check.get("podSetUpdates") or () if update["name"] == name][:1]
         return updates
 
-    def _stop(self, job: Json, workload: Json | None) -> None:
+    def _stop(self, job: Json, workload: Json) -> None:
         """Suspends the job, and gives it back the templates that its Workload has kept."""
-        if job["spec"].get("suspend"):
-            return
-        if workload:
+        if not job["spec"].get("suspend"):
             templates = [pod_set["template"] for pod_set in workload["spec"]["podSets"]]
             self._set_templates(job, templates, suspend=True)
-        else:
-            self._api.patch(job["kind"], key_of(job), {"spec": {"suspend": True}})
 
     def _set_templates(self, job: Json, templates: Sequence[Json], *, suspend: bool) -> None:
         spec = {**job["spec"], "suspend": suspend}

@@ -1,0 +1,154 @@
+"""Bugs to plant in the core, each of which the simulation must find. Most undo the mending of a real race."""
+
+import ast
+import inspect
+import pkgutil
+import textwrap
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    function: str
+    old: str
+    """Must occur once in the function, as `ast.unparse` spells it."""
+    new: str
+
+
+class Bug(NamedTuple):
+    edits: list[Edit]
+    found_as: str
+    seed: int
+    """One that finds it. The test scans for another if the core or the models have changed too much."""
+
+
+_CARRY_OUT = "muster.core.workloads:Workloads._carry_out"
+_OTHER_VERSIONS = "muster.workload.placements:other_versions"
+_BOOKINGS = "muster.capacity.bookings:bookings"
+
+BUGS = {
+    "room-freed-at-evicted": Bug(
+        [
+            Edit(
+                "muster.workload.refresh:refresh", "checks.is_being_lost(workload, spec.reservation)", "False"
+            )
+        ],
+        "Double booking",
+        0,
+    ),
+    "late-placement-write-ignored": Bug(
+        [Edit("muster.workload.placements:in_doubt", "if pending else ()", "if False else ()")],
+        "Double booking",
+        0,
+    ),
+    "lost-answer-taken-for-failure": Bug(
+        [
+            Edit(
+                "muster.core.outbox:Outbox.answered",
+                "seconds *= self._jitter.uniform(1, 1.5)",
+                "self._pending[target] = replace(self._pending[target], "
+                "writes=(replace(write, sent=None, pins_to=''),))",
+            )
+        ],
+        "Double booking",
+        0,
+    ),
+    "room-freed-while-placement-is-refused": Bug(
+        [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 0
+    ),
+    "pin-in-flight-not-booked": Bug(
+        [Edit("muster.cache.pods:ManagedPods.location", "if sent else ''", "if False else ''")],
+        "Double booking",
+        0,
+    ),
+    "ended-plans-pinned-pod-not-booked": Bug(
+        [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 0
+    ),
+    "solve-not-verified-again": Bug(
+        [
+            Edit(
+                "muster.workload.admission:accept",
+                "(problems := violations(",
+                "(problems := [] and violations(",
+            ),
+            Edit("muster.workload.admission:_vetted", " or violations(", " or [] and violations("),
+        ],
+        "Double booking",
+        0,
+    ),
+    "new-leader-ignores-placements": Bug(
+        [
+            Edit(
+                "muster.workload.recovery:recovered",
+                "if is_current and has_slots_for(",
+                "if False and has_slots_for(",
+            )
+        ],
+        "Double booking",
+        0,
+    ),
+    "duplicated-pod-released": Bug(
+        [Edit("muster.workload.running:_release_surplus", "task_of(pod) not in with_slot", "True")],
+        "Released unpinned",
+        0,
+    ),
+    "ended-plans-gated-pod-released": Bug(
+        [Edit("muster.workload.orphans:release", "if info and (", "if False and (")], "Released unpinned", 0
+    ),
+    "ready-before-placement-is-stored": Bug(
+        [
+            Edit("muster.workload.admission:planned", "write_for(state, info)[1]", "False"),
+            Edit("muster.workload.admission:planned", "decision.after_placement +=", "decision.writes +="),
+        ],
+        "Ready without a Placement",
+        0,
+    ),
+    "pin-before-repair-is-stored": Bug(
+        [
+            Edit(
+                "muster.workload.pinning:Pinning._pin", "write_for(decision.state, decision.info)[1]", "False"
+            ),
+            Edit("muster.workload.pinning:Pinning._pin", "after_placement", "writes"),
+        ],
+        "Pinned without a Placement",
+        0,
+    ),
+    "eviction-before-hold-is-stored": Bug(
+        [Edit(_CARRY_OUT, "decision.evictions if is_clear else ()", "decision.evictions")],
+        "Evicted without a stored hold",
+        0,
+    ),
+    "deadlines-in-memory": Bug(
+        [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 0
+    ),
+    "ledger-misses-a-pod": Bug(
+        [Edit("muster.core.cycle:Core._take_in", "self._enqueue_pod(before)", "pass")],
+        "Ledger differs from a rebuild",
+        0,
+    ),
+    "failed-write-not-sent-again": Bug(
+        [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")], "Not finished", 0
+    ),
+}
+
+
+@contextmanager
+def planted(name):
+    """Swaps the code of the bug's functions, so that it reaches every module that has imported them."""
+    sources = {}
+    for function, old, new in BUGS[name].edits:
+        source = sources.get(function) or _source_of(function)
+        if source.count(old) != 1:
+            raise LookupError(f"the bug {name} needs {old!r} once in {function}, which is:\n{source}")
+        sources[function] = source.replace(old, new)
+    with ExitStack() as undoing:
+        for path, source in sources.items():
+            function, defined = pkgutil.resolve_name(path), {}
+            exec(compile(source, f"<{name}>", "exec"), function.__globals__, defined)
+            undoing.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = defined[function.__name__].__code__
+        yield
+
+
+def _source_of(path):
+    return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(pkgutil.resolve_name(path)))))

@@ -1,0 +1,120 @@
+"""One seed's run: gangs come while faults strike, the faults stop, and everything must come to an end."""
+
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from muster.core.events import Changed
+from muster.kube.slim import DECODERS
+from muster.solver.cpsat import engine
+from muster.standins.apiserver import ApiServer
+from muster.standins.clock import Clock
+from muster.standins.cluster import start_cluster
+from muster.standins.objects import condition, is_true
+from tests.simulation.checker import PLACEHOLDERS, Checker, Violation
+from tests.simulation.faults import Faults
+from tests.simulation.history import History
+from tests.simulation.load import Load, admit_pod
+from tests.simulation.scenario import START, Scenario
+
+GANGS = 25
+_FINISH_SECONDS = 3600.0
+_SETTLE_SECONDS = 240.0
+_MOST_EVENTS = 400_000
+
+
+@dataclass(frozen=True)
+class Result:
+    seed: int
+    counts: Counter
+    violation: Violation | None
+
+
+def simulate(seed, write_line=None):
+    run, token = Run(seed, write_line), engine.ENGINE.set(_solve_without_wall_clock)
+    try:
+        run.play()
+    except Violation as violation:
+        run.history.fault("VIOLATION", violation)
+        return Result(seed, run.counts, violation)
+    finally:
+        engine.ENGINE.reset(token)
+    return Result(seed, run.counts, None)
+
+
+def _solve_without_wall_clock(model, limits):
+    return engine.solve_here(model, replace(limits, seconds=math.inf))
+
+
+class Run:
+    def __init__(self, seed, write_line):
+        self.rng, self.counts = random.Random(seed), Counter(gangs=GANGS)
+        self.scenario = Scenario(self.rng)
+        self.clock = Clock(START, lambda program: self.faults.delay(program))
+        self.api = ApiServer(self.clock, admit_pod)
+        self.history = History(self.api, write_line)
+        self.checker = Checker(self.api, self.counts, has_autoscaler=bool(self.scenario.node_groups))
+        self.faults = Faults(self)
+        self.api.watch("", self._on_change)
+        start_cluster(self.api, self.scenario.node_groups)
+        for obj in self.scenario.objects():
+            self.api.create(obj)
+        self.load = Load(self.api, self.rng, self.counts, GANGS, self.scenario.seconds_apart)
+
+    def play(self):
+        self.faults.start()
+        self._run_until(self.load.last_arrival + 30)
+        self.faults.is_on = False
+        self.history.fault("none", "from here on")
+        deadline = self.clock.now + _FINISH_SECONDS
+        while self.load.unfinished and self.clock.now < deadline:
+            self._run_until(self.clock.now + 10)
+        if self.load.unfinished:
+            raise Violation("Not finished", ", ".join(self.load.unfinished))
+        self._run_until(self.clock.now + _SETTLE_SECONDS)
+        left = [f"{b.kind} on {b.node} for {b.owner}" for b in self.faults.leader.bookings()]
+        for kind in ("Placement", "Workload", "Pod", "PodTemplate", "ProvisioningRequest"):
+            left += [
+                f"{kind} {key[1]}" for key in self.api.all(kind) if kind != "Pod" or key[0] == PLACEHOLDERS
+            ]
+        if left:
+            raise Violation("Left behind", ", ".join(left))
+
+    def as_watched(self, kind, obj):
+        """As the controller's watch decodes it, without the fields that it drops."""
+        return DECODERS[kind](msgspec.json.encode(obj)) if obj and kind in DECODERS else obj
+
+    def _run_until(self, end):
+        while self.clock.next_at <= end:
+            self.clock.run_next()
+            self.counts["events"] += 1
+            if self.counts["events"] > _MOST_EVENTS:
+                raise Violation("No rest", f"{_MOST_EVENTS} events")
+        self.clock.now = end
+
+    def _on_change(self, change):
+        if watches := [p.watches[change.kind] for p in self.faults.processes if change.kind in p.watches]:
+            event = Changed(change.kind, change.key, self.as_watched(change.kind, change.new))
+            for watch in watches:
+                watch.put(change.version, event)
+        for happening in _happenings(change) if change.new else ():
+            self.counts[happening] += 1
+
+
+def _happenings(change):
+    """What the load is meant to bring about, as the API server shows it."""
+    old, new = change.old or {"spec": {}}, change.new
+    if change.kind == "Workload":
+        if is_true(new, "Evicted") and not is_true(old, "Evicted"):
+            yield f"evicted: {condition(new, 'Evicted')['reason']}"
+        if is_true(new, "Admitted") and not is_true(old, "Admitted") and change.key[1].startswith("extra-"):
+            yield "extra pod admitted"
+    elif change.kind == "Placement" and "hold" in new["spec"] and "hold" not in old["spec"]:
+        yield f"hold: {new['spec']['hold']['reason']}"
+    elif change.old is None and change.key[0] == PLACEHOLDERS:
+        yield f"made: {change.kind} for a {new['metadata']['labels']['muster.dev/placeholder']}"
+    elif change.old is None and change.kind == "Node" and change.key[1].startswith("new-"):
+        yield "node added by the autoscaler"
