@@ -306,3 +306,24 @@ def test_no_node_is_stored_twice_whenever_the_writes_land(seed):
         stage.patch("Workload", name, metadata={"labels": {"seen": "last"}})
     stage.run(5)
     assert sorted(map(stage.state, gangs)) == ["Pending", "Ready", "Ready"]
+
+
+@pytest.mark.parametrize("kind", ["Workload", "Pod"])
+def test_ready_and_pins_are_sent_again_only_while_the_placement_is_stored(kind):
+    stage = Stage("n1", "n2")
+    stage.withheld = {kind}
+    stage.reserve("job", size=2)
+    stage.run()
+    if kind == "Pod":
+        stage.admit("job")
+        stage.create_pod("job", 0)
+        stage.run()
+    sent = len(stage.writes(kind))
+    stage.withheld = {"Placement"}
+    stage.delete("Placement", "job")
+    stage.run(5)
+    assert len(stage.writes(kind)) == sent > 0
+    stage.withheld = set()
+    stage.run(15)
+    assert stage.state("job") == "Ready"
+    assert kind == "Workload" or stage.pin_of("job-0") == stage.nodes("job")[0]

@@ -50,14 +50,14 @@ def planned(decision: Decision) -> None:
     """Set the check Ready once the Placement is stored, or drop the plan if it no longer holds."""
     state, info = decision.state, decision.info
     pending = state.cache.pending.get(("Workload", info.key))
-    if pending and (sent := [write for write in pending.writes if checks.sets_ready(write, info.checks[0])]):
-        decision.writes.append(sent[-1])  # it may yet land, so there is no going back
-    elif (answer := _vetted(decision)) is None:
+    sent = [write for write in pending.writes if checks.sets_ready(write, info.checks[0])] if pending else []
+    answer = None if sent else _vetted(decision)  # one that was sent may yet land, so there is no going back
+    if not (sent or answer):
         decision.update(assumed=None)
     elif write_for(state, info)[1]:
         _await_placement(decision)
     elif info.key not in state.obstructed:
-        decision.after_placement += decision.check_write(answer)
+        decision.after_placement += decision.check_write(answer) if answer else sent[-1:]
 
 
 def ready(decision: Decision) -> None:

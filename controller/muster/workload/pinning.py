@@ -79,7 +79,7 @@ class Pinning:
             if troubles.has_lost_its_node(slot):
                 stuck[slot] = f"node {node} of pod {name} is gone"
             elif node and pod.gated:
-                decision.writes.append(self._cache.pods.release(pod, node))
+                decision.after_placement.append(self._cache.pods.release(pod, node))
                 reason = f"the API server does not take the pin of pod {name}"
                 troubles.report(self._is_refused(("Pod", pod.key), [pod]), reason)
             elif pod.refusal:
