@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from muster.cli.memory import collecting_seldom
 from muster.core.events import Changed
 from muster.kube.slim import DECODERS
 from muster.solver.cpsat import engine
@@ -36,7 +37,8 @@ class Result:
 def simulate(seed, write_line=None):
     run, token = Run(seed, write_line), engine.ENGINE.set(_solve_without_wall_clock)
     try:
-        run.play()
+        with collecting_seldom():
+            run.play()
     except Violation as violation:
         run.history.fault("VIOLATION", violation)
         return Result(seed, run.counts, violation)

@@ -6,7 +6,7 @@ from functools import cached_property
 from muster.api.placement import PlacementSpec
 from muster.cache.cache import Cache
 from muster.capacity.slots import SlotAssignment, assign_slots
-from muster.gangs.unpinned import as_planned
+from muster.gangs.unpinned import is_left_unpinned
 from muster.gangs.updates import kept_selectors, still_shared
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
@@ -22,7 +22,7 @@ class AssumedPlacement:
         pod_sets = self.spec.pod_sets
         nodes = {pod_set.name: tuple(pod_set.nodes) for pod_set in pod_sets}
         waves = {pod_set.name: tuple(pod_set.waves or ()) for pod_set in pod_sets}
-        return as_planned(Plan(Verdict.PLACED, nodes=nodes, waves=waves), pod_sets)
+        return Plan(Verdict.PLACED, "", nodes, waves, pinnable=not any(map(is_left_unpinned, pod_sets)))
 
 
 def assume(

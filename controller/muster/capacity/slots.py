@@ -41,7 +41,7 @@ class SlotAssignment:
             name: tuple(self.located.get((name, rank), node) for rank, node in enumerate(planned))
             for name, planned in plan.nodes.items()
         }
-        return replace(plan, nodes=nodes)
+        return plan if nodes == plan.nodes else replace(plan, nodes=nodes)
 
 
 def assign_slots(

@@ -47,7 +47,8 @@ class Decision:
         self.info = self.before
 
     def update(self, **changes: Any) -> None:
-        self.info = replace(self.info, **changes)
+        if [getattr(self.info, name) for name in changes] != [*changes.values()]:  # copies are slow
+            self.info = replace(self.info, **changes)
 
     def remember(self, **changes: Any) -> None:
         self.update(history=replace(self.info.history, **changes))
