@@ -1,12 +1,14 @@
 """Runs a range of seeds of the simulation test. Exits with 1 if any has a violation."""
 
 import argparse
+import os
 import sys
 import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 from tests.simulation.planted import BUGS, planted
 from tests.simulation.run import simulate
@@ -19,11 +21,11 @@ def seed_range(text):
     return seeds
 
 
-def run_seed(seed, bug, write_line=None):
+def run_seed(seed, bug=None, write_line=None, full_rebuild=False):
     """Gives the counts, and what went wrong."""
     try:
         with planted(bug) if bug else nullcontext():
-            result = simulate(seed, write_line)
+            result = simulate(seed, write_line, full_rebuild=full_rebuild)
     except Exception:
         return Counter(), traceback.format_exc()
     if write_line and result.violation and result.violation.__cause__:
@@ -37,11 +39,13 @@ def main():
     parser.add_argument("--workers", type=int, default=1, help="processes to run them in (default 1)")
     parser.add_argument("--history", action="store_true", help="print all that happens")
     parser.add_argument("--plant", choices=BUGS, metavar="BUG", help=f"one of {', '.join(BUGS)}")
+    parser.add_argument("--full-rebuild", action="store_true", help="reuse no part of the last rebuild")
     options = parser.parse_args()
     seeds, began, totals, failures = options.seeds, time.monotonic(), Counter(), 0
     with ProcessPoolExecutor(options.workers) as pool:
-        arguments = seeds, [options.plant] * len(seeds), [print if options.history else None] * len(seeds)
-        results = (map if options.history or options.workers == 1 else pool.map)(run_seed, *arguments)
+        write_line = print if options.history else None
+        run = partial(run_seed, bug=options.plant, write_line=write_line, full_rebuild=options.full_rebuild)
+        results = (map if options.history or options.workers == 1 else pool.map)(run, seeds)
         for seed, (counts, problem) in zip(seeds, results, strict=True):
             totals += counts
             if problem:
@@ -53,10 +57,10 @@ def main():
                 )
     for name, count in sorted(totals.items()):
         print(f"{count:12,} {name}")
-    seconds = time.monotonic() - began
+    seconds, cpu_seconds = time.monotonic() - began, sum(os.times()[:4])
     print(
-        f"{len(seeds):,} seeds, {totals['gangs']:,} gangs, {totals['events']:,} events in {seconds:.1f} s:",
-        f"{failures} with a violation",
+        f"{len(seeds):,} seeds, {totals['gangs']:,} gangs, {totals['events']:,} events",
+        f"in {seconds:.1f} s ({cpu_seconds:.1f} s of CPU): {failures} with a violation",
     )
     return int(failures > 0)
 

@@ -1,7 +1,7 @@
 """One controller process: the real core, behind watches that lag and a network that loses things."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from functools import partial
 from itertools import count
 
@@ -10,7 +10,8 @@ from muster.core.cycle import KINDS, Core
 from muster.core.events import Changed, Leading, Solved, Watching, WriteResult, Written
 from muster.scheduling.requests import SolveRequest
 from muster.workload.reports import LogRecord
-from tests.simulation.checker import GPU, Decision, Violation
+from tests.simulation.checker import Decision, Violation
+from tests.simulation.rebuild import Rebuild, amounts_of
 
 LANDING_SECONDS = 3.0
 """What the Lease leaves, after its holder may write no more, for the last writes to land."""
@@ -83,6 +84,7 @@ class Process:
         """By kind, until when the API server refuses its writes."""
         self._clock, self._rng, self._counts = run.clock, run.rng, run.counts
         self._inbox, self._step_at, self._in_flight, self._booked = [], math.inf, {}, {}
+        self._rebuild = Rebuild(self.core, is_full=run.full_rebuild)
         for watch in self.watches.values():
             watch.list()
 
@@ -111,9 +113,6 @@ class Process:
         elif isinstance(event, Leading):
             self._step_by(self._clock.now)
 
-    def bookings(self):
-        return list(self.core.state.ledger.all())
-
     def _gathering(self):
         return self._rng.uniform(0.001, self.run.scenario.gathering_seconds if self.is_leading else 10.0)
 
@@ -131,8 +130,10 @@ class Process:
         self._counts["steps"] += 1
         if self.core.wake_at is not None:
             self._step_by(max(self.core.wake_at, self._clock.now) + self._gathering())
+        self._rebuild.notice(events)
         if self.is_leading:
-            self._audit_ledger()
+            self._rebuild.check()
+            self._note_bookings()
         for action in actions:
             self.run.history.acted(self, action)
             if isinstance(action, Write):
@@ -144,15 +145,10 @@ class Process:
                     raise Violation("Internal error", f"{action.key[1]}: {action.error!r}") from action.error
                 self._counts[f"muster: {action.outcome}"] += 1
 
-    def _audit_ledger(self):
-        """Compares it with a rebuild. The checker learns from it only when each slot was booked."""
-        bookings = self.bookings()
-        kept, rebuilt = _comparable(bookings), _comparable(self.core.rebuilt_bookings())
-        if kept != rebuilt:
-            extra, missing = [*(kept - rebuilt)], [*(rebuilt - kept)]
-            raise Violation("Ledger differs from a rebuild", f"{self.name} has {extra} and lacks {missing}")
-        now = self._decision()
-        slots = [(b.owner, b.node, _amounts(b)) for b in bookings if b.kind != "Held"]
+    def _note_bookings(self):
+        """The checker learns from the ledger only when each slot was booked."""
+        now, bookings = self._decision(), self.core.state.ledger.all()
+        slots = [(b.owner, b.node, amounts_of(b)) for b in bookings if b.kind != "Held"]
         self._booked = {slot: self._booked.get(slot, now) for slot in slots}
 
     def _decision(self):
@@ -226,14 +222,3 @@ class Process:
             tick = self._rng.choice([0.05, 1.0]) if self.run.faults.happens(0.04) else 0.0
             self._counts["solve short of time"] += tick > 0
             self.receive(Solved(request, request.run(partial(next, count(self._clock.now, tick)))))
-
-
-def _amounts(booking):
-    requests = booking.shape.requests
-    return requests.get("cpu", 0) // 1000, requests.get(GPU, 0)
-
-
-def _comparable(bookings):
-    return Counter(
-        (booking.owner, str(booking.kind), booking.node, _amounts(booking)) for booking in bookings
-    )

@@ -34,8 +34,8 @@ class Result:
     violation: Violation | None
 
 
-def simulate(seed, write_line=None):
-    run, token = Run(seed, write_line), engine.ENGINE.set(_solve_without_wall_clock)
+def simulate(seed, write_line=None, *, full_rebuild=False):
+    run, token = Run(seed, write_line, full_rebuild), engine.ENGINE.set(_solve_without_wall_clock)
     try:
         with collecting_seldom():
             run.play()
@@ -52,7 +52,8 @@ def _solve_without_wall_clock(model, limits):
 
 
 class Run:
-    def __init__(self, seed, write_line):
+    def __init__(self, seed, write_line, full_rebuild):
+        self.full_rebuild = full_rebuild
         self.rng, self.counts = random.Random(seed), Counter(gangs=GANGS)
         self.scenario = Scenario(self.rng)
         self.clock = Clock(START, lambda program: self.faults.delay(program))
@@ -77,7 +78,7 @@ class Run:
         if self.load.unfinished:
             raise Violation("Not finished", ", ".join(self.load.unfinished))
         self._run_until(self.clock.now + _SETTLE_SECONDS)
-        left = [f"{b.kind} on {b.node} for {b.owner}" for b in self.faults.leader.bookings()]
+        left = [f"{b.kind} on {b.node} for {b.owner}" for b in self.faults.leader.core.state.ledger.all()]
         for kind in ("Placement", "Workload", "Pod", "PodTemplate", "ProvisioningRequest"):
             left += [
                 f"{kind} {key[1]}" for key in self.api.all(kind) if kind != "Pod" or key[0] == PLACEHOLDERS

@@ -20,9 +20,9 @@ class Scenario:
         self.method = rng.choice(["None", "None", "None", "ProvisioningRequest", "PlaceholderPods"])
         self.fault_rate = rng.choice([0.3, 1.0, 1.0, 2.0])
         """Scales how often each fault happens."""
-        self.seconds_apart = rng.choice([10, 20, 30, 30])
+        self.seconds_apart = rng.choice([10, 20, 20, 30, 30, 30])
         """Between gangs, on average. At 10 the cluster is overloaded."""
-        self.gathering_seconds = rng.choice([0.05, 0.25, 0.25])
+        self.gathering_seconds = rng.choice([0.05, 0.3, 0.6, 0.6])
         """The longest that the controller lets events gather for one step."""
         self.restarts_to_the_end = rng.random() < 0.15
         """The leader goes on crashing every 20 s after the other faults have stopped."""

@@ -3,7 +3,7 @@
 Every decision is made from the state as it is, never from how it got there. Make one call at a time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from muster.api import keys
@@ -85,9 +85,9 @@ class Core:
         self._reports.clear()
         return actions
 
-    def rebuilt_bookings(self) -> list[Booking]:
+    def rebuilt_bookings(self, but: Container[Key] = ()) -> list[Booking]:
         """The bookings worked out afresh for every object. A leader's ledger has these after every step."""
-        return [*self._workloads.rebuilt_bookings(), *self._orphans.rebuilt_bookings()]
+        return [*self._workloads.rebuilt_bookings(but), *self._orphans.rebuilt_bookings()]
 
     def _cycle(self) -> list[SolveRequest]:
         workloads = self._workloads

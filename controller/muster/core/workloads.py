@@ -1,6 +1,6 @@
 """Keeps what is known of each Workload, and carries out what is decided for it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -100,10 +100,11 @@ class Workloads:
             self._state.workloads[key] = replace(info, history=replace(info.history, observed={}))
             self._state.changes += 1
 
-    def rebuilt_bookings(self) -> Iterator[Booking]:
+    def rebuilt_bookings(self, but: Container[Key]) -> Iterator[Booking]:
         state = self._state
         for key, workload in state.cache.workloads.items():
-            yield from bookings_of(state, refresh(state, workload, state.workloads.get(key)).info)
+            if key not in but:
+                yield from bookings_of(state, refresh(state, workload, state.workloads.get(key)).info)
 
     @contextmanager
     def contained(self, key: Key) -> Iterator[None]:
