@@ -58,6 +58,11 @@ class Checker:
         self._landing = None
         api.watch("", self._on_change)
 
+    def free_gpus(self, node):
+        """Infinite for a node that has gone, since nothing can be booked twice there."""
+        taken = sum(claim.amounts[1] for own in self._claims[node].values() for claim in own)
+        return self._capacity.get(node, (0, math.inf))[1] - taken
+
     # Muster's writes
 
     def sent(self, write, seen):

@@ -24,7 +24,7 @@ class Faults:
     def __init__(self, run):
         self._run, self._api, self._clock, self._rng = run, run.api, run.clock, run.rng
         self._rate, self._numbers = run.scenario.fault_rate, count(1)
-        self._slow_until, self._squatters = {}, 0
+        self._slow_until, self._refused_until, self._squatters = {}, {}, 0
         self.is_on = True
         self.processes, self.leader = [], None
 
@@ -32,24 +32,23 @@ class Faults:
         for _ in range(1 + self._run.scenario.has_standby):
             self._start_process()
         self._elect()
-        self._api.watch("Placement", self._on_placement)
         self._api.watch("Pod", self._on_pod)
         seconds_apart = {
-            self._stall_watch: 25,
+            self._stall_watch: 40,
             self._break_watch: 120,
             self._refuse_writes: 200,
-            self._slow_program: 40,
-            self._crash: 150,
+            self._slow_program: 60,
+            self.crash: 150,
             self._lapse: 400,
             self._remove_node: 300,
             self._drain_node: 400,
             self._kill_pod: 150,
-            self._foreign_pod: 150,
+            self.foreign_pod: 150,
         }
         for fault, seconds in seconds_apart.items():
             self._again(fault, seconds)
-        if self._run.scenario.restarts_to_the_end:
-            self._keep_restarting()
+        if self._run.scenario.keeps_restarting:
+            self._clock.after(_RESTART_SECONDS, self._keep_restarting)
 
     def happens(self, chance):
         return self.is_on and self._rng.random() < chance * self._rate
@@ -67,7 +66,7 @@ class Faults:
 
         self._clock.after(self._rng.expovariate(self._rate / seconds), strike)
 
-    def _note(self, fault, detail=""):
+    def note(self, fault, detail=""):
         self._run.counts[fault] += 1
         self._run.history.fault(fault, detail)
 
@@ -81,10 +80,10 @@ class Faults:
         self._run.history.fault("leader", self.leader.name)
         self.leader.lead()
 
-    def _crash(self):
+    def crash(self):
         if not (leader := self.leader):
             return
-        self._note("leader changed" if len(self.processes) > 1 else "leader restarted", leader.name)
+        self.note("leader changed" if len(self.processes) > 1 else "leader restarted", leader.name)
         leader.is_alive, self.leader = False, None
         leader.stop_leading()
         self.processes.remove(leader)
@@ -94,14 +93,13 @@ class Faults:
 
     def _keep_restarting(self):
         if self._run.load.unfinished:
-            if not self.is_on:
-                self._crash()
+            self.crash()
             self._clock.after(_RESTART_SECONDS, self._keep_restarting)
 
     def _lapse(self):
         """The leader cannot renew the Lease for a while, and nobody else takes it."""
         if leader := self.leader:
-            self._note("lease lapsed", leader.name)
+            self.note("lease lapsed", leader.name)
             self.leader = None
             leader.stop_leading()
             self._clock.after(self._rng.uniform(LANDING_SECONDS, 15), self._elect)
@@ -110,35 +108,43 @@ class Faults:
         kinds = _WATCHED + (_ORDERS if self._run.scenario.node_groups else [])
         process, kind = self._rng.choice(self.processes), self._rng.choice(kinds)
         seconds = self._rng.choice([2, 8, 25]) * self._rng.random()
-        return process.watches[kind], seconds, f"{process.name} {kind} for {seconds:.1f}s"
+        return process, kind, seconds
+
+    def stall(self, kind, seconds, process=None):
+        if process := process or self.leader:
+            self.note("watch stalled", f"{process.name} {kind} for {seconds:.1f}s")
+            process.watches[kind].stall(seconds)
 
     def _stall_watch(self):
         if self.processes:
-            watch, seconds, detail = self._some_watch()
-            self._note("watch stalled", detail)
-            watch.stall(seconds)
+            process, kind, seconds = self._some_watch()
+            self.stall(kind, seconds, process)
 
     def _break_watch(self):
         if self.processes:
-            watch, seconds, detail = self._some_watch()
-            self._note("watch broken", detail)
-            watch.disconnect(seconds)
+            process, kind, seconds = self._some_watch()
+            self.note("watch broken", f"{process.name} {kind} for {seconds:.1f}s")
+            process.watches[kind].disconnect(seconds)
 
     def _refuse_writes(self):
-        if self.leader:
-            kind, seconds = (
-                self._rng.choice(["Placement", "Placement", "Pod", "Workload"]),
-                self._rng.uniform(1, 45),
-            )
-            self._note("writes refused", f"{kind} for {seconds:.1f}s")
-            self.leader.refused_until[kind] = self._clock.now + seconds
+        self.refuse(self._rng.choice(["Placement", "Placement", "Pod", "Workload"]), self._rng.uniform(1, 45))
+
+    def refuse(self, target, seconds):
+        """`target` is a kind, or a kind and a key."""
+        self.note("writes refused", f"{target} for {seconds:.1f}s")
+        self._refused_until[target] = self._clock.now + seconds
+
+    def refuses(self, write):
+        return any(self._clock.now < self._refused_until.get(name, 0) for name in (write.kind, write.target))
 
     # The cluster
 
     def _slow_program(self):
         programs = ["kueue", "job controller", "jobset controller", "kube-scheduler", "garbage collector"]
-        program, seconds = self._rng.choice(programs), self._rng.uniform(1, 15)
-        self._note("program slow", f"{program} for {seconds:.1f}s")
+        self.slow(self._rng.choice(programs), self._rng.uniform(1, 15))
+
+    def slow(self, program, seconds):
+        self.note("program slow", f"{program} for {seconds:.1f}s")
         self._slow_until[program] = self._clock.now + seconds
 
     def _some_node(self):
@@ -153,13 +159,13 @@ class Faults:
 
     def _remove_node(self):
         if key := self._some_node():
-            self._note("node removed", key[1])
+            self.note("node removed", key[1])
             self._replace_node(key)
             self._api.delete("Node", key)
 
     def _drain_node(self):
         if key := self._some_node():
-            self._note("node drained", key[1])
+            self.note("node drained", key[1])
             self._replace_node(key)
             self._api.patch("Node", key, {"spec": {"unschedulable": True}})
             for pod_key, pod in list(self._api.all("Pod").items()):
@@ -171,56 +177,19 @@ class Faults:
         running = [key for key, pod in self._api.all("Pod").items() if status_of(pod)["phase"] == "Running"]
         if running:
             key = self._rng.choice(running)
-            self._note("pod deleted", key[1])
+            self.note("pod deleted", key[1])
             self._api.delete("Pod", key)
 
-    def _foreign_pod(self, node=None):
+    def foreign_pod(self, node=None):
         """It comes through kube-scheduler. Two in a run may stay for good, and new nodes make up for them."""
         gpus, notes = self._rng.choice([1, 4, 8]), {RUN_SECONDS: f"{self._rng.uniform(5, 60):.1f}"}
-        if node and self._squatters < 2 and self._rng.random() < 0.4 and self._api.get("Node", ("", node)):
+        if node and self._squatters < 2 and self._rng.random() < 0.25 and self._api.get("Node", ("", node)):
             self._squatters, notes = self._squatters + 1, None
             self._replace_node(("", node))
         selector = {"nodeSelector": {keys.HOSTNAME: node}} if node else {}
         pod = builders.pod(f"foreign-{next(self._numbers)}", builders.template(gpus, gpus=gpus, **selector))
-        self._note("foreign pod", pod["metadata"]["name"])
+        self.note("foreign pod", pod["metadata"]["name"])
         self._api.create(pod | {"metadata": pod["metadata"] | ({"annotations": notes} if notes else {})})
-
-    def _on_placement(self, change):
-        """The moment after a plan is stored is when most can go wrong."""
-        spec = change.new["spec"] if change.new else {}
-        if not spec.get("plan") or (change.old and change.old["spec"]["plan"] == spec["plan"]):
-            return
-        soon = self._rng.uniform(0, 1)
-        if self.happens(0.05):
-            self._clock.after(soon / 2, partial(self._intrude, spec))
-        if self.happens(0.03):
-            self._clock.after(soon, partial(self._take_away, change.key))
-        if self.happens(0.02):
-            self._clock.after(soon, self._crash)
-
-    def while_in_doubt(self, write):
-        """Ends or breaks a plan while its Placement or a pin is under way, more often than chance would."""
-        if write.kind == "Placement" and self.happens(0.15):
-            self._intrude(write.body["spec"])
-        elif write.pins_to and (pod := self._api.get("Pod", write.key)) and self.happens(0.15):
-            self._slow_until["job controller"] = self._clock.now + self._rng.uniform(0, 15)
-            self._take_away(("default", pod["metadata"]["annotations"][keys.KUEUE_WORKLOAD]))
-
-    def _intrude(self, plan):
-        if nodes := [node for pod_set in plan["podSets"] for node in pod_set["nodes"] if node]:
-            self._foreign_pod(self._rng.choice(nodes))
-
-    def _take_away(self, key):
-        """The user deletes a job, or only its Workload, which Kueue then makes again."""
-        workload = self._api.get("Workload", key)
-        if not workload or (name := controller_of(workload).get("name")) not in self._run.load.unfinished:
-            return
-        if self._rng.random() < 0.5:
-            self._note("job deleted", name)
-            self._run.load.cancel(name)
-        else:
-            self._note("workload deleted", name)
-            self._api.delete("Workload", key)
 
     def _on_pod(self, change):
         pod = change.new
@@ -238,14 +207,14 @@ class Faults:
 
     def _duplicate(self, pod):
         """The Job controller, behind on its own watches, makes a pod again, and takes a while to notice."""
-        self._note("pod duplicated", pod["metadata"]["generateName"])
+        self.note("pod duplicated", pod["metadata"]["generateName"])
         if self._rng.random() < 0.5:
-            self._slow_until["job controller"] = self._clock.now + self._rng.uniform(0, 15)
+            self.slow("job controller", self._rng.uniform(0, 15))
         self._api.create(pod)
 
     def _give_up_on(self, key):
         """A bare pod's pin cannot be changed. The manual says to delete it if its node does not come back."""
         pod = self._api.get("Pod", key)
         if pod and not is_true(pod, "PodScheduled"):
-            self._note("bare pod given up", key[1])
+            self.note("bare pod given up", key[1])
             self._api.delete("Pod", key)

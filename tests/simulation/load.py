@@ -5,12 +5,13 @@ from functools import partial
 from muster.api import keys
 from muster.standins.clock import WorkQueue
 from muster.standins.kubelet import RUN_SECONDS
+from muster.standins.kueue.status import check_states
 from muster.standins.objects import controlled_by, is_terminating, is_true, labels_of, merged, status_of
 from muster_webhooks import members, pinning
 from muster_webhooks.draft import Draft
 from tests import builders
 from tests.builders import RACK, Role
-from tests.simulation.scenario import NODE_GPUS, PRIORITIES, QUEUES
+from tests.simulation.scenario import NODE_GPUS, NODE_NAME, PRIORITIES, QUEUES, RIVALS_QUEUE
 
 GANG = "example.com/gang"
 _SPARK_APPLICATION = "spark-app-selector"
@@ -79,10 +80,21 @@ class Load:
             )
         self.unfinished[name] = self._api.create(job)
 
+    def submit_rival(self, node, gpus):
+        """A short Job for one node. It is given up if it has to wait, and does not count as a gang."""
+        name = f"rival{self._counts['rival job']}"
+        pod_template = builders.template(
+            gpus, gpus=gpus, annotations={RUN_SECONDS: "2"}, nodeSelector={NODE_NAME: node}
+        )
+        labels = {keys.KUEUE_QUEUE: RIVALS_QUEUE, keys.KUEUE_PRIORITY_CLASS: "high"}
+        job = builders.job(name, pod_template, 1, spec={"suspend": True}, labels=labels)
+        self.unfinished[name] = self._api.create(job)
+        self._clock.after(8, partial(self.cancel, name))
+
     def cancel(self, name):
-        """The user gives a Job or a JobSet up."""
-        job = self.unfinished.pop(name)
-        self._api.delete(job["kind"], ("default", name))
+        """The user gives a Job or a JobSet up, unless it has finished."""
+        if job := self.unfinished.pop(name, None):
+            self._api.delete(job["kind"], ("default", name))
 
     def _on_job(self, change):
         job, name = change.new, change.key[1]
@@ -111,7 +123,7 @@ class Load:
         """A Workload that has broken its plan too often is rejected. The manual says to delete it."""
         old, new = change.old, change.new
         if old and new and new["spec"].get("active") is False and old["spec"].get("active") is not False:
-            self._counts["workload rejected"] += 1
+            self._counts["workload rejected"] += "Rejected" in check_states(new)
             self._clock.after(30, partial(self._delete_inactive, change.key))
 
     def _delete_inactive(self, key):

@@ -44,10 +44,9 @@ BUGS = {
     "lost-answer-taken-for-failure": Bug(
         [
             Edit(
-                "muster.core.outbox:Outbox.answered",
-                "seconds *= self._jitter.uniform(1, 1.5)",
-                "self._pending[target] = replace(self._pending[target], "
-                "writes=(replace(write, sent=None, pins_to=''),))",
+                "muster.core.outbox:Outbox.free",
+                "return due",
+                "return [self._forget(target) or target if target in self._failures else target for target in due]",
             )
         ],
         "Double booking",
@@ -76,15 +75,9 @@ BUGS = {
         "Double booking",
         0,
     ),
-    "new-leader-ignores-placements": Bug(
-        [
-            Edit(
-                "muster.workload.recovery:recovered",
-                "if is_current and has_slots_for(",
-                "if False and has_slots_for(",
-            )
-        ],
-        "Double booking",
+    "new-leader-books-nothing": Bug(
+        [Edit("muster.core.cycle:Core._take_over", "[*self.state.workloads, *cache.workloads]", "[]")],
+        "Ledger differs from a rebuild",
         0,
     ),
     "duplicated-pod-released": Bug(
@@ -121,8 +114,8 @@ BUGS = {
     "deadlines-in-memory": Bug(
         [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 0
     ),
-    "ledger-misses-a-pod": Bug(
-        [Edit("muster.core.cycle:Core._take_in", "self._enqueue_pod(before)", "pass")],
+    "ended-pods-slot-not-booked": Bug(
+        [Edit("muster.core.cycle:Core._take_in", "before.stands_like(after)", "before.node")],
         "Ledger differs from a rebuild",
         0,
     ),

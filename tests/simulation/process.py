@@ -80,8 +80,6 @@ class Process:
         self.run, self.name, self.core = run, name, Core(shadow=False)
         self.is_alive, self.is_leading = True, False
         self.watches = {kind: Watch(self, kind) for kind in KINDS}
-        self.refused_until = defaultdict(float)
-        """By kind, until when the API server refuses its writes."""
         self._clock, self._rng, self._counts = run.clock, run.rng, run.counts
         self._inbox, self._step_at, self._in_flight, self._booked = [], math.inf, {}, {}
         self._rebuild = Rebuild(self.core, is_full=run.full_rebuild)
@@ -134,6 +132,7 @@ class Process:
         if self.is_leading:
             self._rebuild.check()
             self._note_bookings()
+            self.run.races.stepped(self)
         for action in actions:
             self.run.history.acted(self, action)
             if isinstance(action, Write):
@@ -166,8 +165,7 @@ class Process:
             own = {slot[1:]: since for slot, since in self._booked.items() if slot[0] == write.key}
             decisions = defaultdict(lambda: now, own)
         lands_after, fails_after = self._fate(write)
-        if lands_after > 1 or fails_after < math.inf:
-            self.run.faults.while_in_doubt(write)
+        self.run.races.sent(write, is_in_doubt=lands_after < math.inf and (lands_after > 1 or fails_after < math.inf))
         number, is_answered = self._counts["writes"], False
 
         def answer(result):
@@ -192,7 +190,7 @@ class Process:
     def _fate(self, write):
         """After how long a write lands, and after how long its sender gets an error."""
         rng, soon = self._rng, self._rng.uniform(0.002, 0.02)
-        if self._clock.now < self.refused_until[write.kind]:
+        if self.run.faults.refuses(write):
             return math.inf, soon
         if not self.run.faults.happens(0.12 if write.kind == "Placement" else 0.05):
             return soon, math.inf
@@ -209,16 +207,13 @@ class Process:
         return times
 
     def _solve(self, request):
-        self._counts["solves"] += 1
+        """The solver's clock stands still, or else runs so fast that the search is cut short."""
+        tick = self._rng.choice([0.05, 1.0]) if self.run.faults.happens(0.04) else 0.0
+        self._counts.update({"solves": 1, "solve short of time": tick > 0})
+        result = request.run(partial(next, count(self._clock.now, tick)))
         seconds = self._rng.uniform(0.002, 0.05)
         if self.run.faults.happens(0.1):
             self._counts["solve late"] += 1
+            self.run.races.solved_late(result)
             seconds = self._rng.uniform(0, 8)
-        self._clock.after(seconds, partial(self._run_solve, request))
-
-    def _run_solve(self, request):
-        """The solver's clock stands still, or else runs so fast that the search is cut short."""
-        if self.is_alive:
-            tick = self._rng.choice([0.05, 1.0]) if self.run.faults.happens(0.04) else 0.0
-            self._counts["solve short of time"] += tick > 0
-            self.receive(Solved(request, request.run(partial(next, count(self._clock.now, tick)))))
+        self._clock.after(seconds, partial(self.receive, Solved(request, result)))

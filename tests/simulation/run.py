@@ -19,6 +19,7 @@ from tests.simulation.checker import PLACEHOLDERS, Checker, Violation
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.load import Load, admit_pod
+from tests.simulation.races import Races
 from tests.simulation.scenario import START, Scenario
 
 GANGS = 25
@@ -55,12 +56,13 @@ class Run:
     def __init__(self, seed, write_line, full_rebuild):
         self.full_rebuild = full_rebuild
         self.rng, self.counts = random.Random(seed), Counter(gangs=GANGS)
-        self.scenario = Scenario(self.rng)
+        self.scenario = Scenario(seed, self.rng)
         self.clock = Clock(START, lambda program: self.faults.delay(program))
         self.api = ApiServer(self.clock, admit_pod)
         self.history = History(self.api, write_line)
         self.checker = Checker(self.api, self.counts, has_autoscaler=bool(self.scenario.node_groups))
         self.faults = Faults(self)
+        self.races = Races(self)
         self.api.watch("", self._on_change)
         start_cluster(self.api, self.scenario.node_groups)
         for obj in self.scenario.objects():

@@ -12,10 +12,12 @@ QUEUES = ("a", "b")
 PRIORITIES = {"low": 0, "normal": 10, "high": 20}
 NODE_CPUS, NODE_GPUS = 32, 8
 NEW_NODES = 2
+RESTARTING_SEEDS_APART = 10
+RIVALS_QUEUE, NODE_NAME = "rivals", "example.com/node"
 
 
 class Scenario:
-    def __init__(self, rng):
+    def __init__(self, seed, rng):
         self.racks, self.rack_size = rng.choice([(2, 2), (2, 3), (3, 2)])
         self.method = rng.choice(["None", "None", "None", "ProvisioningRequest", "PlaceholderPods"])
         self.fault_rate = rng.choice([0.3, 1.0, 1.0, 2.0])
@@ -24,11 +26,11 @@ class Scenario:
         """Between gangs, on average. At 10 the cluster is overloaded."""
         self.gathering_seconds = rng.choice([0.05, 0.3, 0.6, 0.6])
         """The longest that the controller lets events gather for one step."""
-        self.restarts_to_the_end = rng.random() < 0.15
-        """The leader goes on crashing every 20 s after the other faults have stopped."""
+        self.keeps_restarting = seed % RESTARTING_SEEDS_APART == 0
+        """The leader crashes every 20 s, even after the other faults have stopped."""
         self.has_standby = rng.random() < 0.5
         self.policy = {
-            "repairTimeoutSeconds": 30 if self.restarts_to_the_end else rng.choice([10, 30]),
+            "repairTimeoutSeconds": 30 if self.keeps_restarting else rng.choice([10, 30]),
             "unusedSlotSeconds": 40,
             "batching": {"windowMilliseconds": rng.choice([0, 100])},
             "waiting": {
@@ -58,7 +60,8 @@ class Scenario:
         self.node_groups = [NodeGroup(template, rng.choice([NEW_NODES, NEW_NODES, 1]), idle_seconds=45)]
 
     def node(self, rack):
-        return builders.node(f"n{next(self._numbers)}", NODE_CPUS, gpus=NODE_GPUS, rack=rack)
+        name = f"n{next(self._numbers)}"
+        return builders.node(name, NODE_CPUS, gpus=NODE_GPUS, rack=rack, labels={NODE_NAME: name})
 
     def objects(self):
         check = {"spec": {"controllerName": keys.CONTROLLER_NAME}}
@@ -68,7 +71,7 @@ class Scenario:
         yield builders.namespace("default")
         for name, value in PRIORITIES.items():
             yield builders.cluster_object(builders.KUEUE, "WorkloadPriorityClass", name, {"value": value})
-        for name in QUEUES:
+        for name in (*QUEUES, RIVALS_QUEUE):
             queue = builders.cluster_queue(
                 name,
                 "flavor",

@@ -1,0 +1,117 @@
+"""Faults that are aimed at the moments when most can go wrong, and that chance would seldom bring together."""
+
+from functools import partial
+
+from muster.api import keys
+from muster.scheduling.batch import BatchResult
+from muster.standins.objects import controller_of
+from tests.builders import GPU
+
+_RIVALS_APART_SECONDS = 3.0
+
+
+class Races:
+    def __init__(self, run):
+        self._run, self._api, self._clock, self._rng = run, run.api, run.clock, run.rng
+        self._faults, self._next_rival_at = run.faults, 0.0
+        self._api.watch("Placement", self._on_placement)
+
+    def stepped(self, process):
+        """Sends a job after any room that the leader takes for free and that is not.
+
+        A mistake in the bookings then becomes a double booking, even if no other gang wants the node.
+        """
+        cluster = process.core.state.cluster
+        if not self._faults.is_on or self._clock.now < self._next_rival_at:
+            return
+        free = cluster.free(GPU).tolist()
+        for node, row in cluster.rows.items():
+            if free[row] > 0 and free[row] > self._run.checker.free_gpus(node):
+                self._next_rival_at = self._clock.now + _RIVALS_APART_SECONDS
+                self._faults.note("rival job", f"{free[row]} GPUs of {node}")
+                self._run.load.submit_rival(node, int(free[row]))
+                return
+
+    def solved_late(self, result):
+        if isinstance(result, BatchResult) and self._faults.happens(0.3):
+            self._intrude([node for plan in result.plans for node in sorted(plan.node_names)])
+
+    def sent(self, write, *, is_in_doubt):
+        if write.kind == "Placement" and is_in_doubt and self._faults.happens(0.3):
+            self._break_unseen_plan(write.key, _nodes_of(write.body))
+        elif write.pins_to and (pod := self._api.get("Pod", write.key)):
+            if self._faults.happens(0.15 if is_in_doubt else 0.01):
+                self._faults.stall("Pod", self._a_while())
+                self._faults.slow("job controller", self._a_while())
+                self._take_away(("default", pod["metadata"]["annotations"][keys.KUEUE_WORKLOAD]))
+            elif self._faults.happens(0.02):
+                self._intrude([write.pins_to])
+
+    def _on_placement(self, change):
+        plan = change.new and change.new["spec"].get("plan")
+        if plan and not (change.old and change.old["spec"]["plan"] == plan) and self._faults.happens(0.15):
+            race = self._rng.choice(
+                [
+                    self._break_unseen_plan,
+                    self._break_plan_that_stays_stored,
+                    self._break_admitted_plan,
+                    self._evict_unseen_pods,
+                    self._end_at_any_moment,
+                ]
+            )
+            self._clock.after(0, partial(race, change.key, _nodes_of(change.new)))
+
+    def _break_unseen_plan(self, key, nodes):
+        self._faults.stall("Placement", self._a_while())
+        self._intrude(nodes)
+
+    def _break_plan_that_stays_stored(self, key, nodes):
+        self._faults.refuse(("Placement", key), self._a_while())
+        self._intrude(nodes)
+
+    def _break_admitted_plan(self, key, nodes):
+        self._faults.refuse(("Placement", key), self._a_while())
+        self._faults.slow("job controller", 3)
+        self._clock.after(self._rng.uniform(0.5, 2.5), partial(self._intrude, nodes))
+
+    def _evict_unseen_pods(self, key, nodes):
+        self._faults.stall("Pod", self._rng.uniform(2, 6))
+        self._clock.after(1, partial(self._faults.slow, "job controller", self._a_while()))
+        self._clock.after(1, partial(self._pause, key))
+
+    def _end_at_any_moment(self, key, nodes):
+        ends = [self._faults.crash, partial(self._take_away, key), partial(self._pause, key)]
+        self._clock.after(self._rng.uniform(0, 1.5), self._rng.choice(ends))
+
+    def _a_while(self):
+        return self._rng.uniform(4, 18)
+
+    def _intrude(self, nodes):
+        if nodes:
+            self._faults.foreign_pod(self._rng.choice(nodes))
+
+    def _pause(self, key):
+        """The user deactivates a Workload for a while."""
+        self._faults.note("workload paused", key[1])
+        self._set_active(key, False)
+        self._clock.after(self._a_while(), partial(self._set_active, key, None))
+
+    def _set_active(self, key, is_active):
+        if self._api.get("Workload", key):
+            self._api.patch("Workload", key, {"spec": {"active": is_active}})
+
+    def _take_away(self, key):
+        """The user deletes a job, or only its Workload, which Kueue then makes again."""
+        workload = self._api.get("Workload", key)
+        if not workload or (name := controller_of(workload).get("name")) not in self._run.load.unfinished:
+            return
+        if self._rng.random() < 0.5:
+            self._faults.note("job deleted", name)
+            self._run.load.cancel(name)
+        else:
+            self._faults.note("workload deleted", name)
+            self._api.delete("Workload", key)
+
+
+def _nodes_of(placement):
+    return [node for pod_set in placement["spec"]["podSets"] for node in pod_set["nodes"] if node]
