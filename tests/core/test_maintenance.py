@@ -376,6 +376,18 @@ def test_a_pinned_pod_that_cannot_start_is_replaced_by_itself(cause, seconds):
     assert (stage.state("gang"), stage.pin_of("next")) == ("Ready", "baa0")
 
 
+def test_a_pod_that_is_being_replaced_keeps_its_room_until_it_has_been_deleted():
+    stage = refused_replacement(spare=["baa0"])
+    pinned_to, uid = stage.pin_of("new"), stage.objects["Pod", "new"]["metadata"]["uid"]
+    stage.withheld = {"Pod"}
+    stage.patch("Pod", "new", metadata={"annotations": {keys.DISCARDED: uid}})
+    stage.run(60)
+    assert (stage.booked(pinned_to), stage.booked("baa0")) == (["Pinned"], ["Planned"])
+    stage.withheld = set()
+    stage.run(15)
+    assert stage.booked(pinned_to) == []
+
+
 def test_a_pinned_pod_with_no_room_in_its_required_rack_has_its_gang_requeued():
     stage = refused_replacement(pod_template=IN_RACK, spare=["aab0", "aab1"])
     stage.run(31)

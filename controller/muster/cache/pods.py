@@ -54,6 +54,11 @@ class ManagedPod:
         )
 
     @property
+    def may_be_bound(self) -> bool:
+        """Even a discarded pod may, until it has been deleted."""
+        return not (self.node or self.terminating or self.phase in ("Succeeded", "Failed"))
+
+    @property
     def created(self) -> float:
         """Known only until it is bound."""
         return Fields(self.raw)["metadata"].timestamp("creationTimestamp") or 0.0

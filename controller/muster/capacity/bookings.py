@@ -84,10 +84,10 @@ def bookings(
     """
     assumed, gang, name = placements.assumed, placements.gang, workload.name if workload else ""
     with_slot = set(assumed.slots.pods_by_slot.values()) if assumed else set()
-    unbound = (pod for pod in pods if pod.plan and not (pod.counted or pod.ended))
+    unbound = (pod for pod in pods if pod.plan and pod.may_be_bound and not pod.nominated)
     tied = {pod: node for pod in unbound if (node := cache.pods.location(pod))}
     for pod, node in tied.items():
-        lapses_at = math.inf if pod in with_slot else _lapse_of(pod, workload)
+        lapses_at = math.inf if pod in with_slot or (assumed and pod.discarded) else _lapse_of(pod, workload)
         if now < lapses_at:
             shape = cache.footprints.shape_of(Fields(pod.raw))
             pinned = NodePod((owner, pod.key), node, shape, class_of_pod(pod.raw), booked=True, workload=name)

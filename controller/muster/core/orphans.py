@@ -42,7 +42,7 @@ class Orphans:
             yield from self._bookings(pod)
 
     def _is_orphan(self, pod: ManagedPod) -> bool:
-        return not (pod.node or pod.ended or pod.queued or self._state.owner_of(pod))
+        return pod.may_be_bound and not (pod.queued or self._state.owner_of(pod))
 
     def _bookings(self, pod: ManagedPod) -> Iterator[Booking]:
         cache = self._state.cache
