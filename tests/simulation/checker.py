@@ -93,7 +93,8 @@ class Checker:
             return
         self._counts["pod released unpinned"] += 1
         workload = self._api.get("Workload", _owner_of(pod))
-        if workload and not _is_true(workload, "Finished") and not self._has_autoscaler:
+        is_to_bring_a_node = self._has_autoscaler and self._stored_until.get(labels.get(PLAN), 0) > seen
+        if workload and not _is_true(workload, "Finished") and not is_to_bring_a_node:
             raise Violation("Released unpinned", f"pod {name}, whose Workload goes on")
 
     def _judge_answer(self, write, check, seen):

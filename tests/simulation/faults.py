@@ -16,6 +16,7 @@ from tests.simulation.process import LANDING_SECONDS, Process
 _WATCHED = ["Pod", "Pod", "Workload", "Workload", "Placement", "Placement", "Node"]
 _ORDERS = ["PodTemplate", "ProvisioningRequest"]
 _USUAL_SECONDS = {"terminating pod": 6, "pod collector": 30, "new node": 40, "autoscaler": 5, "user": 3}
+_MOST_SQUATTERS = 3
 _RESTART_SECONDS = 20.0
 _PATIENCE_SECONDS = 150.0
 
@@ -180,10 +181,10 @@ class Faults:
             self.note("pod deleted", key[1])
             self._api.delete("Pod", key)
 
-    def foreign_pod(self, node=None):
-        """It comes through kube-scheduler. Two in a run may stay for good, and new nodes make up for them."""
+    def foreign_pod(self, node=None, *, stays=False):
+        """It comes through kube-scheduler. A few in a run may stay for good, and new nodes make up for them."""
         gpus, notes = self._rng.choice([1, 4, 8]), {RUN_SECONDS: f"{self._rng.uniform(5, 60):.1f}"}
-        if node and self._squatters < 2 and self._rng.random() < 0.25 and self._api.get("Node", ("", node)):
+        if stays and self._squatters < _MOST_SQUATTERS and self._api.get("Node", ("", node)):
             self._squatters, notes = self._squatters + 1, None
             self._replace_node(("", node))
         selector = {"nodeSelector": {keys.HOSTNAME: node}} if node else {}
@@ -196,7 +197,8 @@ class Faults:
         if pod and not change.old and controller_of(pod).get("kind") == "Job" and self.happens(0.04):
             job = self._api.get("Job", ("default", controller_of(pod)["name"]))
             twin = pod_for(job, labels_of(pod).get(INDEX_LABEL, ""))
-            self._clock.after(self._rng.choice([0.1, 3]) * self._rng.random(), partial(self._duplicate, twin))
+            duplicate = partial(self.duplicate, twin, self._rng.choice([0.1, 15]) * self._rng.random())
+            self._clock.after(self._rng.choice([0.1, 3]) * self._rng.random(), duplicate)
         if (
             pod
             and GANG in labels_of(pod)
@@ -205,11 +207,10 @@ class Faults:
         ):
             self._clock.after(_PATIENCE_SECONDS, partial(self._give_up_on, change.key))
 
-    def _duplicate(self, pod):
+    def duplicate(self, pod, unnoticed_seconds):
         """The Job controller, behind on its own watches, makes a pod again, and takes a while to notice."""
         self.note("pod duplicated", pod["metadata"]["generateName"])
-        if self._rng.random() < 0.5:
-            self.slow("job controller", self._rng.uniform(0, 15))
+        self.slow("job controller", unnoticed_seconds)
         self._api.create(pod)
 
     def _give_up_on(self, key):

@@ -63,6 +63,11 @@ BUGS = {
     "ended-plans-pinned-pod-not-booked": Bug(
         [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 0
     ),
+    "discarded-pod-not-booked": Bug(
+        [Edit(_BOOKINGS, "pod.may_be_bound and", "pod.may_be_bound and (not pod.discarded) and")],
+        "Double booking",
+        0,
+    ),
     "solve-not-verified-again": Bug(
         [
             Edit(

@@ -4,6 +4,7 @@ from functools import partial
 
 from muster.api import keys
 from muster.scheduling.batch import BatchResult
+from muster.standins.jobs import pod_for
 from muster.standins.objects import controller_of
 from tests.builders import GPU
 
@@ -44,8 +45,10 @@ class Races:
                 self._faults.stall("Pod", self._a_while())
                 self._faults.slow("job controller", self._a_while())
                 self._take_away(("default", pod["metadata"]["annotations"][keys.KUEUE_WORKLOAD]))
-            elif self._faults.happens(0.02):
-                self._intrude([write.pins_to])
+            elif self._faults.happens(0.12 if self._run.scenario.keeps_restarting else 0.02):
+                self._faults.foreign_pod(write.pins_to, stays=self._run.scenario.keeps_restarting)
+        elif keys.DISCARDED in write.body.get("metadata", {}).get("annotations", ()) and self._faults.happens(0.4):
+            self._clock.after(0, partial(self._faults.refuse, write.target, self._a_while()))
 
     def _on_placement(self, change):
         plan = change.new and change.new["spec"].get("plan")
@@ -56,6 +59,7 @@ class Races:
                     self._break_plan_that_stays_stored,
                     self._break_admitted_plan,
                     self._evict_unseen_pods,
+                    self._make_pod_after_eviction,
                     self._end_at_any_moment,
                 ]
             )
@@ -79,6 +83,15 @@ class Races:
         self._clock.after(1, partial(self._faults.slow, "job controller", self._a_while()))
         self._clock.after(1, partial(self._pause, key))
 
+    def _make_pod_after_eviction(self, key, nodes):
+        def evict():
+            job = self._api.get("Job", (key[0], key[1].removeprefix("job-")))
+            if job and not job["spec"]["suspend"]:
+                self._pause(key)
+                self._clock.after(0.5, partial(self._faults.duplicate, pod_for(job, "0"), self._a_while()))
+
+        self._clock.after(2, evict)
+
     def _end_at_any_moment(self, key, nodes):
         ends = [self._faults.crash, partial(self._take_away, key), partial(self._pause, key)]
         self._clock.after(self._rng.uniform(0, 1.5), self._rng.choice(ends))
@@ -88,7 +101,7 @@ class Races:
 
     def _intrude(self, nodes):
         if nodes:
-            self._faults.foreign_pod(self._rng.choice(nodes))
+            self._faults.foreign_pod(self._rng.choice(nodes), stays=self._rng.random() < 0.1)
 
     def _pause(self, key):
         """The user deactivates a Workload for a while."""

@@ -12,7 +12,8 @@ QUEUES = ("a", "b")
 PRIORITIES = {"low": 0, "normal": 10, "high": 20}
 NODE_CPUS, NODE_GPUS = 32, 8
 NEW_NODES = 2
-RESTARTING_SEEDS_APART = 10
+CYCLE = 10
+"""Of this many seeds, one has the worst faults and one has restarts to the end."""
 RIVALS_QUEUE, NODE_NAME = "rivals", "example.com/node"
 
 
@@ -20,13 +21,13 @@ class Scenario:
     def __init__(self, seed, rng):
         self.racks, self.rack_size = rng.choice([(2, 2), (2, 3), (3, 2)])
         self.method = rng.choice(["None", "None", "None", "ProvisioningRequest", "PlaceholderPods"])
-        self.fault_rate = rng.choice([0.3, 1.0, 1.0, 2.0])
+        self.fault_rate = {0: 0.7, 5: 2.0}.get(seed % CYCLE) or rng.choice([0.05, 0.1, 0.3])
         """Scales how often each fault happens."""
         self.seconds_apart = rng.choice([10, 20, 20, 30, 30, 30])
         """Between gangs, on average. At 10 the cluster is overloaded."""
         self.gathering_seconds = rng.choice([0.05, 0.3, 0.6, 0.6])
         """The longest that the controller lets events gather for one step."""
-        self.keeps_restarting = seed % RESTARTING_SEEDS_APART == 0
+        self.keeps_restarting = seed % CYCLE == 0
         """The leader crashes every 20 s, even after the other faults have stopped."""
         self.has_standby = rng.random() < 0.5
         self.policy = {

@@ -1,0 +1,57 @@
+"""The quick set of seeds, and that the simulation can fail."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.planted import BUGS, planted
+from tests.simulation.run import simulate
+from tests.simulation.scenario import CYCLE
+
+_QUICK_SEEDS = [*range(6), 15, 25, 35, 45]
+_MUST_HAPPEN = [
+    *("gang: Job", "gang: JobSet", "gang: group", "gang: Spark", "extra pod admitted"),
+    *("evicted: Preempted", "evicted: AdmissionCheck", "hold: Waiting", "hold: Preempting"),
+    *("muster: preempted", "muster: repaired", "muster: nodes_ordered", "node added by the autoscaler"),
+    *("watch stalled", "watch broken", "write failed", "write slow", "write lost its answer"),
+    *("write landed after an error", "leader changed", "leader restarted", "lease lapsed"),
+    *("pod duplicated", "foreign pod", "node removed", "node drained", "solve late", "rival job"),
+]
+
+
+def test_the_quick_set_meets_every_fault_and_has_no_violation():
+    counts = Counter()
+    for seed in _QUICK_SEEDS:
+        result = simulate(seed, full_rebuild=True)
+        assert result.violation is None, f"make soak ARGS='--seeds {seed} --history'"
+        counts += result.counts
+    assert [name for name in _MUST_HAPPEN if not counts[name]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    lines = []
+    simulate(15, lines.append)
+    hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.simulation", "--seeds", "15", "--history"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert len(lines) > 1000
+    assert replay.stdout.splitlines()[: len(lines)] == lines
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_found(name):
+    """A change to the core changes every run, so later seeds of the same kind back up the stored one."""
+    bug = BUGS[name]
+    with planted(name):
+        violations = (simulate(bug.seed + CYCLE * number).violation for number in range(60))
+        assert any(violation and violation.kind == bug.found_as for violation in violations)
