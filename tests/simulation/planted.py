@@ -34,12 +34,12 @@ BUGS = {
             )
         ],
         "Double booking",
-        0,
+        5,
     ),
     "late-placement-write-ignored": Bug(
         [Edit("muster.workload.placements:in_doubt", "if pending else ()", "if False else ()")],
         "Double booking",
-        0,
+        5,
     ),
     "lost-answer-taken-for-failure": Bug(
         [
@@ -50,23 +50,23 @@ BUGS = {
             )
         ],
         "Double booking",
-        0,
+        15,
     ),
     "room-freed-while-placement-is-refused": Bug(
-        [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 0
+        [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 5
     ),
     "pin-in-flight-not-booked": Bug(
         [Edit("muster.cache.pods:ManagedPods.location", "if sent else ''", "if False else ''")],
         "Double booking",
-        0,
+        25,
     ),
     "ended-plans-pinned-pod-not-booked": Bug(
-        [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 0
+        [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 25
     ),
     "discarded-pod-not-booked": Bug(
         [Edit(_BOOKINGS, "pod.may_be_bound and", "pod.may_be_bound and (not pod.discarded) and")],
         "Double booking",
-        0,
+        45,
     ),
     "solve-not-verified-again": Bug(
         [
@@ -78,20 +78,20 @@ BUGS = {
             Edit("muster.workload.admission:_vetted", " or violations(", " or [] and violations("),
         ],
         "Double booking",
-        0,
+        15,
     ),
     "new-leader-books-nothing": Bug(
         [Edit("muster.core.cycle:Core._take_over", "[*self.state.workloads, *cache.workloads]", "[]")],
         "Ledger differs from a rebuild",
-        0,
+        5,
     ),
     "duplicated-pod-released": Bug(
         [Edit("muster.workload.running:_release_surplus", "task_of(pod) not in with_slot", "True")],
         "Released unpinned",
-        0,
+        25,
     ),
     "ended-plans-gated-pod-released": Bug(
-        [Edit("muster.workload.orphans:release", "if info and (", "if False and (")], "Released unpinned", 0
+        [Edit("muster.workload.orphans:release", "if info and (", "if False and (")], "Released unpinned", 5
     ),
     "ready-before-placement-is-stored": Bug(
         [
@@ -99,7 +99,7 @@ BUGS = {
             Edit("muster.workload.admission:planned", "decision.after_placement +=", "decision.writes +="),
         ],
         "Ready without a Placement",
-        0,
+        5,
     ),
     "pin-before-repair-is-stored": Bug(
         [
@@ -109,23 +109,23 @@ BUGS = {
             Edit("muster.workload.pinning:Pinning._pin", "after_placement", "writes"),
         ],
         "Pinned without a Placement",
-        0,
+        5,
     ),
     "eviction-before-hold-is-stored": Bug(
         [Edit(_CARRY_OUT, "decision.evictions if is_clear else ()", "decision.evictions")],
         "Evicted without a stored hold",
-        0,
+        35,
     ),
     "deadlines-in-memory": Bug(
-        [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 0
+        [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 10
     ),
     "ended-pods-slot-not-booked": Bug(
         [Edit("muster.core.cycle:Core._take_in", "before.stands_like(after)", "before.node")],
         "Ledger differs from a rebuild",
-        0,
+        5,
     ),
     "failed-write-not-sent-again": Bug(
-        [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")], "Not finished", 0
+        [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")], "Not finished", 5
     ),
 }
 

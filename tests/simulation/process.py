@@ -165,7 +165,9 @@ class Process:
             own = {slot[1:]: since for slot, since in self._booked.items() if slot[0] == write.key}
             decisions = defaultdict(lambda: now, own)
         lands_after, fails_after = self._fate(write)
-        self.run.races.sent(write, is_in_doubt=lands_after < math.inf and (lands_after > 1 or fails_after < math.inf))
+        self.run.races.sent(
+            write, is_in_doubt=lands_after < math.inf and (lands_after > 1 or fails_after < math.inf)
+        )
         number, is_answered = self._counts["writes"], False
 
         def answer(result):

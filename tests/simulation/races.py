@@ -47,7 +47,9 @@ class Races:
                 self._take_away(("default", pod["metadata"]["annotations"][keys.KUEUE_WORKLOAD]))
             elif self._faults.happens(0.12 if self._run.scenario.keeps_restarting else 0.02):
                 self._faults.foreign_pod(write.pins_to, stays=self._run.scenario.keeps_restarting)
-        elif keys.DISCARDED in write.body.get("metadata", {}).get("annotations", ()) and self._faults.happens(0.4):
+        elif keys.DISCARDED in write.body.get("metadata", {}).get("annotations", ()) and self._faults.happens(
+            0.4
+        ):
             self._clock.after(0, partial(self._faults.refuse, write.target, self._a_while()))
 
     def _on_placement(self, change):

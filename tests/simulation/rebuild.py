@@ -51,4 +51,6 @@ def amounts_of(booking):
 
 
 def _comparable(bookings):
-    return Counter((booking.owner, booking.kind.value, booking.node, amounts_of(booking)) for booking in bookings)
+    return Counter(
+        (booking.owner, booking.kind.value, booking.node, amounts_of(booking)) for booking in bookings
+    )
