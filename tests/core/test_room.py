@@ -285,3 +285,12 @@ def test_a_victim_that_has_ceased_to_be_one_is_not_evicted(change):
     stage.patch("Workload", "low", **change)
     stage.run(5)
     assert stage.state("low") == "Ready"
+
+
+def test_gangs_that_share_a_victim_leave_its_eviction_to_the_foremost():
+    stage = preempting("n1")
+    run_job(stage, "victim", priority=5)
+    stage.reserve("high", batch(4), priority=9)
+    stage.reserve("low", batch(4), priority=1)
+    stage.run()
+    assert (stage.state("victim"), hold_of(stage, "high")["reason"]) == ("Retry", "Preempting")

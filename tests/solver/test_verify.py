@@ -103,7 +103,7 @@ def faults(pod_template, others, written):
     dump = Manifests(("test", each) for each in objects)
     (draft,) = (each for pending in pending_in(dump) for each in drafts_of(dump, pending))
     plan = Plan(Verdict.PLACED, nodes={"main": nodes}, waves={"main": waves})
-    return violations(dump.cache.cluster, draft.request.gang, plan, (ZONE, BLOCK, RACK))
+    return violations(dump.cache.cluster, draft.gang, plan, (ZONE, BLOCK, RACK))
 
 
 @pytest.mark.parametrize("pod_template, others, bad, sound, words", CASES.values(), ids=CASES)

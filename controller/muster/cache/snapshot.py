@@ -11,6 +11,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.footprints import own_shape
 from muster.model.frozen import Labels
+from muster.model.gang import Gang
 from muster.model.levels import Levels, levels_for
 from muster.model.node_shapes import read_policy
 from muster.model.resources import read_limit_ranges
@@ -23,10 +24,12 @@ class Snapshot:
     cluster: Cluster = field(default_factory=Cluster)
     catalog: Catalog = field(default_factory=Catalog)
     _policies: dict[str, PlacementPolicySpec] = field(default_factory=dict)
+    predicted: dict[tuple[str, str], Gang] = field(default_factory=dict)
+    """By Workload, the gangs of jobs in files, whose pods and claims no controller has made."""
 
     def snapshot(self) -> "Snapshot":
         """A copy that later changes do not reach, and that a solve may change."""
-        return Snapshot(self.cluster.snapshot(), self.catalog.copy(), dict(self._policies))
+        return Snapshot(self.cluster.snapshot(), self.catalog.copy(), dict(self._policies), self.predicted)
 
     def is_ours(self, check: str) -> bool:
         """Whether the AdmissionCheck of this name is Muster's."""

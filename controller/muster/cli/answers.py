@@ -9,8 +9,7 @@ from typing import Any
 from muster.cache.checks import timestamp
 from muster.cli.table import render
 from muster.model.text import printable
-from muster.offline.purchases import Wanted
-from muster.offline.report import Answer, Report
+from muster.offline.report import Answer, Report, Wanted
 from muster.scheduling.admitted import name_of
 
 _MOST_NODES_SHOWN = 8
@@ -23,13 +22,13 @@ def show(report: Report, output: str, more_json: dict[str, Any], more_text: Sequ
     if output == "json":
         found = {
             "solveSeconds": round(report.seconds, 6),
-            "workloads": [_as_json(each) for each in report.answers],
-            "provisioning": [_wanted_as_json(each) for each in report.wanted],
+            "workloads": [_as_json(answer) for answer in report.answers],
+            "provisioning": [_wanted_as_json(wanted) for wanted in report.wanted],
         }
         print(json.dumps(found | more_json, indent=2))
     elif parts := [*(_as_text(report) if report.answers else ()), *more_text]:
         print("\n\n".join(filter(None, parts)))
-    return 0 if all(each.plan.placed for each in report.answers) else 1
+    return 0 if all(answer.plan.placed for answer in report.answers) else 1
 
 
 def _as_json(answer: Answer) -> dict[str, Any]:
@@ -45,13 +44,13 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "pinned": plan.placed and plan.pinnable,
         "podSets": [
             {
-                "name": each.name,
-                "nodes": plan.nodes.get(each.name, ()),
-                "waves": plan.waves.get(each.name, ()),
+                "name": pod_set.name,
+                "nodes": plan.nodes.get(pod_set.name, ()),
+                "waves": plan.waves.get(pod_set.name, ()),
             }
-            for each in gang.pod_sets
+            for pod_set in gang.pod_sets
         ],
-        "victims": [name_of(each) for each in answer.victims],
+        "victims": list(map(name_of, answer.victims)),
         "moves": [
             {"workload": name_of(m.workload), "from": m.sources, "to": m.targets} for m in answer.moves
         ],
@@ -61,17 +60,17 @@ def _as_json(answer: Answer) -> dict[str, Any]:
 
 
 def _wanted_as_json(wanted: Wanted) -> dict[str, Any]:
-    new, coming = wanted.survey.purchase.nodes, wanted.survey.coming
+    new, coming = wanted.choice.purchase.nodes, wanted.choice.coming
     return {
         "policy": wanted.policy,
         "method": wanted.settings.method.value,
-        "optimal": wanted.survey.purchase.optimal,
+        "optimal": wanted.choice.purchase.optimal,
         "nodes": [
             {"shape": s.name, "count": count, "onTheirWay": coming[s.name], "cost": round(count * s.cost, 6)}
             for s in wanted.settings.shapes
             if (count := new.get(s.name, 0)) or coming[s.name]
         ],
-        "workloads": sorted(map(name_of, wanted.survey.waiting)),
+        "workloads": sorted(map(name_of, wanted.workloads)),
     }
 
 

@@ -2,9 +2,8 @@
 
 import argparse
 import time
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
-from muster.api.placement_policy import PlacementPolicySpec
 from muster.cli.answers import show
 from muster.cli.documents import add_file_arguments
 from muster.cli.manifests import read_manifests
@@ -24,16 +23,10 @@ def run(args: argparse.Namespace) -> int:
     if args.max_moves is not None and args.max_moves < 0:
         raise InputError("--max-moves cannot be negative")
 
-    def moves_only(policy: PlacementPolicySpec) -> PlacementPolicySpec:
-        budget = {} if args.max_moves is None else {"max_moves_per_hour": args.max_moves}
-        return policy.model_copy(
-            update={
-                "defragmentation": policy.defragmentation.model_copy(update={"enabled": True, **budget}),
-                "preemption": policy.preemption.model_copy(update={"enabled": False}),
-            }
-        )
-
+    budget = {} if args.max_moves is None else {"maxMovesPerHour": args.max_moves}
+    moves_only = {"defragmentation": {"enabled": True, **budget}, "preemption": {"enabled": False}}
     report = plan_objects(as_submitted(read_manifests(args.files, args.validate)), time.time, moves_only)
-    rows = [(each.level, each.nodes, each.accelerators) for each in report.largest]
-    table = render(("LARGEST GANG NOW, IN ONE", "WHOLE NODES", "ACCELERATORS"), rows)
-    return show(report, args.output, {"largestGang": [asdict(each) for each in report.largest]}, [table])
+    table = render(
+        ("LARGEST GANG NOW, IN ONE", "WHOLE NODES", "ACCELERATORS"), list(map(astuple, report.largest))
+    )
+    return show(report, args.output, {"largestGang": list(map(asdict, report.largest))}, [table])

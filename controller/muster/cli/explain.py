@@ -78,10 +78,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _from_files(args: argparse.Namespace) -> Story:
     documents = read_manifests(args.files, args.validate)
-    dump = Manifests(as_submitted(documents, refusing=False), time.time())
-    family = Lineage(dump, args.namespace).family(args.job)
+    manifests = Manifests(as_submitted(documents, refusing=False), time.time())
+    family = Lineage(manifests, args.namespace).family(args.job)
     kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {each.kind for each in documents}
-    return tell(dump, family, directory_of(documents), Permissions(kinds, from_files=True), time.time)
+    return tell(manifests, family, directory_of(documents), Permissions(kinds, from_files=True), time.time)
 
 
 def _from_cluster(args: argparse.Namespace) -> Story:
@@ -94,21 +94,21 @@ def _from_cluster(args: argparse.Namespace) -> Story:
         unread = reading.forbidden & set(_JOBS)
         own += filter(None, [await reading.get(resources.NAMESPACES, namespace)])
         objects = await reading.list([resources.BY_KIND[kind] for kind in _SETTINGS], keep=cut_down) + own
-        dump, hidden = Manifests(placed(objects), time.time()), {each.kind for each in reading.forbidden}
+        manifests, hidden = Manifests(placed(objects), time.time()), {each.kind for each in reading.forbidden}
         try:
-            family = Lineage(dump, namespace).family(args.job)
+            family = Lineage(manifests, namespace).family(args.job)
         except NotFound as miss:
             raise InputError(f"{miss}" + f" (you may not list {plurals(unread)})" * bool(unread)) from None
-        if "Node" not in hidden and waits(dump, family):
+        if "Node" not in hidden and waits(manifests, family):
             reading.forbidden.clear()
             objects = await read_cluster(reading) + own
-            dump = Manifests(placed(objects), time.time())
+            manifests = Manifests(placed(objects), time.time())
             hidden |= {
                 Permissions.everywhere(r.kind) if r.kind in _BESIDE_THEM else r.kind
                 for r in reading.forbidden
             }
         directory = directory_of([Document(dict(obj), obj["kind"], at) for at, obj in placed(objects)])
-        return tell(dump, family, directory, Permissions(hidden, from_files=False), time.time)
+        return tell(manifests, family, directory, Permissions(hidden, from_files=False), time.time)
 
     return ask_cluster(args, read)
 

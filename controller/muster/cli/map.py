@@ -17,10 +17,10 @@ from muster.kube.options import add_user_arguments
 from muster.model.errors import InputError
 from muster.model.levels import level_name
 from muster.model.text import printable
+from muster.offline.dry_run import DryRun
 from muster.offline.manifests import Manifests
-from muster.offline.occupancy import Occupancy
 from muster.view.pages import map_page
-from muster.view.scene import levels_of, map_of_dump
+from muster.view.scene import levels_of, map_of_run
 from muster.view.terminal import draw
 from muster.view.text import some
 from muster.view.usage import ClusterMap, GangUse, Use
@@ -45,17 +45,17 @@ def run(args: argparse.Namespace) -> int:
     refuse_both_sources(args)
     if args.files:
         objects = [(each.place, dict(each.body)) for each in read_manifests(args.files, args.validate)]
-        dump = Manifests(objects, time.time())
+        manifests = Manifests(objects, time.time())
     else:
-        dump = Manifests(placed(whole_cluster(args, _KINDS)), time.time())
-    for warning in dump.warnings:
+        manifests = Manifests(placed(whole_cluster(args, _KINDS)), time.time())
+    cluster = map_of_run(DryRun(manifests), levels_of(manifests, args.policy))
+    for warning in manifests.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
-    cluster = map_of_dump(dump, levels_of(dump, args.policy), Occupancy(dump).holds)
     if args.domain:
         cluster = _narrowed(cluster, args.domain)
     depth = _depth(cluster, args.level) if args.level else None
     if args.html:
-        write_file(args.html, map_page(cluster, args.domain or "", dump.now))
+        write_file(args.html, map_page(cluster, args.domain or "", manifests.now))
     if args.output == "json":
         print(json.dumps(_as_json(cluster), indent=2))
     else:

@@ -58,11 +58,16 @@ class Core:
         self._solved: list[Solved] = []
 
     @property
+    def has_work(self) -> bool:
+        """Whether the last step has left something for the next, however soon that comes."""
+        return self._is_leading and bool(self._workloads.dirty or self._orphans.dirty)
+
+    @property
     def wake_at(self) -> float | None:
         """When there is work to do even if nothing happens."""
         if not self._is_leading:
             return None
-        if self._workloads.dirty or self._orphans.dirty:
+        if self.has_work:
             return self.state.now
         parts = (self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
         times = [self._workloads.timers.next, self._orphans.timers.next, *(part.alarm for part in parts)]

@@ -1,1 +1,1 @@
-"""Says why a job has its queue and its nodes, or why it waits. Pure: a dump in, sentences out."""
+"""Says why a job has its queue and its nodes, or why it waits. Pure: objects in, sentences out."""

@@ -49,11 +49,11 @@ class NotFound(InputError):
 class Lineage:
     """Who owns what, in one namespace or in all."""
 
-    def __init__(self, dump: Manifests, namespace: str | None) -> None:
+    def __init__(self, manifests: Manifests, namespace: str | None) -> None:
         self._namespace = namespace
         self._items = {
             ref: item
-            for ref, item in dump.items.items()
+            for ref, item in manifests.items.items()
             if namespace in (None, item.namespace) and item.kind in _RELATED
         }
         self._parents: dict[Ref, dict[Ref, None]] = defaultdict(dict)
@@ -67,10 +67,10 @@ class Lineage:
         ref = self._named(text)
         above = self._above(ref)
         owners = self._parents[ref] if ref[0] == "Workload" else ()
-        below = [each for top in (ref, *owners) for each in self._below(top)]
-        pods = [self._items[each] for each in below if each[0] == "Pod" and each in self._items]
+        below = [member for top in (ref, *owners) for member in self._below(top)]
+        pods = [self._items[member] for member in below if member[0] == "Pod" and member in self._items]
         return Family(
-            ref, above[-1], [self._items[each] for each in self._workloads(ref)], pods, above + below
+            ref, above[-1], [self._items[member] for member in self._workloads(ref)], pods, above + below
         )
 
     def _links(self, item: Item) -> Iterator[tuple[Ref, Ref]]:
@@ -103,7 +103,7 @@ class Lineage:
             raise InputError(f"{name!r} is ambiguous; say {choices}")
         if not found:
             jobs = {ref[2]: f"{ref[0].lower()}/{ref[2]}" for ref in known if not self._parents[ref]}
-            near = [jobs[each] for each in get_close_matches(name, jobs, cutoff=0.7)]
+            near = [jobs[match] for match in get_close_matches(name, jobs, cutoff=0.7)]
             hint = f"; did you mean {some(near, 3)}?" if near else ""
             if not hint and kind and not of_kind:
                 hint = "; a namespace is given with -n"
@@ -127,7 +127,7 @@ class Lineage:
     def _below(self, ref: Ref) -> list[Ref]:
         found, frontier = {ref: None}, [ref]
         while frontier:
-            children = [each for each in self._children.get(frontier.pop(), ()) if each not in found]
+            children = [child for child in self._children.get(frontier.pop(), ()) if child not in found]
             found |= dict.fromkeys(children)
             frontier += children
         return list(found)
@@ -135,7 +135,7 @@ class Lineage:
     def _workloads(self, ref: Ref) -> list[Ref]:
         """Those at or below the object, or that its pods name; or else those of its nearest owner."""
         below = self._below(ref)
-        for pod in [self._items[each] for each in below if each[0] == "Pod" and each in self._items]:
+        for pod in [self._items[member] for member in below if member[0] == "Pod" and member in self._items]:
             names = (pod.workload_name, *map(pod.labels.text, (_PREBUILT, keys.KUEUE_POD_GROUP)))
             below += [("Workload", pod.namespace, name) for name in names if name]
         nearby = (
@@ -145,6 +145,8 @@ class Lineage:
             for owner in self._above(ref)[1:]
         )
         for candidates in (below, *nearby):
-            if found := [each for each in candidates if each[0] == "Workload" and each in self._items]:
+            if found := [
+                member for member in candidates if member[0] == "Workload" and member in self._items
+            ]:
                 return list(dict.fromkeys(found))
         return []

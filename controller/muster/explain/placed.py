@@ -27,11 +27,11 @@ _AIMS = {
 }
 
 
-def where(dump: Manifests, levels: Levels, nodes: Sequence[str], besides: Container[str] = ()) -> str:
+def where(manifests: Manifests, levels: Levels, nodes: Sequence[str], besides: Container[str] = ()) -> str:
     """Such as `n1 x2, n2 (1 zone, 2 racks)`. Levels are counted only if the nodes are in sight."""
     counts = Counter(filter(None, nodes))
     names = [name + f" x{counts[name]}" * (counts[name] > 1) for name in sorted(counts, key=natural)]
-    known = [node for name in counts if (node := dump.cache.cluster.node(name))]
+    known = [node for name in counts if (node := manifests.cache.cluster.node(name))]
     spans = []
     for key in levels if len(known) == len(counts) > 1 else ():
         paths = {domain_path(node, levels, key) for node in known}
@@ -41,30 +41,30 @@ def where(dump: Manifests, levels: Levels, nodes: Sequence[str], besides: Contai
 
 
 def tell_placement(
-    dump: Manifests, workload: Workload, placement: PlacementSpec, sight: Permissions
+    manifests: Manifests, workload: Workload, placement: PlacementSpec, permissions: Permissions
 ) -> list[str]:
     levels: Levels = ()
-    kinds = ("Node",) if sight.from_files else ("Node", "AdmissionCheck", "PlacementPolicy")
-    if not sight.lacks(*kinds, loss="how many domains its nodes span"):
-        is_there = dump.get("PlacementPolicy", dump.cache.policy_name(placement.check))
-        levels = dump.cache.levels(dump.cache.policy_for(placement.check if is_there else ""))
+    kinds = ("Node",) if permissions.from_files else ("Node", "AdmissionCheck", "PlacementPolicy")
+    if not permissions.lacks(*kinds, loss="how many domains its nodes span"):
+        is_there = manifests.get("PlacementPolicy", manifests.cache.policy_name(placement.check))
+        levels = manifests.cache.levels(manifests.cache.policy_for(placement.check if is_there else ""))
     found = []
-    for each in placement.pod_sets:
-        if nodes := [node for node in each.nodes if node]:
-            selector = each.node_selector
+    for pod_set in placement.pod_sets:
+        if nodes := [node for node in pod_set.nodes if node]:
+            selector = pod_set.node_selector
             order = dict.fromkeys((*(levels or (keys.REGION, keys.ZONE)), *selector))
             shared = [f"{level_name(k)} {selector[k]}" for k in order if k in selector and k != keys.HOSTNAME]
             inside = f", in {', '.join(shared)}" if shared else ""
-            spread = where(dump, levels, nodes, besides=selector)
-            found.append(f"{each.name}: {counted(len(nodes), 'pod')} on {spread}{inside}.")
-    found += dict.fromkeys(line for each in workload.pod_sets for line in _asked(dump, each))
+            spread = where(manifests, levels, nodes, besides=selector)
+            found.append(f"{pod_set.name}: {counted(len(nodes), 'pod')} on {spread}{inside}.")
+    found += dict.fromkeys(line for pod_set in workload.pod_sets for line in _asked(manifests, pod_set))
     aim, better = _AIMS.get(placement.workload_class, _AIMS[WorkloadClass.SERVICE])
     if placement.optimal:
         return [*found, f"{aim}. It was proved that no placement in the cluster, as it was then, {better}."]
     return [*found, f"{aim}. This placement was the best found, or has been repaired; it is not proved best."]
 
 
-def _asked(dump: Manifests, pod_set: WorkloadPodSet) -> list[str]:
+def _asked(manifests: Manifests, pod_set: WorkloadPodSet) -> list[str]:
     spec, notes = pod_set.template["spec"], pod_set.template["metadata"].labels("annotations")
     wishes = pod_set.requested_topology() | {keys.FROM_KUEUE_TOPOLOGY.get(k, k): v for k, v in notes.items()}
     found = [
@@ -73,7 +73,7 @@ def _asked(dump: Manifests, pod_set: WorkloadPodSet) -> list[str]:
         if key in wishes
     ]
     for name in pod_set.flavors:
-        labels = _pairs(dump.get("ResourceFlavor", name)["spec"], "nodeLabels")
+        labels = _pairs(manifests.get("ResourceFlavor", name)["spec"], "nodeLabels")
         found.append(
             f"Its quota is in the flavor {name}" + (f", whose nodes have {labels}." if labels else ".")
         )
@@ -104,7 +104,7 @@ def tell_pods(chapter: Chapter, pods: Sequence[Item], due: int) -> bool:
 
 def _hindrance(pod: Fields) -> tuple[str, str] | None:
     spec, status = pod["spec"], pod["status"]
-    if gates := [each.text("name") for each in spec.each("schedulingGates")]:
+    if gates := [gate.text("name") for gate in spec.each("schedulingGates")]:
         ours = {keys.GATE, keys.GROUP_GATE} & set(gates)
         remedy = (
             "Muster lifts its gate within seconds. If it stays, an administrator can run `muster doctor`."
@@ -122,6 +122,8 @@ def _hindrance(pod: Fields) -> tuple[str, str] | None:
     if status.text("phase", "Running") == "Running":
         return None
     containers = status.each("initContainerStatuses") + status.each("containerStatuses")
-    reason = next(filter(None, (each["state"]["waiting"].text("reason") for each in containers)), "")
+    reason = next(
+        filter(None, (container["state"]["waiting"].text("reason") for container in containers)), ""
+    )
     remedy = "The rest is up to the kubelet: see `kubectl describe pod`."
     return f"a node, but not started{f' ({reason})' if reason else ''}", remedy

@@ -27,22 +27,24 @@ _GIVEN = {
 }
 
 
-def why_this_queue(dump: Manifests, family: Family, directory: Directory, sight: Permissions) -> Queueing:
-    job, workload = submitted(dump, family), next(iter(family.workloads), None)
-    if family.job not in dump.items and family.job[0] != GROUP:
-        sight.lacks(family.job[0], loss="which rule chose its queue")
+def why_this_queue(
+    manifests: Manifests, family: Family, directory: Directory, permissions: Permissions
+) -> Queueing:
+    job, workload = submitted(manifests, family), next(iter(family.workloads), None)
+    if family.job not in manifests.items and family.job[0] != GROUP:
+        permissions.lacks(family.job[0], loss="which rule chose its queue")
     known = job or workload or next(iter(family.pods), None)
     queue = known.labels.text(keys.KUEUE_QUEUE) if known else ""
     queue = workload.root["spec"].text("queueName") if workload else queue
     record = _record(job) if job else Fields(None)
-    local = dump.get("LocalQueue", queue, family.job[1])
+    local = manifests.get("LocalQueue", queue, family.job[1])
     admitting = workload.root["status"]["admission"].text("clusterQueue") if workload else ""
     found = Queueing("", queue, admitting or local["spec"].text("clusterQueue"), record.text("rule"), [])
     if job and queue:
-        found.why += _choice(job, queue, record, directory, sight)
+        found.why += _choice(job, queue, record, directory, permissions)
     if queue and found.cluster_queue:
         found.why.append(f"The LocalQueue {queue} feeds the ClusterQueue {found.cluster_queue}.")
-    elif queue and not sight.lacks("LocalQueue", loss="which ClusterQueue it waits in"):
+    elif queue and not permissions.lacks("LocalQueue", loss="which ClusterQueue it waits in"):
         found.why.append(f"The namespace has no LocalQueue {queue}.")
     elif queue:
         found.why.append(f"It is in the LocalQueue {queue}.")
@@ -53,13 +55,15 @@ def why_this_queue(dump: Manifests, family: Family, directory: Directory, sight:
 
 
 def why_not_queued(
-    dump: Manifests, family: Family, queue: str, directory: Directory, sight: Permissions
+    manifests: Manifests, family: Family, queue: str, directory: Directory, permissions: Permissions
 ) -> Chapter:
     """For a job that has no Workload."""
-    chapter, namespace, job = Chapter("", State.NOT_QUEUED), family.job[1], submitted(dump, family)
+    chapter, namespace, job = Chapter("", State.NOT_QUEUED), family.job[1], submitted(manifests, family)
     bound = [node for pod in family.pods if (node := pod.root["spec"].text("nodeName"))]
-    queues = sorted(name for kind, space, name in dump.items if (kind, space) == ("LocalQueue", namespace))
-    if sight.lacks("Workload", loss="whether Kueue has queued it"):
+    queues = sorted(
+        name for kind, space, name in manifests.items if (kind, space) == ("LocalQueue", namespace)
+    )
+    if permissions.lacks("Workload", loss="whether Kueue has queued it"):
         chapter.why.append("No Workload of it was found.")
     elif family.job[0] == "CronJob":
         chapter.why.append("A CronJob's Jobs are queued one by one, and none of them has a Workload now.")
@@ -74,7 +78,7 @@ def why_not_queued(
             )
     else:
         chapter.why += ["It has no queue, so neither Kueue nor Muster handles it."]
-        chapter.why += _left_alone(dump, job, directory, sight) if job else []
+        chapter.why += _left_alone(manifests, job, directory, permissions) if job else []
         choice = f" ({some(queues, 5)})" if queues else ""
         again = f"Create it again with the label {keys.KUEUE_QUEUE} naming a LocalQueue{choice}."
         chapter.unblock.append("Resume it." if job and is_suspended(Subject(job.root)) else again)
@@ -83,9 +87,9 @@ def why_not_queued(
     return chapter
 
 
-def submitted(dump: Manifests, family: Family) -> Item | None:
+def submitted(manifests: Manifests, family: Family) -> Item | None:
     """The object that the webhook saw."""
-    return next(iter(family.pods), None) if family.job[0] == GROUP else dump.items.get(family.job)
+    return next(iter(family.pods), None) if family.job[0] == GROUP else manifests.items.get(family.job)
 
 
 def _record(job: Item) -> Fields:
@@ -98,7 +102,9 @@ def _record(job: Item) -> Fields:
     return Fields(None)
 
 
-def _choice(job: Item, queue: str, record: Fields, directory: Directory, sight: Permissions) -> list[str]:
+def _choice(
+    job: Item, queue: str, record: Fields, directory: Directory, permissions: Permissions
+) -> list[str]:
     name, settings = record.text("rule"), record["set"]
     if not name or settings.raw.get("localQueue") != queue:
         by_default = queue == "default" and not _names_its_queue(job)
@@ -115,7 +121,7 @@ def _choice(job: Item, queue: str, record: Fields, directory: Directory, sight: 
         found = [f"The QueuePolicy rule {name} sent it to {queue}{unsure}."]
     if rule:
         found.append(f"That rule is the first that matched. It now takes {_conditions(rule)}.")
-    elif not sight.lacks("QueuePolicy", loss="what the rule matches"):
+    elif not permissions.lacks("QueuePolicy", loss="what the rule matches"):
         found.append("That rule has since been removed.")
     if given := [text.format(settings.raw[key]) for key, text in _GIVEN.items() if key in settings]:
         found.append(f"The rule gives {', '.join(given)}.")
@@ -125,8 +131,8 @@ def _choice(job: Item, queue: str, record: Fields, directory: Directory, sight: 
 def _names_its_queue(job: Item) -> bool | None:
     """The API server notes which fields a client has sent, before any webhook adds its own."""
     managers = job.root["metadata"].each("managedFields")
-    labels = (each["fieldsV1"]["f:metadata"]["f:labels"] for each in managers)
-    return any(f"f:{keys.KUEUE_QUEUE}" in each for each in labels) if managers else None
+    labels = (manager["fieldsV1"]["f:metadata"]["f:labels"] for manager in managers)
+    return any(f"f:{keys.KUEUE_QUEUE}" in owned for owned in labels) if managers else None
 
 
 def _conditions(rule: Matcher) -> str:
@@ -147,12 +153,12 @@ def _class_of(item: Item, record: Fields) -> tuple[str, str]:
     return stated, f"Its class is {stated}: {reason if inferred.workload_class == stated else label}."
 
 
-def _left_alone(dump: Manifests, job: Item, directory: Directory, sight: Permissions) -> list[str]:
-    labels = dump.get("Namespace", job.namespace)["metadata"]["labels"]
-    is_known = not sight.lacks("Namespace", loss="whether the namespace has opted in")
+def _left_alone(manifests: Manifests, job: Item, directory: Directory, permissions: Permissions) -> list[str]:
+    labels = manifests.get("Namespace", job.namespace)["metadata"]["labels"]
+    is_known = not permissions.lacks("Namespace", loss="whether the namespace has opted in")
     if is_known and labels.text(keys.ENABLED_LABEL) != "true":
         return [f"The namespace lacks the label {keys.ENABLED_LABEL}=true, so no QueuePolicy applies."]
-    if sight.lacks("QueuePolicy", loss="why no rule queued it"):
+    if permissions.lacks("QueuePolicy", loss="why no rule queued it"):
         return ["`kubectl create --dry-run=server -f FILE` shows the webhook's reason as a warning."]
     found = route(job.root.raw, job.namespace, Submitter(), directory)
     if found.awaits_resume:

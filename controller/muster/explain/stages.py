@@ -11,11 +11,13 @@ from muster.explain.story import Chapter, Permissions, State, sentence
 from muster.model.fields import Fields
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
+from muster.offline import kueue
 from muster.offline.manifests import Item, Manifests
-from muster.offline.pending import is_admitted
 from muster.offline.queues import cluster_queue
 from muster.view.scene import job_name
 from muster.view.text import counted, some
+from muster.workload.phase import Phase, phase
+from muster.workload.placements import stored_for
 
 _NO_ROOM = ("No room: ", "Undecided: ", "Cannot plan: ")
 _REQUEUED = re.compile(r"Requeued for \d+s: ")
@@ -23,23 +25,36 @@ _PASSED = "Passed through unpinned: "
 _RETRIES = "Muster tries again whenever the cluster changes, so it starts as other jobs end."
 
 
-def chapter_of(dump: Manifests, workload: Workload, pods: Sequence[Item], sight: Permissions) -> Chapter:
-    conditions = workload.conditions
-    if "Finished" in conditions:
-        ended = conditions["Finished"]
-        chapter = Chapter(
-            workload.name, State.FINISHED, [_said(f"It has finished ({ended.text('reason')})", ended)]
-        )
-        _add_placement(chapter, dump, workload, sight)
+def chapter_of(
+    manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
+) -> Chapter:
+    conditions, current = workload.conditions, _phase_of(manifests, workload)
+    if current is Phase.FINISHED:
+        ended = conditions.get("Finished")
+        why = _said(f"It has finished ({ended.text('reason')})", ended) if ended else "It is being deleted."
+        chapter = Chapter(workload.name, State.FINISHED, [why])
+        _add_placement(chapter, manifests, workload, permissions)
         return chapter
     if checks.is_deactivated(workload):
         return _deactivated(workload)
-    if "Evicted" in conditions and "QuotaReserved" in conditions:
-        why = [_said("It is being evicted", conditions["Evicted"])]
-        return Chapter(workload.name, State.STOPPING, why, ["It is queued again once its pods have gone."])
-    if is_admitted(dump, workload):
-        return _admitted(dump, workload, pods, sight)
-    return _reserved(workload) if "QuotaReserved" in conditions else _queued(dump, workload, sight)
+    if current is Phase.PENDING:
+        return _queued(manifests, workload, permissions)
+    if current is Phase.EVICTING and conditions.keys() & {"Evicted", "Admitted"}:
+        unready = (check for check in workload.checks.values() if check.text("state") != checks.State.READY)
+        why = _said("It is being evicted", conditions.get("Evicted") or next(unready, Fields(None)))
+        return Chapter(workload.name, State.STOPPING, [why], ["It is queued again once its pods have gone."])
+    if current in (Phase.ADMITTED, Phase.PASS_THROUGH):
+        return _admitted(manifests, workload, pods, permissions)
+    chapter = _reserved(workload)
+    if current in (Phase.PLANNED, Phase.READY):
+        _add_placement(chapter, manifests, workload, permissions)
+    return chapter
+
+
+def _phase_of(manifests: Manifests, workload: Workload) -> Phase:
+    workload = kueue.completed(manifests, workload)
+    ours = list(filter(manifests.cache.is_ours, workload.checks))
+    return phase(workload, stored_for(manifests.cache, workload), ours)
 
 
 def _said(lead: str, condition: Fields) -> str:
@@ -47,10 +62,10 @@ def _said(lead: str, condition: Fields) -> str:
 
 
 def _deactivated(workload: Workload) -> Chapter:
-    messages = [each.text("message") for each in workload.checks.values()]
-    rejections = [each for each in messages if "Rejected: " in each]
+    messages = [check.text("message") for check in workload.checks.values()]
+    rejections = [message for message in messages if "Rejected: " in message]
     why = [_said("Its Workload is not active", workload.conditions.get("Evicted", Fields(None)))]
-    why += [sentence(each) for each in rejections if each not in why[0]]
+    why += [sentence(message) for message in rejections if message not in why[0]]
     patch = """--type merge -p '{"spec":{"active":true}}'"""
     again = (
         f"Create the job again, or: kubectl patch workload -n {workload.namespace} {workload.name} {patch}"
@@ -58,34 +73,38 @@ def _deactivated(workload: Workload) -> Chapter:
     return Chapter(workload.name, State.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
 
 
-def _admitted(dump: Manifests, workload: Workload, pods: Sequence[Item], sight: Permissions) -> Chapter:
+def _admitted(
+    manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
+) -> Chapter:
     chapter = Chapter(workload.name, State.RUNNING)
-    messages = [each.text("message") for each in workload.checks.values()]
-    if not _add_placement(chapter, dump, workload, sight):
-        own = next((each for each in messages if each.startswith((_PASSED, "Placed "))), "")
-        if any(each.is_placed_by_kueue for each in workload.pod_sets):
+    messages = [check.text("message") for check in workload.checks.values()]
+    if not _add_placement(chapter, manifests, workload, permissions):
+        own = next((message for message in messages if message.startswith((_PASSED, "Placed "))), "")
+        if any(pod_set.is_placed_by_kueue for pod_set in workload.pod_sets):
             chapter.why.append("Kueue's topology assignment says where its pods go.")
         elif not own.startswith("Placed "):
             chapter.why.append("Muster made no plan for it, so kube-scheduler chooses its nodes.")
         chapter.why.append(sentence(own) if own else "Its ClusterQueue gave it no check of Muster's.")
         if nodes := [node for pod in pods if (node := pod.root["spec"].text("nodeName"))]:
-            chapter.why.append(f"Its pods are on {where(dump, (), nodes)}.")
-    chapter.why += [sentence(each) for each in messages if each.startswith("Stuck: ")]
-    due = sum(each.due for each in workload.pod_sets)
-    if not sight.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
+            chapter.why.append(f"Its pods are on {where(manifests, (), nodes)}.")
+    chapter.why += [sentence(message) for message in messages if message.startswith("Stuck: ")]
+    due = sum(pod_set.due for pod_set in workload.pod_sets)
+    if not permissions.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
         chapter.state = State.STARTING
     return chapter
 
 
-def _add_placement(chapter: Chapter, dump: Manifests, workload: Workload, sight: Permissions) -> bool:
-    stored = dump.get("Placement", workload.name, workload.namespace)
+def _add_placement(
+    chapter: Chapter, manifests: Manifests, workload: Workload, permissions: Permissions
+) -> bool:
+    stored = manifests.get("Placement", workload.name, workload.namespace)
     if not stored:
         if workload.checks:
-            sight.lacks("Placement", loss="Muster's plan for it")
+            permissions.lacks("Placement", loss="Muster's plan for it")
         return False
     placement = stored["spec"].parse(PlacementSpec)
-    chapter.nodes = {each.name: each.nodes for each in placement.pod_sets}
-    chapter.why += tell_placement(dump, workload, placement, sight) if placement.pod_sets else []
+    chapter.nodes = {pod_set.name: pod_set.nodes for pod_set in placement.pod_sets}
+    chapter.why += tell_placement(manifests, workload, placement, permissions) if placement.pod_sets else []
     return bool(placement.pod_sets)
 
 
@@ -108,11 +127,11 @@ def _reserved(workload: Workload) -> Chapter:
     return chapter
 
 
-def _queued(dump: Manifests, workload: Workload, sight: Permissions) -> Chapter:
+def _queued(manifests: Manifests, workload: Workload, permissions: Permissions) -> Chapter:
     status, evicted = Fields(workload.raw)["status"], workload.conditions.get("Evicted")
-    messages = [each.text("message") for each in workload.checks.values()]
+    messages = [check.text("message") for check in workload.checks.values()]
     requeued = next(filter(_REQUEUED.match, messages), "")
-    if (status["requeueState"].timestamp("requeueAt") or 0) > dump.now:
+    if (status["requeueState"].timestamp("requeueAt") or 0) > manifests.now:
         why = [sentence(requeued) if requeued else _said("It was evicted", evicted or Fields(None))]
         why.append(
             f"It holds no quota, and returns to the queue at {status['requeueState'].text('requeueAt')}."
@@ -127,35 +146,39 @@ def _queued(dump: Manifests, workload: Workload, sight: Permissions) -> Chapter:
         why.append(
             sentence(f"Before that: {requeued}") if requeued else _said("It was evicted before", evicted)
         )
-    why += _queue_facts(dump, workload, said, sight)
+    why += _queue_facts(manifests, workload, said, permissions)
     turn = "It gets its turn after the Workloads ahead of it. A higher priority class moves it forward."
     return Chapter(workload.name, State.WAITING_FOR_QUOTA, why, unblock or [turn])
 
 
-def _queue_facts(dump: Manifests, workload: Workload, said: str, sight: Permissions) -> list[str]:
+def _queue_facts(manifests: Manifests, workload: Workload, said: str, permissions: Permissions) -> list[str]:
     name = Fields(workload.raw)["spec"].text("queueName")
     found, rank = [], (-workload.priority, workload.created)
     others = [
-        each
-        for each in dump.workloads.values()
-        if (each.namespace, Fields(each.raw)["spec"].text("queueName")) == (workload.namespace, name)
-        and not (checks.is_over(each) or checks.is_deactivated(each))
+        other
+        for other in manifests.workloads.values()
+        if (other.namespace, Fields(other.raw)["spec"].text("queueName")) == (workload.namespace, name)
+        and not (checks.is_over(other) or checks.is_deactivated(other))
     ]
-    if holders := [job_name(each) for each in others if "QuotaReserved" in each.conditions]:
+    if holders := [job_name(other) for other in others if "QuotaReserved" in other.conditions]:
         found.append(f"In its LocalQueue, quota is held by {some(holders, 5)}.")
     if ahead := sum("QuotaReserved" not in w.conditions and (-w.priority, w.created) < rank for w in others):
         found.append(f"It is behind {counted(ahead, 'waiting Workload')} of its LocalQueue.")
-    if not dump.get("LocalQueue", name, workload.namespace) or sight.lacks("ClusterQueue", loss="the quota"):
+    if not manifests.get("LocalQueue", name, workload.namespace) or permissions.lacks(
+        "ClusterQueue", loss="the quota"
+    ):
         return found
-    queue = cluster_queue(dump, workload.namespace, name)
+    queue = cluster_queue(manifests, workload.namespace, name)
     if queue["spec"].text("queueingStrategy") == "StrictFIFO":
         found.append("Its ClusterQueue is StrictFIFO: nothing passes a Workload that waits at its head.")
     reserved = {
-        (flavor.text("name"), each.text("name")): each.amount("total", each.text("name"))
+        (flavor.text("name"), entry.text("name")): entry.amount("total", entry.text("name"))
         for flavor in queue["status"].each("flavorsReservation")
-        for each in flavor.each("resources")
+        for entry in flavor.each("resources")
     }
-    for flavor in (each for group in queue["spec"].each("resourceGroups") for each in group.each("flavors")):
+    for flavor in (
+        listed for group in queue["spec"].each("resourceGroups") for listed in group.each("flavors")
+    ):
         for quota in flavor.each("resources"):
             key = label, resource = flavor.text("name"), quota.text("name")
             if f"{resource} in flavor {label}," in said and key in reserved:

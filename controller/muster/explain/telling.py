@@ -21,38 +21,45 @@ _WORTH_A_TRIAL = (State.WAITING_FOR_ROOM, State.REQUEUED, State.WAITING_FOR_CHEC
 _TOLD_BY_EVENTS = (State.NOT_QUEUED, State.STARTING, State.DEACTIVATED)
 
 
-def waits(dump: Manifests, family: Family) -> bool:
-    """Whether its story has a trial plan, for which the whole cluster must be in the dump."""
-    workloads = (dump.workloads[each.ref] for each in family.workloads)
+def waits(manifests: Manifests, family: Family) -> bool:
+    """Whether its story has a trial plan, for which the whole cluster must have been read."""
+    workloads = (manifests.workloads[item.ref] for item in family.workloads)
     return any(
         not (checks.is_admitted(w) or checks.is_over(w) or checks.is_deactivated(w)) for w in workloads
     )
 
 
-def tell(dump: Manifests, family: Family, directory: Directory, sight: Permissions, clock: Clock) -> Story:
-    queueing, trial = why_this_queue(dump, family, directory, sight), Trial(dump, sight, clock)
-    job, chapters = submitted(dump, family), _chapters(dump, family, sight)
+def tell(
+    manifests: Manifests, family: Family, directory: Directory, permissions: Permissions, clock: Clock
+) -> Story:
+    queueing, trial = (
+        why_this_queue(manifests, family, directory, permissions),
+        Trial(manifests, permissions, clock),
+    )
+    job, chapters = submitted(manifests, family), _chapters(manifests, family, permissions)
     for chapter in chapters[:TOLD_IN_FULL]:
         if chapter.state in _WORTH_A_TRIAL:
-            trial.add_to(chapter, dump.items["Workload", family.job[1], chapter.workload])
+            trial.add_to(chapter, manifests.items["Workload", family.job[1], chapter.workload])
     if not chapters and job and "uid" not in job.root["metadata"] and not _has_started(family):
         chapters = [Chapter("", State.NOT_SUBMITTED, ["It is not in a cluster yet."])]
         trial.add_to(chapters[0], job)
-    chapters = chapters or [why_not_queued(dump, family, queueing.local_queue, directory, sight)]
+    chapters = chapters or [why_not_queued(manifests, family, queueing.local_queue, directory, permissions)]
     if chapters[0].state in _TOLD_BY_EVENTS:
-        chapters[0].why += _warnings(dump, family, sight)
+        chapters[0].why += _warnings(manifests, family, permissions)
     for chapter in chapters:
         chapter.unblock = list(dict.fromkeys(chapter.unblock))
-    return Story(*family.ref, queueing, chapters, [*sight.report(), *map(sentence, dump.warnings[:3])])
+    return Story(
+        *family.ref, queueing, chapters, [*permissions.report(), *map(sentence, manifests.warnings[:3])]
+    )
 
 
 def _has_started(family: Family) -> bool:
     return any("nodeName" in pod.root["spec"] for pod in family.pods)
 
 
-def _chapters(dump: Manifests, family: Family, sight: Permissions) -> list[Chapter]:
+def _chapters(manifests: Manifests, family: Family, permissions: Permissions) -> list[Chapter]:
     pods: dict[str, list[Item]] = defaultdict(list)
-    for item in dump.items.values():
+    for item in manifests.items.values():
         if item.kind == "Pod" and item.namespace == family.job[1]:
             pods[item.workload_name].append(item)
     unmarked = [pod for pod in family.pods if not pod.workload_name]
@@ -60,23 +67,25 @@ def _chapters(dump: Manifests, family: Family, sight: Permissions) -> list[Chapt
     for item in family.workloads:
         own = [pod for pod in unmarked if len(family.workloads) == 1 or pod.ref in item.owner_refs]
         with blaming(item.place):
-            chapters.append(chapter_of(dump, dump.workloads[item.ref], pods[item.name] + own, sight))
-    return sorted(chapters, key=lambda each: (list(State).index(each.state), each.workload))
+            chapters.append(
+                chapter_of(manifests, manifests.workloads[item.ref], pods[item.name] + own, permissions)
+            )
+    return sorted(chapters, key=lambda chapter: (list(State).index(chapter.state), chapter.workload))
 
 
-def _warnings(dump: Manifests, family: Family, sight: Permissions) -> list[str]:
+def _warnings(manifests: Manifests, family: Family, permissions: Permissions) -> list[str]:
     """The latest warning of each reason, as of a ResourceQuota that keeps pods from being created."""
-    if not sight.from_files:
-        sight.lacks("Event", loss="its warnings")
-    about = {*family.members, *(each.ref for each in family.workloads)}
+    if not permissions.from_files:
+        permissions.lacks("Event", loss="its warnings")
+    about = {*family.members, *(item.ref for item in family.workloads)}
     latest = {}
-    events = (item.root for item in dump.items.values() if item.kind == "Event")
-    for event in sorted(events, key=lambda each: each.text("lastTimestamp") or each.text("eventTime")):
+    events = (item.root for item in manifests.items.values() if item.kind == "Event")
+    for event in sorted(events, key=lambda event: event.text("lastTimestamp") or event.text("eventTime")):
         subject = event["involvedObject"]
         ref = (subject.text("kind"), subject.text("namespace"), subject.text("name"))
-        is_current = ref not in dump.items or dump.items[ref].root["metadata"].text("uid") == subject.text(
+        is_current = ref not in manifests.items or manifests.items[ref].root["metadata"].text(
             "uid"
-        )
+        ) == subject.text("uid")
         if (
             event.text("type") == "Warning"
             and event.text("reason") != _OUTDATED

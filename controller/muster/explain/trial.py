@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from muster.cache.checks import timestamp
 from muster.cache.writes import Key
@@ -12,19 +12,19 @@ from muster.explain.placed import where
 from muster.explain.story import Chapter, Permissions, State, sentence
 from muster.model.plan import Verdict
 from muster.model.victims import Displacement
-from muster.offline.drafts import drafts_of
+from muster.offline.dry_run import DryRun
 from muster.offline.manifests import Item, Manifests
-from muster.offline.occupancy import Occupancy
 from muster.offline.pending import pending_in
-from muster.offline.report import Answer, plan_pending
+from muster.offline.report import Answer, answers_for, drafts_in
 from muster.scheduling.admitted import AdmittedWorkloads, name_of
 from muster.scheduling.batch import Clock, Request
 from muster.scheduling.postfilter import PostFilter
+from muster.scheduling.requests import settings_for
 from muster.solver.displace import displace
 from muster.solver.reasons.shortage import counted
-from muster.solver.settings import Settings
 from muster.view.scene import job_name
 from muster.view.text import some
+from muster.workload.holding import admitted_workloads, request_for
 
 _LOSS = "whether it would fit right now, and which jobs are in its way"
 _SHORT_OF_ROOM = (State.WAITING_FOR_ROOM, State.REQUEUED)
@@ -39,50 +39,47 @@ _BEARING = (
 
 
 class Trial:
-    def __init__(self, dump: Manifests, sight: Permissions, clock: Clock) -> None:
-        self._dump, self._sight, self._clock = dump, sight, clock
+    def __init__(self, manifests: Manifests, permissions: Permissions, clock: Clock) -> None:
+        self._manifests, self._permissions, self._clock = manifests, permissions, clock
 
     def add_to(self, chapter: Chapter, item: Item) -> None:
         """`item` is a Workload that is not admitted, or a job that has not been submitted."""
-        dump, sight = self._dump, self._sight
+        manifests, permissions = self._manifests, self._permissions
         # Files are taken to be the whole cluster, as `muster plan` takes them.
-        if sight.lacks("Node", Permissions.everywhere("Pod"), loss=_LOSS):
+        if permissions.lacks("Node", Permissions.everywhere("Pod"), loss=_LOSS):
             return
-        if not sight.from_files and sight.lacks(*_DECISIVE, loss=_LOSS):
+        if not permissions.from_files and permissions.lacks(*_DECISIVE, loss=_LOSS):
             return
-        is_partial = not sight.from_files and sight.lacks(*_BEARING, loss="all that bears on the trial plan")
-        batch = list(pending_in(dump, [item]))
-        if not batch and chapter.state is State.NOT_SUBMITTED:
-            chapter.why.append("It has no pods that Muster would place.")
-        for pending in batch:
-            answers = plan_pending(dump, self._occupancy, [pending], self._clock).answers
-            # Of a job's several groups, the first that fails says most.
-            drafts = zip(answers, drafts_of(dump, pending), strict=True)
-            for answer, draft in sorted(drafts, key=lambda each: each[0].plan.placed)[:1]:
-                if not (is_partial and "does not exist" in answer.plan.reason):
-                    self._tell(chapter, answer, draft.request)
+        is_partial = not permissions.from_files and permissions.lacks(
+            *_BEARING, loss="all that bears on the trial plan"
+        )
+        drafts = drafts_in(manifests, pending_in(manifests, [item]))
+        if not drafts:
+            if chapter.state is State.NOT_SUBMITTED:
+                chapter.why.append("It has no pods that Muster would place.")
+            return
+        # Of a job's several groups, the first that fails says most.
+        answer = min(answers_for(self._run, drafts, self._clock), key=lambda answer: answer.plan.placed)
+        info = self._run.state.workloads[answer.key] if answer.key else None
+        request = request_for(self._run.state, info, answer.gang) if info else None
+        self._run.withdraw()
+        if not (is_partial and "does not exist" in answer.plan.reason):
+            self._tell(chapter, answer, request)
 
     @cached_property
-    def _occupancy(self) -> Occupancy:
-        return Occupancy(self._dump)
+    def _run(self) -> DryRun:
+        return DryRun(self._manifests)
 
-    @cached_property
-    def _tenants(self) -> AdmittedWorkloads:
-        return AdmittedWorkloads(self._dump.cache, lambda: self._occupancy.tenants, self._dump.now)
-
-    @cached_property
-    def _post_filter(self) -> PostFilter:
-        return PostFilter(self._dump.cache, self._tenants, self._occupancy.holds, self._dump.now)
-
-    def _tell(self, chapter: Chapter, answer: Answer, request: Request) -> None:
-        plan, levels = answer.plan, self._dump.cache.levels(request.policy)
+    def _tell(self, chapter: Chapter, answer: Answer, request: Request | None) -> None:
+        plan = answer.plan
         lead = "Tried alone just now" + ", quota aside" * (chapter.state is not State.WAITING_FOR_ROOM)
-        if plan.placed:
-            nodes = [node for each in plan.nodes.values() for node in each]
+        if plan.placed and request:
+            levels = self._manifests.cache.levels(request.policy)
+            nodes = [node for ranks in plan.nodes.values() for node in ranks]
             leaving = [*answer.victims, *(move.workload for move in answer.moves)]
             verb = "preempting" if answer.victims else "moving"
             after = f", after {verb} {some(list(map(self._name, leaving)), 5)}" if leaving else ""
-            chapter.why.append(f"{lead}, it fits on {where(self._dump, levels, nodes)}{after}.")
+            chapter.why.append(f"{lead}, it fits on {where(self._manifests, levels, nodes)}{after}.")
             if chapter.state in _SHORT_OF_ROOM and not leaving:
                 chapter.unblock = ["There is room now, so it starts at its next try unless another takes it."]
             return
@@ -90,9 +87,9 @@ class Trial:
             outcome = "it does not fit" if plan.verdict is Verdict.NO_FIT else "it gets no plan"
             chapter.why.append(sentence(f"{lead}, {outcome}: {plan.reason}"))
             chapter.unblock += advice.for_room(plan.reason)
-        if plan.verdict is not Verdict.NO_FIT or plan.unresolvable or plan.blocked_by_headroom:
+        if not request or plan.verdict is not Verdict.NO_FIT or plan.unresolvable or plan.blocked_by_headroom:
             return
-        if headroom := self._post_filter.headroom(request):
+        if headroom := self._post_filter()[1].headroom(request):
             kept = counted(headroom.nodes, "whole free node")
             chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
         elif found := self._clearing(request):
@@ -103,13 +100,20 @@ class Trial:
                 chapter.unblock.insert(0, f"It fits once {some(names, 8)} {verb} ended{when}.")
 
     def _clearing(self, request: Request) -> Displacement | None:
-        cache, policy = self._dump.cache, request.policy
-        holds = self._post_filter.against([request])
-        limit = policy.time_limit_milliseconds / 1000
-        with cache.cluster.hosting(bookings_of(holds)):
-            ending, deadline = self._tenants.ending(), self._clock() + limit
-            settings = Settings(cache.levels(policy), policy.weights, limit, lambda: deadline - self._clock())
-            return displace(cache.cluster, request.gang, ending, {}, settings)
+        cache = self._manifests.cache
+        admitted, post_filter = self._post_filter()
+        with cache.cluster.hosting(bookings_of(post_filter.against([request]))):
+            ending = admitted.ending()
+            return displace(
+                cache.cluster, request.gang, ending, {}, settings_for(cache, request.policy, self._clock)
+            )
+
+    def _post_filter(self) -> tuple[AdmittedWorkloads, PostFilter]:
+        state = self._run.state
+        admitted = AdmittedWorkloads(
+            state.cache, partial(admitted_workloads, state.workloads, state.cache), state.now
+        )
+        return admitted, PostFilter(state.cache, admitted, state.holds, state.now)
 
     def _occupants(self, found: Displacement) -> Iterator[str]:
         for pod in (victim.node_pods[0] for victim in found.victims):
@@ -119,5 +123,5 @@ class Trial:
                 yield f"pod {name_of(pod.key[1:])}"
 
     def _name(self, key: Key) -> str:
-        workload = self._dump.workloads.get(("Workload", *key))
+        workload = self._manifests.workloads.get(("Workload", *key))
         return job_name(workload) if workload else name_of(key)

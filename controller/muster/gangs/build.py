@@ -39,6 +39,8 @@ def gang_of(
     Each podSet has `count` shapes, however many are still due. `check` picks the policy.
     Raises Unplannable if it passes through, and InputError if it must wait.
     """
+    if predicted := snapshot.predicted.get(workload.key):
+        return predicted
     placers.leave_to_others(workload, snapshot)
     members = {pod_set.name: _members(workload, pod_set, pods) for pod_set in workload.pod_sets}
     notes = {

@@ -118,6 +118,11 @@ class Workload:
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
 
+    def is_marked(self, key: str) -> bool:
+        """Whether it, or the template of any podSet, has the mark."""
+        parts = (Fields(self.raw), *(pod_set.template for pod_set in self.pod_sets))
+        return any(is_marked(part, key) for part in parts)
+
     def spare_slots(self) -> dict[tuple[str, int], str | None]:
         """Those for which no pod is due, as a gang's `fixed_slots` has them."""
         return {

@@ -16,29 +16,33 @@ def without_volumes(template: Fields) -> Fields:
     return Fields({**template.raw, "spec": {**template["spec"].raw, "volumes": None}}, template.path)
 
 
-def with_volumes_of(dump: Manifests, pods: list[Item], shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
+def with_volumes_of(
+    manifests: Manifests, pods: list[Item], shapes: tuple[PodShape, ...]
+) -> tuple[PodShape, ...]:
     """The pods of one role are alike but for their volumes."""
 
     def mounting(shape: PodShape, pod: Item) -> PodShape:
         if pod.root["spec"].each("volumes"):
             claims = read_shape(pod.root, pod.namespace, shape.labels).claims
-            shape = volumes.with_volumes(replace(shape, claims=claims), pod.root["spec"], dump.cache.catalog)
-        if pod.ref not in dump.items:  # its owner has yet to make it
-            shape = _with_new_claims(dump, dump.items[pod.owner_refs[0]], shape, pod.name)
+            shape = volumes.with_volumes(
+                replace(shape, claims=claims), pod.root["spec"], manifests.cache.catalog
+            )
+        if pod.ref not in manifests.items:  # its owner has yet to make it
+            shape = _with_new_claims(manifests, manifests.items[pod.owner_refs[0]], shape, pod.name)
         return shape
 
     return (*map(mounting, shapes, pods), *shapes[len(pods) :])
 
 
-def with_own_claims(dump: Manifests, pending: Pending, gang: Gang) -> Gang:
-    (pod_set,), mounting = gang.pod_sets, partial(_with_new_claims, dump, pending.item)
+def with_own_claims(manifests: Manifests, pending: Pending, gang: Gang) -> Gang:
+    (pod_set,), mounting = gang.pod_sets, partial(_with_new_claims, manifests, pending.item)
     shapes = map(mounting, pod_set.shapes, missing_replicas(pending.item, pending.replicas))
     return with_shapes(gang, {pod_set.name: tuple(shapes)})
 
 
-def _with_new_claims(dump: Manifests, owner: Item, shape: PodShape, pod: str) -> PodShape:
+def _with_new_claims(manifests: Manifests, owner: Item, shape: PodShape, pod: str) -> PodShape:
     """Each of a StatefulSet's missing pods has claims of its own, which may be bound already."""
-    catalog = dump.cache.catalog
+    catalog = manifests.cache.catalog
     for template in owner.root["spec"].each("volumeClaimTemplates"):
         name = f"{template['metadata'].required_text('name')}-{pod}"
         claim = catalog.get("PersistentVolumeClaim", name, owner.namespace)

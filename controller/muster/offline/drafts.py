@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from muster.api import keys
-from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.writes import Key
 from muster.classify import classify
 from muster.gangs import required
-from muster.gangs.build import HeldBack, Unplannable, gang_of, our_check, with_shapes
+from muster.gangs.build import HeldBack, Unplannable, gang_of, with_shapes
 from muster.model import operators
 from muster.model.errors import InputError
 from muster.model.fields import Fields
@@ -25,33 +24,31 @@ from muster.offline.pending import REPLICATED, Pending, replica_selector
 from muster.podgroups.manifests import minimum_name, queue_of
 from muster.podgroups.minimum import Incomplete
 from muster.podgroups.pods import GroupPod
-from muster.scheduling.admitted import preemptor_of
-from muster.scheduling.batch import Request
 
-_MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 _TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 _REVISION = "pod-template-hash"
 _LWS = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class PendingWorkload:
     kind: str
-    request: Request
+    gang: Gang
+    workload: Workload | None = None
+    """None if it would pass through, or wait without a plan. The note then says why."""
+    check: str = ""
     note: str = ""
-    is_unplanned: bool = False
-    """It would pass through, or wait without a plan. The note says why."""
     is_pod_by_pod: bool = False
     """Its pods are queued one by one, so some may start without the others."""
-    minimum: Key | None = None
-    """For an extra pod of a group, the Workload that must start first."""
+    extra_of: tuple[GroupPod, Key] | None = None
+    """For an extra pod of a group, that pod and the Workload that must start first."""
 
 
-def drafts_of(dump: Manifests, pending: Pending) -> list[PendingWorkload]:
+def drafts_of(manifests: Manifests, pending: Pending) -> list[PendingWorkload]:
     """One draft; for a LeaderWorkerSet one for each group; for a group its minimum and each extra pod."""
     item = pending.item
     try:
-        return list(_group_drafts(dump, pending) if pending.members else _drafts(dump, pending))
+        return list(_group_drafts(manifests, pending) if pending.members else _drafts(manifests, pending))
     except Incomplete as reason:
         return [_unplanned(pending, f"Its group cannot start yet: {reason}")]
     except InputError as fault:
@@ -64,12 +61,10 @@ def _unplanned(pending: Pending, why: str) -> PendingWorkload:
     item = pending.item
     name = item.labels.text(keys.KUEUE_POD_GROUP) if item.kind == "Pod" else ""
     name = minimum_name(item.labels.text(keys.MEMBER_OF)) if pending.members else name or item.name
-    return PendingWorkload(
-        item.ref[0], Request(Gang(item.namespace, name, ()), PlacementPolicySpec()), why, is_unplanned=True
-    )
+    return PendingWorkload(item.ref[0], Gang(item.namespace, name, ()), note=why)
 
 
-def _group_drafts(dump: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
+def _group_drafts(manifests: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
     members, items = groups.read_members(pending.members), {pod.name: pod for pod in pending.pods}
 
     def draft_of(workload: Workload, pods: Mapping[str, Sequence[GroupPod]]) -> PendingWorkload:
@@ -78,48 +73,54 @@ def _group_drafts(dump: Manifests, pending: Pending) -> Iterator[PendingWorkload
         }
         first = next((pod for alike in own.values() for pod in alike), pending.item)
         bare = tuple(
-            replace(each, template=claims.without_volumes(each.template)) for each in workload.pod_sets
+            replace(pod_set, template=claims.without_volumes(pod_set.template))
+            for pod_set in workload.pod_sets
         )
         created = first.root["metadata"].timestamp("creationTimestamp") or 0.0
         workload = replace(workload, pod_sets=bare, created=created)
-        draft = _draft(dump, Pending(first), workload, queue_of(workload))
-        gang = draft.request.gang
+        draft = _draft(manifests, Pending(first), workload, queue_of(workload))
+        gang = draft.gang
         shapes = {
-            each.name: claims.with_volumes_of(dump, own[each.name], each.shapes) for each in gang.pod_sets
+            pod_set.name: claims.with_volumes_of(manifests, own[pod_set.name], pod_set.shapes)
+            for pod_set in gang.pod_sets
         }
-        return replace(draft, request=replace(draft.request, gang=with_shapes(gang, shapes)))
+        return replace(draft, gang=with_shapes(gang, shapes))
 
-    minimum = groups.stored_minimum(dump, members[0])
-    if roles := groups.roles_of(dump, members):
-        minimum = groups.minimum_workload(dump, roles)
+    minimum = groups.stored_minimum(manifests, members[0])
+    if roles := groups.roles_of(manifests, members):
+        minimum = groups.minimum_workload(manifests, roles)
         yield draft_of(minimum, {role.name: role.pods for role in roles})
     for pod in groups.extras_of([pod for pod in members if pod.waiting and pod.key[1] in items], roles):
-        draft = draft_of(groups.extra_workload(dump, pod, minimum), {pod.role: [pod]})
-        yield replace(draft, minimum=(minimum.namespace, minimum.name) if minimum else None)
+        draft = draft_of(groups.extra_workload(manifests, pod, minimum), {pod.role: [pod]})
+        yield replace(draft, extra_of=(pod, minimum.key) if minimum else None)
 
 
-def _drafts(dump: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
+def _drafts(manifests: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
     item = pending.item
     if item.kind == WORKLOAD:
-        workload = dump.workloads[item.ref]
-        yield _draft(dump, pending, workload, item.root["spec"].text("queueName"))
+        workload = manifests.workloads[item.ref]
+        yield _draft(manifests, pending, workload, item.root["spec"].text("queueName"))
         return
     for name, pod_sets in _pod_sets(pending):
         metadata = item.root["metadata"]
         owner = Owner(item.root.text("apiVersion"), item.root.text("kind"), item.name, metadata.text("uid"))
-        priority = queues.priority_of(dump, item.labels, [each.template["spec"] for each in pod_sets])
+        priority = queues.priority_of(
+            manifests, item.labels, [pod_set.template["spec"] for pod_set in pod_sets]
+        )
         created = metadata.timestamp("creationTimestamp") or 0.0
         workload = Workload(
             item.root.raw, item.namespace, name, "", created, priority, (owner,), pod_sets, {}, {}
         )
         workload = replace(workload, seconds_allowed=_time_limit(item.labels))
-        yield _draft(dump, pending, workload, item.labels.text(keys.KUEUE_QUEUE))
+        yield _draft(manifests, pending, workload, item.labels.text(keys.KUEUE_QUEUE))
 
 
 def _time_limit(labels: Fields) -> float:
-    text = labels.text(_MAX_EXEC_TIME)
+    text = labels.text(keys.KUEUE_MAX_EXECUTION)
     if text and not re.fullmatch(r"[1-9][0-9]{0,9}", text):
-        raise labels.error(_MAX_EXEC_TIME, f"expected a whole number of seconds, found {text[:60]!r}")
+        raise labels.error(
+            keys.KUEUE_MAX_EXECUTION, f"expected a whole number of seconds, found {text[:60]!r}"
+        )
     return int(text) if text else math.inf
 
 
@@ -146,7 +147,7 @@ def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...
         yield item.name, (replace(roles[0], template=template, count=missing, due=missing),)
     elif item.kind == _LWS:
         replicas = item.root["spec"].integer("replicas", 1)
-        if replicas * sum(each.count for each in roles) > MOST_PODS:
+        if replicas * sum(pod_set.count for pod_set in roles) > MOST_PODS:
             raise InputError(
                 f"spec.replicas: that is more than {MOST_PODS:,} pods, the limit for one workload"
             )
@@ -155,7 +156,9 @@ def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...
             labels = operators.group_labels(item.namespace, item.name, group)
             yield (
                 f"{item.name}-{group}" if replicas > 1 else item.name,
-                tuple(replace(each, template=_amended(each.template, labels, notes)) for each in roles),
+                tuple(
+                    replace(pod_set, template=_amended(pod_set.template, labels, notes)) for pod_set in roles
+                ),
             )
     else:
         yield item.name, tuple(roles)
@@ -185,61 +188,53 @@ def _amended(template: Fields, labels: Mapping[str, str], notes: Mapping[str, st
     return Fields({**template.raw, "metadata": merged}, template.path)
 
 
-def _draft(dump: Manifests, pending: Pending, workload: Workload, queue_name: str) -> PendingWorkload:
-    item, cache = pending.item, dump.cache
-    queue = queues.cluster_queue(dump, item.namespace, queue_name)
+def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_name: str) -> PendingWorkload:
+    item, cache = pending.item, manifests.cache
+    queue = queues.cluster_queue(manifests, item.namespace, queue_name)
     if admitting := item.root["status"]["admission"].text("clusterQueue"):
-        queue = dump.get("ClusterQueue", admitting)
+        queue = manifests.get("ClusterQueue", admitting)
     elif queue:
         workload = replace(
-            workload, pod_sets=tuple(_flavored(dump, queue, item, p) for p in workload.pod_sets)
+            workload, pod_sets=tuple(_flavored(manifests, queue, item, p) for p in workload.pod_sets)
         )
-    check = our_check(workload, cache) or queues.check_of(dump, queue)
-    policy, kind = cache.policy_for(check), item.root.text("kind")
+    check = next(filter(cache.is_ours, (*workload.checks, *queues.checks_of(queue))), "")
+    kind = item.root.text("kind")
+    cache.policy_for(check)
     pods = [pod.root.raw for pod in pending.pods] if item.kind == WORKLOAD else []
     try:
         gang = gang_of(workload, cache, pods, check=check)
     except Unplannable as why:
         empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
-        return PendingWorkload(
-            kind, Request(empty, policy), f"it would pass through unpinned: {why}", is_unplanned=True
-        )
+        return PendingWorkload(kind, empty, note=f"it would pass through unpinned: {why}")
     gang = replace(gang, created=workload.created or math.inf)
     note = ""
     if item.kind in REPLICATED:
         gang = replace(gang, siblings=PodQuery(replica_selector(item), (item.namespace,)))
-        gang = claims.with_own_claims(dump, pending, gang) if item.kind == "StatefulSet.apps" else gang
+        gang = claims.with_own_claims(manifests, pending, gang) if item.kind == "StatefulSet.apps" else gang
         note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
-    # Only a Workload that has had quota has been kept waiting for room.
-    tried = (
-        item.kind == WORKLOAD
-        and workload.created
-        and workload.conditions.keys() & {"QuotaReserved", "Evicted"}
-    )
-    waited = max(dump.now - workload.created, 0) if tried else 0
-    preemptor = preemptor_of(workload, cache, waited, queue["metadata"].text("name"))
+    workload = replace(workload, cluster_queue=workload.cluster_queue or queue["metadata"].text("name"))
     if _is_pod_by_pod(item, workload, gang):
         if levels := required.levels_of(gang):
             note = "; ".join(
                 filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}"))
             )
-        return PendingWorkload(kind, Request(_each_alone(gang), policy, preemptor), note, is_pod_by_pod=True)
-    return PendingWorkload(kind, Request(gang, policy, preemptor), note)
+        return PendingWorkload(kind, _queued_alone(gang), workload, check, note, is_pod_by_pod=True)
+    return PendingWorkload(kind, gang, workload, check, note)
 
 
-def _flavored(dump: Manifests, queue: Fields, item: Item, pod_set: WorkloadPodSet) -> WorkloadPodSet:
+def _flavored(manifests: Manifests, queue: Fields, item: Item, pod_set: WorkloadPodSet) -> WorkloadPodSet:
     labels = pod_set.template["metadata"].labels("labels")
-    shape = dump.cache.shape_to_be(pod_set.template, item.namespace, labels, claims_exist=False)
-    return replace(pod_set, flavors=queues.flavors_for(dump, queue, shape))
+    shape = manifests.cache.shape_to_be(pod_set.template, item.namespace, labels, claims_exist=False)
+    return replace(pod_set, flavors=queues.flavors_for(manifests, queue, shape))
 
 
 def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:
     if item.kind in ("Pod", WORKLOAD):
         return False
-    marked = (item.root, *(each.template for each in workload.pod_sets))
+    marked = (item.root, *(pod_set.template for pod_set in workload.pod_sets))
     if any(
-        each["metadata"]["annotations"].text(keys.KUEUE_SUSPENDING_PARENT) == keys.POD_BY_POD
-        for each in marked
+        part["metadata"]["annotations"].text(keys.KUEUE_SUSPENDING_PARENT) == keys.POD_BY_POD
+        for part in marked
     ):
         return True
     if item.kind == "StatefulSet.apps":  # one that has a queue and no such mark is queued whole
@@ -247,9 +242,11 @@ def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:
     return item.kind in REPLICATED
 
 
-def _each_alone(gang: Gang) -> Gang:
+def _queued_alone(gang: Gang) -> Gang:
     """A pod that is a Workload of its own is in one domain wherever its node has the level."""
     alone = tuple(PodSetSlice(level, 1) for level in required.levels_of(gang)[-1:])
     return replace(
-        gang, topology_requests=(), pod_sets=tuple(replace(each, slices=alone) for each in gang.pod_sets)
+        gang,
+        topology_requests=(),
+        pod_sets=tuple(replace(pod_set, slices=alone) for pod_set in gang.pod_sets),
     )

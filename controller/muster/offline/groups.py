@@ -9,7 +9,7 @@ from muster.model.fields import Fields, Json
 from muster.model.workload import Workload, read_workload
 from muster.offline import queues
 from muster.offline.manifests import Item, Manifests
-from muster.podgroups import manifests
+from muster.podgroups.manifests import create_extra, create_minimum, is_child, minimum_name
 from muster.podgroups.minimum import GroupRole, minimum_of
 from muster.podgroups.pods import GroupPod, read_group_pod
 
@@ -20,18 +20,18 @@ def read_members(pods: Sequence[Item]) -> list[GroupPod]:
     return sorted(members, key=lambda pod: (not pod.created, pod.created, len(pod.key[1]), pod.key))
 
 
-def stored_minimum(dump: Manifests, pod: GroupPod) -> Workload | None:
-    minimum = dump.workloads.get(("Workload", pod.key[0], manifests.minimum_name(pod.group)))
+def stored_minimum(manifests: Manifests, pod: GroupPod) -> Workload | None:
+    minimum = manifests.workloads.get(("Workload", pod.key[0], minimum_name(pod.group)))
     return None if minimum is None or "Finished" in minimum.conditions else minimum
 
 
-def roles_of(dump: Manifests, members: Sequence[GroupPod]) -> list[GroupRole]:
+def roles_of(manifests: Manifests, members: Sequence[GroupPod]) -> list[GroupRole]:
     """The minimum that waiting pods form. Empty if they need none. Raises Incomplete or InputError."""
     waiting = [pod for pod in members if pod.waiting and pod.spark_role != EXECUTOR]
-    if not waiting or stored_minimum(dump, waiting[0]):
+    if not waiting or stored_minimum(manifests, waiting[0]):
         return []
     running = sum(pod.alive and not pod.held for pod in members)
-    return minimum_of(waiting, running, dump.group_catalog)
+    return minimum_of(waiting, running, manifests.group_catalog)
 
 
 def extras_of(waiting: Sequence[GroupPod], roles: Sequence[GroupRole]) -> list[GroupPod]:
@@ -48,24 +48,24 @@ def extras_of(waiting: Sequence[GroupPod], roles: Sequence[GroupRole]) -> list[G
     return extras
 
 
-def minimum_workload(dump: Manifests, roles: Sequence[GroupRole]) -> Workload:
+def minimum_workload(manifests: Manifests, roles: Sequence[GroupRole]) -> Workload:
     pods = [pod for role in roles for pod in role.pods]
-    body = manifests.create_minimum(roles, dump.group_catalog).body
-    return replace(read_workload(body), priority=min(_priority(dump, pod) for pod in pods))
+    body = create_minimum(roles, manifests.group_catalog).body
+    return replace(read_workload(body), priority=min(_priority(manifests, pod) for pod in pods))
 
 
-def extra_workload(dump: Manifests, pod: GroupPod, minimum: Workload | None) -> Workload:
+def extra_workload(manifests: Manifests, pod: GroupPod, minimum: Workload | None) -> Workload:
     """It has the name of its pod, since the controller's name for it depends on a uid."""
-    workload = read_workload(manifests.create_extra(pod, minimum, dump.group_catalog).body)
-    priority = _priority(dump, pod)
+    workload = read_workload(create_extra(pod, minimum, manifests.group_catalog).body)
+    priority = _priority(manifests, pod)
     if minimum:
-        priority = minimum.priority if manifests.is_child(pod, minimum) else min(priority, minimum.priority)
+        priority = minimum.priority if is_child(pod, minimum) else min(priority, minimum.priority)
     return replace(workload, name=pod.key[1], priority=priority)
 
 
-def _priority(dump: Manifests, pod: GroupPod) -> int:
+def _priority(manifests: Manifests, pod: GroupPod) -> int:
     """A pod in a file lacks the priority that the API server works out."""
-    return queues.priority_of(dump, pod.root["metadata"]["labels"], [pod.root["spec"]])
+    return queues.priority_of(manifests, pod.root["metadata"]["labels"], [pod.root["spec"]])
 
 
 def _identified(pod: Item) -> Json:

@@ -6,9 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from muster.api import keys
+from muster.api.placement import PlacementSpec
 from muster.cache.cache import Cache, has_ended, pod_key
+from muster.cache.writes import Key
 from muster.classify import classify
 from muster.classify.groups import COSCHEDULING, VOLCANO
+from muster.core.cycle import KINDS, Core
+from muster.core.events import Changed
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
@@ -16,11 +20,14 @@ from muster.model.frozen import FrozenMap
 from muster.model.kinds import kind_of
 from muster.model.node_shapes import read_policy
 from muster.model.workload import Owner, Workload, read_owners, read_workload
+from muster.podgroups.registry import Groups
 from muster.provisioning.objects import is_ours
+from muster.workload.reports import LogRecord
 
 WORKLOAD = "Workload.kueue.x-k8s.io"
 _FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
 _SPELLINGS = {kind.lower(): kind for kind in (*Cache.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
+_TENANTS_KINDS = (*Cache.NAMESPACED, "Workload", "Placement")
 Ref = tuple[str, str, str]
 """Kind without its group, namespace and name."""
 
@@ -41,6 +48,18 @@ class Item:
         return (self.root.text("kind"), self.namespace, self.name)
 
     @property
+    def key(self) -> Key:
+        return "" if _is_cluster_wide(self.root.text("kind")) else self.namespace, self.name
+
+    @property
+    def body(self) -> Json:
+        """With the name and namespace that the API server would fill in."""
+        (namespace, name), metadata = self.key, self.root["metadata"].raw
+        if (metadata.get("namespace", ""), metadata.get("name")) == (namespace, name):
+            return self.root.raw
+        return {**self.root.raw, "metadata": {**metadata, "namespace": namespace, "name": name}}
+
+    @property
     def owner_refs(self) -> list[Ref]:
         return [(owner.kind, self.namespace, owner.name) for owner in self.owners]
 
@@ -51,7 +70,7 @@ class Item:
     @property
     def is_tenants(self) -> bool:
         """A tenant has stored it in a cluster. As in the controller, a fault in it stops no other work."""
-        return "resourceVersion" in self.root["metadata"] and self.ref[0] in (*Cache.NAMESPACED, "Workload")
+        return "resourceVersion" in self.root["metadata"] and self.ref[0] in _TENANTS_KINDS
 
     @property
     def workload_name(self) -> str:
@@ -75,38 +94,36 @@ def blaming(place: str) -> Iterator[None]:
 
 
 class Manifests:
-    """An object that is given twice counts once, as it was given last."""
+    """An object that is given twice counts once, as it was given last.
+
+    The `core` has been told of all that a watch would report, and does not lead yet.
+    """
 
     def __init__(self, objects: Iterable[tuple[str, Json]], now: float = 0.0) -> None:
         self.now = now
-        self.cache = Cache()
+        self.core = Core()
+        self.cache = self.core.state.cache
         self.items: dict[Ref, Item] = {}
         self.workloads: dict[Ref, Workload] = {}
         self.pods: dict[str, list[Item]] = defaultdict(list)
         """By namespace, those that have not ended."""
         self.group_catalog = Catalog()
         """The PodGroups and WorkloadPriorityClasses."""
-        self.placeholders: list[Fields] = []
         self.warnings: list[str] = []
         for number, (place, body) in enumerate(objects):
             with blaming(place):
                 item = _read_item(place, Fields(body), number)
-                if item.namespace == keys.PLACEHOLDER_NAMESPACE and is_ours(item.root):
-                    self.placeholders.append(item.root)
-                elif self.items.get(item.ref, item).kind != item.kind:  # such as Volcano's Job beside a Job
+                if self.items.get(item.ref, item).kind != item.kind:  # such as Volcano's Job beside a Job
                     self.items[item.kind, item.namespace, item.name] = item
                 else:
                     self.items[item.ref] = item
-        for item in list(self.items.values()):
-            try:
-                self._take(item)
-            except InputError as fault:
-                if not item.is_tenants:
-                    raise fault.within(item.place) from None
-                is_running = self.cache.cluster.node_pods.get(pod_key(item.namespace, item.name))
-                kept = ", but keeps its room" if item.kind == "Pod" and is_running else ""
-                self.warnings.append(f"{fault.within(item.place)}; it is left out" + kept)
-                del self.items[item.ref]
+        by_kind = defaultdict(list)
+        for item in self.items.values():
+            by_kind[item.root.text("kind")].append(item)
+        for kind, items in by_kind.items():
+            faults = self._report(kind, items) if kind in KINDS and kind not in Groups.KINDS else {}
+            for item in items:
+                self._take(item, faults.get(item.key))
         for pod in (pod for pods in self.pods.values() for pod in pods):
             with blaming(pod.place):
                 self._inherit_class(pod)
@@ -116,34 +133,81 @@ class Manifests:
         item = self.items.get((kind, namespace, name))
         return item.root if item else Fields(None)
 
-    def is_bound(self, pod: Item) -> bool:
-        return bool(pod.root["spec"].text("nodeName"))
+    def has_node(self, pod: Item) -> bool:
+        """Whether the pod is bound, nominated, or pinned by a plan."""
+        if self.cache.cluster.node_pods.get(pod_key(*pod.key)):
+            return True
+        managed = self.cache.pods.get(pod.key)
+        return bool(managed and managed.plan and self.cache.pods.location(managed))
 
-    def _take(self, item: Item) -> None:
-        cluster, kind = self.cache.cluster, item.root.text("kind")
-        if item.kind == WORKLOAD:
-            self.workloads[item.ref] = read_workload(item.root.raw)
-        elif item.kind == "Pod":
-            if self.is_bound(item):
-                self.cache.apply(_named(item))
-            if not has_ended(item.root):
-                self.pods[item.namespace].append(item)
+    def _report(self, kind: str, items: Iterable[Item]) -> dict[Key, Exception]:
+        """Tells the core of these objects, and gives the faults that it finds."""
+        events = (Changed(kind, item.key, item.body) for item in items if _is_watched(item))
+        records = (action for action in self.core.step(events, self.now) if isinstance(action, LogRecord))
+        return {record.key: record.error for record in records if record.error}
+
+    def _take(self, item: Item, fault: Exception | None) -> None:
+        try:
+            if fault:
+                _check_types(item)
+                raise fault
+            self._sort(item)
+        except InputError as error:
+            if not item.is_tenants:
+                raise error.within(item.place) from None
+            is_running = item.kind == "Pod" and self.cache.cluster.node_pods.get(pod_key(*item.key))
+            kept = ", but keeps its room" if is_running else ""
+            self.warnings.append(f"{error.within(item.place)}; it is left out{kept}")
+            del self.items[item.ref]
+
+    def _sort(self, item: Item) -> None:
+        cluster, kind = self.cache.cluster, item.ref[0]
+        if item.namespace == keys.PLACEHOLDER_NAMESPACE and is_ours(item.root):
+            del self.items[item.ref]
+        elif item.kind == WORKLOAD:
+            self.workloads[item.ref] = self.cache.workloads.get(item.key) or read_workload(item.body)
+        elif item.kind == "Pod" and not has_ended(item.root):
+            self.pods[item.namespace].append(item)
         elif kind == "WorkloadPriorityClass":
             self.group_catalog.put(kind, item.name, "", item.root)
         elif item.kind in _FOR_GROUPS:
             self.group_catalog.put(_FOR_GROUPS[item.kind], item.name, item.namespace, item.root)
-        elif kind in Cache.KINDS:
-            self.cache.apply(item.root.raw if kind == "Node" else _named(item))
-        if kind == "PlacementPolicy":
+        elif kind == "PlacementPolicy":
             read_policy(item.root)
-        if kind == "Node" and (node := cluster.node(item.name)) and keys.HOSTNAME not in node.labels:
-            cluster.set_node(replace(node, labels=FrozenMap({keys.HOSTNAME: node.name, **node.labels})))
+        elif kind == "Placement" and self.cache.placements[item.key].spec is None:
+            item.root["spec"].parse(PlacementSpec)
+        elif kind == "Node":
+            node = cluster.node(item.root["metadata"].required_text("name"))
+            if node and keys.HOSTNAME not in node.labels:
+                cluster.set_node(replace(node, labels=FrozenMap({keys.HOSTNAME: node.name, **node.labels})))
 
     def _inherit_class(self, pod: Item) -> None:
+        if pod.owners or keys.CLASS_LABEL in pod.labels:
+            return
         workload = self.workloads.get(("Workload", pod.namespace, pod.workload_name))
-        node_pod = self.cache.cluster.node_pods.get(pod_key(pod.namespace, pod.name))
-        if workload and node_pod and keys.CLASS_LABEL not in pod.labels and not pod.owners:
+        if workload and (node_pod := self.cache.cluster.node_pods.get(pod_key(*pod.key))):
             self.cache.cluster.add(replace(node_pod, workload_class=classify(workload.raw).workload_class))
+
+
+def _is_watched(item: Item) -> bool:
+    """Not another project's Workload, nor a pod that has yet to be submitted."""
+    if item.kind == "Pod":
+        return "spec" in item.root and (was_stored(item.root.raw) or "nodeName" in item.root["spec"])
+    return item.ref[0] != "Workload" or item.kind == WORKLOAD
+
+
+def _check_types(item: Item) -> None:
+    """Raises InputError for a field whose type the core takes on trust from the API server."""
+    metadata, spec, status = item.root["metadata"], item.root["spec"], item.root["status"]
+    metadata.labels("labels")
+    metadata.labels("annotations")
+    for name in ("uid", "resourceVersion"):
+        metadata.text(name)
+    status.text("phase")
+    for gate in spec.each("schedulingGates"):
+        gate.required_text("name")
+    for condition in status.each("conditions"):
+        condition.required_text("type")
 
 
 def _read_item(place: str, root: Fields, number: int) -> Item:
@@ -152,10 +216,9 @@ def _read_item(place: str, root: Fields, number: int) -> Item:
         raise root.error("kind", f"expected {meant}, found {root.text('kind')!r}")
     metadata = root["metadata"] if isinstance(root.raw.get("metadata"), dict) else Fields(None)
     name = metadata.text("name") or f"{metadata.text('generateName', 'unnamed-')}{number}"
-    cluster_wide = root.text("kind") in Cache.KINDS and root.text("kind") not in Cache.NAMESPACED
-    namespace = "default" if cluster_wide else metadata.text("namespace") or "default"
+    namespace = "default" if _is_cluster_wide(root.text("kind")) else metadata.text("namespace") or "default"
     return Item(place, root, kind, namespace, name, read_owners(metadata))
 
 
-def _named(item: Item) -> Json:
-    return {**item.root.raw, "metadata": {**item.root["metadata"].raw, "name": item.name}}
+def _is_cluster_wide(kind: str) -> bool:
+    return kind in Cache.KINDS and kind not in Cache.NAMESPACED

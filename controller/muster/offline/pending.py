@@ -1,16 +1,18 @@
-"""Finds what is still to be placed in a dump, so that nothing that runs already is placed again or twice."""
+"""Finds what is still to be placed in the files, so that nothing that runs is placed again or twice."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from muster.api import keys
+from muster.cache.checks import is_over
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import MOST_PODS
 from muster.model.kinds import templates_of
 from muster.model.selectors import Selector, read_selector
-from muster.model.workload import Owner, Workload
+from muster.model.workload import Owner
+from muster.offline.kueue import is_running
 from muster.offline.manifests import WORKLOAD, Item, Manifests, Ref, blaming
 
 REPLICATED = ("Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "ReplicationController")
@@ -33,13 +35,6 @@ class Pending:
     """For a group that Muster queues itself, all its pods. `pods` are those that have no Workload."""
 
 
-def is_admitted(dump: Manifests, workload: Workload) -> bool:
-    """A Workload written by hand need not say so, if pods of it run."""
-    pods = dump.cache.cluster.node_pods.of_workload(workload.namespace, workload.name)
-    started = any(not each.terminating for each in pods) and "Evicted" not in workload.conditions
-    return "Admitted" in workload.conditions or started
-
-
 def replica_selector(item: Item) -> Selector:
     spec = item.root["spec"]
     if item.kind == "ReplicationController" and "selector" in spec:
@@ -58,10 +53,10 @@ def missing_replicas(item: Item, replicas: list[Item]) -> list[str]:
     return [name for name in names if name not in present][: max(count - len(replicas), 0)]
 
 
-def pending_in(dump: Manifests, among: Iterable[Item] | None = None) -> Iterator[Pending]:
-    """In the order of the dump."""
-    finder = _Finder(dump)
-    for item in dump.items.values() if among is None else among:
+def pending_in(manifests: Manifests, among: Iterable[Item] | None = None) -> Iterator[Pending]:
+    """In the order of the files."""
+    finder = _Finder(manifests)
+    for item in manifests.items.values() if among is None else among:
         with blaming(item.place):
             found = finder.pending(item)
         if found:
@@ -69,9 +64,9 @@ def pending_in(dump: Manifests, among: Iterable[Item] | None = None) -> Iterator
 
 
 class _Finder:
-    def __init__(self, dump: Manifests) -> None:
-        self._dump = dump
-        self._queued = {ref for key in dump.workloads for ref in dump.items[key].owner_refs}
+    def __init__(self, manifests: Manifests) -> None:
+        self._manifests = manifests
+        self._queued = {ref for key in manifests.workloads for ref in manifests.items[key].owner_refs}
         """What has a Workload to speak for it."""
         self._started: set[Ref] = set()
         self._groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
@@ -79,10 +74,10 @@ class _Finder:
         self._unbound: dict[Ref, Item] = {}
         self._members: dict[tuple[str, str], list[Item]] = defaultdict(list)
         """By group, until the group has been found pending."""
-        for pod in (pod for pods in dump.pods.values() for pod in pods):
+        for pod in (pod for pods in manifests.pods.values() for pod in pods):
             with blaming(pod.place):
                 self._index(pod)
-        for item in dump.items.values():
+        for item in manifests.items.values():
             with blaming(item.place):
                 if item.kind in REPLICATED and (group := _member_of(item)) and not self._is_covered(item):
                     self._members[item.namespace, group] += self._pods_to_come(item)
@@ -100,7 +95,8 @@ class _Finder:
             return Pending(item, replicas=self._replicas(item))
         status = item.root["status"]
         ended = any(
-            c.text("type") in _ENDED and c.text("status").lower() == "true" for c in status.each("conditions")
+            condition.text("type") in _ENDED and condition.text("status").lower() == "true"
+            for condition in status.each("conditions")
         )
         return None if ended or "lastScheduleTime" in status or item.ref in self._started else Pending(item)
 
@@ -109,7 +105,8 @@ class _Finder:
         waiting = [
             pod
             for pod in members
-            if (pod.ref in self._unbound or pod.ref not in self._dump.items) and pod.ref not in self._queued
+            if (pod.ref in self._unbound or pod.ref not in self._manifests.items)
+            and pod.ref not in self._queued
         ]
         return Pending(waiting[0], waiting, members=members) if waiting else None
 
@@ -123,7 +120,7 @@ class _Finder:
     def _index(self, pod: Item) -> None:
         if group := _member_of(pod):
             self._members[pod.namespace, group].append(pod)
-        if self._dump.is_bound(pod):
+        if self._manifests.has_node(pod):
             self._started.update(self._ancestors(pod))
             if group := _group_of(pod):
                 self._bound_in_group[pod.namespace, group].append(pod)
@@ -147,20 +144,22 @@ class _Finder:
         while frontier:
             if (ref := frontier.pop()) not in found:
                 found.add(ref)
-                frontier += self._dump.items[ref].owner_refs if ref in self._dump.items else ()
+                frontier += self._manifests.items[ref].owner_refs if ref in self._manifests.items else ()
         return found
 
     def _is_covered(self, item: Item) -> bool:
         """Whether a Workload, or an object that owns it, is placed in its stead."""
         owners = self._ancestors(item)
-        speaks = ((ref in self._dump.items and ref[0] != "CronJob") or ref in self._queued for ref in owners)
+        speaks = (
+            (ref in self._manifests.items and ref[0] != "CronJob") or ref in self._queued for ref in owners
+        )
         return item.ref in self._queued or any(speaks)
 
     def _workload(self, item: Item) -> Pending | None:
-        workload, spec = self._dump.workloads[item.ref], item.root["spec"]
-        if "Finished" in workload.conditions or ("active" in spec and not spec.flag("active")):
+        workload, spec = self._manifests.workloads[item.ref], item.root["spec"]
+        if is_over(workload) or ("active" in spec and not spec.flag("active")):
             return None
-        if is_admitted(self._dump, workload):
+        if is_running(self._manifests, workload):
             return None
         owners = [self._unbound[ref] for ref in item.owner_refs if ref in self._unbound]
         return Pending(item, self._groups.get((item.namespace, item.name), owners))
@@ -169,7 +168,7 @@ class _Finder:
         group = _group_of(item)
         if item.ref not in self._unbound or self._is_covered(item):
             return None
-        if ("Workload", item.namespace, group or item.workload_name) in self._dump.workloads:
+        if ("Workload", item.namespace, group or item.workload_name) in self._manifests.workloads:
             return None
         if any(owner.kind == "DaemonSet" for owner in item.owners):
             return None
@@ -184,10 +183,10 @@ class _Finder:
         selector = replica_selector(item)
         return [
             pod
-            for pod in self._dump.pods.get(item.namespace, ())
+            for pod in self._manifests.pods.get(item.namespace, ())
             if selector.matches(pod.root["metadata"].labels("labels"))
             and "deletionTimestamp" not in pod.root["metadata"]
-            and (self._dump.is_bound(pod) or pod.ref in self._queued or _member_of(pod))
+            and (self._manifests.has_node(pod) or pod.ref in self._queued or _member_of(pod))
         ]
 
 

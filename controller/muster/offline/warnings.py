@@ -13,17 +13,19 @@ _NO_JOBS = (
 )
 
 
-def warnings_about(dump: Manifests, pending: Sequence[Item]) -> list[str]:
-    found = dump.warnings + ([] if pending else ["the files hold nothing to place"])
-    kinds = {kind for kind, _, _ in dump.items}
+def warnings_about(manifests: Manifests, pending: Sequence[Item]) -> list[str]:
+    found = manifests.warnings + ([] if pending else ["the files hold nothing to place"])
+    kinds = {kind for kind, _, _ in manifests.items}
     for item in pending:
         with blaming(item.place):
-            found += (f"{item.place}: {text}" for text in _assumptions(dump, item, "LocalQueue" in kinds))
-    checks = (name for kind, _, name in dump.items if kind == "AdmissionCheck")
-    named = {"default", *map(dump.cache.policy_name, checks)}
-    stored = (dump.items[ref] for ref in dump.workloads if dump.items[ref].is_tenants)
+            found += (
+                f"{item.place}: {text}" for text in _assumptions(manifests, item, "LocalQueue" in kinds)
+            )
+    checks = (name for kind, _, name in manifests.items if kind == "AdmissionCheck")
+    named = {"default", *map(manifests.cache.policy_name, checks)}
+    stored = (manifests.items[ref] for ref in manifests.workloads if manifests.items[ref].is_tenants)
     submitted = {owner for workload in stored for owner in workload.owner_refs}
-    for (kind, _, name), item in dump.items.items():
+    for (kind, _, name), item in manifests.items.items():
         if kind == "PlacementPolicy" and name not in named:
             found.append(
                 f"PlacementPolicy {name} is unused: it is not `default`, and no AdmissionCheck names it"
@@ -44,18 +46,18 @@ def holds_containers(value: object) -> bool:
     return isinstance(value, list) and any(map(holds_containers, value))
 
 
-def _assumptions(dump: Manifests, item: Item, has_queues: bool) -> Iterator[str]:
+def _assumptions(manifests: Manifests, item: Item, has_queues: bool) -> Iterator[str]:
     wanted = item.labels.text(keys.KUEUE_PRIORITY_CLASS)
-    if wanted and not dump.get("WorkloadPriorityClass", wanted):
+    if wanted and not manifests.get("WorkloadPriorityClass", wanted):
         yield f"WorkloadPriorityClass {wanted} is not in the files, so it is ignored"
     if was_stored(item.root.raw):
         return
     queue = item.labels.text(keys.KUEUE_QUEUE)
-    if queue and has_queues and not dump.get("LocalQueue", queue, item.namespace):
+    if queue and has_queues and not manifests.get("LocalQueue", queue, item.namespace):
         yield f"LocalQueue {item.namespace}/{queue} is not in the files, so no flavor or policy of it applies"
     specs = [role.template["spec"] for role in templates_of(item.root.raw)]
     for name in sorted({spec.text("priorityClassName") for spec in specs if "priority" not in spec} - {""}):
-        if not dump.get("PriorityClass", name):
+        if not manifests.get("PriorityClass", name):
             yield f"PriorityClass {name} is not in the files, so it is ignored"
     if item.ref[0] == "TrainJob":
         yield "only spec.trainer is read, and not the pods, requests and selectors that its runtime adds"

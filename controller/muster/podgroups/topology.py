@@ -71,6 +71,14 @@ def updates_for(pod: Fields, pod_set: WorkloadPodSet, rank: int) -> Iterator[Fie
 
 def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, state: ClusterState) -> Write:
     """The write that creates an extra's Workload, with a nodeSelector for the domains that bind its pod."""
+    body = deepcopy(extra.body)
+    spec = body["spec"]["podSets"][0]["template"]["spec"]
+    if selector := required_domains(pod, minimum, state):
+        spec["nodeSelector"] = {**Fields(spec).labels("nodeSelector"), **selector}
+    return replace(extra, body=body)
+
+
+def required_domains(pod: GroupPod, minimum: Workload, state: ClusterState) -> dict[str, str]:
     wishes = {pod_set.name: required.annotations_of(pod_set) for pod_set in minimum.pod_sets}
     with_its_own = wishes | {pod.role: pod.root["metadata"]["annotations"]}
     rules = [rule for notes in (wishes, with_its_own) for rule in read_topology_requests(notes, lambda _: "")]
@@ -80,19 +88,15 @@ def within_minimum(extra: Write, pod: GroupPod, minimum: Workload, state: Cluste
         if node := _node_of(minimum, rule.pod_sets, state) or _node_of(minimum, tuple(wishes), state):
             levels = state.cache.levels(state.cache.policy_for(our_check(minimum, state.cache)))
             selector |= required.domain_of(state.cluster, node, levels, rule.level)
-    if not selector:
-        return extra
-    body = deepcopy(extra.body)
-    spec = body["spec"]["podSets"][0]["template"]["spec"]
-    spec["nodeSelector"] = {**Fields(spec).labels("nodeSelector"), **selector}
-    return replace(extra, body=body)
+    return selector
 
 
 def _node_of(minimum: Workload, pod_sets: tuple[str, ...], state: ClusterState) -> str:
     """A node that these podSets of the minimum run on, or were given. Empty if there is none."""
     cluster, key = state.cluster, (minimum.namespace, minimum.name)
     info, pods = state.workloads.get(key), cluster.node_pods.of_workload(*key)
-    planned = info.assumed.plan.nodes if info and info.assumed else {}
+    room = info and (info.assumed or info.hold)
+    planned = room.plan.nodes if room else {}
     names = sorted(pod.node for pod in pods if pod.shape.labels.get(keys.KUEUE_PODSET) in pod_sets)
     for pod_set in minimum.pod_sets:
         if pod_set.name in pod_sets:

@@ -12,7 +12,6 @@ from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Preemptor
 from muster.gangs.groups import is_extra
-from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.victims import Victim
@@ -34,8 +33,6 @@ class AdmittedWorkload:
     """Its eviction has been decided."""
     gang: Callable[[], Gang | None] = field(default=lambda: None)
     """What it would be placed as if it started again."""
-    job: Fields | None = None
-    """The object that it was made for, where that is known."""
 
 
 def name_of(key: Key) -> str:
@@ -48,13 +45,13 @@ def key_of(victim: Victim) -> Key | None:
     return (namespace, name) if slash else None
 
 
-def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float, queue: str = "") -> Preemptor:
+def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float) -> Preemptor:
     never = any(
         "Never" in (spec.text("preemptionPolicy"), snapshot.priority_class(spec).text("preemptionPolicy"))
         for spec in (pod_set.template["spec"] for pod_set in workload.pod_sets)
     )
     return Preemptor(
-        workload.cluster_queue or queue,
+        workload.cluster_queue,
         waited,
         workload.seconds_allowed,
         may_preempt=not never,

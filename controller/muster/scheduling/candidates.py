@@ -10,12 +10,10 @@ from muster.api.placement_policy import Preemption
 from muster.cache.writes import Key
 from muster.capacity.holds import Preemptor
 from muster.model import budgets
-from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.queues import Queue, read_queue
 from muster.model.victims import Victim
-from muster.model.workload import is_marked
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, accelerators, name_of
 
 
@@ -65,7 +63,10 @@ class Candidates:
         """Fewest moves first, then the fewest accelerators."""
         gangs = {}
         for key, admitted in self._workloads.by_key.items():
-            willing = _is_marked(admitted, keys.MOVABLE) and admitted.workload.priority <= self._gang.priority
+            willing = (
+                admitted.workload.is_marked(keys.MOVABLE)
+                and admitted.workload.priority <= self._gang.priority
+            )
             victim = self._victim(key, admitted) if willing else None
             if victim and not victim.takes and (again := admitted.gang()):
                 gangs[replace(victim, tier=0, costs=(1, victim.costs[0], victim.costs[2]))] = again
@@ -77,7 +78,7 @@ class Candidates:
             not pods
             or not admitted.evictable
             or key == self._gang.key
-            or _is_marked(admitted, keys.DO_NOT_EVICT)
+            or admitted.workload.is_marked(keys.DO_NOT_EVICT)
         ):
             return None
         spared = [WorkloadClass.SYSTEM]
@@ -154,12 +155,3 @@ class Candidates:
             obj["metadata"].text("name"): read_queue(obj)
             for obj in self._snapshot.catalog.all("ClusterQueue")
         }
-
-
-def _is_marked(admitted: AdmittedWorkload, key: str) -> bool:
-    parts = [
-        Fields(admitted.workload.raw),
-        admitted.job,
-        *(pod_set.template for pod_set in admitted.workload.pod_sets),
-    ]
-    return any(is_marked(part, key) for part in parts if part)

@@ -169,8 +169,10 @@ class PostFilter:
         self, reason: HoldReason, request: Request, gang: Gang, plan: Plan, victims: Iterable[Victim]
     ) -> Hold:
         names = tuple(sorted(filter(None, map(key_of, victims))))
+        # One that is leaving already is not this hold's to evict.
+        known, is_leaving = self._admitted.by_key, self._admitted.is_leaving
+        losing = {key: "" if is_leaving(key) else reservation_of(known[key].workload) for key in names}
         self._admitted.evicting.update(names)
-        losing = {key: reservation_of(self._admitted.by_key[key].workload) for key in names}
         expires = self._now + request.policy.preemption.timeout_seconds
         return Hold(reason, gang, plan, self._now, expires, request.gang.priority, victims=losing)
 

@@ -10,7 +10,7 @@ from muster.scheduling.admitted import name_of
 from muster.view.charts import bar_chart
 from muster.view.floor import floor_plan
 from muster.view.page import Cell, Section, figures, note, page, table
-from muster.view.scene import levels_of, map_of_dump
+from muster.view.scene import levels_of, maps_of_plan
 from muster.view.text import counted, some
 from muster.view.usage import ClusterMap, Use
 from muster.view.wording import shortage
@@ -21,8 +21,8 @@ _MOST_ROWS = 200
 
 def map_page(cluster: ClusterMap, domain: str, now: float) -> str:
     stranded = [
-        (each.node.name, "/".join(each.path), each.parts[Use.STRANDED], shortage(each))
-        for each in cluster.stranded
+        (use.node.name, "/".join(use.path), use.parts[Use.STRANDED], shortage(use))
+        for use in cluster.stranded
     ]
     more = f", the first {_MOST_ROWS} of {counted(len(stranded), 'node')}" * (len(stranded) > _MOST_ROWS)
     headers = ("Node", "Domain", "GPUs", "Why")
@@ -37,35 +37,36 @@ def map_page(cluster: ClusterMap, domain: str, now: float) -> str:
 
 
 def plan_page(report: Report) -> str:
-    dump, answers, levels = report.dump, report.answers, levels_of(report.dump)
-    before, after = map_of_dump(dump, levels, {}), map_of_dump(dump, levels, report.holds, answers)
+    manifests, answers = report.run.manifests, report.answers
+    before, after = maps_of_plan(report, levels_of(manifests))
     rows: list[tuple[Cell, ...]] = [
         (
-            name_of(each.gang.key),
-            each.gang.workload_class.value,
-            each.plan.verdict.value + ", optimal" * each.plan.optimal,
-            sum(len(pod_set.shapes) for pod_set in each.gang.pod_sets),
-            some(list(dict.fromkeys(node for nodes in each.plan.nodes.values() for node in nodes)), 8) or "-",
-            each.plan.reason,
+            name_of(answer.gang.key),
+            answer.gang.workload_class.value,
+            answer.plan.verdict.value + ", optimal" * answer.plan.optimal,
+            sum(len(pod_set.shapes) for pod_set in answer.gang.pod_sets),
+            some(list(dict.fromkeys(node for nodes in answer.plan.nodes.values() for node in nodes)), 8)
+            or "-",
+            answer.plan.reason,
         )
-        for each in answers
+        for answer in answers
     ]
     orders = [
-        (shape, count, each.policy)
-        for each in report.wanted
-        for shape, count in each.survey.purchase.nodes.items()
+        (shape, count, wanted.policy)
+        for wanted in report.wanted
+        for shape, count in wanted.choice.purchase.nodes.items()
     ]
-    placed = f"{sum(each.plan.placed for each in answers):,} of {len(answers):,}"
+    placed = f"{sum(answer.plan.placed for answer in answers):,} of {len(answers):,}"
     headers = ("Workload", "Class", "Verdict", "Pods", "Nodes", "Reason")
     return page(
         "Muster plan",
         figures({"Workloads placed": placed, **_headlines(after)}),
-        *(note(f"Warning: {each}") for each in report.warnings),
+        *(note(f"Warning: {warning}") for warning in report.warnings),
         table("Workloads", headers, rows) if rows else None,
         table("Nodes that would be asked for", ("Shape", "Nodes", "Policy"), orders) if orders else None,
         floor_plan(after, "The cluster after this plan"),
         *_charts({"before": before, "after": after}),
-        subtitle=f"Planned at {timestamp(dump.now)}. Nothing was changed.",
+        subtitle=f"Planned at {timestamp(manifests.now)}. Nothing was changed.",
     )
 
 
@@ -100,23 +101,25 @@ def _charts(maps: Mapping[str, ClusterMap]) -> list[Section]:
     charts = [
         bar_chart(
             f"Requested, by {names[0]}{more}" if names else "Requested",
-            ["/".join(each.path) or "cluster" for each in widest],
+            ["/".join(domain.path) or "cluster" for domain in widest],
             {name: [round(share, 0) for share in values] for name, values in shares.items()},
             "%",
         ),
         bar_chart(
             f"Whole {'GPU ' * has_gpus}nodes free",
             ["in all", *(f"in one {name}" for name in names)],
-            {when: _largest(each) for when, each in maps.items()},
+            {when: _largest(cluster) for when, cluster in maps.items()},
         ),
     ]
     free = {
-        when: Counter(min(n.parts[Use.FREE], _MOST_BARS) for n in each.root.nodes if n.gpus and n.node.usable)
-        for when, each in maps.items()
+        when: Counter(
+            min(n.parts[Use.FREE], _MOST_BARS) for n in cluster.root.nodes if n.gpus and n.node.usable
+        )
+        for when, cluster in maps.items()
     }
-    if sizes := sorted({size for each in free.values() for size in each}):
+    if sizes := sorted({size for counted_sizes in free.values() for size in counted_sizes}):
         labels = [f"{size}{' or more' * (size == _MOST_BARS)} free" for size in sizes]
-        counts = {when: [each[size] for size in sizes] for when, each in free.items()}
+        counts = {when: [counted_sizes[size] for size in sizes] for when, counted_sizes in free.items()}
         charts.append(bar_chart("Nodes, by their free GPUs", labels, counts))
     return charts
 
@@ -124,6 +127,6 @@ def _charts(maps: Mapping[str, ClusterMap]) -> list[Section]:
 def _largest(cluster: ClusterMap) -> list[int]:
     """The most whole free nodes in one domain of each level. With GPUs, only their nodes count."""
     has_gpus = bool(cluster.root.gpus)
-    idle = [each.path for each in cluster.root.nodes if each.is_idle and bool(each.gpus) == has_gpus]
+    idle = [use.path for use in cluster.root.nodes if use.is_idle and bool(use.gpus) == has_gpus]
     depths = range(len(cluster.levels) + 1)
     return [max(Counter(path[:depth] for path in idle).values(), default=0) for depth in depths]

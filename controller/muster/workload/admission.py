@@ -23,7 +23,7 @@ from muster.workload.placements import NOT_STORED, write_for
 from muster.workload.reports import Outcome, Waited
 from muster.workload.state import ClusterState
 
-_PODS_LAG_SECONDS = 5.0
+PODS_LAG_SECONDS = 5.0
 _PODS_POLL_SECONDS = 0.05
 _STORE_SECONDS = 30.0
 
@@ -216,7 +216,7 @@ def _pods_are_missing(decision: Decision) -> bool:
     seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}
     owners = {owner.uid for owner in workload.owners if owner.kind == "Pod"}
     is_complete = len(seen) >= sum(pod_set.due for pod_set in workload.pod_sets) or (seen and owners <= seen)
-    if is_complete or decision.is_past(waiting.could_act_since(decision.info) + _PODS_LAG_SECONDS):
+    if is_complete or decision.is_past(waiting.could_act_since(decision.info) + PODS_LAG_SECONDS):
         return False
     decision.wake(state.now + _PODS_POLL_SECONDS)
     return True

@@ -10,7 +10,7 @@ from muster.capacity.ledger import Ledger
 from muster.model.cluster import Cluster
 from muster.workload.info import WorkloadInfo
 
-_GRACE_SECONDS = 3.0
+WATCH_GRACE_SECONDS = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class ClusterState:
     def after_grace(self, deadline: float) -> float:
         """When a deadline fires: not before the watches have had a moment to show how things stand."""
         return max(
-            deadline, (self.now if self.current_since is None else self.current_since) + _GRACE_SECONDS
+            deadline, (self.now if self.current_since is None else self.current_since) + WATCH_GRACE_SECONDS
         )
 
     def owner_of(self, pod: ManagedPod) -> Key | None:

@@ -1,0 +1,190 @@
+"""Drives the controller's core with the objects in files. Solves run inline, and no write is sent."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import cast
+
+from muster.api import keys
+from muster.cache import checks
+from muster.cache.writes import Key, Write
+from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching
+from muster.gangs.build import Unplannable, gang_of
+from muster.model.fields import Json
+from muster.model.plan import Plan
+from muster.model.workload import Workload
+from muster.offline import kueue, queues
+from muster.offline.drafts import PendingWorkload
+from muster.offline.manifests import Manifests, Ref, blaming, was_stored
+from muster.provisioning.choice import NodeChoice, NodesTask
+from muster.scheduling.admitted import name_of
+from muster.scheduling.batch import BatchResult, BatchTask
+from muster.scheduling.requests import Clock, SolveRequest
+from muster.workload.info import WorkloadInfo
+from muster.workload.phase import Phase
+from muster.workload.reports import LogRecord
+from muster.workload.state import WATCH_GRACE_SECONDS
+
+_GATHER_SECONDS = 4  # longer than the grace, so that nodes are chosen once, for all gangs
+_ALL_AT_ONCE = {
+    "batching": {"windowMilliseconds": 0, "maxSize": 2**31 - 1},
+    "provisioning": {"gatherSeconds": _GATHER_SECONDS},
+}
+
+
+class DryRun:
+    """Making it has the core take over as a new leader would, and book what the files' Workloads have.
+
+    No Workload that waits for a plan has quota until it is submitted. `settings` override every policy's.
+    """
+
+    def __init__(self, manifests: Manifests, settings: Mapping[str, Json] | None = None) -> None:
+        self.manifests, self.state = manifests, manifests.core.state
+        self.plans: dict[Key, Plan] = {}
+        """The solver's last answer for each Workload, of which a Placement keeps only a part."""
+        self.choices: list[tuple[NodesTask, NodeChoice]] = []
+        self._solves: list[SolveRequest] = []
+        self._numbers = count(1_000_000)  # beyond those of any stored reservation
+        self._submitted: dict[Key, Json | None] = {}
+        """Each Workload as it was before."""
+        began = manifests.now - WATCH_GRACE_SECONDS
+        self._step([*self._policies({**_ALL_AT_ONCE, **(settings or {})}), *self._checks()], began)
+        writes = self._step([*self._written_by_hand(), Watching("Pod", False), Leading(True)], began)
+        answers = {write.key: write for write in writes if write.kind == "Workload"}
+        unplanned = [
+            Changed("Workload", key, kueue.without_quota(info.workload))
+            for key, info in self.state.workloads.items()
+            if info.phase is Phase.QUOTA_RESERVED or _is_withdrawn(info, answers.get(key))
+        ]
+        self._step([*unplanned, Watching("Pod", True)], began)
+        self._step([], manifests.now)
+
+    def submit(self, drafts: Sequence[PendingWorkload], clock: Clock) -> list[Key]:
+        """Gives them quota, and runs the core until it has decided. Returns their Workloads' keys."""
+        self._settle([], clock)
+        events: dict[Key, Changed | None] = {}
+        for draft in drafts:
+            assert draft.workload is not None
+            key, info = draft.gang.key, self.state.workloads.get(draft.gang.key)
+            if draft.kind == "Workload" and info and info.phase in (Phase.PLANNED, Phase.READY):
+                events[key] = None
+                continue
+            if draft.extra_of:  # its name tells the core what it is
+                key = key[0], draft.workload.raw["metadata"]["name"]
+            while draft.kind != "Workload" and (key in events or key in self.state.workloads):
+                key = key[0], f"{draft.gang.name}-{next(self._numbers)}"
+            gang = self.state.cache.predicted[key] = replace(draft.gang, name=key[1])
+            others = draft.workload.checks or queues.checks_of(
+                self.manifests.get("ClusterQueue", draft.workload.cluster_queue)
+            )
+            names = list(dict.fromkeys((draft.check or kueue.CHECK, *others)))
+            body = kueue.with_quota(draft.workload, gang, names, self.state.now, next(self._numbers))
+            events[key] = Changed("Workload", key, body)
+            self._submitted[key] = info.workload.raw if info and info.key == key else None
+        self._settle(filter(None, events.values()), clock)
+        return list(events)
+
+    def withdraw(self, workloads: Collection[Key] | None = None) -> None:
+        """Leaves these Workloads, or all, as they were before they were submitted."""
+        gone = [key for key in self._submitted if workloads is None or key in workloads]
+        for key in gone:
+            del self.state.cache.predicted[key]
+        self._step([Changed("Workload", key, None) for key in gone], self.state.now)
+        self._step([Changed("Workload", key, self._submitted.pop(key)) for key in gone], self.state.now)
+
+    def order_nodes(self, clock: Clock) -> None:
+        """Lets the time pass in which gangs that have no room are gathered."""
+        if self.state.provisioning:
+            self._step([], self.state.now + _GATHER_SECONDS)
+            self._settle([], clock)
+
+    def _settle(self, events: Iterable[CoreEvent], clock: Clock) -> None:
+        self._step(events, self.state.now)
+        while self._solves:
+            self._step([self._solve(self._solves.pop(0), clock)], self.state.now)
+
+    def _solve(self, request: SolveRequest, clock: Clock) -> Solved:
+        task = request.task
+        if isinstance(task, BatchTask):  # here a long search holds up nobody
+            request = replace(request, task=replace(task, first_look=math.inf))
+        result = request.run(clock)
+        if isinstance(task, BatchTask) and isinstance(result, BatchResult):
+            self.plans.update(zip((asked.gang.key for asked in task.requests), result.plans, strict=True))
+        elif isinstance(task, NodesTask) and isinstance(result, NodeChoice):
+            self.choices.append((task, result))
+        return Solved(request, result)
+
+    def _step(self, events: Iterable[CoreEvent], now: float) -> list[Write]:
+        core = self.manifests.core
+        actions = core.step(events, now)
+        while core.has_work:
+            actions += core.step([], now)
+        self._solves += [action for action in actions if isinstance(action, SolveRequest)]
+        for record in (action for action in actions if isinstance(action, LogRecord)):
+            if isinstance(record.error, MemoryError):
+                raise record.error
+            if record.error and record.key in self.state.workloads:
+                warning = f"Workload {name_of(record.key)}: {record.detail}"
+                if warning not in self.manifests.warnings:
+                    self.manifests.warnings.append(warning)
+        return [action for action in actions if isinstance(action, Write)]
+
+    def _policies(self, settings: Mapping[str, Json]) -> Iterator[Changed]:
+        stored = {
+            obj["metadata"].text("name"): obj.raw for obj in self.state.cache.catalog.all("PlacementPolicy")
+        }
+        for name, policy in (
+            {keys.DEFAULT_POLICY: {"metadata": {"name": keys.DEFAULT_POLICY}}} | stored
+        ).items():
+            spec = kueue.amended(policy.get("spec") or {}, **settings)
+            yield Changed("PlacementPolicy", ("", name), {**policy, "spec": spec})
+
+    def _checks(self) -> Iterator[Changed]:
+        """Muster's AdmissionChecks that the files lack: any that a Placement names, and the stand-in."""
+        cache = self.state.cache
+        for name in {
+            kueue.CHECK,
+            *(stored.spec.check for stored in cache.placements.values() if stored.spec),
+        }:
+            if not cache.controller_of(name):
+                check = {"metadata": {"name": name}, "spec": {"controllerName": keys.CONTROLLER_NAME}}
+                yield Changed("AdmissionCheck", ("", name), check)
+
+    def _written_by_hand(self) -> Iterator[Changed]:
+        """Such Workloads, with what Kueue and Muster would have written on them."""
+        manifests, cache = self.manifests, self.state.cache
+        for ref, written in manifests.workloads.items():
+            if was_stored(written.raw):
+                continue
+            with blaming(manifests.items[ref].place), suppress(Unplannable):
+                workload = kueue.completed(manifests, written)
+                yield Changed("Workload", workload.key, workload.raw)
+                yield from self._own_placement(workload)
+                # The core moves only what it has planned itself, or is told the gang of.
+                is_job = all(owner.kind != "Pod" for owner in workload.owners)
+                if is_job and workload.is_marked(keys.MOVABLE) and checks.is_admitted(workload):
+                    cache.predicted[workload.key] = gang_of(workload, cache)
+
+    def _own_placement(self, workload: Workload) -> Iterator[Changed]:
+        """Ties the Placement of the same name, and the running pods, to the Workload's reservation."""
+        if not (placement := self.manifests.get("Placement", workload.name, workload.namespace)):
+            return
+        reservation = checks.reservation_of(workload) if placement["spec"].each("podSets") else ""
+        plan, owners = checks.plan_id(reservation), {"ownerReferences": [{"uid": workload.uid}]}
+        spec = {"reservation": reservation, "plan": plan}
+        yield Changed("Placement", workload.key, kueue.amended(placement.raw, metadata=owners, spec=spec))
+        for node_pod in list(self.state.cluster.node_pods.of_workload(*workload.key)):
+            if pod := self.manifests.items.get(cast(Ref, node_pod.key)):
+                labels = {
+                    keys.KUEUE_PODSET: workload.pod_sets[0].name,
+                    **pod.labels.raw,
+                    keys.PLAN_LABEL: plan,
+                }
+                yield Changed("Pod", pod.key, kueue.amended(pod.body, metadata={"labels": labels}))
+
+
+def _is_withdrawn(info: WorkloadInfo, answer: Write | None) -> bool:
+    """Whether the core takes back a Ready, since its plan no longer holds."""
+    return info.phase is Phase.READY and answer is not None and not checks.sets_ready(answer, info.checks[0])
