@@ -80,7 +80,9 @@ def _from_files(args: argparse.Namespace) -> Story:
     documents = read_manifests(args.files, args.validate)
     manifests = Manifests(as_submitted(documents, refusing=False), time.time())
     family = Lineage(manifests, args.namespace).family(args.job)
-    kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {each.kind for each in documents}
+    kinds = {*KINDS, *(kind.partition(".")[0] for kind in JOB_KINDS)} - {
+        document.kind for document in documents
+    }
     return tell(manifests, family, directory_of(documents), Permissions(kinds, from_files=True), time.time)
 
 
@@ -94,7 +96,10 @@ def _from_cluster(args: argparse.Namespace) -> Story:
         unread = reading.forbidden & set(_JOBS)
         own += filter(None, [await reading.get(resources.NAMESPACES, namespace)])
         objects = await reading.list([resources.BY_KIND[kind] for kind in _SETTINGS], keep=cut_down) + own
-        manifests, hidden = Manifests(placed(objects), time.time()), {each.kind for each in reading.forbidden}
+        manifests, hidden = (
+            Manifests(placed(objects), time.time()),
+            {resource.kind for resource in reading.forbidden},
+        )
         try:
             family = Lineage(manifests, namespace).family(args.job)
         except NotFound as miss:
@@ -117,13 +122,13 @@ def _as_json(story: Story) -> Json:
     queueing = story.queueing
     workloads: list[dict[str, Any]] = [
         {
-            "name": each.workload,
-            "state": each.state.value,
-            "podSets": [{"name": name, "nodes": nodes} for name, nodes in each.nodes.items()],
-            "why": each.why,
-            "unblock": each.unblock,
+            "name": chapter.workload,
+            "state": chapter.state.value,
+            "podSets": [{"name": name, "nodes": nodes} for name, nodes in chapter.nodes.items()],
+            "why": chapter.why,
+            "unblock": chapter.unblock,
         }
-        for each in story.chapters
+        for chapter in story.chapters
     ]
     return {
         "kind": story.kind,
@@ -146,17 +151,17 @@ def _as_text(story: Story, width: int) -> str:
     def section(heading: str, lines: Sequence[str]) -> list[str]:
         items = (part for line in lines for part in wrap(f"- {printable(line)}", max(width, 30) - 2, "  "))
         return (
-            ["", *wrap(printable(heading), max(width, 30)), *(f"  {each}" for each in items)] if lines else []
+            ["", *wrap(printable(heading), max(width, 30)), *(f"  {item}" for item in items)] if lines else []
         )
 
     chapters, several = story.chapters, len(story.chapters) > 1
-    states = Counter(each.state.value for each in chapters)
+    states = Counter(chapter.state.value for chapter in chapters)
     summary = ", ".join(f"{count} {state}" if several else state for state, count in states.items())
     lines = wrap(printable(f"{story.kind} {story.namespace}/{story.name}: {summary}"), max(width, 30))
     lines += section("Why this queue" if story.queueing.local_queue else "What it is", story.queueing.why)
-    for each in chapters[:TOLD_IN_FULL]:
-        which = f" (Workload {each.workload})" * several
-        lines += section(_HEADINGS.get(each.state, "Why not yet") + which, each.why)
-        lines += section("What would unblock it", each.unblock)
+    for chapter in chapters[:TOLD_IN_FULL]:
+        which = f" (Workload {chapter.workload})" * several
+        lines += section(_HEADINGS.get(chapter.state, "Why not yet") + which, chapter.why)
+        lines += section("What would unblock it", chapter.unblock)
     rest = [f"The other {len(chapters) - TOLD_IN_FULL:,}: see -o json."] * (len(chapters) > TOLD_IN_FULL)
     return "\n".join(lines + section("Not shown", rest) + section("Could not see", story.not_seen))

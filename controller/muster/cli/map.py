@@ -44,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     refuse_both_sources(args)
     if args.files:
-        objects = [(each.place, dict(each.body)) for each in read_manifests(args.files, args.validate)]
+        objects = [
+            (document.place, dict(document.body)) for document in read_manifests(args.files, args.validate)
+        ]
         manifests = Manifests(objects, time.time())
     else:
         manifests = Manifests(placed(whole_cluster(args, _KINDS)), time.time())
@@ -69,7 +71,7 @@ def _narrowed(cluster: ClusterMap, domain: str) -> ClusterMap:
     wanted = f"/{domain.strip('/')}/"
     nodes = [n for n in cluster.root.nodes if wanted in "/".join(("", *n.path, n.node.name, ""))]
     if not nodes:
-        widest = some([each.path[0] for each in cluster.root.children], 8)
+        widest = some([child.path[0] for child in cluster.root.children], 8)
         raise InputError(f"there is no domain or node {domain!r}" + (widest and f"; the widest are {widest}"))
     return cluster.within(nodes)
 
@@ -83,25 +85,25 @@ def _depth(cluster: ClusterMap, level: str) -> int:
 
 
 def _as_json(cluster: ClusterMap) -> dict[str, Any]:
-    def gang(each: GangUse) -> dict[str, Any]:
-        namespace, name = each.key
-        nodes = [use.node.name for use in each.nodes]
+    def gang(found: GangUse) -> dict[str, Any]:
+        namespace, name = found.key
+        nodes = [use.node.name for use in found.nodes]
         return {
             "namespace": namespace,
             "workload": name,
-            "pods": each.pods,
-            "gpus": each.gpus,
+            "pods": found.pods,
+            "gpus": found.gpus,
             "nodes": nodes,
         }
 
     nodes = [
         {
-            "name": each.node.name,
-            "domain": each.path,
-            "usable": each.node.usable,
-            "gpus": {use: each.parts[use] if each.gpus else 0 for use in Use if use is not Use.PLANNED},
+            "name": usage.node.name,
+            "domain": usage.path,
+            "usable": usage.node.usable,
+            "gpus": {use: usage.parts[use] if usage.gpus else 0 for use in Use if use is not Use.PLANNED},
         }
-        for each in cluster.root.nodes
+        for usage in cluster.root.nodes
     ]
     gangs, holds = list(map(gang, cluster.gangs)), list(map(gang, cluster.holds))
     return {"levels": cluster.levels, "nodes": nodes, "gangs": gangs, "holds": holds}

@@ -176,7 +176,7 @@ class DryRun:
         spec = {"reservation": reservation, "plan": plan}
         yield Changed("Placement", workload.key, kueue.amended(placement.raw, metadata=owners, spec=spec))
         for node_pod in list(self.state.cluster.node_pods.of_workload(*workload.key)):
-            if pod := self.manifests.items.get(cast(Ref, node_pod.key)):
+            if (pod := self.manifests.items.get(cast(Ref, node_pod.key))) and not was_stored(pod.root.raw):
                 labels = {
                     keys.KUEUE_PODSET: workload.pod_sets[0].name,
                     **pod.labels.raw,

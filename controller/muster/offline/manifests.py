@@ -45,11 +45,11 @@ class Item:
 
     @property
     def ref(self) -> Ref:
-        return (self.root.text("kind"), self.namespace, self.name)
+        return (self.root.raw["kind"], self.namespace, self.name)
 
     @property
     def key(self) -> Key:
-        return "" if _is_cluster_wide(self.root.text("kind")) else self.namespace, self.name
+        return "" if _is_cluster_wide(self.root.raw["kind"]) else self.namespace, self.name
 
     @property
     def body(self) -> Json:
@@ -119,7 +119,7 @@ class Manifests:
                     self.items[item.ref] = item
         by_kind = defaultdict(list)
         for item in self.items.values():
-            by_kind[item.root.text("kind")].append(item)
+            by_kind[item.ref[0]].append(item)
         for kind, items in by_kind.items():
             faults = self._report(kind, items) if kind in KINDS and kind not in Groups.KINDS else {}
             for item in items:
@@ -139,6 +139,14 @@ class Manifests:
             return True
         managed = self.cache.pods.get(pod.key)
         return bool(managed and managed.plan and self.cache.pods.location(managed))
+
+    def forget_running_pods(self) -> None:
+        """Drops all but the metadata of pods that only the core needs to know more of, to save memory."""
+        for pods in self.pods.values():
+            for i, pod in enumerate(pods):
+                if was_stored(pod.root.raw) and self.has_node(pod) and keys.MEMBER_OF not in pod.labels:
+                    body = {**pod.root.raw, "spec": None, "status": None}
+                    pods[i] = self.items[pod.ref] = replace(pod, root=Fields(body))
 
     def _report(self, kind: str, items: Iterable[Item]) -> dict[Key, Exception]:
         """Tells the core of these objects, and gives the faults that it finds."""

@@ -121,7 +121,11 @@ class _Finder:
         if group := _member_of(pod):
             self._members[pod.namespace, group].append(pod)
         if self._manifests.has_node(pod):
-            self._started.update(self._ancestors(pod))
+            workload = self._manifests.workloads.get(("Workload", pod.namespace, pod.workload_name))
+            if not (
+                workload and any(owner.kind != "Pod" for owner in workload.owners)
+            ):  # or it speaks for the job
+                self._started.update(self._ancestors(pod))
             if group := _group_of(pod):
                 self._bound_in_group[pod.namespace, group].append(pod)
         elif "deletionTimestamp" not in pod.root["metadata"]:
