@@ -169,7 +169,8 @@ class DryRun:
 
     def _own_placement(self, workload: Workload) -> Iterator[Changed]:
         """Ties the Placement of the same name, and the running pods, to the Workload's reservation."""
-        if not (placement := self.manifests.get("Placement", workload.name, workload.namespace)):
+        placement = self.manifests.get("Placement", workload.name, workload.namespace)
+        if not placement or was_stored(placement.raw):
             return
         reservation = checks.reservation_of(workload) if placement["spec"].each("podSets") else ""
         plan, owners = checks.plan_id(reservation), {"ownerReferences": [{"uid": workload.uid}]}

@@ -28,6 +28,7 @@ WORKLOAD = "Workload.kueue.x-k8s.io"
 _FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
 _SPELLINGS = {kind.lower(): kind for kind in (*Cache.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
 _TENANTS_KINDS = (*Cache.NAMESPACED, "Workload", "Placement")
+_REPORTED_AT_ONCE = 500
 Ref = tuple[str, str, str]
 """Kind without its group, namespace and name."""
 
@@ -99,8 +100,11 @@ class Manifests:
     The `core` has been told of all that a watch would report, and does not lead yet.
     """
 
-    def __init__(self, objects: Iterable[tuple[str, Json]], now: float = 0.0) -> None:
-        self.now = now
+    def __init__(
+        self, objects: Iterable[tuple[str, Json]], now: float = 0.0, *, is_lean: bool = False
+    ) -> None:
+        """If `is_lean`, stored nodes, Placements and running pods keep only their metadata, to save memory."""
+        self.now, self._is_lean = now, is_lean
         self.core = Core()
         self.cache = self.core.state.cache
         self.items: dict[Ref, Item] = {}
@@ -118,13 +122,15 @@ class Manifests:
                 else:
                     self.items[item.ref] = item
         by_kind = defaultdict(list)
-        for item in self.items.values():
-            by_kind[item.ref[0]].append(item)
-        for kind, items in by_kind.items():
-            faults = self._report(kind, items) if kind in KINDS and kind not in Groups.KINDS else {}
-            for item in items:
-                self._take(item, faults.get(item.key))
-        for pod in (pod for pods in self.pods.values() for pod in pods):
+        for ref, item in self.items.items():
+            by_kind[item.root.raw["kind"]].append(ref)
+        for kind, refs in by_kind.items():
+            for first in range(0, len(refs), _REPORTED_AT_ONCE):
+                items = [self.items[ref] for ref in refs[first : first + _REPORTED_AT_ONCE]]
+                faults = self._report(kind, items) if kind in KINDS and kind not in Groups.KINDS else {}
+                for item in items:
+                    self._take(item, faults.get(item.key) if faults else None)
+        for pod in (pod for pods in self.pods.values() for pod in pods if not pod.owners):
             with blaming(pod.place):
                 self._inherit_class(pod)
 
@@ -139,14 +145,6 @@ class Manifests:
             return True
         managed = self.cache.pods.get(pod.key)
         return bool(managed and managed.plan and self.cache.pods.location(managed))
-
-    def forget_running_pods(self) -> None:
-        """Drops all but the metadata of pods that only the core needs to know more of, to save memory."""
-        for pods in self.pods.values():
-            for i, pod in enumerate(pods):
-                if was_stored(pod.root.raw) and self.has_node(pod) and keys.MEMBER_OF not in pod.labels:
-                    body = {**pod.root.raw, "spec": None, "status": None}
-                    pods[i] = self.items[pod.ref] = replace(pod, root=Fields(body))
 
     def _report(self, kind: str, items: Iterable[Item]) -> dict[Key, Exception]:
         """Tells the core of these objects, and gives the faults that it finds."""
@@ -175,22 +173,34 @@ class Manifests:
         elif item.kind == WORKLOAD:
             self.workloads[item.ref] = self.cache.workloads.get(item.key) or read_workload(item.body)
         elif item.kind == "Pod" and not has_ended(item.root):
-            self.pods[item.namespace].append(item)
+            is_settled = "nodeName" in item.root["spec"] and keys.MEMBER_OF not in item.labels
+            self.pods[item.namespace].append(self._trimmed(item) if is_settled else item)
         elif kind == "WorkloadPriorityClass":
             self.group_catalog.put(kind, item.name, "", item.root)
         elif item.kind in _FOR_GROUPS:
             self.group_catalog.put(_FOR_GROUPS[item.kind], item.name, item.namespace, item.root)
         elif kind == "PlacementPolicy":
             read_policy(item.root)
-        elif kind == "Placement" and self.cache.placements[item.key].spec is None:
-            item.root["spec"].parse(PlacementSpec)
+        elif kind == "Placement":
+            if self.cache.placements[item.key].spec is None:
+                item.root["spec"].parse(PlacementSpec)
+            self._trimmed(item)
         elif kind == "Node":
             node = cluster.node(item.root["metadata"].required_text("name"))
             if node and keys.HOSTNAME not in node.labels:
                 cluster.set_node(replace(node, labels=FrozenMap({keys.HOSTNAME: node.name, **node.labels})))
+            self._trimmed(item)
+
+    def _trimmed(self, item: Item) -> Item:
+        if self._is_lean and was_stored(item.root.raw):
+            root = Fields({**item.root.raw, "spec": None, "status": None})
+            item = self.items[item.ref] = Item(
+                item.place, root, item.kind, item.namespace, item.name, item.owners
+            )
+        return item
 
     def _inherit_class(self, pod: Item) -> None:
-        if pod.owners or keys.CLASS_LABEL in pod.labels:
+        if keys.CLASS_LABEL in pod.labels:
             return
         workload = self.workloads.get(("Workload", pod.namespace, pod.workload_name))
         if workload and (node_pod := self.cache.cluster.node_pods.get(pod_key(*pod.key))):

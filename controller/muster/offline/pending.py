@@ -57,6 +57,8 @@ def pending_in(manifests: Manifests, among: Iterable[Item] | None = None) -> Ite
     """In the order of the files."""
     finder = _Finder(manifests)
     for item in manifests.items.values() if among is None else among:
+        if item.ref[0] in ("Node", "Placement"):
+            continue
         with blaming(item.place):
             found = finder.pending(item)
         if found:
@@ -77,9 +79,9 @@ class _Finder:
         for pod in (pod for pods in manifests.pods.values() for pod in pods):
             with blaming(pod.place):
                 self._index(pod)
-        for item in manifests.items.values():
+        for item in (item for item in manifests.items.values() if item.kind in REPLICATED):
             with blaming(item.place):
-                if item.kind in REPLICATED and (group := _member_of(item)) and not self._is_covered(item):
+                if (group := _member_of(item)) and not self._is_covered(item):
                     self._members[item.namespace, group] += self._pods_to_come(item)
 
     def pending(self, item: Item) -> Pending | None:
@@ -169,9 +171,9 @@ class _Finder:
         return Pending(item, self._groups.get((item.namespace, item.name), owners))
 
     def _pod(self, item: Item) -> Pending | None:
-        group = _group_of(item)
         if item.ref not in self._unbound or self._is_covered(item):
             return None
+        group = _group_of(item)
         if ("Workload", item.namespace, group or item.workload_name) in self._manifests.workloads:
             return None
         if any(owner.kind == "DaemonSet" for owner in item.owners):

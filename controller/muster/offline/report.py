@@ -73,8 +73,7 @@ def plan_objects(
     objects: Iterable[tuple[str, Json]], clock: Clock, settings: Mapping[str, Json] | None = None
 ) -> Report:
     """`objects` are each given with the place to name in an error. `clock` gives seconds since the epoch."""
-    manifests = Manifests(objects, clock())
-    manifests.forget_running_pods()
+    manifests = Manifests(objects, clock(), is_lean=True)
     run, cache, batch = DryRun(manifests, settings), manifests.cache, list(pending_in(manifests))
     drafts, before = drafts_in(manifests, batch), cache.cluster.snapshot()
     started = clock()
