@@ -103,7 +103,7 @@ class Manifests:
     def __init__(
         self, objects: Iterable[tuple[str, Json]], now: float = 0.0, *, is_lean: bool = False
     ) -> None:
-        """If `is_lean`, stored nodes, Placements and running pods keep only their metadata, to save memory."""
+        """If `is_lean`, stored nodes, Placements and running pods keep only their metadata."""
         self.now, self._is_lean = now, is_lean
         self.core = Core()
         self.cache = self.core.state.cache
@@ -141,7 +141,7 @@ class Manifests:
 
     def has_node(self, pod: Item) -> bool:
         """Whether the pod is bound, nominated, or pinned by a plan."""
-        if self.cache.cluster.node_pods.get(pod_key(*pod.key)):
+        if self.cache.cluster.node_pods.get(pod_key(pod.namespace, pod.name)):
             return True
         managed = self.cache.pods.get(pod.key)
         return bool(managed and managed.plan and self.cache.pods.location(managed))
@@ -203,7 +203,7 @@ class Manifests:
         if keys.CLASS_LABEL in pod.labels:
             return
         workload = self.workloads.get(("Workload", pod.namespace, pod.workload_name))
-        if workload and (node_pod := self.cache.cluster.node_pods.get(pod_key(*pod.key))):
+        if workload and (node_pod := self.cache.cluster.node_pods.get(pod_key(pod.namespace, pod.name))):
             self.cache.cluster.add(replace(node_pod, workload_class=classify(workload.raw).workload_class))
 
 

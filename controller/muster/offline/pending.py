@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
 from muster.api import keys
 from muster.cache.checks import is_over
@@ -72,11 +74,10 @@ class _Finder:
         """What has a Workload to speak for it."""
         self._started: set[Ref] = set()
         self._groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
-        self._bound_in_group: dict[tuple[str, str], list[Item]] = defaultdict(list)
         self._unbound: dict[Ref, Item] = {}
         self._members: dict[tuple[str, str], list[Item]] = defaultdict(list)
         """By group, until the group has been found pending."""
-        for pod in (pod for pods in manifests.pods.values() for pod in pods):
+        for pod in chain(*manifests.pods.values()):
             with blaming(pod.place):
                 self._index(pod)
         for item in (item for item in manifests.items.values() if item.kind in REPLICATED):
@@ -128,8 +129,6 @@ class _Finder:
                 workload and any(owner.kind != "Pod" for owner in workload.owners)
             ):  # or it speaks for the job
                 self._started.update(self._ancestors(pod))
-            if group := _group_of(pod):
-                self._bound_in_group[pod.namespace, group].append(pod)
         elif "deletionTimestamp" not in pod.root["metadata"]:
             self._unbound[pod.ref] = pod
             if group := _group_of(pod):
@@ -183,7 +182,14 @@ class _Finder:
         pods = self._groups[item.namespace, group] if group else [item]
         if pods[0] is not item:
             return None
-        return Pending(item, pods, self._bound_in_group[item.namespace, group])
+        return Pending(item, pods, self._bound_by_group[item.namespace, group] if group else [])
+
+    @cached_property
+    def _bound_by_group(self) -> dict[tuple[str, str], list[Item]]:
+        groups = defaultdict(list)
+        for pod in filter(self._manifests.has_node, chain(*self._manifests.pods.values())):
+            groups[pod.namespace, _group_of(pod)].append(pod)
+        return groups
 
     def _replicas(self, item: Item) -> list[Item]:
         selector = replica_selector(item)
