@@ -107,9 +107,9 @@ class Checker:
             plans = [update["labels"][PLAN] for update in check.get("podSetUpdates", ())]
             if not plans or self._stored_until.get(plans[0], 0) <= seen:
                 raise Violation("Ready without a Placement", f"{write.key[1]}: {check['message']}")
-        elif check["state"] == "Retry" and "to make room" in check["message"]:
-            if _reservation_of(workload) not in self._stored_until:
-                raise Violation("Evicted without a stored hold", f"{write.key[1]}: {check['message']}")
+        is_victim = check["state"] == "Retry" and "to make room" in check["message"]
+        if is_victim and _reservation_of(workload) not in self._stored_until:
+            raise Violation("Evicted without a stored hold", f"{write.key[1]}: {check['message']}")
 
     # The cluster's changes
 

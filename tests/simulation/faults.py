@@ -182,7 +182,7 @@ class Faults:
             self._api.delete("Pod", key)
 
     def foreign_pod(self, node=None, *, stays=False):
-        """It comes through kube-scheduler. A few in a run may stay for good, and new nodes make up for them."""
+        """It comes through kube-scheduler. A few may stay for good, and new nodes make up for them."""
         gpus, notes = self._rng.choice([1, 4, 8]), {RUN_SECONDS: f"{self._rng.uniform(5, 60):.1f}"}
         if stays and self._squatters < _MOST_SQUATTERS and self._api.get("Node", ("", node)):
             self._squatters, notes = self._squatters + 1, None

@@ -46,7 +46,7 @@ BUGS = {
             Edit(
                 "muster.core.outbox:Outbox.free",
                 "return due",
-                "return [self._forget(target) or target if target in self._failures else target for target in due]",
+                "return [target in self._failures and self._forget(target) or target for target in due]",
             )
         ],
         "Double booking",

@@ -1,4 +1,4 @@
-"""Faults that are aimed at the moments when most can go wrong, and that chance would seldom bring together."""
+"""Faults that chance would seldom bring together, aimed at the moments when most can go wrong."""
 
 from functools import partial
 
