@@ -248,6 +248,27 @@ def test_an_evicted_extra_goes_alone_and_an_evicted_minimum_takes_the_extras(sta
     assert not stage.names("Pod") and not stage.names("Workload")
 
 
+@pytest.mark.parametrize("is_extra", [False, True])
+def test_a_pod_whose_start_is_seen_only_after_the_next_admission_is_stopped(stage, is_extra):
+    stage.create(*(member(f"p{i}") for i in range(3)))
+    if is_extra:
+        stage.grant("group-g")
+    name, late = (stage.extra("p2"), "p2") if is_extra else ("group-g", "p0")
+    stage.withheld = {"Pod"}
+    stage.grant(name)
+    start = next(write for write in stage.writes("Pod") if write.key[1] == late)
+    stage.evict(name)
+    stage.run(2)
+    stage.grant(name)
+    stage.land(start)
+    stage.run(20)
+    assert stage.pin_of(late) is None
+    assert stage.writes("Pod")[-1].verb == "delete"
+    stage.withheld = set()
+    stage.run(15)
+    assert ("Pod", late) not in stage.objects
+
+
 def test_extras_outlast_a_minimum_that_is_evicted_just_as_it_ends(stage):
     stage.create(*(member(f"p{i}") for i in range(3)))
     stage.grant("group-g")

@@ -19,6 +19,7 @@ from muster.podgroups import manifests, topology, writes
 from muster.podgroups.minimum import Incomplete, minimum_of
 from muster.podgroups.pods import GroupPod
 from muster.podgroups.slots import EmptySince, GroupSlots
+from muster.workload.orphans import stale_pods
 from muster.workload.reports import Event
 from muster.workload.state import ClusterState
 
@@ -57,7 +58,7 @@ class Step:
     def run(self) -> None:
         minimum = self._minimum
         self._group.told = {told for told in self._group.told if told[0] in self._by_uid}
-        if (started := self._started(self._name)) and (why := why_stopped(minimum)):
+        if (started := self._started(self._name)) and (why := self._why_stopped(minimum)):
             # The extras go first: once the minimum's pods have gone, nothing would say that they must.
             beyond = [pod for pod in self._pods if pod.alive and pod.workload not in ("", self._name)]
             for extra in self._extras:
@@ -208,7 +209,7 @@ class Step:
             self._do(writes.delete(extra))  # had it been admitted, the pod might be starting under it
         elif pods[0].held:
             self._advance(extra, pods)
-        elif why := why_stopped(extra):
+        elif why := self._why_stopped(extra):
             self._stop(pods, why)
         else:
             self._report_ready(extra, pods)
@@ -228,6 +229,11 @@ class Step:
         """Its owners that exist, less any that has started in some other way."""
         pods = (self._by_uid.get(owner.uid) for owner in workload.owners)
         return [pod for pod in pods if pod and (pod.held or pod.workload == workload.name)]
+
+    def _why_stopped(self, workload: Workload | None) -> str:
+        info = self._state.workloads.get(workload.key) if workload else None
+        is_stale = info and stale_pods(self._state, info)
+        return why_stopped(workload) or ("its Workload was evicted as it started" if is_stale else "")
 
     def _started(self, name: str) -> list[GroupPod]:
         return [pod for pod in self._pods if pod.alive and pod.workload == name]

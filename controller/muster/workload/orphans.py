@@ -3,7 +3,9 @@
 from muster.cache.checks import is_admitted
 from muster.cache.pods import ManagedPod
 from muster.cache.writes import Write
+from muster.gangs.groups import group_named_by
 from muster.gangs.required import selector_for_unpinned
+from muster.model.fields import Fields
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
@@ -36,6 +38,8 @@ def is_stale(pod: ManagedPod, info: WorkloadInfo) -> bool:
     assumed, workload = info.assumed, info.workload
     if assumed is None or pod.plan in ("", assumed.spec.plan) or pod.node or pod.ended:
         return False
+    if group_named_by(Fields(workload.raw)):  # the write that started it was seen only after an eviction
+        return pod.gated
     if pod.pod_set not in assumed.slots.short or not pod.controlled:
         return False
     return any(owner.kind not in ("Pod", "Workload") for owner in workload.owners) and pod.may_be_of(workload)
