@@ -56,7 +56,7 @@ every_kind = pytest.mark.parametrize("obj", KINDS, ids=lambda obj: obj["kind"])
 
 def admit(obj, *objects, old=None, entry=admission.opted_in, kueue=EVERYTHING, **fields):
     """The object after the patch that the API server would get."""
-    request = admission.Request.read(
+    request = admission.AdmissionRequest.read(
         {"object": deepcopy(obj), "oldObject": old, "namespace": "default", **fields}
     )
     entry(request, directory(*objects, kueue=kueue))
