@@ -9,8 +9,9 @@ import pytest
 from muster.api import keys
 from muster.capacity.bookings import Kind
 from tests.builders import GPU, cluster_queue, deployment, job, pod, template
-from tests.core.stage import Stage
+from tests.core.stage import Stage, merged
 from tests.plan.harness import NO_FIT, muster, nodes, nodes_of, only, plan, run
+from tests.plan.tenancy import flat, gpu_nodes, queue, running, waiting
 from tests.plan.test_provisioning import bought, policy, shape
 
 
@@ -107,6 +108,32 @@ def test_a_plan_that_no_longer_holds_is_made_again():
     stage.add_nodes("n2")
     stage.delete("Node", "n1")
     assert nodes_of(only(*objects_of(stage))) == ["n2"]
+
+
+def test_a_workload_with_two_checks_of_musters_is_placed():
+    stage = Stage("n1")
+    stage.put(merged(stage.objects["AdmissionCheck", "muster"], {"metadata": {"name": "another"}}))
+    stage.reserve("first")
+    both = [{"name": name, "state": "Pending"} for name in ("muster", "another")]
+    stage.patch("Workload", "first", status={"admissionChecks": both})
+    assert nodes_of(only(*objects_of(stage))) == ["n1"]
+
+
+def test_a_trial_tells_of_the_nodes_that_would_be_ordered(answer_of):
+    stage = Stage("n1")
+    stage.put(pod("other", template(16), node="n1"))
+    stage.put(policy(shape("small", 4)))
+    stage.objects["Job", "j"] = job("j", template(3))
+    assert "waiting for new nodes (1 x small)" in " ".join(
+        answer_of(stage, "explain", "j")["workloads"][0]["why"]
+    )
+
+
+@pytest.mark.parametrize("version, victims", [({}, ["default/low"]), ({"resourceVersion": "1"}, [])])
+def test_only_a_workload_written_by_hand_is_taken_to_have_musters_check(version, victims):
+    low, *pods = running("low", "n0", 8, 1)
+    low["metadata"] |= {"uid": "low", **version}
+    assert only(*flat(gpu_nodes(1), queue(), low, pods, waiting("high", 1, 8, 9)))["victims"] == victims
 
 
 def test_a_nominated_pod_has_its_room_once():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import count, filterfalse
 from typing import cast
 
 from muster.api import keys
@@ -17,7 +17,7 @@ from muster.model.plan import Plan
 from muster.model.workload import Workload
 from muster.offline import kueue, queues
 from muster.offline.drafts import PendingWorkload
-from muster.offline.manifests import Manifests, Ref, blaming, was_stored
+from muster.offline.manifests import Manifests, Ref, blaming, has_version
 from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.scheduling.admitted import name_of
 from muster.scheduling.batch import BatchResult, BatchTask
@@ -76,10 +76,9 @@ class DryRun:
             while draft.kind != "Workload" and (key in events or key in self.state.workloads):
                 key = key[0], f"{draft.gang.name}-{next(self._numbers)}"
             gang = self.state.cache.predicted[key] = replace(draft.gang, name=key[1])
-            others = draft.workload.checks or queues.checks_of(
-                self.manifests.get("ClusterQueue", draft.workload.cluster_queue)
-            )
-            names = list(dict.fromkeys((draft.check or kueue.CHECK, *others)))
+            queue = self.manifests.get("ClusterQueue", draft.workload.cluster_queue)
+            others = filterfalse(self.state.cache.is_ours, draft.workload.checks or queues.checks_of(queue))
+            names = [draft.check or kueue.CHECK, *others]
             body = kueue.with_quota(draft.workload, gang, names, self.state.now, next(self._numbers))
             events[key] = Changed("Workload", key, body)
             self._submitted[key] = info.workload.raw if info and info.key == key else None
@@ -132,22 +131,18 @@ class DryRun:
         return [action for action in actions if isinstance(action, Write)]
 
     def _policies(self, settings: Mapping[str, Json]) -> Iterator[Changed]:
-        stored = {
-            obj["metadata"].text("name"): obj.raw for obj in self.state.cache.catalog.all("PlacementPolicy")
-        }
-        for name, policy in (
-            {keys.DEFAULT_POLICY: {"metadata": {"name": keys.DEFAULT_POLICY}}} | stored
-        ).items():
+        policies: dict[str, Json] = {keys.DEFAULT_POLICY: {"metadata": {"name": keys.DEFAULT_POLICY}}}
+        for obj in self.state.cache.catalog.all("PlacementPolicy"):
+            policies[obj["metadata"].text("name")] = obj.raw
+        for name, policy in policies.items():
             spec = kueue.amended(policy.get("spec") or {}, **settings)
             yield Changed("PlacementPolicy", ("", name), {**policy, "spec": spec})
 
     def _checks(self) -> Iterator[Changed]:
         """Muster's AdmissionChecks that the files lack: any that a Placement names, and the stand-in."""
         cache = self.state.cache
-        for name in {
-            kueue.CHECK,
-            *(stored.spec.check for stored in cache.placements.values() if stored.spec),
-        }:
+        named = {stored.spec.check for stored in cache.placements.values() if stored.spec}
+        for name in sorted({kueue.CHECK, *named}):
             if not cache.controller_of(name):
                 check = {"metadata": {"name": name}, "spec": {"controllerName": keys.CONTROLLER_NAME}}
                 yield Changed("AdmissionCheck", ("", name), check)
@@ -156,7 +151,7 @@ class DryRun:
         """Such Workloads, with what Kueue and Muster would have written on them."""
         manifests, cache = self.manifests, self.state.cache
         for ref, written in manifests.workloads.items():
-            if was_stored(written.raw):
+            if has_version(written.raw):
                 continue
             with blaming(manifests.items[ref].place), suppress(Unplannable):
                 workload = kueue.completed(manifests, written)
@@ -170,19 +165,16 @@ class DryRun:
     def _own_placement(self, workload: Workload) -> Iterator[Changed]:
         """Ties the Placement of the same name, and the running pods, to the Workload's reservation."""
         placement = self.manifests.get("Placement", workload.name, workload.namespace)
-        if not placement or was_stored(placement.raw):
+        if not placement or has_version(placement.raw):
             return
         reservation = checks.reservation_of(workload) if placement["spec"].each("podSets") else ""
         plan, owners = checks.plan_id(reservation), {"ownerReferences": [{"uid": workload.uid}]}
         spec = {"reservation": reservation, "plan": plan}
         yield Changed("Placement", workload.key, kueue.amended(placement.raw, metadata=owners, spec=spec))
         for node_pod in list(self.state.cluster.node_pods.of_workload(*workload.key)):
-            if (pod := self.manifests.items.get(cast(Ref, node_pod.key))) and not was_stored(pod.root.raw):
-                labels = {
-                    keys.KUEUE_PODSET: workload.pod_sets[0].name,
-                    **pod.labels.raw,
-                    keys.PLAN_LABEL: plan,
-                }
+            if (pod := self.manifests.items.get(cast(Ref, node_pod.key))) and not has_version(pod.root.raw):
+                labels = {keys.KUEUE_PODSET: workload.pod_sets[0].name, **pod.labels.raw}
+                labels[keys.PLAN_LABEL] = plan
                 yield Changed("Pod", pod.key, kueue.amended(pod.body, metadata={"labels": labels}))
 
 

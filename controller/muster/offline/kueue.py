@@ -9,7 +9,7 @@ from muster.model.fields import Fields, Json
 from muster.model.gang import Gang
 from muster.model.workload import Workload, is_marked, read_workload
 from muster.offline import queues
-from muster.offline.manifests import Manifests, was_stored
+from muster.offline.manifests import Manifests, has_version
 from muster.workload.admission import PODS_LAG_SECONDS
 
 CHECK = "(muster)"
@@ -20,7 +20,7 @@ def is_running(manifests: Manifests, workload: Workload) -> bool:
     """Whether it is admitted. One that was written by hand need not say so, if pods of it run."""
     if "Admitted" in workload.conditions:
         return True
-    if was_stored(workload.raw) or "Evicted" in workload.conditions:
+    if has_version(workload.raw) or "Evicted" in workload.conditions:
         return False
     pods = manifests.cache.cluster.node_pods.of_workload(*workload.key)
     return any(not (pod.terminating or pod.booked) for pod in pods)
@@ -28,7 +28,7 @@ def is_running(manifests: Manifests, workload: Workload) -> bool:
 
 def completed(manifests: Manifests, workload: Workload) -> Workload:
     """One that was written by hand gets Muster's check and, if it runs, its queue and its job's marks."""
-    if was_stored(workload.raw):
+    if has_version(workload.raw):
         return workload
     root, runs = Fields(workload.raw), is_running(manifests, workload)
     checks = [check.raw for check in workload.checks.values()]

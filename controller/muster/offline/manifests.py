@@ -71,7 +71,7 @@ class Item:
     @property
     def is_tenants(self) -> bool:
         """A tenant has stored it in a cluster. As in the controller, a fault in it stops no other work."""
-        return "resourceVersion" in self.root["metadata"] and self.ref[0] in _TENANTS_KINDS
+        return has_version(self.root.raw) and self.ref[0] in _TENANTS_KINDS
 
     @property
     def workload_name(self) -> str:
@@ -83,6 +83,11 @@ def was_stored(body: Json) -> bool:
     """Whether an object comes from a cluster, and not from somebody's editor."""
     metadata = body.get("metadata")
     return isinstance(metadata, dict) and bool(metadata.get("uid") or metadata.get("resourceVersion"))
+
+
+def has_version(body: Json) -> bool:
+    """Whether an object is as a cluster had it, so that nothing of its status is left to assume."""
+    return "resourceVersion" in Fields(body)["metadata"]
 
 
 @contextmanager
@@ -192,7 +197,7 @@ class Manifests:
             self._trimmed(item)
 
     def _trimmed(self, item: Item) -> Item:
-        if self._is_lean and was_stored(item.root.raw):
+        if self._is_lean and has_version(item.root.raw):
             root = Fields({**item.root.raw, "spec": None, "status": None})
             item = self.items[item.ref] = Item(
                 item.place, root, item.kind, item.namespace, item.name, item.owners

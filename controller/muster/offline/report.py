@@ -77,7 +77,7 @@ def plan_objects(
     run, cache, batch = DryRun(manifests, settings), manifests.cache, list(pending_in(manifests))
     drafts, before = drafts_in(manifests, batch), cache.cluster.snapshot()
     started = clock()
-    answers = answers_for(run, drafts, clock, orders_nodes=True)
+    answers = answers_for(run, drafts, clock)
     seconds, names = clock() - started, {answer.key: answer.gang.key for answer in answers}
     wanted = [
         Wanted(
@@ -102,9 +102,7 @@ def drafts_in(manifests: Manifests, batch: Iterable[Pending]) -> list[PendingWor
     return drafts
 
 
-def answers_for(
-    run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock, *, orders_nodes: bool = False
-) -> list[Answer]:
+def answers_for(run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock) -> list[Answer]:
     """An answer for each draft. They are one batch, and the extra pods of groups a second."""
     queue = [draft for draft in drafts if draft.workload and not draft.extra_of]
     queue.sort(key=lambda draft: (-draft.gang.priority, draft.gang.created))
@@ -130,8 +128,7 @@ def answers_for(
     }
     extras = {draft: extra for draft in drafts if (extra := _beside_minimum(run, draft, minimums))}
     submitted.update(zip(extras, run.submit(list(extras.values()), clock), strict=True))
-    if orders_nodes:
-        run.order_nodes(clock)
+    run.order_nodes(clock)
 
     def answer(draft: PendingWorkload) -> Answer:
         found = _read(run, draft, submitted.get(draft))
@@ -182,7 +179,7 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
 
 
 def _with_nodes_ordered(run: DryRun, key: Key | None, plan: Plan) -> Plan:
-    status = run.state.provisioning.get(run.state.workloads[key].reservation) if key and run.choices else None
+    status = run.state.provisioning.get(run.state.workloads[key].reservation) if key else None
     return (
         replace(plan, reason=waiting.told(plan.reason, status.text, hopeful=status.hopeful))
         if status
