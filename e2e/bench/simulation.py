@@ -73,14 +73,15 @@ def fill_rows(folder: Path, seeds: int, derived_seeds: int) -> Iterator[list[obj
 
 def replay_rows(folder: Path, most_jobs: int | None) -> Iterator[list[object]]:
     setup = Setup(*read_nodes(*_read(folder / "lingjun" / "topo.csv")))
-    jobs = read_trace(*_read(folder / "itp" / "cluster04.csv"), Site(setup).node_gpus)[:most_jobs]
+    jobs = read_trace(*_read(folder / "itp" / "cluster04.csv"), Site(setup).node_gpus)
+    largest_gang, jobs = max(job.ask.pods for job in jobs), jobs[:most_jobs]
 
     def under(spec: Mapping[str, object]) -> Setup:
         return replace(setup, objects=[("the policy", placement_policy(levels=None, **spec))])
 
     cases = {
         "as it is": (setup, jobs),
-        "headroom": (under({"headroom": {"nodes": max(job.ask.pods for job in jobs)}}), jobs),
+        "headroom": (under({"headroom": {"nodes": largest_gang}}), jobs),
         "gangs first": (under(_PATIENT), [replace(job, priority=int(job.ask.pods > 1)) for job in jobs]),
     }
     for case, (cluster, trace) in cases.items():
@@ -132,7 +133,7 @@ def main() -> None:
         waits = ("GANG P50", "GANG P95", "OF THE BEST MODEL", "1-GPU P95", "8-GPU P95")
         headers = ("TRACE", "POLICY", "UTILISATION", *waits, "RACKS A GANG", "GPU-HOURS DESTROYED")
         print(f"Replay at {LOAD:.0%} load\n{render(headers, replay_rows(args.folder, args.jobs))}")
-        print("headroom: Muster's policy keeps as many nodes free as the largest gang needs")
+        print("headroom: Muster's policy keeps as many nodes free as the whole trace's largest gang needs")
         print("gangs first: multi-node gangs have a higher priority, nothing is preempted, holds last a day")
 
 

@@ -99,6 +99,16 @@ def test_a_job_that_can_never_fit_is_named_and_blocks_nobody():
     assert "jobs.csv: row 3" in simulate("replay", None, jobs, objects=dump).err
 
 
+@pytest.mark.parametrize(
+    ("row", "told"),
+    [("b,0,1,1,-3000000000", "row 3, column priority"), ("b,300000000000,1,1,0", "must be in seconds")],
+)
+def test_what_no_kubernetes_object_could_hold_is_refused(row, told):
+    code, _, err = simulate("replay", racks(1), f"{TRACE},priority\na,0,1,1,0\n{row}")
+    assert code == 2
+    assert told in err
+
+
 def test_load_picks_enough_nodes():
     jobs = f"{TRACE}\na,0,900,16\nb,1000,900,16"
     got = figures("replay", racks(3, 3, 3), jobs, "--load", "90%")

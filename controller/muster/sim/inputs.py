@@ -52,6 +52,7 @@ _TRACE_COLUMNS = _POD_COLUMNS | {
 }
 # A column that is nearly known would otherwise be dropped in silence, and its amounts with it.
 _UNITLESS = re.compile(r"(memory|mem|ram)(\W|_|$)|cpus?(\W|_|$)|gpus?\W", re.I)
+_LOWEST_PRIORITY = -(2**31)
 _MAY_COUNT_GPUS = re.compile(r"^[^.]*gpu|/gpu(\.count)?$", re.I)
 
 
@@ -136,7 +137,9 @@ def read_trace(name: str, data: bytes, node_gpus: int) -> list[Job]:
         elif (duration := row.read("deletion_time", cells.moment) - submitted) < 0:
             raise row.error("deletion_time", "is before the job was submitted")
         limit = row.read("time_limit", cells.seconds, math.inf) or math.inf
-        timing = (submitted, min(duration, limit), row.read("priority", cells.integer, 0), limit)
+        if (priority := row.read("priority", cells.integer, 0)) < _LOWEST_PRIORITY:
+            raise row.error("priority", f"is below {_LOWEST_PRIORITY:,}, the lowest in Kubernetes")
+        timing = (submitted, min(duration, limit), priority, limit)
         job = _job(row, cells, node_gpus)
         jobs.append(Job(job.name, job.ask, *timing, job.place))
     jobs.sort(key=lambda job: job.submitted)
