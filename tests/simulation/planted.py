@@ -34,12 +34,12 @@ BUGS = {
             )
         ],
         "Double booking",
-        5,
+        125,
     ),
     "late-placement-write-ignored": Bug(
         [Edit("muster.workload.placements:in_doubt", "if pending else ()", "if False else ()")],
         "Double booking",
-        5,
+        15,
     ),
     "lost-answer-taken-for-failure": Bug(
         [
@@ -50,7 +50,7 @@ BUGS = {
             )
         ],
         "Double booking",
-        15,
+        5,
     ),
     "room-freed-while-placement-is-refused": Bug(
         [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 5
@@ -58,10 +58,10 @@ BUGS = {
     "pin-in-flight-not-booked": Bug(
         [Edit("muster.cache.pods:ManagedPods.location", "if sent else ''", "if False else ''")],
         "Double booking",
-        25,
+        5,
     ),
     "ended-plans-pinned-pod-not-booked": Bug(
-        [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 25
+        [Edit(_BOOKINGS, "if now < lapses_at:", "if pod in with_slot:")], "Double booking", 5
     ),
     "discarded-pod-not-booked": Bug(
         [Edit(_BOOKINGS, "pod.may_be_bound and", "pod.may_be_bound and (not pod.discarded) and")],
@@ -78,7 +78,7 @@ BUGS = {
             Edit("muster.workload.admission:_vetted", " or violations(", " or [] and violations("),
         ],
         "Double booking",
-        15,
+        5,
     ),
     "new-leader-books-nothing": Bug(
         [Edit("muster.core.cycle:Core._take_over", "[*self.state.workloads, *cache.workloads]", "[]")],
@@ -88,7 +88,7 @@ BUGS = {
     "duplicated-pod-released": Bug(
         [Edit("muster.workload.running:_release_surplus", "task_of(pod) not in with_slot", "True")],
         "Released unpinned",
-        25,
+        5,
     ),
     "ended-plans-gated-pod-released": Bug(
         [Edit("muster.workload.orphans:release", "if info and (", "if False and (")], "Released unpinned", 5
@@ -109,12 +109,12 @@ BUGS = {
             Edit("muster.workload.pinning:Pinning._pin", "after_placement", "writes"),
         ],
         "Pinned without a Placement",
-        5,
+        25,
     ),
     "eviction-before-hold-is-stored": Bug(
         [Edit(_CARRY_OUT, "decision.evictions if is_clear else ()", "decision.evictions")],
         "Evicted without a stored hold",
-        35,
+        15,
     ),
     "deadlines-in-memory": Bug(
         [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 10
