@@ -254,3 +254,15 @@ def test_a_watch_that_stays_down_keeps_no_orphan_behind_its_gate():
     stage.step(Watching("Pod", is_current=False))
     stage.run(7)
     assert stage.pin_of("gang-0") == ""
+
+
+def test_a_pod_that_is_made_twice_takes_no_slot_that_has_been_given_back():
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.run_pods("gang", 2)
+    freed = stage.pin_of("gang-0")
+    stage.patch("Pod", "gang-0", status={"phase": "Succeeded"})
+    stage.patch("Workload", "gang", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.create_pod("gang", 1, "twin", **OF_JOB)
+    stage.run(1)
+    assert (stage.pin_of("twin"), stage.booked(freed)) == (None, [])

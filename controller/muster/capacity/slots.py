@@ -117,6 +117,8 @@ class _PodSetSlots:
     def _any_free(self, pod: ManagedPod) -> int | None:
         """The child Jobs of a podSet can differ in shape, so a pod prefers the slots of its own."""
         pod_set, own = self._pod_set, range(0)
+        if len(self._nodes) - len(self._free) >= pod_set.due:  # the others' room has been given back
+            return None
         group = pod.raw["metadata"].get("labels", {}).get(pod_set.group_label, "")
         if pod_set.groups > 1 and group.isdecimal() and len(group) < 10:
             size = len(self._nodes) // pod_set.groups
