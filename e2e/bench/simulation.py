@@ -100,7 +100,7 @@ def replay_rows(folder: Path, most_jobs: int | None) -> Iterator[list[object]]:
                 f"{run['utilisation']:.1%}",
                 *map(report.span, (gangs["p50Seconds"], gangs["p95Seconds"])),
                 _ratio(gangs["p95Seconds"], best),
-                *(report.span(by_size[gpus]["p95Seconds"]) for gpus in (1, 8)),
+                *(report.span(by_size.get(gpus, {}).get("p95Seconds")) for gpus in (1, 8)),
                 run["racksPerGang"],
                 run["destroyedGpuHours"],
             ]
