@@ -136,6 +136,24 @@ def test_only_a_workload_written_by_hand_is_taken_to_have_musters_check(version,
     assert only(*flat(gpu_nodes(1), queue(), low, pods, waiting("high", 1, 8, 9)))["victims"] == victims
 
 
+@pytest.mark.parametrize("spelled", ["2027-01-15 08:00:00Z", "2027-01-15T09:00:00+01:00"])
+def test_a_plan_is_known_however_the_time_of_its_reservation_is_spelled(spelled):
+    stage = Stage("n1", "n2")
+    pods_larger_than_their_template(stage)
+    stage.run()
+    stage.objects["Workload", "old"]["status"]["conditions"][0]["lastTransitionTime"] = spelled
+    assert only(*objects_of(stage), job("next", batch(2)))["verdict"] == NO_FIT
+
+
+def test_a_namespace_that_cannot_exist_is_told():
+    assert "no cluster would take the name 'ML'" in run(*nodes("a"), job("j", namespace="ML")).err
+
+
+def test_a_kind_in_wide_letters_is_refused():
+    code, _, err = run(nodes("a")[0] | {"kind": "\uff2eode"}, job("j"))
+    assert (code, "Node" in err) == (2, True)
+
+
 def test_a_nominated_pod_has_its_room_once():
     nominated = pod("p", template(3), uid="p", resourceVersion="1")
     nominated["status"] = {"nominatedNodeName": "a"}

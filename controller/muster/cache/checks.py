@@ -77,7 +77,7 @@ def reservation_of(workload: Workload) -> str:
     reserved = workload.conditions.get("QuotaReserved")
     if reserved is None or "Evicted" in workload.conditions:
         return ""
-    return f"{workload.uid}/{evictions(workload)}/{reserved.text('lastTransitionTime')}"
+    return f"{workload.uid}/{evictions(workload)}/{_since(reserved)}"
 
 
 def is_being_lost(workload: Workload, reservation: str) -> bool:
@@ -85,7 +85,7 @@ def is_being_lost(workload: Workload, reservation: str) -> bool:
     reserved = workload.conditions.get("QuotaReserved")
     if reserved is None or "Evicted" not in workload.conditions:
         return False
-    return reservation.startswith(workload.uid) and reservation.endswith(reserved.text("lastTransitionTime"))
+    return reservation.startswith(workload.uid) and reservation.endswith(_since(reserved))
 
 
 def changed_at(workload: Workload) -> float:
@@ -129,6 +129,12 @@ def sets_ready(write: Write, check: str) -> bool:
 def status_write(workload: Workload, status: Json) -> Write:
     key = (workload.namespace, workload.name)
     return Write(Verb.PATCH_STATUS, "Workload", key, version_of(workload), {"status": status})
+
+
+def _since(condition: Fields) -> str:
+    """As the API server spells it, which a file that a YAML tool has saved may not."""
+    text = condition.text("lastTransitionTime")
+    return text if text[10::9] in ("TZ", "") else timestamp(seconds_of(text))
 
 
 def _answered(old: Fields, answer: CheckState, leads: bool, now: float) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """The objects that `muster plan` was given, sorted into the cluster and the workloads."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from unicodedata import normalize
 
 from muster.api import keys
 from muster.api.placement import PlacementSpec
@@ -126,6 +128,9 @@ class Manifests:
                     self.items[item.kind, item.namespace, item.name] = item
                 else:
                     self.items[item.ref] = item
+        for name, place in {item.namespace: item.place for item in self.items.values()}.items():
+            if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name):
+                self.warnings.append(f"{place}: metadata.namespace: no cluster would take the name {name!r}")
         by_kind = defaultdict(list)
         for ref, item in self.items.items():
             by_kind[item.root.raw["kind"]].append(ref)
@@ -235,11 +240,12 @@ def _check_types(item: Item) -> None:
 
 def _read_item(place: str, root: Fields, number: int) -> Item:
     kind = kind_of(root.raw)
-    if (meant := _SPELLINGS.get(root.text("kind").lower(), root.text("kind"))) != root.text("kind"):
-        raise root.error("kind", f"expected {meant}, found {root.text('kind')!r}")
+    written = root.text("kind")
+    if (meant := _SPELLINGS.get(normalize("NFKC", written).lower(), written)) != written:
+        raise root.error("kind", f"expected {meant}, found {written!r}")
     metadata = root["metadata"] if isinstance(root.raw.get("metadata"), dict) else Fields(None)
     name = metadata.text("name") or f"{metadata.text('generateName', 'unnamed-')}{number}"
-    namespace = "default" if _is_cluster_wide(root.text("kind")) else metadata.text("namespace") or "default"
+    namespace = "default" if _is_cluster_wide(written) else metadata.text("namespace") or "default"
     return Item(place, root, kind, namespace, name, read_owners(metadata))
 
 
