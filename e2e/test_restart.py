@@ -61,7 +61,7 @@ def test_killed_at_every_point_of_one_gangs_way(world):
 
     assert by_rank(world.wait_running(gang, 3)) == first["podSets"][0]["nodes"]
     world.wait(lambda: "started" in placement(world, gang), "its start to be stored")
-    assert placement(world, gang) == first | {"started": True}
+    assert placement(world, gang) == first | {"started": True, "revision": first["revision"] + 1}
     assert evictions(world, gang) == 0 and not world.pods(rival)
 
 
