@@ -519,3 +519,17 @@ def test_a_bare_pod_is_preempted_only_once_it_has_run():
     stage.bind("low")
     stage.run(10)
     assert stage.state("low") == "Retry"
+
+
+def test_a_pod_whose_pin_has_failed_gets_other_room_when_that_node_goes():
+    stage = Stage("n1", "n2")
+    stage.start("gang")
+    (planned,) = stage.nodes("gang")
+    stage.withheld = {"Pod"}
+    stage.create_pod("gang", 0)
+    stage.run(1)
+    stage.delete("Node", planned)
+    stage.run(1)
+    stage.withheld = set()
+    stage.run(15)
+    assert {planned, stage.pin_of("gang-0")} == {"n1", "n2"}

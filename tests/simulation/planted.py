@@ -56,7 +56,7 @@ BUGS = {
         [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 5
     ),
     "pin-in-flight-not-booked": Bug(
-        [Edit("muster.cache.pods:ManagedPods.location", "if sent else ''", "if False else ''")],
+        [Edit("muster.cache.pods:ManagedPods.location", "if sent else", "if False else")],
         "Double booking",
         5,
     ),

@@ -203,7 +203,8 @@ class ManagedPods:
         """The node that the pod is on or can only go to; empty while that is open."""
         if pod.gated:
             sent = self._pending.get(("Pod", pod.key))
-            return next((write.pins_to for write in sent.writes if write.pins_to), "") if sent else ""
+            nodes = (write.pins_to for write in sent.writes) if sent else ()
+            return next(filter(self._cluster.node, nodes), "")  # a pin to a lost node is not sent again
         return pod.node or pinned_node(self._cluster, pod.raw)
 
     def release(self, pod: ManagedPod, node: str = "", *, within: Mapping[str, str] | None = None) -> Write:
