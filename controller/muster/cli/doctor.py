@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     findings = diagnose(asyncio.run(_examine(args)))
-    worst = next(status for status in _EXIT_CODES if any(each.status is status for _, each in findings))
+    worst = next(status for status in _EXIT_CODES if any(finding.status is status for _, finding in findings))
     if args.output == "json":
-        entries = [{"check": check, **asdict(each)} for check, each in findings]
+        entries = [{"check": check, **asdict(finding)} for check, finding in findings]
         print(json.dumps({"status": worst, "findings": entries}, indent=2))
     else:
         print(_table(findings))
@@ -42,8 +42,8 @@ async def _examine(args: argparse.Namespace) -> Evidence:
 
 def _table(findings: list[tuple[str, Finding]]) -> str:
     rows = []
-    for check, each in findings:
-        rows.append((check, each.status.value, each.message))
-        if each.fix:
-            rows.append(("", "", f"Fix: {each.fix}"))
+    for check, finding in findings:
+        rows.append((check, finding.status.value, finding.message))
+        if finding.fix:
+            rows.append(("", "", f"Fix: {finding.fix}"))
     return render(("CHECK", "STATUS", "FINDING"), rows)

@@ -14,7 +14,7 @@ from muster.cli.live import ask_cluster, placed, plurals, read_cluster, refuse_b
 from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted, directory_of
 from muster.explain.family import Lineage, NotFound
-from muster.explain.story import Permissions, State, Story
+from muster.explain.story import JobState, Permissions, Story
 from muster.explain.telling import TOLD_IN_FULL, tell, waits
 from muster.kube import resources
 from muster.kube.client import Resource
@@ -48,11 +48,11 @@ _BESIDE_THEM = ("Workload", "Pod", "Placement", "LocalQueue", "Event")
 _SETTINGS = ("Node", "ClusterQueue", "ResourceFlavor", "AdmissionCheck", "PlacementPolicy", "QueuePolicy")
 _WIDEST = 120
 _HEADINGS = {
-    State.STARTING: "Why these nodes, and why it does not run yet",
-    State.RUNNING: "Why these nodes",
-    State.FINISHED: "How it ended",
-    State.NOT_SUBMITTED: "What would happen",
-    State.NOT_QUEUED: "Why it is not queued",
+    JobState.STARTING: "Why these nodes, and why it does not run yet",
+    JobState.RUNNING: "Why these nodes",
+    JobState.FINISHED: "How it ended",
+    JobState.NOT_SUBMITTED: "What would happen",
+    JobState.NOT_QUEUED: "Why it is not queued",
 }
 
 
@@ -103,7 +103,9 @@ def _from_cluster(args: argparse.Namespace) -> Story:
         try:
             family = Lineage(manifests, namespace).family(args.job)
         except NotFound as miss:
-            raise InputError(f"{miss}" + f" (you may not list {plurals(unread)})" * bool(unread)) from None
+            if unread:
+                raise InputError(f"{miss} (you may not list {plurals(unread)})") from None
+            raise
         if "Node" not in hidden and waits(manifests, family):
             reading.forbidden.clear()
             objects = await read_cluster(reading) + own
@@ -160,8 +162,9 @@ def _as_text(story: Story, width: int) -> str:
     lines = wrap(printable(f"{story.kind} {story.namespace}/{story.name}: {summary}"), max(width, 30))
     lines += section("Why this queue" if story.queueing.local_queue else "What it is", story.queueing.why)
     for chapter in chapters[:TOLD_IN_FULL]:
-        which = f" (Workload {chapter.workload})" * several
+        which = f" (Workload {chapter.workload})" if several else ""
         lines += section(_HEADINGS.get(chapter.state, "Why not yet") + which, chapter.why)
         lines += section("What would unblock it", chapter.unblock)
-    rest = [f"The other {len(chapters) - TOLD_IN_FULL:,}: see -o json."] * (len(chapters) > TOLD_IN_FULL)
-    return "\n".join(lines + section("Not shown", rest) + section("Could not see", story.not_seen))
+    if len(chapters) > TOLD_IN_FULL:
+        lines += section("Not shown", [f"The other {len(chapters) - TOLD_IN_FULL:,}: see -o json."])
+    return "\n".join(lines + section("Could not see", story.not_seen))

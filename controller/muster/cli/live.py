@@ -48,7 +48,9 @@ async def read_cluster(reading: Reading, kinds: Sequence[str] = KINDS) -> list[J
     own = {c["metadata"]["name"] for c in checks if c["spec"]["controllerName"] == keys.CONTROLLER_NAME}
     keep = partial(cut_down, own_checks=own)
     wanted = [BY_KIND[kind] for kind in kinds if kind != ADMISSION_CHECKS.kind]
-    found = await reading.list([each for each in wanted if each.kind not in orders.KINDS], keep=keep)
+    found = await reading.list(
+        [resource for resource in wanted if resource.kind not in orders.KINDS], keep=keep
+    )
     found += await reading.list(
         [r for r in wanted if r.kind in orders.KINDS], keys.PLACEHOLDER_NAMESPACE, keep
     )
@@ -85,7 +87,7 @@ def whole_cluster(args: argparse.Namespace, kinds: Sequence[str] = KINDS) -> lis
 
 
 def plurals(resources: Iterable[Resource]) -> str:
-    return ", ".join(sorted({each.plural for each in resources}))
+    return ", ".join(sorted({resource.plural for resource in resources}))
 
 
 def placed(objects: Sequence[Json]) -> list[tuple[str, Json]]:

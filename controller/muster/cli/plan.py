@@ -34,4 +34,5 @@ def _documents(args: argparse.Namespace) -> list[Document]:
     if not args.sample and not args.files:
         raise InputError("name the files with -f, or try --sample")
     with as_file(files("muster") / "samples" / "cluster.yaml") as sample:
-        return read_manifests([str(sample)] * args.sample + (args.files or []), args.validate)
+        paths = [str(sample)] if args.sample else []
+        return read_manifests(paths + (args.files or []), args.validate)

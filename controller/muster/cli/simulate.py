@@ -79,7 +79,7 @@ def _replay(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> 
             runs.append(replay(site, jobs, policy, args.seed, progress))
     started = {stint.job for stint in runs[0].stints}
     if left := [job for job in runs[0].jobs if job not in started]:
-        others = f", and {len(left) - 1:,} more" * (len(left) > 1)
+        others = f", and {len(left) - 1:,} more" if len(left) > 1 else ""
         _warn(f"left out, for want of room even with no other job running: {left[0].place}{others}")
     found = [measures.of_replay(result) for result in runs]
     _show(args, found, [report.replay_setting(found[0])], report.replay_tables(found), sites[0])
@@ -102,7 +102,8 @@ def _show(
         print(json.dumps(found if args.policy == _ALL else found[0], indent=2))
         return
     for number, (title, headers, rows) in enumerate(tables):
-        lines.append(f"{title}\n" * bool(number) + render([header.upper() for header in headers], rows))
+        table = render([header.upper() for header in headers], rows)
+        lines.append(f"{title}\n{table}" if number else table)
     print("\n\n".join(lines))
 
 

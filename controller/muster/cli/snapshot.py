@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    items = ",\n".join(json.dumps(each, separators=(",", ":")) for each in whole_cluster(args))
+    items = ",\n".join(json.dumps(obj, separators=(",", ":")) for obj in whole_cluster(args))
     print(f'{{"apiVersion":"v1","kind":"List","items":[\n{items}\n]}}')
     return 0

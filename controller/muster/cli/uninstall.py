@@ -65,7 +65,9 @@ async def _uninstall(args: argparse.Namespace) -> None:
                     _refuse_to_bypass_quota(changes)
                 await uninstaller.run(args.timeout, show)
         finally:
-            for caution, count in Counter(each.caution for each in shown.values() if each.caution).items():
+            for caution, count in Counter(
+                change.caution for change in shown.values() if change.caution
+            ).items():
                 print(f"warning: {caution}: {count}", file=sys.stderr)
     if not changes:
         print("Nothing to do.")

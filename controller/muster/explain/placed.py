@@ -30,7 +30,7 @@ _AIMS = {
 def where(manifests: Manifests, levels: Levels, nodes: Sequence[str], besides: Container[str] = ()) -> str:
     """Such as `n1 x2, n2 (1 zone, 2 racks)`. Levels are counted only if the nodes are in sight."""
     counts = Counter(filter(None, nodes))
-    names = [name + f" x{counts[name]}" * (counts[name] > 1) for name in sorted(counts, key=natural)]
+    names = [f"{name} x{counts[name]}" if counts[name] > 1 else name for name in sorted(counts, key=natural)]
     known = [node for name in counts if (node := manifests.cache.cluster.node(name))]
     spans = []
     for key in levels if len(known) == len(counts) > 1 else ():
@@ -77,9 +77,11 @@ def _asked(manifests: Manifests, pod_set: WorkloadPodSet) -> list[str]:
         found.append(
             f"Its quota is in the flavor {name}" + (f", whose nodes have {labels}." if labels else ".")
         )
-    rules = [f"nodeSelector {_pairs(spec, 'nodeSelector')}"] * bool(spec["nodeSelector"])
+    rules = [f"nodeSelector {_pairs(spec, 'nodeSelector')}"] if spec["nodeSelector"] else []
     rules += [text for key, text in _RULES.items() if spec.raw.get(key)]
-    return found + [f"The plan obeys the {', '.join(rules)} of {pod_set.name}."] * bool(rules)
+    if rules:
+        found.append(f"The plan obeys the {', '.join(rules)} of {pod_set.name}.")
+    return found
 
 
 def _pairs(parent: Fields, key: str) -> str:
@@ -96,7 +98,8 @@ def tell_pods(chapter: Chapter, pods: Sequence[Item], due: int) -> bool:
         )
     for (problem, remedy), count in stuck.most_common(4):
         chapter.why.append(sentence(f"{counted(count, 'pod')} {'has' if count == 1 else 'have'} {problem}"))
-        chapter.unblock += [remedy] * bool(remedy)
+        if remedy:
+            chapter.unblock.append(remedy)
     if pods and len(live) < due:
         chapter.why.append(f"{len(live):,} of its {counted(due, 'pod')} exist and have not ended.")
     return not stuck

@@ -12,7 +12,7 @@ from muster.classify.routing import route
 from muster.classify.rules import Matcher, Submitter
 from muster.classify.subject import Subject
 from muster.explain.family import GROUP, Family
-from muster.explain.story import Chapter, Permissions, Queueing, State, sentence
+from muster.explain.story import Chapter, JobState, Permissions, Queueing, sentence
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.offline.manifests import Item, Manifests
@@ -50,7 +50,8 @@ def why_this_queue(
         found.why.append(f"It is in the LocalQueue {queue}.")
     if known:
         found.workload_class, reason = _class_of(known, record)
-        found.why += [reason] * bool(reason)
+        if reason:
+            found.why.append(reason)
     return found
 
 
@@ -58,7 +59,7 @@ def why_not_queued(
     manifests: Manifests, family: Family, queue: str, directory: Directory, permissions: Permissions
 ) -> Chapter:
     """For a job that has no Workload."""
-    chapter, namespace, job = Chapter("", State.NOT_QUEUED), family.job[1], submitted(manifests, family)
+    chapter, namespace, job = Chapter("", JobState.NOT_QUEUED), family.job[1], submitted(manifests, family)
     bound = [node for pod in family.pods if (node := pod.root["spec"].text("nodeName"))]
     queues = sorted(
         name for kind, space, name in manifests.items if (kind, space) == ("LocalQueue", namespace)
@@ -117,7 +118,7 @@ def _choice(
     if is_own:
         found = [f"The job's own label names {queue}, which counts before the QueuePolicy rule {name}."]
     else:
-        unsure = ", unless the job named that itself" * (is_own is None)
+        unsure = ", unless the job named that itself" if is_own is None else ""
         found = [f"The QueuePolicy rule {name} sent it to {queue}{unsure}."]
     if rule:
         found.append(f"That rule is the first that matched. It now takes {_conditions(rule)}.")

@@ -7,7 +7,7 @@ from muster.api.placement import PlacementSpec
 from muster.cache import checks
 from muster.explain import advice
 from muster.explain.placed import tell_placement, tell_pods, where
-from muster.explain.story import Chapter, Permissions, State, sentence
+from muster.explain.story import Chapter, JobState, Permissions, sentence
 from muster.model.fields import Fields
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
@@ -32,7 +32,7 @@ def chapter_of(
     if current is Phase.FINISHED:
         ended = conditions.get("Finished")
         why = _said(f"It has finished ({ended.text('reason')})", ended) if ended else "It is being deleted."
-        chapter = Chapter(workload.name, State.FINISHED, [why])
+        chapter = Chapter(workload.name, JobState.FINISHED, [why])
         _add_placement(chapter, manifests, workload, permissions)
         return chapter
     if checks.is_deactivated(workload):
@@ -42,7 +42,9 @@ def chapter_of(
     if current is Phase.EVICTING and conditions.keys() & {"Evicted", "Admitted"}:
         unready = (check for check in workload.checks.values() if check.text("state") != checks.State.READY)
         why = _said("It is being evicted", conditions.get("Evicted") or next(unready, Fields(None)))
-        return Chapter(workload.name, State.STOPPING, [why], ["It is queued again once its pods have gone."])
+        return Chapter(
+            workload.name, JobState.STOPPING, [why], ["It is queued again once its pods have gone."]
+        )
     if current in (Phase.ADMITTED, Phase.PASS_THROUGH):
         return _admitted(manifests, workload, pods, permissions)
     chapter = _reserved(workload)
@@ -70,13 +72,13 @@ def _deactivated(workload: Workload) -> Chapter:
     again = (
         f"Create the job again, or: kubectl patch workload -n {workload.namespace} {workload.name} {patch}"
     )
-    return Chapter(workload.name, State.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
+    return Chapter(workload.name, JobState.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
 
 
 def _admitted(
     manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
 ) -> Chapter:
-    chapter = Chapter(workload.name, State.RUNNING)
+    chapter = Chapter(workload.name, JobState.RUNNING)
     messages = [check.text("message") for check in workload.checks.values()]
     if not _add_placement(chapter, manifests, workload, permissions):
         own = next((message for message in messages if message.startswith((_PASSED, "Placed "))), "")
@@ -90,7 +92,7 @@ def _admitted(
     chapter.why += [sentence(message) for message in messages if message.startswith("Stuck: ")]
     due = sum(pod_set.due for pod_set in workload.pod_sets)
     if not permissions.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
-        chapter.state = State.STARTING
+        chapter.state = JobState.STARTING
     return chapter
 
 
@@ -109,12 +111,12 @@ def _add_placement(
 
 
 def _reserved(workload: Workload) -> Chapter:
-    chapter = Chapter(workload.name, State.WAITING_FOR_CHECK)
+    chapter = Chapter(workload.name, JobState.WAITING_FOR_CHECK)
     chapter.why.append(f"It has quota in the ClusterQueue {workload.cluster_queue}.")
     for name, check in workload.checks.items():
         message = check.text("message")
         if message.startswith(_NO_ROOM) or _REQUEUED.match(message):
-            chapter.state = State.WAITING_FOR_ROOM
+            chapter.state = JobState.WAITING_FOR_ROOM
             chapter.why.append(sentence(message))
             chapter.unblock += advice.for_room(message) or [_RETRIES]
         elif check.text("state") != checks.State.READY:
@@ -136,7 +138,9 @@ def _queued(manifests: Manifests, workload: Workload, permissions: Permissions) 
         why.append(
             f"It holds no quota, and returns to the queue at {status['requeueState'].text('requeueAt')}."
         )
-        return Chapter(workload.name, State.REQUEUED, why, advice.for_room(requeued) or ["Wait until then."])
+        return Chapter(
+            workload.name, JobState.REQUEUED, why, advice.for_room(requeued) or ["Wait until then."]
+        )
     verdict = next((c for c in status.each("conditions") if c.text("type") == "QuotaReserved"), Fields(None))
     said = verdict.text("message")
     is_news = said and not (evicted and said == evicted.text("message"))
@@ -148,7 +152,7 @@ def _queued(manifests: Manifests, workload: Workload, permissions: Permissions) 
         )
     why += _queue_facts(manifests, workload, said, permissions)
     turn = "It gets its turn after the Workloads ahead of it. A higher priority class moves it forward."
-    return Chapter(workload.name, State.WAITING_FOR_QUOTA, why, unblock or [turn])
+    return Chapter(workload.name, JobState.WAITING_FOR_QUOTA, why, unblock or [turn])
 
 
 def _queue_facts(manifests: Manifests, workload: Workload, said: str, permissions: Permissions) -> list[str]:

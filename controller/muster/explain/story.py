@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     """In the order in which a job's Workloads are told: those that need attention first."""
 
     NOT_SUBMITTED = "NotSubmitted"
@@ -26,7 +26,7 @@ class Chapter:
     """One Workload of the job, or the job itself if it has none."""
 
     workload: str
-    state: State
+    state: JobState
     why: list[str] = field(default_factory=list)
     unblock: list[str] = field(default_factory=list)
     nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)

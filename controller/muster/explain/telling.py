@@ -7,7 +7,7 @@ from muster.classify.directory import Directory
 from muster.explain.family import Family
 from muster.explain.queueing import submitted, why_not_queued, why_this_queue
 from muster.explain.stages import chapter_of
-from muster.explain.story import Chapter, Permissions, State, Story, sentence
+from muster.explain.story import Chapter, JobState, Permissions, Story, sentence
 from muster.explain.trial import Trial
 from muster.offline.manifests import Item, Manifests, blaming
 from muster.scheduling.batch import Clock
@@ -17,8 +17,13 @@ TOLD_IN_FULL = 3
 _MOST_EVENTS = 3
 _OUTDATED = "NoRoom"
 """While such an event holds, the check says the same."""
-_WORTH_A_TRIAL = (State.WAITING_FOR_ROOM, State.REQUEUED, State.WAITING_FOR_CHECK, State.WAITING_FOR_QUOTA)
-_TOLD_BY_EVENTS = (State.NOT_QUEUED, State.STARTING, State.DEACTIVATED)
+_WORTH_A_TRIAL = (
+    JobState.WAITING_FOR_ROOM,
+    JobState.REQUEUED,
+    JobState.WAITING_FOR_CHECK,
+    JobState.WAITING_FOR_QUOTA,
+)
+_TOLD_BY_EVENTS = (JobState.NOT_QUEUED, JobState.STARTING, JobState.DEACTIVATED)
 
 
 def waits(manifests: Manifests, family: Family) -> bool:
@@ -41,7 +46,7 @@ def tell(
         if chapter.state in _WORTH_A_TRIAL:
             trial.add_to(chapter, manifests.items["Workload", family.job[1], chapter.workload])
     if not chapters and job and "uid" not in job.root["metadata"] and not _has_started(family):
-        chapters = [Chapter("", State.NOT_SUBMITTED, ["It is not in a cluster yet."])]
+        chapters = [Chapter("", JobState.NOT_SUBMITTED, ["It is not in a cluster yet."])]
         trial.add_to(chapters[0], job)
     chapters = chapters or [why_not_queued(manifests, family, queueing.local_queue, directory, permissions)]
     if chapters[0].state in _TOLD_BY_EVENTS:
@@ -70,7 +75,7 @@ def _chapters(manifests: Manifests, family: Family, permissions: Permissions) ->
             chapters.append(
                 chapter_of(manifests, manifests.workloads[item.ref], pods[item.name] + own, permissions)
             )
-    return sorted(chapters, key=lambda chapter: (list(State).index(chapter.state), chapter.workload))
+    return sorted(chapters, key=lambda chapter: (list(JobState).index(chapter.state), chapter.workload))
 
 
 def _warnings(manifests: Manifests, family: Family, permissions: Permissions) -> list[str]:

@@ -9,7 +9,7 @@ from muster.cache.writes import Key
 from muster.capacity.holds import bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
-from muster.explain.story import Chapter, Permissions, State, sentence
+from muster.explain.story import Chapter, JobState, Permissions, sentence
 from muster.model.plan import Verdict
 from muster.model.victims import Displacement
 from muster.offline.dry_run import DryRun
@@ -27,7 +27,7 @@ from muster.view.text import some
 from muster.workload.holding import admitted_workloads, request_for
 
 _LOSS = "whether it would fit right now, and which jobs are in its way"
-_SHORT_OF_ROOM = (State.WAITING_FOR_ROOM, State.REQUEUED)
+_SHORT_OF_ROOM = (JobState.WAITING_FOR_ROOM, JobState.REQUEUED)
 _DECISIVE = (
     *map(Permissions.everywhere, ("Workload", "Placement")),
     *("ResourceFlavor", "ClusterQueue", "AdmissionCheck", "PlacementPolicy"),
@@ -55,7 +55,7 @@ class Trial:
         )
         drafts = drafts_in(manifests, pending_in(manifests, [item]))
         if not drafts:
-            if chapter.state is State.NOT_SUBMITTED:
+            if chapter.state is JobState.NOT_SUBMITTED:
                 chapter.why.append("It has no pods that Muster would place.")
             return
         # Of a job's several groups, the first that fails says most.
@@ -72,7 +72,9 @@ class Trial:
 
     def _tell(self, chapter: Chapter, answer: Answer, request: Request | None) -> None:
         plan = answer.plan
-        lead = "Tried alone just now" + ", quota aside" * (chapter.state is not State.WAITING_FOR_ROOM)
+        lead = "Tried alone just now"
+        if chapter.state is not JobState.WAITING_FOR_ROOM:
+            lead += ", quota aside"
         if plan.placed and request:
             levels = self._manifests.cache.levels(request.policy)
             nodes = [node for ranks in plan.nodes.values() for node in ranks]

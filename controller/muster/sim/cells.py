@@ -74,7 +74,7 @@ class Cells:
             year = third.rjust(4, "x").replace("xx", "20")
         else:
             raise ValueError("could have the day or the month first; write dates as 2025-01-31 09:00:00")
-        hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour or 0)
+        hours = int(hour) % 12 + (12 if half.upper() == "PM" else 0) if half else int(hour or 0)
         try:
             found = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hours:02}{rest or ':00'}")
         except ValueError:

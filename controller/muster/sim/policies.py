@@ -40,9 +40,10 @@ class PeerModel:
         if room.sum() < ask.pods:
             return None
         # Where the pods state neither, the scheduler counts a small default for each, so it spreads them.
-        names = (
-            ["cpu", "memory", *[site.gpu] * most] if ask.cpu or ask.memory else [site.gpu if most else "pods"]
-        )
+        if ask.cpu or ask.memory:
+            names = ["cpu", "memory", site.gpu] if most else ["cpu", "memory"]
+        else:
+            names = [site.gpu if most else "pods"]
         size = np.array([cluster.allocatable(name) for name in names], float)
         free = np.array([cluster.free(name) for name in names], float)
         asked = np.array([[site.shape(ask).requests.get(name, 0)] for name in names], float)

@@ -98,7 +98,8 @@ def replay_page(runs: Sequence[Replay]) -> str:
         return view.line_chart(title, dict(zip(names, lines, strict=True)), unit, "GPUs")
 
     waits = [[round(size["p95Seconds"] / HOUR, 2) for size in run["waitsBySize"]] for run in found]
-    sizes = [f"{_size(size['gpusUpTo'])} GPU{'s' * (size['gpusUpTo'] != 1)}" for size in first["waitsBySize"]]
+    limits = [size["gpusUpTo"] for size in first["waitsBySize"]]
+    sizes = ["1 GPU" if gpus == 1 else f"{_size(gpus)} GPUs" for gpus in limits]
     racks = [math.nan if run["racksPerGang"] is None else run["racksPerGang"] for run in found]
     at, pods = runs[0].busiest
     with site.cluster.hosting([pod for pod in pods if site.cluster.node_pods.get(pod.key) is None]):

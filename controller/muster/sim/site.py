@@ -166,7 +166,7 @@ class Site:
     def pod_spec(self, ask: Ask) -> Json:
         """A pod tolerates the taint that is named after its GPUs, and whatever a ResourceFlavor would add."""
         amounts = {"cpu": f"{ask.cpu}m" if ask.cpu else 0, "memory": ask.memory, self.gpu: ask.gpus}
-        tolerations: list[Json] = [{"key": self.gpu, "operator": "Exists"}] * bool(ask.gpus)
+        tolerations: list[Json] = [{"key": self.gpu, "operator": "Exists"}] if ask.gpus else []
         for flavor in self.cache.catalog.all("ResourceFlavor"):
             tolerations += [toleration.raw for toleration in flavor["spec"].each("tolerations")]
         requests = {name: str(amount) for name, amount in amounts.items() if amount}

@@ -51,7 +51,7 @@ def bar_chart(
     title: str, categories: Sequence[str], series: Mapping[str, Sequence[float]], unit: str = ""
 ) -> Section:
     """For each category, one bar from each series, with its value. NaN stands for no value."""
-    most = max((each for values in series.values() for each in values if math.isfinite(each)), default=0)
+    most = max((value for values in series.values() for value in values if math.isfinite(value)), default=0)
     rows = []
     for category, *values in zip(categories, *series.values(), strict=True):
         bars = (
@@ -84,7 +84,7 @@ def _ticks(values: Sequence[float]) -> list[float]:
     low, high = min(values), max(values)
     rough = (high - low or abs(high) or 1) / 6
     power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first = math.floor(low / step)
     return [i * step for i in range(first, max(math.ceil(high / step), first + 1) + 1)]
 

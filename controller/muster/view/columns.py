@@ -22,12 +22,12 @@ def fit(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int, spare
     widths = {header: max(map(cell_len, cells)) for header, cells in columns.items()}
 
     def excess(longest: int) -> int:
-        return sum(min(each, longest) + len(GAP) for each in widths.values()) - len(GAP) - width
+        return sum(min(size, longest) + len(GAP) for size in widths.values()) - len(GAP) - width
 
     for header in spare:
         if excess(max(_LEAST_TEXT, width // 3)) > 0:
             widths.pop(header, None)
-    longest = next((each for each in range(width, 1, -1) if excess(each) <= 0), 1)
+    longest = next((limit for limit in range(width, 1, -1) if excess(limit) <= 0), 1)
     shown = [
         [pad(clip(cell, size), size, right=header.startswith(">")) for cell in columns[header]]
         for header, size in ((header, min(size, longest)) for header, size in widths.items())

@@ -26,7 +26,7 @@ def floor_plan(cluster: ClusterMap, title: str = "Cluster map") -> Section:
     if not nodes:
         return tag("section", tag("h2", title), tag("p", "The cluster has no nodes.", class_="note"))
     listed = [*cluster.holds, *cluster.gangs[:_MOST_GANGS]]
-    numbers = {each.key: i for i, each in enumerate(listed)}
+    numbers = {gang.key: i for i, gang in enumerate(listed)}
     size = (
         "named"
         if len(nodes) <= _MOST_NAMED_NODES
@@ -34,27 +34,33 @@ def floor_plan(cluster: ClusterMap, title: str = "Cluster map") -> Section:
         if len(nodes) <= _MOST_LARGE_CELLS
         else "small"
     )
-    cells = {each.node.name: _cell(cluster, each, numbers, named=size == "named") for each in nodes}
+    cells = {
+        node_use.node.name: _cell(cluster, node_use, numbers, named=size == "named") for node_use in nodes
+    }
     search = tag("input", type="search", placeholder="Find a node, domain or job", aria_label="Find")
-    more = f", the largest {_MOST_GANGS} of {len(cluster.gangs):,}" * (len(cluster.gangs) > _MOST_GANGS)
+    gangs_title = "Gangs"
+    if len(cluster.gangs) > _MOST_GANGS:
+        gangs_title += f", the largest {_MOST_GANGS} of {len(cluster.gangs):,}"
     return tag(
         "section",
         tag("div", tag("h2", title), tag("output"), search, class_="bar"),
         _legend(nodes),
         tag("div", _inside(cluster, cluster.root, cells), class_=f"floor {size}"),
         _gangs(cluster, "Holds", cluster.holds, numbers),
-        _gangs(cluster, f"Gangs{more}", cluster.gangs[:_MOST_GANGS], numbers),
+        _gangs(cluster, gangs_title, cluster.gangs[:_MOST_GANGS], numbers),
         class_="map",
     )
 
 
 def _legend(nodes: Sequence[NodeUse]) -> Element:
-    seen = {use for each in nodes for use in each.parts}
-    seen |= {Use.HELD for each in nodes if each.is_held} | {Use.UNUSABLE for n in nodes if not n.node.usable}
+    seen = {use for node_use in nodes for use in node_use.parts}
+    seen |= {Use.HELD for node_use in nodes if node_use.is_held} | {
+        Use.UNUSABLE for n in nodes if not n.node.usable
+    }
     keys = [
         tag("li", tag("i", style=f"background:var(--{use})"), MEANINGS[use]) for use in Use if use in seen
     ]
-    if any(not each.gpus for each in nodes):
+    if any(not node_use.gpus for node_use in nodes):
         keys.append(tag("li", tag("i", class_="cpu"), "no GPUs: filled by CPU"))
     return tag("ul", *keys, class_="legend")
 
@@ -64,7 +70,9 @@ def _inside(cluster: ClusterMap, domain: Domain, cells: Mapping[str, Element]) -
         count = len(domain.nodes)
         is_square = domain.path and _LEAST_SQUARED <= count <= _MOST_SQUARED
         style = f"--columns:{math.ceil(math.sqrt(count))}" if is_square else None
-        return tag("div", *(cells[each.node.name] for each in domain.nodes), class_="nodes", style=style)
+        return tag(
+            "div", *(cells[node_use.node.name] for node_use in domain.nodes), class_="nodes", style=style
+        )
     boxes = []
     for child in domain.children:
         level, total = level_name(cluster.levels[len(domain.path)]), child.gpus.total()
@@ -98,7 +106,7 @@ def _cell(cluster: ClusterMap, use: NodeUse, numbers: Mapping[Key, int], *, name
 
 
 def _described(cluster: ClusterMap, use: NodeUse) -> str:
-    parts = ", ".join(f"{use.parts[each]} {each}" for each in Use if use.parts[each])
+    parts = ", ".join(f"{use.parts[part]} {part}" for part in Use if use.parts[part])
     lines = [
         use.node.name + ("" if use.node.usable else f" ({use.state})"),
         "/".join(use.path),
@@ -115,13 +123,13 @@ def _gangs(
 ) -> Section | None:
     rows = [
         (
-            tag("button", each.name, data_gang=numbers[each.key], aria_pressed="false"),
-            each.remark if each.state == Use.HELD else each.state,
-            each.pods,
-            each.gpus,
-            len(each.nodes),
-            cluster.span(each.nodes),
+            tag("button", gang.name, data_gang=numbers[gang.key], aria_pressed="false"),
+            gang.remark if gang.state == Use.HELD else gang.state,
+            gang.pods,
+            gang.gpus,
+            len(gang.nodes),
+            cluster.span(gang.nodes),
         )
-        for each in gangs
+        for gang in gangs
     ]
     return table(title, ("Job", "State", "Pods", "GPUs", "Nodes", "Where"), rows) if rows else None

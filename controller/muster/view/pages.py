@@ -24,14 +24,16 @@ def map_page(cluster: ClusterMap, domain: str, now: float) -> str:
         (use.node.name, "/".join(use.path), use.parts[Use.STRANDED], shortage(use))
         for use in cluster.stranded
     ]
-    more = f", the first {_MOST_ROWS} of {counted(len(stranded), 'node')}" * (len(stranded) > _MOST_ROWS)
+    title = "Stranded GPUs"
+    if len(stranded) > _MOST_ROWS:
+        title += f", the first {_MOST_ROWS} of {counted(len(stranded), 'node')}"
     headers = ("Node", "Domain", "GPUs", "Why")
     return page(
         f"Muster map of {domain}" if domain else "Muster map",
         figures(_headlines(cluster)),
         floor_plan(cluster),
         *_charts({"now": cluster}),
-        table(f"Stranded GPUs{more}", headers, stranded[:_MOST_ROWS]) if stranded else None,
+        table(title, headers, stranded[:_MOST_ROWS]) if stranded else None,
         subtitle=f"Drawn at {timestamp(now)}",
     )
 
@@ -43,7 +45,7 @@ def plan_page(report: Report) -> str:
         (
             name_of(answer.gang.key),
             answer.gang.workload_class.value,
-            answer.plan.verdict.value + ", optimal" * answer.plan.optimal,
+            answer.plan.verdict.value + (", optimal" if answer.plan.optimal else ""),
             sum(len(pod_set.shapes) for pod_set in answer.gang.pod_sets),
             some(list(dict.fromkeys(node for nodes in answer.plan.nodes.values() for node in nodes)), 8)
             or "-",
@@ -97,7 +99,7 @@ def _charts(maps: Mapping[str, ClusterMap]) -> list[Section]:
         "CPU": [100 * d.share("cpu") for d in widest],
         "memory": [100 * d.share("memory") for d in widest],
     }
-    more = f", the first {_MOST_BARS}" * (len(last.root.children) > _MOST_BARS)
+    more = f", the first {_MOST_BARS}" if len(last.root.children) > _MOST_BARS else ""
     charts = [
         bar_chart(
             f"Requested, by {names[0]}{more}" if names else "Requested",
@@ -106,7 +108,7 @@ def _charts(maps: Mapping[str, ClusterMap]) -> list[Section]:
             "%",
         ),
         bar_chart(
-            f"Whole {'GPU ' * has_gpus}nodes free",
+            "Whole GPU nodes free" if has_gpus else "Whole nodes free",
             ["in all", *(f"in one {name}" for name in names)],
             {when: _largest(cluster) for when, cluster in maps.items()},
         ),
@@ -118,7 +120,7 @@ def _charts(maps: Mapping[str, ClusterMap]) -> list[Section]:
         for when, cluster in maps.items()
     }
     if sizes := sorted({size for counted_sizes in free.values() for size in counted_sizes}):
-        labels = [f"{size}{' or more' * (size == _MOST_BARS)} free" for size in sizes]
+        labels = [f"{size} or more free" if size == _MOST_BARS else f"{size} free" for size in sizes]
         counts = {when: [counted_sizes[size] for size in sizes] for when, counted_sizes in free.items()}
         charts.append(bar_chart("Nodes, by their free GPUs", labels, counts))
     return charts

@@ -82,13 +82,14 @@ def _rows(cluster: ClusterMap, depth: int) -> Iterator[_Row]:
         glyphs = "".join(map(_glyph, domain.nodes)) if is_last and not by_node else ""
         if domain.path or not by_node:
             yield _Row(indent[2:] + (domain.path or ("all",))[-1], domain, glyphs)
-        for each in domain.nodes if is_last and by_node else ():
-            names = "".join(cluster.names[key] for key in each.gangs[:1])
-            names += f" +{len(each.gangs) - 1}" * (len(each.gangs) > 1)
-            state = each.state if not each.node.usable else "held" * each.is_held
+        for node_use in domain.nodes if is_last and by_node else ():
+            names = "".join(cluster.names[key] for key in node_use.gangs[:1])
+            if len(node_use.gangs) > 1:
+                names += f" +{len(node_use.gangs) - 1}"
+            state = node_use.state if not node_use.node.usable else "held" if node_use.is_held else ""
             remark = f"({state}) {names}" if state else names
-            glyphs = "".join(_OF_USE[use] * each.parts[use] for use in Use) if each.gpus else ""
-            yield _Row(indent + each.node.name, Domain((), [each]), glyphs, remark)
+            glyphs = "".join(_OF_USE[use] * node_use.parts[use] for use in Use) if node_use.gpus else ""
+            yield _Row(indent + node_use.node.name, Domain((), [node_use]), glyphs, remark)
 
 
 def _glyph(use: NodeUse) -> str:
@@ -106,7 +107,6 @@ def _tree(cluster: ClusterMap, depth: int, width: int, colour: bool) -> list[str
     longest = max(len(row.glyphs) for row in rows)
     levels = [level_name(key).upper() for key in (*cluster.levels, keys.HOSTNAME)[:depth]] or ["CLUSTER"]
     title = "/".join(levels) if len("/".join(levels)) <= width // 4 else levels[-1]
-    has_gpus = bool(cluster.root.gpus)
     headers = [
         printable(title),
         ">NODES",
@@ -121,7 +121,9 @@ def _tree(cluster: ClusterMap, depth: int, width: int, colour: bool) -> list[str
     cells = [[row.name, *_numbers(row.domain), row.remark] for row in rows]
     kept = [i for i in range(len(headers)) if any(line[i] not in ("", "-") for line in cells) or i == 0]
     kept = [i for i in kept if not (by_node and i in (1, 2))]
-    spare = [">MEM", *[">CPU"] * has_gpus, ">NODES", ">HELD", ">STRANDED", ">IDLE", "JOBS"]
+    spare = [">MEM", ">CPU", ">NODES", ">HELD", ">STRANDED", ">IDLE", "JOBS"]
+    if not cluster.root.gpus:
+        spare.remove(">CPU")
     room = min(longest, max(width // 3, 8))
     head, *lines = fit(
         [headers[i] for i in kept],
@@ -137,7 +139,7 @@ def _tree(cluster: ClusterMap, depth: int, width: int, colour: bool) -> list[str
     unit = counted(scale, "GPU" if by_node else "node")
     seen = {glyph for strip in strips for glyph in strip}
     legend = ", ".join(f"{glyph} {_GLYPHS[glyph][0]}".replace(" ", "_") for glyph in _GLYPHS if glyph in seen)
-    scaling = f"One character is {'about ' * (scale > 1)}{unit}"
+    scaling = f"One character is about {unit}" if scale > 1 else f"One character is {unit}"
     notes = [line.replace("_", " ") for line in wrap(f"{scaling}: {legend}", width)]  # no entry is split
     if not by_node:
         example = "/".join(max(rows, key=lambda row: len(row.glyphs)).domain.path)
@@ -175,12 +177,12 @@ def _painted(glyphs: str, colour: bool) -> str:
 def _gangs(cluster: ClusterMap, title: str, gangs: Sequence[GangUse], width: int) -> list[str]:
     rows = [
         [
-            each.name,
-            each.remark if each.state == Use.HELD else each.state,
-            *(f"{count:,}" for count in (each.pods, each.gpus, len(each.nodes))),
-            cluster.span(each.nodes),
+            gang.name,
+            gang.remark if gang.state == Use.HELD else gang.state,
+            *(f"{count:,}" for count in (gang.pods, gang.gpus, len(gang.nodes))),
+            cluster.span(gang.nodes),
         ]
-        for each in gangs[:_MOST_LISTED]
+        for gang in gangs[:_MOST_LISTED]
     ]
     headers = (title, "STATE", ">PODS", ">GPUS", ">NODES", "WHERE")
     lines = fit(headers, rows, width, (">PODS", "STATE", ">NODES", "WHERE")) if rows else []
@@ -188,7 +190,10 @@ def _gangs(cluster: ClusterMap, title: str, gangs: Sequence[GangUse], width: int
 
 
 def _stranded(nodes: Sequence[NodeUse], width: int) -> list[str]:
-    rows = [[each.node.name, str(each.parts[Use.STRANDED]), shortage(each)] for each in nodes[:_MOST_LISTED]]
+    rows = [
+        [node_use.node.name, str(node_use.parts[Use.STRANDED]), shortage(node_use)]
+        for node_use in nodes[:_MOST_LISTED]
+    ]
     return (fit(("STRANDED ON", ">GPUS", "WHY"), rows, width, ()) if rows else []) + _rest(len(nodes), width)
 
 

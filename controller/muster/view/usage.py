@@ -53,7 +53,7 @@ class NodeUse:
 
     @property
     def taken(self) -> int:
-        return sum(self.parts[each] for each in TAKEN)
+        return sum(self.parts[use] for use in TAKEN)
 
     @property
     def state(self) -> str:
@@ -69,29 +69,29 @@ class Domain:
     def children(self) -> "list[Domain]":
         """Empty at the narrowest level."""
         depth, groups = len(self.path) + 1, defaultdict(list)
-        for each in self.nodes:
-            if len(each.path) >= depth:
-                groups[each.path[:depth]].append(each)
+        for node_use in self.nodes:
+            if len(node_use.path) >= depth:
+                groups[node_use.path[:depth]].append(node_use)
         return [Domain(path, nodes) for path, nodes in groups.items()]
 
     @cached_property
     def gpus(self) -> Counter[Use]:
         total: Counter[Use] = Counter()
-        for each in self.nodes:
-            total.update(each.parts if each.gpus else ())
+        for node_use in self.nodes:
+            total.update(node_use.parts if node_use.gpus else ())
         return total
 
     @property
     def gpus_taken(self) -> int:
-        return sum(self.gpus[each] for each in TAKEN)
+        return sum(self.gpus[use] for use in TAKEN)
 
     @property
     def idle_nodes(self) -> int:
-        return sum(each.is_idle for each in self.nodes)
+        return sum(node_use.is_idle for node_use in self.nodes)
 
     def share(self, resource: str) -> float:
-        size = sum(each.node.allocatable.get(resource, 0) for each in self.nodes)
-        return sum(each.requested[resource] for each in self.nodes) / size if size else 0.0
+        size = sum(node_use.node.allocatable.get(resource, 0) for node_use in self.nodes)
+        return sum(node_use.requested[resource] for node_use in self.nodes) / size if size else 0.0
 
     def walk(self, depth: int) -> "Iterator[Domain]":
         """The domains below this one, parents first, whose path is no longer than `depth`."""
@@ -122,7 +122,7 @@ class ClusterMap:
 
     @cached_property
     def names(self) -> dict[Key, str]:
-        return {each.key: each.name for each in (*self.gangs, *self.holds)}
+        return {gang.key: gang.name for gang in (*self.gangs, *self.holds)}
 
     @property
     def stranded(self) -> list[NodeUse]:
@@ -131,7 +131,7 @@ class ClusterMap:
 
     def span(self, nodes: Sequence[NodeUse]) -> str:
         """Such as `2 racks in a/b1`: the domain that the nodes share, and how many they take inside it."""
-        paths = {each.path for each in nodes}
+        paths = {node_use.path for node_use in nodes}
         shared = [values[0] for values in _agreeing(zip(*paths, strict=True))]
         if len(paths) <= 1:
             return "/".join(shared) or "-"
@@ -140,8 +140,8 @@ class ClusterMap:
 
     def within(self, nodes: Sequence[NodeUse]) -> "ClusterMap":
         """Only these nodes, and the whole of every gang that has a pod on them."""
-        present = {key for each in nodes for key in each.gangs}
-        gangs, holds = ([each for each in part if each.key in present] for part in (self.gangs, self.holds))
+        present = {key for node_use in nodes for key in node_use.gangs}
+        gangs, holds = ([gang for gang in part if gang.key in present] for part in (self.gangs, self.holds))
         return ClusterMap(self.levels, Domain((), nodes), gangs, holds)
 
 
@@ -160,36 +160,40 @@ def map_of(
     cluster's own. `names` has what to call a gang in place of its Workload, and `remarks` a hold's reason.
     """
     guests = {Use.PLANNED: list(planned), Use.HELD: list(held)}
-    found = [(_use_of(each), each) for each in cluster.node_pods.all()]
-    found += [(use, each) for use, node_pods in guests.items() for each in node_pods]
+    found = [(_use_of(node_pod), node_pod) for node_pod in cluster.node_pods.all()]
+    found += [(use, node_pod) for use, node_pods in guests.items() for node_pod in node_pods]
     on: dict[str, list[tuple[Use, NodePod]]] = defaultdict(list)
     members: dict[tuple[Key, bool], list[tuple[Use, NodePod]]] = defaultdict(list)
-    for use, each in found:
-        on[each.node].append((use, each))
-        if each.workload and each.node in cluster.rows:
-            members[(each.shape.namespace, each.workload), use is Use.HELD].append((use, each))
+    for use, node_pod in found:
+        on[node_pod.node].append((use, node_pod))
+        if node_pod.workload and node_pod.node in cluster.rows:
+            members[(node_pod.shape.namespace, node_pod.workload), use is Use.HELD].append((use, node_pod))
     nodes = {node.name: _node_use(node, levels, on[node.name]) for node in cluster.nodes if node}
 
     def gang(key: Key, pods: list[tuple[Use, NodePod]]) -> GangUse:
         uses = {use for use, _ in pods}
-        state = next((each.value for each in guests if each in uses), "")
+        state = next((guest.value for guest in guests if guest in uses), "")
         return GangUse(
             key,
             (names or {}).get(key, "/".join(key)),
             state or ("starting" if Use.BOOKED in uses else "running"),
             len(pods),
-            sum(each.shape.accelerators for _, each in pods),
-            tuple(nodes[name] for name in sorted({each.node for _, each in pods}, key=natural)),
+            sum(pod.shape.accelerators for _, pod in pods),
+            tuple(nodes[name] for name in sorted({pod.node for _, pod in pods}, key=natural)),
             (remarks or {}).get(key, ""),
         )
 
     gangs = [gang(key, pods) for (key, _), pods in members.items()]
-    gangs.sort(key=lambda each: (each.state != Use.PLANNED, -each.gpus, -each.pods, each.name))
+    gangs.sort(
+        key=lambda gang_use: (gang_use.state != Use.PLANNED, -gang_use.gpus, -gang_use.pods, gang_use.name)
+    )
     ordered = sorted(
         nodes.values(), key=lambda n: [(part == UNLABELLED, natural(part)) for part in (*n.path, n.node.name)]
     )
-    holds = [each for each in gangs if each.state == Use.HELD]
-    return ClusterMap(levels, Domain((), ordered), [each for each in gangs if each.state != Use.HELD], holds)
+    holds = [gang_use for gang_use in gangs if gang_use.state == Use.HELD]
+    return ClusterMap(
+        levels, Domain((), ordered), [gang_use for gang_use in gangs if gang_use.state != Use.HELD], holds
+    )
 
 
 def _agreeing(columns: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
@@ -209,9 +213,9 @@ def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, NodePod]]) -> No
     gpus = sum(amount for name, amount in node.allocatable.items() if is_accelerator(name))
     asked: Counter[Use] = Counter()
     requested: Counter[str] = Counter()
-    for use, each in pods:
-        asked[use] += each.shape.accelerators if gpus else each.shape.requests.get("cpu", 0)
-        for name, amount in each.shape.requests.items() if use is not Use.HELD else ():
+    for use, pod in pods:
+        asked[use] += pod.shape.accelerators if gpus else pod.shape.requests.get("cpu", 0)
+        for name, amount in pod.shape.requests.items() if use is not Use.HELD else ():
             requested[name] += amount
     parts: Counter[Use] = Counter()
     left = gpus or node.allocatable.get("cpu", 0)
@@ -221,7 +225,7 @@ def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, NodePod]]) -> No
     served, short_of = _served(node, gpus, requested) if gpus and node.usable else (left, "")
     parts[Use.STRANDED] = max(left - served, 0)
     parts[Use.FREE if node.usable else Use.UNUSABLE] = left - parts[Use.STRANDED]
-    working = any(each.workload_class is not WorkloadClass.SYSTEM for _, each in pods)
+    working = any(pod.workload_class is not WorkloadClass.SYSTEM for _, pod in pods)
     is_held = any(use is Use.HELD for use, _ in pods)
     return NodeUse(
         node,
@@ -232,9 +236,7 @@ def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, NodePod]]) -> No
         short_of if parts[Use.STRANDED] else "",
         is_idle=node.usable and not is_held and (parts[Use.FREE] == gpus if gpus else not working),
         is_held=is_held,
-        gangs=tuple(
-            dict.fromkeys((each.shape.namespace, each.workload) for _, each in pods if each.workload)
-        ),
+        gangs=tuple(dict.fromkeys((pod.shape.namespace, pod.workload) for _, pod in pods if pod.workload)),
     )
 
 

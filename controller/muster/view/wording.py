@@ -29,7 +29,8 @@ def shortage(use: NodeUse) -> str:
     if name == PODS:
         return "no pod slot left"
     left = max(use.node.allocatable[name] - use.requested[name], 0)
-    return f"{_with_unit(name, left)}{' of memory' * (name == 'memory')} left"
+    amount = _with_unit(name, left)
+    return f"{amount} of memory left" if name == "memory" else f"{amount} left"
 
 
 def _scaled(resource: str, amount: int) -> str:

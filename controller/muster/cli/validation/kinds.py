@@ -98,7 +98,9 @@ def _meant(name: str, group: str) -> Kind:
     if not is_built_in(group):
         groups = {kind.partition(".")[2] for kind in READ}
         alike = get_close_matches(group, groups, len(groups), _LEAST_LIKENESS_OF_GROUPS)
-        candidates = tuple(kind for each in alike for kind in READ if kind.partition(".")[2] == each)
+        candidates = tuple(
+            kind for near_group in alike for kind in READ if kind.partition(".")[2] == near_group
+        )
     names = [kind.partition(".")[0] for kind in candidates]
     return next(iter(_named(misspelt(name, names), candidates)), "")
 
