@@ -27,7 +27,8 @@ def browser(tmp_path_factory):
 
 def written(tmp_path, command, objects):
     (tmp_path / "input.json").write_text(json.dumps(objects))
-    code, _, err = muster(command, "-f", str(tmp_path / "input.json"), "--html", str(tmp_path / "page.html"))
+    files = "-f", str(tmp_path / "input.json"), "--html", str(tmp_path / "page.html")
+    code, _, err = muster(command, "--validate=warn", *files)  # some names are markup
     assert code in (0, 1), err
     return tmp_path / "page.html"
 
@@ -83,7 +84,9 @@ def test_a_replay_has_its_charts_and_its_map(browser, tmp_path):
     cluster, trace, file = (tmp_path / name for name in ("cluster.json", "trace.csv", "replay.html"))
     cluster.write_text(json.dumps([node(MARKUP, gpus=8), node("n2", gpus=8)]))
     trace.write_text("name,gpus,submit_time,duration\nfirst,16,0,600\nsecond,4,60,600\n")
-    code, _, err = muster("simulate", "replay", f"-f{cluster}", f"--trace={trace}", f"--html={file}")
+    code, _, err = muster(
+        "simulate", "replay", "--validate=warn", f"-f{cluster}", f"--trace={trace}", f"--html={file}"
+    )
     assert code == 0, err
     browser.open(file)
 

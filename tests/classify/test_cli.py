@@ -56,7 +56,7 @@ def test_a_bad_policy_is_named_with_its_field(run):
 def test_a_warning_sends_no_control_character_to_the_terminal(command, tmp_path, capsys):
     hostile = job("j\x1b[2J", labels={"muster.dev/class": "\x1b[31m"})
     (tmp_path / "in.yaml").write_text(yaml.safe_dump_all([node("n"), queue_policy(rule("jobs")), hostile]))
-    main([command, "-f", str(tmp_path / "in.yaml")])
+    main([command, "--validate=warn", "-f", str(tmp_path / "in.yaml")])
     out, err = capsys.readouterr()
     assert "muster.dev/class" in err and r"\x1b[31m" in err
     assert "\x1b" not in out + err

@@ -105,7 +105,7 @@ def test_a_small_cluster_is_listed_node_by_node(run):
 )
 def test_it_fits_any_terminal(run, objects):
     for width in (30, 47, 80, 200):
-        code, out, err = run(objects, width=width)
+        code, out, err = run(objects, "--validate=ignore", width=width)
         assert (code, err) == (0, "")
         assert max(map(cell_len, out.splitlines())) <= width and 3 <= len(out.splitlines()) <= 100
 

@@ -6,16 +6,17 @@ from pydantic import ConfigDict, Field, model_validator
 
 from muster.api.base import ApiModel
 
-_DNS = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
+LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _QUANTITY = r"^([0-9]{1,18}|[0-9]{1,6}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?)$"
 
-LABEL_KEY = f"^({_DNS}/)?{_WORD}$"
+LABEL_KEY = f"^({DNS_SUBDOMAIN}/)?{LABEL_WORD}$"
 
-Name = Annotated[str, Field(max_length=253, pattern=f"^{_DNS}$")]
-ShortName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS}$")]  # also fits in a label
+Name = Annotated[str, Field(max_length=253, pattern=f"^{DNS_SUBDOMAIN}$")]
+ShortName = Annotated[str, Field(max_length=63, pattern=f"^{DNS_SUBDOMAIN}$")]  # also fits in a label
 LabelKey = Annotated[str, Field(max_length=317, pattern=LABEL_KEY)]
-LabelValue = Annotated[str, Field(max_length=63, pattern=f"^({_WORD})?$")]
+LabelValue = Annotated[str, Field(max_length=63, pattern=f"^({LABEL_WORD})?$")]
 Quantity = Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_QUANTITY)]
 
 

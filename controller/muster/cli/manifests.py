@@ -25,14 +25,16 @@ def read_manifests(paths: Sequence[str], validate: str) -> list[Document]:
         validator.check(document.place, document.body)
     errors: list[str] = []
     warnings: list[str] = []
-    for problem in validator.problems():
+    for problem in (problems := list(validator.problems())):
         is_fatal = problem.is_error and validate == "strict"
         (errors if is_fatal else warnings).append(printable(problem.text))
     for warning in _shortened(warnings):
         print(f"warning: {warning}", file=sys.stderr)
     if errors:
-        advice = "If your cluster is newer and has these, pass --validate=warn."
-        raise InputError("\n".join([*_shortened(errors), advice]))
+        lines = _shortened(errors)
+        if any(problem.is_error and problem.may_be_new for problem in problems):
+            lines.append("If your cluster is newer and has these, pass --validate=warn.")
+        raise InputError("\n".join(lines))
     return [document for document in documents if not validator.is_namesake(document.body)]
 
 

@@ -1,6 +1,5 @@
 """The objects that `muster plan` was given, sorted into the cluster and the workloads."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -128,9 +127,6 @@ class Manifests:
                     self.items[item.kind, item.namespace, item.name] = item
                 else:
                     self.items[item.ref] = item
-        for name, place in {item.namespace: item.place for item in self.items.values()}.items():
-            if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name):
-                self.warnings.append(f"{place}: metadata.namespace: no cluster would take the name {name!r}")
         by_kind = defaultdict(list)
         for ref, item in self.items.items():
             by_kind[item.root.raw["kind"]].append(ref)

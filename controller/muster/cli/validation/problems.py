@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from muster.cli.validation import fields, kinds
+from muster.cli.validation import fields, kinds, names
 from muster.model.fields import Json
 from muster.model.kinds import kind_of
 from muster.offline.manifests import was_stored
@@ -17,6 +17,8 @@ from muster.offline.warnings import holds_containers
 class ValidationProblem:
     text: str
     is_error: bool
+    may_be_new: bool = True
+    """A newer Kubernetes may accept it."""
 
 
 class Validator:
@@ -31,15 +33,18 @@ class Validator:
         return self._lookup_of(body).is_namesake
 
     def check(self, place: str, body: dict[str, Any]) -> None:
-        self._check(place, body, was_stored(body), None)
+        self._check(place, body, is_stored := was_stored(body), None)
+        if self._lookup_of(body).is_read:
+            for name in names.bad_names(body, is_stored=is_stored):
+                problem = partial(ValidationProblem, f"{place}: {name}", is_error=True, may_be_new=False)
+                self._add((body["kind"], name.path), problem)
 
     def problems(self) -> Iterator[ValidationProblem]:
         for key, problem in self._first.items():
             if problem:
                 others = self._counts[key] - 1
-                yield ValidationProblem(
-                    problem.text + (f" (and {others:,} more like it)" if others else ""), problem.is_error
-                )
+                more = f" (and {others:,} more like it)" if others else ""
+                yield replace(problem, text=problem.text + more)
 
     def _check(self, place: str, body: dict[str, Any], is_stored: bool, at: fields.Step | None) -> None:
         lookup, found = self._lookup_of(body), fields.Findings([], [])
