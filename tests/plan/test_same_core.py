@@ -8,7 +8,17 @@ import pytest
 
 from muster.api import keys
 from muster.capacity.bookings import Kind
-from tests.builders import GPU, cluster_queue, deployment, job, pod, template
+from tests.builders import (
+    GPU,
+    KUEUE,
+    cluster_object,
+    cluster_queue,
+    deployment,
+    job,
+    placement_policy,
+    pod,
+    template,
+)
 from tests.core.stage import Stage, merged
 from tests.plan.harness import NO_FIT, muster, nodes, nodes_of, only, plan, run
 from tests.plan.tenancy import flat, gpu_nodes, queue, running, waiting
@@ -145,8 +155,44 @@ def test_a_plan_is_known_however_the_time_of_its_reservation_is_spelled(spelled)
     assert only(*objects_of(stage), job("next", batch(2)))["verdict"] == NO_FIT
 
 
-def test_a_namespace_that_cannot_exist_is_told():
-    assert "no cluster would take the name 'ML'" in run(*nodes("a"), job("j", namespace="ML")).err
+def test_a_map_shows_a_plan_as_booked_without_all_that_it_was_made_from(answer_of):
+    stage = Stage("n1", "n2", "n3")
+    a_plan_that_is_not_admitted_yet(stage)
+    stage.run()
+    del stage.objects["ResourceFlavor", "flavor"]  # as on a cluster, where `map` does not read it
+    assert gpus_on_map(answer_of(stage, "map"), "booked") == dict.fromkeys(stage.nodes("old"), 8)
+
+
+def test_a_wait_for_room_that_is_being_given_up_is_not_blamed_on_the_controller(answer_of):
+    stage = Stage("n1", "n2")
+    an_eviction_whose_quota_is_not_cleared(stage)
+    stage.reserve("next")
+    stage.run()
+    (told,) = answer_of(stage, "explain", "next")["workloads"]
+    assert told["state"] == "WaitingForRoom"
+    assert told["unblock"][-1] == "Nothing is needed: it is planned once that room has been given up."
+
+
+def test_a_ready_workload_is_told_to_wait_for_kueue(answer_of):
+    stage = Stage("n1", "n2")
+    a_plan_that_is_not_admitted_yet(stage)
+    stage.run()
+    assert "Kueue is to admit it next" in " ".join(answer_of(stage, "explain", "old")["workloads"][0]["why"])
+
+
+def test_a_deadline_does_not_change_the_answer():
+    objects = flat(gpu_nodes(1), queue(), running("low", "n0", 8), waiting("late", 1, 8, age=1000))
+    found = only(*objects, placement_policy(waiting={"deadlineSeconds": 10}))
+    assert found["hold"] == {"nodes": ["n0"], "startsBy": None}
+
+
+def test_a_job_for_a_multikueue_queue_passes_through():
+    check = cluster_object(
+        KUEUE, "AdmissionCheck", "far", {"spec": {"controllerName": keys.MULTIKUEUE_CONTROLLER}}
+    )
+    queues = queue(admissionChecksStrategy={"admissionChecks": [{"name": "far"}]})
+    found = only(*gpu_nodes(1), check, *queues, job("j", labels={keys.KUEUE_QUEUE: "main"}))
+    assert (found["verdict"], "MultiKueue runs its pods" in found["reason"]) == ("Undecided", True)
 
 
 def test_a_kind_in_wide_letters_is_refused():

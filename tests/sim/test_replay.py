@@ -8,7 +8,7 @@ from muster.sim.inputs import read_nodes, read_trace
 from muster.sim.policies import MODELS, POLICIES
 from muster.sim.replay import replay
 from muster.sim.site import Setup, Site
-from tests.builders import node, placement_policy
+from tests.builders import cluster_object, node, placement_policy
 from tests.sim.runs import TRACE, by_policy, figures, racks, simulate
 
 # Two nodes that free up in turn, with a job always waiting for each, and a gang that needs both.
@@ -81,6 +81,15 @@ def test_an_evicted_job_loses_its_work_and_starts_again():
         assert got["destroyedGpuHours"] == round(8 * ran / 3600, 3)
     for got in by_policy("replay", racks(2), jobs, objects=policy(preemption={"enabled": False})).values():
         assert (got["evictions"], got["waits"]["maxSeconds"]) == (0, 1800)
+
+
+def test_the_default_priority_class_of_a_dump_does_not_stop_evictions():
+    body = {"value": 0, "globalDefault": True, "preemptionPolicy": "Never"}
+    default = cluster_object("scheduling.k8s.io/v1", "PriorityClass", "default", body)
+    jobs = f"{TRACE},priority\nlow,0,3600,8,0\nhigh,1800,600,8,5"
+    assert {got["evictions"] for got in by_policy("replay", racks(1), jobs, objects=[default]).values()} == {
+        1
+    }
 
 
 def test_a_required_rack_is_waited_for_except_by_the_scheduler():

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         manifests = Manifests(objects, time.time())
     else:
         manifests = Manifests(placed(whole_cluster(args, _KINDS)), time.time())
-    cluster = map_of_run(DryRun(manifests), levels_of(manifests, args.policy))
+    cluster = map_of_run(DryRun(manifests, keeps_plans=True), levels_of(manifests, args.policy))
     for warning in manifests.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     if args.domain:

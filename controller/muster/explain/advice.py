@@ -40,6 +40,7 @@ _QUOTA: Remedies = (
 _UNDER_WAY: Remedies = (
     (r"(?:preempting|moving) \S.*? to start on", "Nothing is needed: it starts once those jobs have left."),
     (r"waiting for pods to leave", "Nothing is needed: it starts once those pods have left."),
+    (r"another Workload is giving up", "Nothing is needed: it is planned once that room has been given up."),
     (r"it is being moved to", "Nothing is needed: it starts again on the nodes that are held for it."),
     (r"waiting for new nodes", "Nothing is needed: it starts once the new nodes have joined."),
     (r"holding \d+ nodes?", "Nodes are held for it, so it starts once the jobs on them have ended."),

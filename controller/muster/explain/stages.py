@@ -19,7 +19,7 @@ from muster.view.text import counted, some
 from muster.workload.phase import Phase, phase
 from muster.workload.placements import stored_for
 
-_NO_ROOM = ("No room: ", "Undecided: ", "Cannot plan: ")
+_NO_ROOM = ("No room: ", "Undecided: ", "Cannot plan: ", "Waiting for room ")
 _REQUEUED = re.compile(r"Requeued for \d+s: ")
 _PASSED = "Passed through unpinned: "
 _RETRIES = "Muster tries again whenever the cluster changes, so it starts as other jobs end."
@@ -126,6 +126,9 @@ def _reserved(workload: Workload) -> Chapter:
                     f"The controller of {name} must answer. If it does not, an administrator can run "
                     "`muster doctor`."
                 )
+    states = {check.text("state") for check in workload.checks.values()}
+    if states == {checks.State.READY}:
+        chapter.why.append("Its AdmissionChecks are Ready, so Kueue is to admit it next.")
     return chapter
 
 

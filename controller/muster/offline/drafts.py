@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from muster.api import keys
 from muster.cache.writes import Key
 from muster.classify import classify
-from muster.gangs import required
+from muster.gangs import placers, required
 from muster.gangs.build import HeldBack, Unplannable, gang_of, with_shapes
 from muster.model import operators
 from muster.model.errors import InputError
@@ -197,11 +197,13 @@ def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_nam
         workload = replace(
             workload, pod_sets=tuple(_flavored(manifests, queue, item, p) for p in workload.pod_sets)
         )
-    check = next(filter(cache.is_ours, (*workload.checks, *queues.checks_of(queue))), "")
+    all_checks = dict.fromkeys((*workload.checks, *queues.checks_of(queue)), Fields(None))
+    check = next(filter(cache.is_ours, all_checks), "")
     kind = item.root.text("kind")
     cache.policy_for(check)
     pods = [pod.root.raw for pod in pending.pods] if item.kind == WORKLOAD else []
     try:
+        placers.leave_to_others(replace(workload, checks=workload.checks or all_checks), cache)
         gang = gang_of(workload, cache, pods, check=check)
     except Unplannable as why:
         empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)

@@ -28,9 +28,10 @@ from muster.workload.reports import LogRecord
 from muster.workload.state import WATCH_GRACE_SECONDS
 
 _GATHER_SECONDS = 4  # longer than the grace, so that nodes are chosen once, for all gangs
-_ALL_AT_ONCE = {
+_OVERRIDES = {
     "batching": {"windowMilliseconds": 0, "maxSize": 2**31 - 1},
     "provisioning": {"gatherSeconds": _GATHER_SECONDS},
+    "waiting": {"deadlineSeconds": None},
 }
 
 
@@ -38,9 +39,12 @@ class DryRun:
     """Making it has the core take over as a new leader would, and book what the files' Workloads have.
 
     No Workload that waits for a plan has quota until it is submitted. `settings` override every policy's.
+    If `keeps_plans`, a stored plan stays booked even if the core would make it again.
     """
 
-    def __init__(self, manifests: Manifests, settings: Mapping[str, Json] | None = None) -> None:
+    def __init__(
+        self, manifests: Manifests, settings: Mapping[str, Json] | None = None, *, keeps_plans: bool = False
+    ) -> None:
         self.manifests, self.state = manifests, manifests.core.state
         self.plans: dict[Key, Plan] = {}
         """The solver's last answer for each Workload, of which a Placement keeps only a part."""
@@ -50,13 +54,14 @@ class DryRun:
         self._submitted: dict[Key, Json | None] = {}
         """Each Workload as it was before."""
         began = manifests.now - WATCH_GRACE_SECONDS
-        self._step([*self._policies({**_ALL_AT_ONCE, **(settings or {})}), *self._checks()], began)
+        self._step([*self._policies({**_OVERRIDES, **(settings or {})}), *self._checks()], began)
         writes = self._step([*self._written_by_hand(), Watching("Pod", False), Leading(True)], began)
         answers = {write.key: write for write in writes if write.kind == "Workload"}
         unplanned = [
             Changed("Workload", key, kueue.without_quota(info.workload))
             for key, info in self.state.workloads.items()
             if info.phase is Phase.QUOTA_RESERVED or _is_withdrawn(info, answers.get(key))
+            if not (keeps_plans and self.state.ledger.of(key))
         ]
         self._step([*unplanned, Watching("Pod", True)], began)
         self._step([], manifests.now)

@@ -161,6 +161,8 @@ class Site:
     def copy_into(self, other: Snapshot) -> None:
         """Give an empty snapshot the nodes, the pods on them, and the objects that those refer to."""
         other.catalog = self.cache.catalog.copy()
+        for priority_class in self.cache.catalog.all("PriorityClass"):  # the trace alone says who may evict
+            other.catalog.put("PriorityClass", priority_class["metadata"].text("name"), "", None)
         _copy_nodes(filter(None, self.cluster.nodes), self.cluster, other.cluster)
 
     def pod_spec(self, ask: Ask) -> Json:
