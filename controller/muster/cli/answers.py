@@ -1,4 +1,4 @@
-"""The planner's answers as JSON and as a table."""
+"""The answers of `plan` and `defrag` as JSON and as a table."""
 
 import json
 import sys

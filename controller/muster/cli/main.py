@@ -18,7 +18,7 @@ _COMMANDS = {
     "explain": "say why a job has its queue and its nodes, or what it waits for",
     "map": "show the topology, with its use, gangs, holds and stranded GPUs",
     "snapshot": "print a dump of the cluster for plan, without its secrets",
-    "simulate": "run the planner, or a model of a peer, on a list of pods or a timed trace",
+    "simulate": "run the controller, or a model of a peer, on a list of pods or a timed trace",
     "classify": "show from files each workload's class and queue",
     "controller": "run the admission check controller against a cluster",
     "doctor": "find the usual mistakes in an installation, and say how to mend each",

@@ -77,7 +77,7 @@ class Controller:
             log.warning("lost the lead", extra={"leader": str(group.exceptions[0])})
         except* Hung as group:
             self._is_hung = True
-            log.error("the planner hangs", extra={"stack": str(group.exceptions[0])})
+            log.error("the controller hangs", extra={"stack": str(group.exceptions[0])})
         finally:
             await lease.release(await loop.hand_over() if loop else {})
             gc.unfreeze()

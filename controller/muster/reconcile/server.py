@@ -18,7 +18,7 @@ async def serving(
 
     async def healthy(_: web.Request) -> web.Response:
         if is_hung():
-            return web.Response(status=503, text="the planner hangs\n")
+            return web.Response(status=503, text="the controller hangs\n")
         return web.Response(text="ok\n")
 
     async def ready(request: web.Request) -> web.Response:

@@ -1,1 +1,1 @@
-"""The simulator: the production planner, and models of its peers, driven by a trace."""
+"""The simulator: the controller's core, and models of its peers, driven by a trace."""
