@@ -40,7 +40,7 @@ def add_file_arguments(parser: argparse.ArgumentParser, *, required: bool = True
         "--validate",
         choices=("strict", "warn", "ignore"),
         default="strict",
-        help="what an unknown kind or field, or an invalid name, is: an error (the default), a warning, or nothing",
+        help="what an unknown kind or field or a bad name is: an error (default), a warning or nothing",
     )
     parser.add_argument("-o", "--output", choices=("table", "json"), default="table", help="default: table")
 

@@ -28,7 +28,7 @@ from muster.workload.reports import LogRecord
 from muster.workload.state import WATCH_GRACE_SECONDS
 
 _GATHER_SECONDS = 4  # longer than the grace, so that nodes are chosen once, for all gangs
-_OVERRIDES = {
+_OVERRIDES: Mapping[str, Json] = {
     "batching": {"windowMilliseconds": 0, "maxSize": 2**31 - 1},
     "provisioning": {"gatherSeconds": _GATHER_SECONDS},
     "waiting": {"deadlineSeconds": None},
