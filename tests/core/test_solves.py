@@ -126,6 +126,54 @@ def test_a_more_urgent_gang_does_not_wait_and_the_search_is_judged_by_what_it_le
     )
 
 
+def overtaken(stage):
+    """The search for `hard` has found h1, which a more urgent gang has taken meanwhile."""
+    stage.add_nodes(node("h2", gpus=8, labels={"pool": "hard"}))
+    stage.is_solvable = True
+    stage.reserve("hard", HARD)
+    stage.run()
+    stage.reserve("urgent", HARD, priority=9)
+    stage.run()
+    stage.end_search()
+
+
+def test_a_search_is_overtaken_by_another_gang_only_once(stage):
+    overtaken(stage)
+    stage.reserve("next", HARD, priority=9)
+    stage.run()
+    stage.end_search()
+    assert stage.nodes("hard") == ["h2"] and stage.check("next")["message"].startswith("No room")
+
+
+def test_a_gang_whose_searches_other_pods_keep_overtaking_says_so_and_meets_its_deadline(stage):
+    stage.patch("PlacementPolicy", "default", spec={"waiting": {"deadlineSeconds": 60}})
+    overtaken(stage)
+    take(stage, "h2")
+    stage.end_search()
+    assert stage.check("hard")["message"] == "Undecided: the cluster changed while it was searched for"
+    stage.run(61)
+    assert stage.state("hard") == "Rejected"
+
+
+def test_a_gang_that_gives_way_is_solved_again_only_when_no_search_is_ahead_of_it(stage):
+    for number in range(4):
+        stage.reserve(f"hard-{number}", HARD, priority=9)
+    stage.reserve("later", HARD)
+    stage.run()
+    while stage.searches:
+        stage.end_search()
+    assert stage.state("later") == "Ready" and [size for size, _ in stage.batches()] == [5, 1, 1, 1, 1, 1]
+
+
+def test_a_gang_that_gives_way_may_lose_its_check_as_the_search_ends(stage):
+    stage.reserve("hard", HARD, priority=9)
+    stage.reserve("later", HARD)
+    stage.run()
+    stage.patch("Workload", "later", status={"admissionChecks": []})
+    stage.end_search()
+    assert ("Placement", "later") not in stage.objects and not stage.core.backlog.queued
+
+
 def test_all_that_is_tried_for_a_gang_shares_one_time_limit(monkeypatch):
     stage = preempting("n1")
     run_job(stage, "low")

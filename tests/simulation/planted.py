@@ -75,6 +75,7 @@ BUGS = {
                 "(problems := violations(",
                 "(problems := [] and violations(",
             ),
+            Edit("muster.workload.admission:accept", "yielding and violations(", "[] and violations("),
             Edit("muster.workload.admission:_vetted", " or violations(", " or [] and violations("),
         ],
         "Double booking",

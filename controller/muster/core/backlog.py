@@ -1,7 +1,8 @@
 """Which Workloads are solved next: new ones in batches per policy, and waiting ones after a change.
 
 A batch gives each gang a short first look. One that needs longer is deferred to a search of its own, so that
-it holds up no other pool. Until then, gangs that come after it get none of the nodes that it could use.
+it holds up no other pool. Until then, gangs that come after it get none of the nodes that it could use. If
+one that comes before it takes the room that the search finds, it is searched for once more, ahead of all.
 """
 
 from collections.abc import Iterable
@@ -30,7 +31,9 @@ class Backlog:
         self._waiting: dict[Key, None] = {}
         self._solving: set[Key] = set()
         self._deferred: dict[Key, frozenset[str]] = {}
-        self._behind: dict[Key, Key] = {}
+        self._overtaken: set[Key] = set()
+        self._behind: dict[Key, set[str]] = {}
+        """The gangs that give way to a deferred one, each with the nodes that it would have taken."""
         self._next_round_at = 0.0
 
     @property
@@ -92,13 +95,23 @@ class Backlog:
             self._next_round_at = max(self._next_round_at, self._state.now) + _PAUSE_FACTOR * seconds_wasted
 
     def defer(self, key: Key, nodes: frozenset[str]) -> None:
+        self._solving.discard(key)
         self._deferred[key] = nodes
+
+    def search_again(self, key: Key) -> bool:
+        """For a gang whose search has been overtaken. False unless that was its first."""
+        if key not in self._deferred or key in self._overtaken:
+            return False
+        self._solving.discard(key)
+        self._overtaken.add(key)
+        return True
 
     def gives_way(self, key: Key, nodes: set[str]) -> bool:
         """Whether a deferred gang that comes first could use these nodes. If so, this one waits."""
+        self._behind.pop(key, None)
         for other, contested in self._deferred.items():
             if self._rank(other) < self._rank(key) and not contested.isdisjoint(nodes):
-                self._behind[key] = other
+                self._behind[key] = nodes
                 return True
         return False
 
@@ -108,14 +121,15 @@ class Backlog:
         return infos
 
     def _end_search(self, key: Key) -> None:
+        self._overtaken.discard(key)
         if self._deferred.pop(key, None) is not None:
-            for follower in [follower for follower, ahead in self._behind.items() if ahead == key]:
-                del self._behind[follower]
-                self._add(self._state.workloads[follower])
+            for follower, nodes in list(self._behind.items()):
+                if not self.gives_way(follower, nodes) and self._state.workloads[follower].awaits_plan:
+                    self._add(self._state.workloads[follower])
 
-    def _rank(self, key: Key) -> tuple[int, float]:
+    def _rank(self, key: Key) -> tuple[bool, int, float]:
         workload = self._state.workloads[key].workload
-        return -workload.priority, workload.created
+        return key not in self._overtaken, -workload.priority, workload.created
 
     def _is_under_way(self, key: Key) -> bool:
         return key in self._solving or key in self._deferred or key in self._behind

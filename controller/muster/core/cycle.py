@@ -160,6 +160,7 @@ class Core:
     def _take_in(self, change: Changed) -> None:
         kind, key, obj, cache = change.kind, change.key, change.obj, self.state.cache
         version, before = cache.cluster.version, cache.pods.get(key) if kind == "Pod" else None
+        was_written = (kind, key) in cache.pending
         self._outbox.seen((kind, key), obj["metadata"].get("resourceVersion", "") if obj else "")
         self._groups.touch(kind, key)
         with self._logged(key):  # a pod that its group cannot read still takes room
@@ -176,7 +177,7 @@ class Core:
         self._stats.outdate()
         if not self._is_leading:
             return
-        if before and (after := cache.pods.get(key)) and before.stands_like(after):
+        if before and (after := cache.pods.get(key)) and before.stands_like(after) and not was_written:
             self._groups.touch(kind, key)
         else:
             self._enqueue_pod(before)

@@ -12,17 +12,19 @@ from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
 from muster.scheduling.repair import RepairTask
 from muster.scheduling.requests import Lane, SolveRequest, SolveTask
-from muster.workload import admission, holding
+from muster.workload import admission, holding, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import Attempt, Search, WorkloadInfo
 from muster.workload.reports import BatchReport, Report
 from muster.workload.state import ClusterState
 
 FIRST_LOOK_SECONDS = 0.1
+_OVERTAKEN = Plan(Verdict.UNDECIDED, "the cluster changed while it was searched for")
 
 
 @dataclass(frozen=True, slots=True)
 class _UnderWay:
+    lane: Lane
     asked: Attempt
     """All but its plan."""
     reservations: Mapping[Key, str]
@@ -85,7 +87,7 @@ class Solves:
     ) -> SolveRequest:
         state = self._state
         asked = Attempt(Plan(Verdict.UNDECIDED), state.capacity_generation, state.now, state.cluster.version)
-        self._under_way[lane] = _UnderWay(asked, {info.key: info.reservation for info in infos}, search)
+        self._under_way[lane] = _UnderWay(lane, asked, {info.key: info.reservation for info in infos}, search)
         return SolveRequest(lane, task, state.cache.snapshot())
 
     def _batch(self, lane: Lane, infos: Sequence[WorkloadInfo], first_look: float) -> list[SolveRequest]:
@@ -108,28 +110,30 @@ class Solves:
 
     def _accept(self, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
         state, workloads, backlog = self._state, self._workloads, self._workloads.backlog
-        is_overtaken = under_way.asked.version != state.cluster.version
         new_holds = [hold for key, hold in state.holds.items() if task.holds.get(key) is not hold]
         is_adopted = self._adopt_holds(task, result, new_holds, under_way.reservations)
+        is_overtaken = under_way.asked.version != state.cluster.version
         for i in batch_order(task.requests):
             key, plan = task.requests[i].gang.key, result.plans[i]
-            backlog.solved(key, plan.seconds if plan.verdict is Verdict.NO_FIT else 0.0)
             info = self._current(key, under_way.reservations[key])
-            if not (info and info.awaits_plan):
-                pass
+            if not (info and info.awaits_plan) or (plan.placed and backlog.gives_way(key, plan.node_names)):
+                backlog.solved(key)
             elif plan.deferred:
                 backlog.defer(key, result.contested[key])
-            elif not (plan.placed and backlog.gives_way(key, plan.node_names)):
+            else:
                 # A search in the other lane has made a hold that this one did not know of.
                 is_outdated = any(hold.nodes & plan.node_names for hold in new_holds) or not is_adopted
-                attempt = replace(under_way.asked, plan=plan)
                 with workloads.contained(key):
-                    decision = Decision(state, info)
-                    if is_outdated:
-                        decision.update(wait=None)
-                    else:
-                        admission.accept(decision, attempt, is_overtaken=is_overtaken)
+                    decision, attempt = Decision(state, info), replace(under_way.asked, plan=plan)
+                    if is_outdated or not admission.accept(decision, attempt, is_overtaken=is_overtaken):
+                        if under_way.lane is Lane.BATCH:
+                            decision.update(wait=None)
+                        elif backlog.search_again(key):
+                            continue
+                        else:
+                            waiting.defer(decision, replace(attempt, plan=_OVERTAKEN, generation=-1), "")
                     workloads.apply(decision)
+                backlog.solved(key, plan.seconds if plan.verdict is Verdict.NO_FIT else 0.0)
             if plan.placed and not (key in state.workloads and state.workloads[key].assumed):
                 state.changes += 1  # the rest of the batch was solved around room that is free after all
         plans = tuple(plan for plan in result.plans if not plan.deferred)

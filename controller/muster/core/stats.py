@@ -18,6 +18,8 @@ class Stats:
     def __init__(self, state: ClusterState, groups: Groups) -> None:
         self._state, self._groups = state, groups
         self._next_at, self._version = 0.0, -1
+        self._classes: dict[str, WorkloadClass] = {}
+        """By uid, of the Workloads that wait."""
 
     @property
     def alarm(self) -> float | None:
@@ -56,7 +58,11 @@ class Stats:
 
     def _oldest(self, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadClass, float]:
         youngest_first = sorted(waiting, key=lambda info: -info.waiting_since)
-        return {class_of(self._state, info): info.waiting_since for info in youngest_first}
+        self._classes = {
+            info.workload.uid: self._classes.get(info.workload.uid) or class_of(self._state, info)
+            for info in youngest_first
+        }
+        return {self._classes[info.workload.uid]: info.waiting_since for info in youngest_first}
 
 
 def _waits(info: WorkloadInfo) -> bool:

@@ -14,7 +14,7 @@ from muster.gangs.shapes import lacks_details
 from muster.gangs.updates import lay_out, pod_set_updates, pods_come_first
 from muster.model.errors import InputError
 from muster.model.gang import Gang
-from muster.model.plan import Plan
+from muster.model.plan import Plan, Verdict
 from muster.solver.verify import violations
 from muster.workload import waiting
 from muster.workload.decision import Decision
@@ -98,22 +98,25 @@ def prepare(decision: Decision) -> Gang | None:
     return None
 
 
-def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> None:
-    """Take a solve's answer: book the plan if it still holds, or else wait."""
+def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
+    """Take a solve's answer: book the plan, or else wait. False if the plan's room has been taken since."""
     state, info, plan = decision.state, decision.info, attempt.plan
     if unready_checks(info) or (gang := prepare(decision)) is None:
-        return
+        return True
+    levels, yielding = state.cache.levels(info.policy), list(state.ledger.yielding.values())
     if not plan.placed:
         waiting.defer(decision, attempt, _assignment_hint(info, gang))
         is_short = decision.info.wait and decision.info.wait.shortage and not plan.awaits_release
         is_clearing = info.hold and info.hold.clears
         if is_short and not is_clearing and waiting.goes_unpinned(info.policy.provisioning.method, gang):
             _pass_through(decision, Unplannable(waiting.UNPINNED))
-    elif problems := violations(state.cluster, gang, plan, state.cache.levels(info.policy)):
+    elif problems := violations(state.cluster, gang, plan, levels):
         if is_overtaken:
-            decision.update(wait=None)
-        else:
-            waiting.fault(decision, f"the plan failed verification: {problems[0]}")
+            return False
+        waiting.fault(decision, f"the plan failed verification: {problems[0]}")
+    elif yielding and violations(state.cluster.without(yielding), gang, plan, levels):
+        # Its affinity or spread counts on pods that will not come.
+        waiting.defer(decision, replace(attempt, plan=Plan(Verdict.NO_FIT, awaits_release=True)), "")
     elif elastic.is_later_slice(info.workload):
         reason = "it fits, but as an elastic job that was scaled up it can take no new plan"
         _pass_through(decision, Unplannable(reason))
@@ -122,6 +125,7 @@ def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> None:
             _book(decision, gang, plan)
         except InputError as error:
             waiting.fault(decision, str(error))
+    return True
 
 
 def unready_checks(info: WorkloadInfo) -> list[str]:

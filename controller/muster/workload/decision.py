@@ -11,7 +11,7 @@ from muster.api.placement_policy import Waiting
 from muster.cache import checks
 from muster.cache.checks import CheckState, State
 from muster.cache.writes import Key, Target, Write
-from muster.classify import classify
+from muster.classify import class_of_object
 from muster.model.errors import InputError
 from muster.model.workload import Owner, Workload
 from muster.scheduling.repair import RepairTask
@@ -83,7 +83,7 @@ class Decision:
         self.log(Outcome.REJECTED, reason)
 
     def _stop(self, verdict: CheckState, outcome: Outcome, cause: Cause | None) -> None:
-        self.update(verdict=verdict)
+        self.update(verdict=verdict, verdict_at=self.state.now, history_before=self.before.history)
         self.warn(outcome.title(), verdict.message)
         if cause:
             self.reports.append(Evicted(self.info.key, class_of(self.state, self.info), cause))
@@ -154,6 +154,6 @@ def class_of(state: ClusterState, info: WorkloadInfo) -> WorkloadClass:
     if bound and not pods:
         return bound.workload_class
     try:
-        return classify(pods[0].raw if pods else info.workload.raw).workload_class
+        return class_of_object(pods[0].raw if pods else info.workload.raw)
     except InputError:
         return WorkloadClass.BATCH

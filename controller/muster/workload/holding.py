@@ -92,6 +92,9 @@ def evict_victims(decision: Decision) -> None:
     if not (info.wait and info.awaits_plan and has_places and _is_still_right(state, info, hold, victims)):
         decision.update(hold=None)
         return
+    if info.wait.attempt.generation != state.capacity_generation and info.wait.attempt.at <= hold.since:
+        decision.wants_plan = True  # room may have come free during the search for victims
+        return
     for victim in victims:
         eviction, reason = Decision(state, victim), wording.eviction(hold, victim.workload.priority)
         if is_moving:

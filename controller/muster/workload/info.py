@@ -99,6 +99,9 @@ class WorkloadInfo:
     """As it was planned. After a restart it is made only once a slot needs it."""
     verdict: CheckState | None = None
     """The Retry, Rejected or pass-through that has been decided on. It lasts until the next reservation."""
+    verdict_at: float = 0.0
+    history_before: History | None = None
+    """As it was before a Retry or Rejected was counted in it."""
     wait: Wait | None = None
     problems: Mapping[PlanProblem, float] = field(default_factory=dict)
     repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)

@@ -14,10 +14,13 @@ from muster.workload.placements import PROBLEM_STORED_SECONDS
 from muster.workload.state import ClusterState
 
 _PAUSE_AFTER_ERROR_SECONDS = 5.0
+_VERDICT_SECONDS = 15.0
 
 
 def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
     decision = Decision(state, info)
+    if _withdraws_verdict(decision):
+        return decision
     holding.review(decision)
     if info.checks and State.REJECTED not in _states(info):
         _BY_PHASE[info.phase](decision)
@@ -38,6 +41,19 @@ def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception
         free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))
         decision.writes += map(state.cache.pods.release, free)
     return decision
+
+
+def _withdraws_verdict(decision: Decision) -> bool:
+    """A Retry or Rejected that could not be written is decided anew, since its cause may have passed."""
+    state, info = decision.state, decision.info
+    if not (info.reservation and info.verdict and info.history_before) or checks.is_leaving(info.workload):
+        return False
+    if info.verdict.state is State.READY or not decision.is_past(info.verdict_at + _VERDICT_SECONDS):
+        return False
+    decision.update(verdict=None)
+    decision.remember(broken_plans=info.history_before.broken_plans, moved_at=info.history_before.moved_at)
+    decision.enqueued += [*state.holds, info.key]
+    return True
 
 
 def _pending(decision: Decision) -> None:

@@ -1,5 +1,6 @@
 """The slots of an admitted gang whose pods are not bound: whether their room holds, and other room if not."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from muster.scheduling.repair import RepairTask
 from muster.solver.verify import violations
 from muster.workload.decision import Decision
 from muster.workload.holding import cleared_room
-from muster.workload.info import Attempt
+from muster.workload.info import Attempt, Search
 from muster.workload.recovery import planned_gang
 from muster.workload.reports import Outcome
 
@@ -34,6 +35,8 @@ class NoRepair:
     reason: str
     no_room: bool = False
     """It was proved that there is none. Otherwise the search ran out of time, failed, or is under way."""
+    as_of: float = math.inf
+    """When the cluster was last as the search saw it."""
 
 
 SEARCHING = NoRepair("the search has not ended")
@@ -68,7 +71,7 @@ class OpenSlots:
             decision.wake(due if due > state.now else state.now + _PAUSE_SECONDS)
             if state.now < due or (found.no_room and attempt.generation == state.capacity_generation):
                 return found
-        if decision.wants_repair is None:
+        if not (decision.wants_repair and self._asked_at(decision.wants_repair[0]) <= self._asked_at(search)):
             info, kept = decision.info, cleared_room(state, self._info.key)
             place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
             task = RepairTask(*place, self._keys(slots), kept, search[1], info.history.refusing_nodes)
@@ -89,10 +92,15 @@ class OpenSlots:
         decision.log(Outcome.REPAIRED, problem)
         decision.inform("Repaired", f"The pods still to start were placed anew: {problem}")
 
+    def _asked_at(self, search: Search) -> float:
+        attempt = self._decision.before.repairs.get(search)
+        return attempt.at if attempt else -math.inf
+
     def _judge(self, slots: Slots, attempt: Attempt) -> Plan | NoRepair:
         plan = attempt.plan
         if not plan.placed or (self._assumed.plan.pinnable and not plan.pinnable):
-            return NoRepair(plan.reason, no_room=plan.verdict is not Verdict.UNDECIDED)
+            as_of = math.inf if attempt.generation == self._state.capacity_generation else attempt.at
+            return NoRepair(plan.reason, plan.verdict is not Verdict.UNDECIDED, as_of)
         with self._state.cluster.hosting(cleared_room(self._state, self._info.key)):
             problem = self._problem(slots, as_planned(plan, self._assumed.spec.pod_sets))
         if not problem:

@@ -94,12 +94,17 @@ class Pinning:
                 # kube-scheduler has tried every node for a pod that is tied to none.
                 no_room = failed.no_room if failed else slot not in self._slots.located
                 hopeless = troubles.has_lost_its_node(slot) and not troubles.is_running
-                troubles.report(slot in overdue, reason, hopeless=hopeless, no_room=no_room)
+                is_overdue = slot in overdue and self._is_final(failed, PlanProblem.UNSCHEDULABLE)
+                troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
         return stuck
 
     def _is_overdue(self, slot: Slot) -> bool:
         created = self._slots.pods_by_slot[slot].created
         return self._decision.has_lasted(PlanProblem.UNSCHEDULABLE, self._patience, at_most_since=created)
+
+    def _is_final(self, failed: NoRepair | None, problem: PlanProblem) -> bool:
+        """Whether the search saw the cluster as it was when the time for the problem ran out, or later."""
+        return failed is None or failed.as_of >= self._decision.note(problem) + self._patience
 
     def _is_refused(self, target: Target, pods: Iterable[ManagedPod]) -> bool:
         since = max(self._workload.admitted_at or 0.0, min(pod.created for pod in pods))
@@ -154,7 +159,9 @@ class Pinning:
             failures.append((problem, found))
         no_room = all(failed.no_room for _, failed in failures)
         reason = f"{failures[0][0]}, and no repair was found: {failures[0][1].reason}"
-        is_overdue = self._decision.has_lasted(PlanProblem.NO_REPAIR, self._patience)
+        is_overdue = self._decision.has_lasted(PlanProblem.NO_REPAIR, self._patience) and all(
+            self._is_final(failed, PlanProblem.NO_REPAIR) for _, failed in failures
+        )
         self._troubles.report(
             is_overdue, reason, hopeless=no_room and not self._troubles.started, no_room=no_room
         )
