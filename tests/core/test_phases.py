@@ -60,6 +60,20 @@ def test_an_evicted_gangs_room_is_not_free_while_the_watch_has_yet_to_show_its_p
     assert stage.state("next") == "Ready"
 
 
+def test_an_eviction_frees_no_slot_that_the_stored_placement_still_has():
+    stage = Stage("n1", "n2", "n3")
+    stage.start("gang", size=2)
+    stage.run()
+    left = stage.nodes("gang")[0]
+    stage.withheld = {"Placement"}
+    stage.patch("Node", left, spec={"unschedulable": True})
+    stage.create_pod("gang", 0)
+    stage.run(1)
+    stage.evict("gang")
+    stage.run(1)
+    assert [stage.booked(name) for name in ("n1", "n2", "n3")] == [["Releasing"]] * 3
+
+
 def test_nothing_is_preempted_for_room_that_is_about_to_come_free():
     stage = preempting("n1", "n2")
     run_job(stage, "low")

@@ -46,12 +46,19 @@ async def test_a_kind_is_vouched_for_only_if_every_write_of_it_was_answered(answ
     settle = server.answer.set_exception if isinstance(answer, ApiError) else server.answer.set_result
     asyncio.get_running_loop().call_soon(settle, answer)
 
-    assert await writer.drain(KINDS) == known
+    assert await writer.drain(KINDS, lambda write: False) == known
+
+
+async def test_a_failed_write_leaves_no_doubt_once_the_watch_has_shown_another_version():
+    writer = await stopped_during_a_write(server := SlowServer())
+    asyncio.get_running_loop().call_soon(server.answer.set_exception, ApiError(0, "no answer"))
+
+    assert await writer.drain(KINDS, lambda write: True) == {"Workload": 0, "Placement": 0}
 
 
 async def test_a_write_that_stays_unanswered_is_abandoned(monkeypatch):
     monkeypatch.setattr("muster.reconcile.writes._DRAIN_SECONDS", 0)
     writer = await stopped_during_a_write(server := SlowServer())
 
-    assert await writer.drain(KINDS) == {"Workload": 0}
+    assert await writer.drain(KINDS, lambda write: False) == {"Workload": 0}
     assert server.answer.cancelled()

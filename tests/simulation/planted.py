@@ -30,7 +30,9 @@ BUGS = {
     "room-freed-at-evicted": Bug(
         [
             Edit(
-                "muster.workload.refresh:refresh", "checks.is_being_lost(workload, spec.reservation)", "False"
+                "muster.workload.placements:is_in_force",
+                "is_being_lost(info.workload, spec.reservation)",
+                "False",
             )
         ],
         "Double booking",

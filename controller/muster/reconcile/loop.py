@@ -91,7 +91,7 @@ class Loop:
     async def hand_over(self) -> dict[str, int]:
         """Once `run` has ended: how far each kind's watch must have come to show all that was promised."""
         self._lease.stop_writing()
-        written = await self._writer.drain(_HOLD_BOOKINGS)
+        written = await self._writer.drain(_HOLD_BOOKINGS, self._is_settled)
         seen = {kind: self._reflectors[kind].last_change() for kind in written if self.has_led.is_set()}
         return {kind: max(version, written[kind]) for kind, version in seen.items() if version}
 
@@ -176,13 +176,15 @@ class Loop:
 
     def _on_written(self, written: Written) -> None:
         """A write that the watch shows needs no step for its answer."""
-        reflector = self._reflectors[written.write.kind]
         self._events.append(written)
         if written.result is WriteResult.ERROR:
             self._stirred.set()
-        elif reflector.version_of(written.write.key) == written.write.version:
-            reflector.expect_news()
+        elif not self._is_settled(written.write):
+            self._reflectors[written.write.kind].expect_news()
             asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._stir_for_events)
+
+    def _is_settled(self, write: Write) -> bool:
+        return self._reflectors[write.kind].version_of(write.key) != write.version
 
     def _stir_for_events(self) -> None:
         if self._events:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Coroutine
 
 from muster.api import keys
@@ -35,7 +36,7 @@ class Writer:
     ) -> None:
         self._client, self._tasks, self._metrics, self._on_written = client, tasks, metrics, on_written
         self._in_flight: dict[asyncio.Task[None], str] = {}
-        self._failed_at: dict[str, float] = {}
+        self._failed: deque[tuple[float, Write]] = deque()
         self._newest: dict[str, int] = {}
         self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
         self._events = asyncio.Semaphore(_CONCURRENT_EVENTS)
@@ -47,18 +48,24 @@ class Writer:
         """Events are a courtesy: one that fails is logged and not repeated."""
         self._tasks.create_task(self._post(notice))
 
-    async def drain(self, kinds: Collection[str]) -> dict[str, int]:
+    async def drain(self, kinds: Collection[str], is_settled: Callable[[Write], bool]) -> dict[str, int]:
         """Once its other tasks are cancelled: waits a moment for the answers about these kinds.
 
         Gives the newest resourceVersion written of each kind, unless a write of it may have landed unseen.
+        A failed write `is_settled` once the watch has shown another version of its object.
         """
         try:
             if awaited := [task for task, kind in self._in_flight.items() if kind in kinds]:
                 await asyncio.wait(awaited, timeout=_DRAIN_SECONDS)
         finally:
             in_doubt = {kind for task, kind in self._in_flight.items() if task.cancel()}
-        in_doubt |= {kind for kind, at in self._failed_at.items() if time.monotonic() < at + _DOUBT_SECONDS}
+        in_doubt |= {write.kind for _, write in self._recent_failures() if not is_settled(write)}
         return {kind: self._newest.get(kind, 0) for kind in kinds if kind not in in_doubt}
+
+    def _recent_failures(self) -> deque[tuple[float, Write]]:
+        while self._failed and time.monotonic() >= self._failed[0][0] + _DOUBT_SECONDS:
+            self._failed.popleft()
+        return self._failed
 
     async def _carry_out(self, write: Write) -> None:
         async with self._writes:
@@ -77,7 +84,7 @@ class Writer:
             # Creating in a namespace that has gone answers 404 too; the Workload's deletion ends that.
             result = WriteResult.CONFLICT if error.status in (404, 409) else WriteResult.ERROR
             if result is WriteResult.ERROR:
-                self._failed_at[write.kind] = time.monotonic()
+                self._recent_failures().append((time.monotonic(), write))
                 details = {"verb": write.verb, "kind": write.kind, "object": "/".join(write.key)}
                 log.warning("write failed", extra=details | {"error": str(error)})
         self._metrics.writes.labels(write.kind, result).inc()

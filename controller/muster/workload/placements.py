@@ -9,7 +9,7 @@ from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement import PlacementSpec
 from muster.cache.cache import Cache
-from muster.cache.checks import timestamp
+from muster.cache.checks import is_being_lost, timestamp
 from muster.cache.writes import Verb, Write
 from muster.capacity.holds import hold_spec
 from muster.model.quantity import format_amount
@@ -29,11 +29,16 @@ def stored_for(cache: Cache, workload: Workload) -> PlacementSpec | None:
     return stored.spec if stored and workload.uid in stored.owners else None
 
 
+def is_in_force(spec: PlacementSpec, info: WorkloadInfo) -> bool:
+    """Whether it is for the Workload's reservation, which lasts until Kueue has cleared the quota."""
+    return spec.reservation == info.reservation or is_being_lost(info.workload, spec.reservation)
+
+
 def in_doubt(cache: Cache, info: WorkloadInfo) -> list[PlacementSpec]:
     """The plans for its reservation that have been sent, and may yet land."""
     pending = cache.pending.get(("Placement", info.key))
     sent = (write.sent for write in pending.writes) if pending else ()
-    return [spec for spec in sent if spec and spec.pod_sets and spec.reservation == info.reservation]
+    return [spec for spec in sent if spec and spec.pod_sets and is_in_force(spec, info)]
 
 
 def has_slots_for(spec: PlacementSpec, workload: Workload) -> bool:
@@ -48,7 +53,7 @@ def other_versions(cache: Cache, info: WorkloadInfo) -> list[PlacementSpec]:
     return [
         spec
         for spec in (stored_for(cache, info.workload), *in_doubt(cache, info))
-        if spec and spec.reservation == info.reservation and spec.pod_sets != assumed
+        if spec and is_in_force(spec, info) and spec.pod_sets != assumed
         if has_slots_for(spec, info.workload)
     ]
 

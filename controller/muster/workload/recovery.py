@@ -26,7 +26,7 @@ from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
 from muster.workload.info import History, PlanProblem, WorkloadInfo
-from muster.workload.placements import has_slots_for, stored_for
+from muster.workload.placements import has_slots_for, is_in_force, stored_for
 
 
 def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
@@ -34,7 +34,7 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
     workload = info.workload
     if (spec := stored_for(cache, workload)) is None:
         return info
-    is_current = spec.reservation == info.reservation or checks.is_being_lost(workload, spec.reservation)
+    is_current = is_in_force(spec, info)
     if is_current and has_slots_for(spec, workload):
         info = replace(info, assumed=AssumedPlacement(spec))
     with suppress(InputError):  # somebody has edited it

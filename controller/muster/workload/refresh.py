@@ -14,7 +14,7 @@ from muster.model.errors import InputError
 from muster.model.workload import Workload
 from muster.workload.decision import Decision, class_of
 from muster.workload.info import WorkloadInfo
-from muster.workload.placements import other_versions
+from muster.workload.placements import is_in_force, other_versions
 from muster.workload.recovery import as_admitted, planned_gang, recovered
 from muster.workload.reports import Cause, Evicted
 from muster.workload.state import ClusterState
@@ -38,7 +38,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
 
     info = decision.info
     spec = info.assumed.spec if info.assumed and ours else None
-    if spec and spec.reservation != reservation and not checks.is_being_lost(workload, spec.reservation):
+    if spec and not is_in_force(spec, info):
         spec = None
     if reservation and checks.is_admitted(workload):
         spec = as_admitted(cache, info, spec)
