@@ -31,7 +31,8 @@ def stored_for(cache: Cache, workload: Workload) -> PlacementSpec | None:
 
 def is_in_force(spec: PlacementSpec, info: WorkloadInfo) -> bool:
     """Whether it is for the Workload's reservation, which lasts until Kueue has cleared the quota."""
-    return spec.reservation == info.reservation or is_being_lost(info.workload, spec.reservation)
+    is_own = spec.reservation == info.reservation or is_being_lost(info.workload, spec.reservation)
+    return is_own and bool(info.checks)
 
 
 def in_doubt(cache: Cache, info: WorkloadInfo) -> list[PlacementSpec]:
