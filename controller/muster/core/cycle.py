@@ -19,6 +19,7 @@ from muster.core.shadow import Shadow, ShadowTask
 from muster.core.solves import Solves
 from muster.core.stats import Stats
 from muster.core.workloads import Workloads
+from muster.model.fields import Json
 from muster.podgroups.registry import Groups
 from muster.provisioning import objects
 from muster.provisioning.choice import NodeChoice, NodesTask
@@ -163,12 +164,11 @@ class Core:
         was_written = (kind, key) in cache.pending
         self._outbox.seen((kind, key), obj["metadata"].get("resourceVersion", "") if obj else "")
         self._groups.touch(kind, key)
-        with self._logged(key):  # a pod that its group cannot read still takes room
-            self._groups.put(kind, key, obj)
-        with self._logged(key):
-            is_own = self._provisioning.placeholders.put(kind, key, obj)
-            if not (is_own or kind in Groups.KINDS or kind in objects.KINDS):
-                cache.put(kind, key, obj)
+        for put in (self._groups.put, self._put):  # a pod that its group cannot read still takes room
+            try:
+                put(kind, key, obj)
+            except Exception as error:
+                self._reports.append(LogRecord(Outcome.FAILED, key, str(error), error))
         if cache.cluster.version != version:
             self.state.changes += 1
             self._changed_kinds.add(kind)
@@ -182,6 +182,11 @@ class Core:
         else:
             self._enqueue_pod(before)
             self._enqueue(kind, key)
+
+    def _put(self, kind: str, key: Key, obj: Json | None) -> None:
+        is_own = self._provisioning.placeholders.put(kind, key, obj)
+        if not (is_own or kind in Groups.KINDS or kind in objects.KINDS):
+            self.state.cache.put(kind, key, obj)
 
     def _enqueue_due(self) -> None:
         state, workloads, now = self.state, self._workloads, self.state.now

@@ -19,13 +19,18 @@ _NOTHING: FrozenMap[Any] = FrozenMap()
 class Fields:
     """A mapping inside an object, and its path from the root. A null field reads as an absent one."""
 
-    __slots__ = ("path", "raw")
+    __slots__ = ("_step", "_within", "raw")
 
-    def __init__(self, raw: object, path: str = "") -> None:
-        self.path = path
+    def __init__(self, raw: object, path: str = "", within: "Fields | None" = None) -> None:
+        """With `within`, the path starts at that mapping. It is spelled out only for an error."""
+        self._step, self._within = path, within
         if raw is not None and not isinstance(raw, dict):
             raise self.error("", f"expected a mapping, found {_describe(raw)}")
         self.raw: Json = _NOTHING if raw is None else raw
+
+    @property
+    def path(self) -> str:
+        return self._step if self._within is None else self._within._path_of(self._step)
 
     def __bool__(self) -> bool:
         return bool(self.raw)
@@ -35,7 +40,7 @@ class Fields:
 
     def __getitem__(self, key: str) -> "Fields":
         """The mapping under `key`; empty if absent."""
-        return Fields(self.raw.get(key), f"{self.path}.{key}" if self.path else key)
+        return Fields(self.raw.get(key), key, self)
 
     def error(self, key: str, problem: str) -> InputError:
         """An error about the field `key`, or about this mapping if `key` is empty."""
@@ -46,7 +51,7 @@ class Fields:
         """The list of mappings under `key`."""
         if self.raw.get(key) is None:
             return []
-        return [Fields(item, f"{self._path_of(key)}[{i}]") for i, item in enumerate(self._list(key))]
+        return [Fields(item, f"{key}[{i}]", self) for i, item in enumerate(self._list(key))]
 
     def text(self, key: str, default: str = "") -> str:
         value = self.raw.get(key)
@@ -130,7 +135,7 @@ class Fields:
             raise self.error(path.lstrip("."), first["msg"].removeprefix("Value error, ")) from None
 
     def _path_of(self, key: str) -> str:
-        return f"{self.path}.{key}" if self.path else key
+        return f"{path}.{key}" if (path := self.path) else key
 
     def _list(self, key: str) -> list[Any]:
         value = self.raw.get(key)

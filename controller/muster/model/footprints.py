@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from muster.model.fields import Fields, Json
 from muster.model.podrules import REQUIRED
-from muster.model.resources import is_resize_infeasible
 from muster.model.shape import PodShape, read_shape
 
 _MOST_KEPT = 4096
-_OWN_FIELDS = ("nodeName", "nodeSelector")
-_HELD_FIELDS = ("name", "resources", "allocatedResources")
+_OWN_FIELDS = dict.fromkeys(("nodeName", "nodeSelector"))
+_HELD_FIELDS = ("resources", "allocatedResources", "containerStatuses", "initContainerStatuses", "conditions")
 _NAME_TERMS = "matchFields"
 
 
@@ -20,19 +21,20 @@ def own_shape(pod: Fields) -> PodShape:
 
 class Footprints:
     def __init__(self) -> None:
-        self._alike: dict[str, PodShape] = {}
+        self._alike: dict[bytes, PodShape] = {}
 
     def shape_of(self, pod: Fields) -> PodShape:
         """The same as `own_shape`, less any node affinity by name, which says nothing once it is met."""
-        metadata, spec, status = pod["metadata"], pod["spec"], pod["status"]
+        metadata, spec, status = pod["metadata"], pod["spec"], pod["status"].raw
         if "affinity" in spec and _NAME_TERMS in repr(spec.raw["affinity"]):
             pod = Fields({**pod.raw, "spec": _unpinned(spec)}, pod.path)
             spec = pod["spec"]
-        statuses = status.each("containerStatuses") + status.each("initContainerStatuses")
-        held = [[holder.raw.get(field) for field in _HELD_FIELDS] for holder in (status, *statuses)]
-        shared = {key: value for key, value in spec.raw.items() if key not in _OWN_FIELDS}
-        key = repr((metadata.text("namespace"), shared, held, is_resize_infeasible(pod)))
-        if "LabelKeys" in key:  # matchLabelKeys and mismatchLabelKeys make its rules depend on its labels
+        held = [status.get(field) for field in _HELD_FIELDS]
+        try:
+            key = msgspec.msgpack.encode((metadata.raw.get("namespace"), {**spec.raw, **_OWN_FIELDS}, held))
+        except (TypeError, ValueError, OverflowError):  # a file can hold what no API server would
+            return own_shape(pod)
+        if b"LabelKeys" in key:  # matchLabelKeys and mismatchLabelKeys make its rules depend on its labels
             return own_shape(pod)
         if (alike := self._alike.get(key)) is None:
             if len(self._alike) >= _MOST_KEPT:

@@ -47,8 +47,8 @@ class Decision:
         self.info = self.before
 
     def update(self, **changes: Any) -> None:
-        if [getattr(self.info, name) for name in changes] != [*changes.values()]:  # copies are slow
-            self.info = replace(self.info, **changes)
+        if [getattr(self.info, name) for name in changes] != [*changes.values()]:
+            self.info = self.info.changed(changes)
 
     def remember(self, **changes: Any) -> None:
         self.update(history=replace(self.info.history, **changes))

@@ -108,6 +108,12 @@ class WorkloadInfo:
     """None while the first answer is awaited."""
     warned: frozenset[str] = frozenset()
 
+    def changed(self, changes: Mapping[str, object]) -> "WorkloadInfo":
+        """As `dataclasses.replace`, which would take a tenth of the core's time."""
+        other = object.__new__(WorkloadInfo)
+        vars(other).update({name: vars(self)[name] for name in self.__dataclass_fields__}, **changes)
+        return other
+
     @property
     def key(self) -> Key:
         return self.workload.key
