@@ -68,6 +68,13 @@ def test_a_gang_in_another_pool_starts_while_four_hard_ones_are_searched(stage):
     assert stage.seconds_given[:8] == [0.1] * 4 + [2.0] * 4
 
 
+def test_a_first_look_that_gives_up_early_is_followed_by_a_whole_search(stage, monkeypatch):
+    monkeypatch.setattr(batch, "solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "out of time"))
+    stage.reserve("gang", HARD)
+    stage.run()
+    assert len(stage.searches) == 1 and stage.check("gang")["message"] == ""
+
+
 def test_pins_and_repairs_do_not_wait_for_a_search(stage):
     stage.start("easy", EASY, 2)
     stage.reserve("hard", HARD)

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -47,6 +48,7 @@ class Controller:
         main, options = asyncio.current_task(), self._options
         assert main is not None
         gc.set_threshold(50_000)  # a sync makes millions of objects, none of them garbage
+        sys.setswitchinterval(0.0005)  # or each read of a socket waits 5 ms for a solver's thread
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, main.cancel)
         with suppress(asyncio.CancelledError):

@@ -103,9 +103,9 @@ class Loop:
             await self._catch_up()
         self._events.append(Leading(True))
         while self._lease.seconds_left() and gains == self._gains:
-            began = time.monotonic()
+            began, has_pods = time.monotonic(), any(kind == "Pod" for kind, _ in self._changes)
             await self._step()
-            pause = self._pacer.pause_after(began, time.monotonic())
+            pause = self._pacer.pause_after(began, time.monotonic() if has_pods else began)
             self.has_led.set()
             await self._rest(0 if self._core.is_releasing_waves else pause)
         self._events.append(Leading(False))

@@ -25,6 +25,8 @@ from muster.solver.verify import violations
 
 __all__ = ["Clock", "Request", "batch_order", "plan_batch"]
 
+_EARLY_STOP_SHARE = 0.25  # CP-SAT may stop a little before its time is up
+
 
 @dataclass(frozen=True, slots=True)
 class BatchResult:
@@ -136,9 +138,14 @@ class _Batch:
         def look_left() -> float:
             return look_ends - self._clock()
 
+        def is_cut_short() -> bool:
+            return look_left() < _EARLY_STOP_SHARE * min(first_look, whole.time_limit)
+
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = self._solve(i, settings)
-        if look_left() <= 0 and not plan.optimal:
+        if (is_cut_short() and not plan.optimal) or (
+            plan.verdict is Verdict.UNDECIDED and look_ends < math.inf
+        ):
             return deferred
         if plan.placed:
             self._book(i, plan)
@@ -153,7 +160,7 @@ class _Batch:
                 return replace(plan, awaits_release=True)
             undo = post_filter.checkpoint()
             plan = post_filter.make_room(request, plan, settings)
-            if look_left() <= 0:
+            if is_cut_short():
                 undo()
                 return deferred
         return plan
