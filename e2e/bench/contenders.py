@@ -10,7 +10,7 @@ import msgspec
 import requests
 
 from e2e.cluster import objects
-from e2e.cluster.api import Api, Json, Objects, has_condition, manifest, read_yaml
+from e2e.cluster.api import Api, ApiError, Json, Objects, has_condition, manifest, read_yaml
 from e2e.cluster.muster import INSTALL, PARTS, LocalMuster
 from e2e.cluster.site import Site, webhook_configurations
 from e2e.cluster.steps import SetupError, wait_for
@@ -91,8 +91,14 @@ class Turn:
     def submit(self, job: Json) -> float:
         """Muster's webhook picks the queue. For the others the job names it."""
         labels = {} if self.contender == MUSTER else {keys.KUEUE_QUEUE: self.name}
+        job = job | {"metadata": job["metadata"] | {"namespace": self.name, "labels": labels}}
         started = time.monotonic()
-        self.api.create(job | {"metadata": job["metadata"] | {"namespace": self.name, "labels": labels}})
+        try:
+            self.api.create(job)
+        except ApiError as error:
+            if "failed calling webhook" not in str(error):
+                raise
+            self.api.create(job)  # the webhook had just closed an idle connection
         return started
 
     def clear(self) -> None:

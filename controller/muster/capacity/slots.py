@@ -99,7 +99,7 @@ class _PodSetSlots:
         left = give([pod for pod in left if rank[pod] is None or rank[pod] not in leaving], self._any_free)
         if not leaving:
             self._assignment.surplus += left
-        missing = self._pod_set.due - (len(self._nodes) - len(self._free))
+        missing = self._pod_set.remaining_count - (len(self._nodes) - len(self._free))
         likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
         self._assignment.expected += [(self._pod_set.name, rank) for rank in likeliest]
         if likeliest:
@@ -117,7 +117,9 @@ class _PodSetSlots:
     def _any_free(self, pod: ManagedPod) -> int | None:
         """The child Jobs of a podSet can differ in shape, so a pod prefers the slots of its own."""
         pod_set, own = self._pod_set, range(0)
-        if len(self._nodes) - len(self._free) >= pod_set.due:  # the others' room has been given back
+        if (
+            len(self._nodes) - len(self._free) >= pod_set.remaining_count
+        ):  # the others' room has been given back
             return None
         group = pod.raw["metadata"].get("labels", {}).get(pod_set.group_label, "")
         if pod_set.groups > 1 and group.isdecimal() and len(group) < 10:

@@ -22,6 +22,7 @@ from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
 from muster.scheduling.batch import Clock, Request, plan_batch
+from muster.solver.reasons.shortage import counted
 from muster.workload.decision import event_on
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import Comparison, Report, ShadowFinding
@@ -98,7 +99,7 @@ class Shadow:
 
 
 def _due(workload: Workload) -> int:
-    return sum(pod_set.due for pod_set in workload.pod_sets)
+    return sum(pod_set.remaining_count for pod_set in workload.pod_sets)
 
 
 def _as_submitted(workload: Workload, pods: Sequence[NodePod]) -> list[Json]:
@@ -124,7 +125,7 @@ def _judge(
         return ShadowFinding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
     nodes = [node for ranks in plan.nodes.values() for node in ranks if node]
     planned, names = _spans(cluster, levels, nodes), sorted(set(nodes))
-    where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' * (len(names) > 8)})"
+    where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})"
     if not is_whole:
         return ShadowFinding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
     if sorted(nodes) == sorted(actual) or (packs and planned == spans):
@@ -144,4 +145,4 @@ def _spans(cluster: Cluster, levels: Levels, names: Sequence[str]) -> tuple[int,
 
 def _told(levels: Levels, spans: Sequence[int]) -> str:
     counts = zip((*levels, keys.HOSTNAME), spans, strict=True)
-    return " in ".join(reversed([f"{n} {level_name(key)}{'s' * (n != 1)}" for key, n in counts]))
+    return " in ".join(reversed([counted(n, level_name(key)) for key, n in counts]))

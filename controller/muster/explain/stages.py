@@ -90,7 +90,7 @@ def _admitted(
         if nodes := [node for pod in pods if (node := pod.root["spec"].text("nodeName"))]:
             chapter.why.append(f"Its pods are on {where(manifests, (), nodes)}.")
     chapter.why += [sentence(message) for message in messages if message.startswith("Stuck: ")]
-    due = sum(pod_set.due for pod_set in workload.pod_sets)
+    due = sum(pod_set.remaining_count for pod_set in workload.pod_sets)
     if not permissions.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
         chapter.state = JobState.STARTING
     return chapter

@@ -56,7 +56,9 @@ def has_kueue_topology(pod_set: WorkloadPodSet, snapshot: Snapshot) -> bool:
 
 
 def is_placed_by_kueue(workload: Workload, snapshot: Snapshot) -> bool:
-    placed = [has_kueue_topology(pod_set, snapshot) for pod_set in workload.pod_sets if pod_set.due]
+    placed = [
+        has_kueue_topology(pod_set, snapshot) for pod_set in workload.pod_sets if pod_set.remaining_count
+    ]
     return bool(placed) and all(placed)
 
 

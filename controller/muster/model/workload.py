@@ -34,7 +34,7 @@ class WorkloadPodSet:
     template: Fields
     count: int
     """The pods that have quota, which partial admission makes fewer than the spec asks for."""
-    due: int
+    remaining_count: int
     """Of those, how many are still needed: pods that finish for good give their quota back."""
     flavors: tuple[str, ...] = ()
     groups: int = 1
@@ -128,7 +128,7 @@ class Workload:
         return {
             (pod_set.name, rank): None
             for pod_set in self.pod_sets
-            for rank in range(pod_set.due, pod_set.count)
+            for rank in range(pod_set.remaining_count, pod_set.count)
         }
 
 
@@ -167,7 +167,7 @@ def read_workload(raw: Json) -> Workload:
             name=name,
             template=pod_set["template"],
             count=count,
-            due=max(0, min(count, wanted - reclaimable.get(name, 0))),
+            remaining_count=max(0, min(count, wanted - reclaimable.get(name, 0))),
             flavors=tuple(dict.fromkeys(assignment.labels("flavors").values())),
             groups=max(1, request.integer("subGroupCount", 1, least=-(2**31))),
             index_label=request.text("podIndexLabel"),

@@ -144,7 +144,7 @@ def _pod_sets(pending: Pending) -> Iterator[tuple[str, tuple[WorkloadPodSet, ...
         revisions = Counter(pod.labels.text(_REVISION) for pod in pending.replicas if _REVISION in pod.labels)
         labels = {_REVISION: max(revisions, key=revisions.__getitem__, default=item.name)}
         template = _amended(roles[0].template, labels if item.kind == "Deployment.apps" else {}, {})
-        yield item.name, (replace(roles[0], template=template, count=missing, due=missing),)
+        yield item.name, (replace(roles[0], template=template, count=missing, remaining_count=missing),)
     elif item.kind == _LWS:
         replicas = item.root["spec"].integer("replicas", 1)
         if replicas * sum(pod_set.count for pod_set in roles) > MOST_PODS:

@@ -83,7 +83,7 @@ class GroupSlots:
         return [pod for pod in self._members if pod.role == pod_set.name]
 
     def _empty(self, pod_set: WorkloadPodSet) -> int:
-        return pod_set.due - sum(not pod.ended for pod in self._own(pod_set))
+        return pod_set.remaining_count - sum(not pod.ended for pod in self._own(pod_set))
 
     def _may_take(self, pod: GroupPod, pod_set: WorkloadPodSet) -> bool:
         workload = self._workload

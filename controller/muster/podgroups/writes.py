@@ -63,7 +63,7 @@ def set_owners(workload: Workload, pods: Sequence[GroupPod]) -> Write:
 def give_back(workload: Workload, counts: Mapping[str, int]) -> Write:
     """Ends the quota and the bookings of that many more pods of each podSet."""
     totals = {
-        pod_set.name: pod_set.count - pod_set.due + counts.get(pod_set.name, 0)
+        pod_set.name: pod_set.count - pod_set.remaining_count + counts.get(pod_set.name, 0)
         for pod_set in workload.pod_sets
     }
     entries = [{"name": name, "count": count} for name, count in totals.items() if count]

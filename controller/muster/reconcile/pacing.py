@@ -8,8 +8,8 @@ LONGEST_PAUSE_SECONDS = 0.25
 class Pacer:
     """A step costs much the same for one pod of a gang as for all of them, so a busy leader takes fewer.
 
-    Steps with pods run up a debt of ten times their length, which time pays off. A lone small gang stays within the
-    allowance, and so never waits.
+    Steps with pods run up a debt of ten times their length, which time pays off. A lone small gang stays
+    within the allowance, and so never waits.
     """
 
     def __init__(self) -> None:

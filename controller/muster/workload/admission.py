@@ -15,6 +15,7 @@ from muster.gangs.updates import lay_out, pod_set_updates, pods_come_first
 from muster.model.errors import InputError
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
+from muster.solver.reasons.shortage import counted
 from muster.solver.verify import violations
 from muster.workload import waiting
 from muster.workload.decision import Decision
@@ -219,7 +220,9 @@ def _pods_are_missing(decision: Decision) -> bool:
         return False
     seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}
     owners = {owner.uid for owner in workload.owners if owner.kind == "Pod"}
-    is_complete = len(seen) >= sum(pod_set.due for pod_set in workload.pod_sets) or (seen and owners <= seen)
+    is_complete = len(seen) >= sum(pod_set.remaining_count for pod_set in workload.pod_sets) or (
+        seen and owners <= seen
+    )
     if is_complete or decision.is_past(waiting.could_act_since(decision.info) + PODS_LAG_SECONDS):
         return False
     decision.wake(state.now + _PODS_POLL_SECONDS)
@@ -231,4 +234,4 @@ def _summary(spec: PlacementSpec) -> str:
     where = f"node {nodes[0]}" if len(set(nodes)) == 1 else f"{len(set(nodes))} nodes"
     left = ", ".join(pod_set.name for pod_set in spec.pod_sets if unpinned.is_left_unpinned(pod_set))
     remark = f"; the room is booked, but Muster does not pin the pods of {left}" if left else ""
-    return f"Placed {len(nodes)} pod{'s' * (len(nodes) != 1)} on {where}{remark}"
+    return f"Placed {counted(len(nodes), 'pod')} on {where}{remark}"

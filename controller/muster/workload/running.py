@@ -115,9 +115,12 @@ def _watch_missing(
     for pod_set in workload.pod_sets:
         own = [pod for pod in pods if pod.pod_set == pod_set.name]
         # Once a pod has ended, the next may be held back on purpose.
-        is_half = 0 < len(own) < pod_set.due and not any(pod.ended or pod.terminating for pod in own)
+        is_half = 0 < len(own) < pod_set.remaining_count and not any(
+            pod.ended or pod.terminating for pod in own
+        )
         if is_half and decision.has_lasted(PlanProblem.PODS_MISSING, limit):
-            troubles.give_up(f"only {len(own)} of the {pod_set.due} pods of {pod_set.name} have been created")
+            made = f"{len(own)} of the {pod_set.remaining_count} pods of {pod_set.name}"
+            troubles.give_up(f"only {made} have been created")
 
 
 def _required_keys(gang: Gang, levels: Levels) -> dict[str, set[str]]:
