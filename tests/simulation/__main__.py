@@ -15,8 +15,8 @@ from tests.simulation.run import simulate
 
 
 def seed_range(text):
-    first, _, end = text.partition(":")
-    if not (seeds := range(int(first), int(end or int(first) + 1))):
+    first, *rest = map(int, text.split(":"))
+    if not (seeds := range(first, *(rest or [first + 1]))):
         raise ValueError(text)
     return seeds
 
@@ -35,7 +35,9 @@ def run_seed(seed, bug=None, write_line=None, full_rebuild=False):
 
 def main():
     parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
-    parser.add_argument("--seeds", type=seed_range, default=range(40), help="N, or FIRST:END (default 0:40)")
+    parser.add_argument(
+        "--seeds", type=seed_range, default=range(40), help="N, or FIRST:END[:STEP] (default 0:40)"
+    )
     parser.add_argument("--workers", type=int, default=1, help="processes to run them in (default 1)")
     parser.add_argument("--history", action="store_true", help="print all that happens")
     parser.add_argument("--plant", choices=BUGS, metavar="BUG", help=f"one of {', '.join(BUGS)}")
