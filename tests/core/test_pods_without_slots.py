@@ -157,11 +157,22 @@ def test_a_job_that_is_only_slow_to_stop_is_left_alone():
     assert stage.state("gang") == "Ready"
 
 
-def test_beside_a_whole_gang_the_pod_is_released_and_the_gang_runs_on():
+def test_beside_a_whole_gang_the_pod_is_left_for_the_job_to_delete_and_the_gang_runs_on():
     stage = readmitted(2)
     stage.run_pods("gang", 2)
     stage.run(60)
-    assert (stage.pin_of("old"), stage.state("gang")) == ("", "Ready")
+    assert (stage.pin_of("old"), stage.state("gang")) == (None, "Ready")
+
+
+def test_it_keeps_its_gate_when_kueue_counts_a_finished_pod_before_the_watch_shows_its_end():
+    stage = readmitted(2)
+    stage.create_pod("gang", 1)
+    stage.run()
+    stage.bind("gang-1")
+    stage.run(10)
+    stage.patch("Workload", "gang", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.run(10)
+    assert stage.pin_of("old") is None
 
 
 def test_a_pod_that_is_made_later_from_the_old_template_counts_too():

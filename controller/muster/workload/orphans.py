@@ -6,6 +6,7 @@ from muster.cache.writes import Write
 from muster.gangs.groups import group_named_by
 from muster.gangs.required import selector_for_unpinned
 from muster.model.fields import Fields
+from muster.model.workload import Workload
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
@@ -18,6 +19,9 @@ def release(state: ClusterState, pod: ManagedPod) -> Write | None:
     info = state.workloads.get((pod.key[0], pod.workload)) if pod.plan else None
     # Its Workload was evicted. Quota may be reserved again before the pod is deleted.
     if info and (not is_admitted(info.workload) or is_stale(pod, info)):
+        return None
+    # A Job deletes a pod too many itself, and its count of finished pods may be seen before they are.
+    if info and is_run_by_jobs(info.workload) and _is_of_earlier_plan(pod, info):
         return None
     others = state.cache.pods.of_plan(pod.key[0], pod.plan)
     names = (other.node for other in others if other.pod_set == pod.pod_set and not other.ended)
@@ -35,11 +39,15 @@ def stale_pods(state: ClusterState, info: WorkloadInfo) -> list[ManagedPod]:
 
 
 def is_stale(pod: ManagedPod, info: WorkloadInfo) -> bool:
+    return bool(info.assumed and pod.pod_set in info.assumed.slots.short) and _is_of_earlier_plan(pod, info)
+
+
+def is_run_by_jobs(workload: Workload) -> bool:
+    return any(owner.kind in ("Job", "JobSet", "TrainJob") for owner in workload.owners)
+
+
+def _is_of_earlier_plan(pod: ManagedPod, info: WorkloadInfo) -> bool:
     assumed, workload = info.assumed, info.workload
-    if assumed is None or pod.plan in ("", assumed.spec.plan) or pod.node or pod.ended:
-        return False
-    if group_named_by(Fields(workload.raw)):  # the write that started it was seen only after an eviction
-        return pod.gated
-    if pod.pod_set not in assumed.slots.short or not pod.controlled:
+    if assumed is None or pod.plan in ("", assumed.spec.plan) or pod.node or pod.ended or not pod.controlled:
         return False
     return any(owner.kind not in ("Pod", "Workload") for owner in workload.owners) and pod.may_be_of(workload)

@@ -21,13 +21,12 @@ from muster.workload.decision import Decision
 from muster.workload.failures import watch_members
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import OpenSlots
-from muster.workload.orphans import GRACE_SECONDS, stale_pods
+from muster.workload.orphans import GRACE_SECONDS, is_run_by_jobs, stale_pods
 from muster.workload.pinning import Pinning
 from muster.workload.recovery import planned_gang
 from muster.workload.reports import Cause
 from muster.workload.troubles import Troubles
 
-_MAKE_PODS_AT_ONCE = ("Job", "JobSet", "TrainJob")
 _MISSING_FACTOR = 4  # the Job controller backs off between its tries
 
 
@@ -109,8 +108,7 @@ def _watch_missing(
 ) -> None:
     """A Job makes its pods at once. If only some come, as under a ResourceQuota, half a gang runs."""
     workload, limit = decision.info.workload, _MISSING_FACTOR * decision.info.policy.repair_timeout_seconds
-    is_job = any(owner.kind in _MAKE_PODS_AT_ONCE for owner in workload.owners)
-    if not (assumed.slots.expected and is_job) or troubles.has_run():
+    if not (assumed.slots.expected and is_run_by_jobs(workload)) or troubles.has_run():
         return
     for pod_set in workload.pod_sets:
         own = [pod for pod in pods if pod.pod_set == pod_set.name]
