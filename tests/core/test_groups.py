@@ -292,3 +292,18 @@ def test_extras_outlast_a_minimum_that_has_finished(stage):
     assert stage.objects["Workload", "group-g"]["status"]["conditions"][-1]["reason"] == "Succeeded"
     stage.grant(stage.extra("p2"))
     assert stage.pin_of("p2")
+
+
+def test_an_extra_whose_workload_is_refused_until_the_minimum_has_finished_still_starts(stage):
+    stage.create(*(member(f"p{i}") for i in range(3)))
+    land = stage.land
+    stage.land = lambda write: write.key[1].startswith("extra-") or land(write)
+    stage.grant("group-g")
+    for name in ("p0", "p1"):
+        stage.patch("Pod", name, status={"phase": "Succeeded"})
+    stage.run(60)
+    assert stage.objects["Workload", "group-g"]["status"]["conditions"][-1]["type"] == "Finished"
+    stage.land = land
+    stage.run(20)
+    stage.grant(stage.extra("p2"))
+    assert stage.pin_of("p2")

@@ -4,6 +4,7 @@ A Workload's owners are the pods that may run under it. A pod is made an owner f
 that is seen, so no two pods get one slot, whatever is lost or late. A started pod names its Workload.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -85,6 +86,9 @@ class Step:
 
     def _serve_minimum(self, minimum: Workload | None, members: list[GroupPod]) -> None:
         if minimum is None or checks.is_over(minimum):
+            if minimum and (finished := minimum.conditions.get("Finished")):  # it gave up on some extras
+                gave_up_at = finished.timestamp("lastTransitionTime") or 0.0
+                self._queue_last_extras(minimum, gave_up_at - PATIENCE_SECONDS)
             self._form()
         elif not any(pod.workload for pod in members):
             self._await_start(minimum, members)
@@ -163,16 +167,22 @@ class Step:
     def _wind_up(self, minimum: Workload, ran: Sequence[GroupPod]) -> None:
         """Finish it, but only once it is settled which waiting pods are its extras."""
         if any(pod.ended and not pod.terminating for pod in ran):
-            end = max(pod.ended_at for pod in ran if pod.ended)
-            for pod in self._unqueued:
-                if pod.created <= end and pod.spark_role != DRIVER:
-                    self._queue_alone(pod, minimum)
+            self._queue_last_extras(minimum, math.inf)
             if any(self._now < since + PATIENCE_SECONDS for since in self._group.asked_at.values()):
                 return
         elif unstarted := [extra for extra in self._extras if self._is_unstarted(extra)]:
             self.actions += map(writes.delete, unstarted)  # their pods await a new minimum
             return
         self._do(writes.finish(minimum, ran, self._now) if ran else writes.delete(minimum))
+
+    def _queue_last_extras(self, minimum: Workload, created_by: float) -> None:
+        """Those that came before the minimum's last pod ended. Later pods are for a new minimum."""
+        ran = [pod for pod in self._members(minimum) if pod.workload and pod.ended]
+        end = min(created_by, max((pod.ended_at for pod in ran), default=-math.inf))
+        extras = dict.fromkeys(p for p in self._unqueued if p.created <= end and p.spark_role != DRIVER)
+        self._unqueued = [pod for pod in self._unqueued if pod not in extras]
+        for pod in extras:
+            self._queue_alone(pod, minimum)
 
     def _is_unstarted(self, extra: Workload) -> bool:
         return not checks.is_over(extra) and any(pod.waiting for pod in self._members(extra))

@@ -39,7 +39,10 @@ def stale_pods(state: ClusterState, info: WorkloadInfo) -> list[ManagedPod]:
 
 
 def is_stale(pod: ManagedPod, info: WorkloadInfo) -> bool:
-    return bool(info.assumed and pod.pod_set in info.assumed.slots.short) and _is_of_earlier_plan(pod, info)
+    if info.assumed is None or not _is_of_earlier_plan(pod, info):
+        return False
+    is_group = bool(group_named_by(Fields(info.workload.raw)))
+    return is_group or pod.pod_set in info.assumed.slots.short
 
 
 def is_run_by_jobs(workload: Workload) -> bool:
@@ -48,6 +51,9 @@ def is_run_by_jobs(workload: Workload) -> bool:
 
 def _is_of_earlier_plan(pod: ManagedPod, info: WorkloadInfo) -> bool:
     assumed, workload = info.assumed, info.workload
-    if assumed is None or pod.plan in ("", assumed.spec.plan) or pod.node or pod.ended or not pod.controlled:
+    if assumed is None or pod.plan in ("", assumed.spec.plan) or pod.node or pod.ended:
         return False
-    return any(owner.kind not in ("Pod", "Workload") for owner in workload.owners) and pod.may_be_of(workload)
+    if group_named_by(Fields(workload.raw)):  # the write that started it was seen only after an eviction
+        return pod.gated
+    has_job = any(owner.kind not in ("Pod", "Workload") for owner in workload.owners)
+    return has_job and pod.controlled and pod.may_be_of(workload)
