@@ -1,4 +1,4 @@
-"""Judges a recorded history. It does no I/O, and shares no code with Muster's planner or solver."""
+"""Judges a recorded history. It does no I/O, and shares no code with Muster's core or solver."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence

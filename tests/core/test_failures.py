@@ -1,4 +1,4 @@
-"""Failed members, lost nodes, and the planner as a standby."""
+"""Failed members, lost nodes, and the core as a standby."""
 
 import pytest
 

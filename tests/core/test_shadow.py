@@ -1,4 +1,4 @@
-"""The planner in shadow mode."""
+"""The core in shadow mode."""
 
 from muster.workload.reports import Comparison, ShadowFinding
 from tests.builders import condition

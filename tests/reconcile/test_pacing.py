@@ -1,4 +1,4 @@
-"""Changes gather only while the planner is busy, and never for long."""
+"""Changes gather only while the core is busy, and never for long."""
 
 import pytest
 

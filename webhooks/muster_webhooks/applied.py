@@ -186,7 +186,7 @@ def _taint_of(toleration: Json) -> tuple[object, ...]:
 
 
 def _soft_spread(draft: Draft) -> list[Json]:
-    """A StatefulSet may never reach the planner, so kube-scheduler is asked to spread it."""
+    """A StatefulSet may never reach the controller, so kube-scheduler is asked to spread it."""
     selector = draft.get("spec", "selector")
     soft = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
     return [{"topologyKey": key, **soft} for key in (keys.ZONE, keys.HOSTNAME)] if selector else []

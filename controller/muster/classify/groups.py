@@ -187,7 +187,7 @@ def _task_groups(marks: Fields) -> tuple[Promise, ...]:
 
 
 def _task_rules(entry: Fields) -> Json:
-    """They become part of a pod template, so they are read here as the planner will read them."""
+    """They become part of a pod template, so they are read here as the controller will read them."""
     rules = {key: entry.raw[key] for key in _TASK_RULES if key in entry}
     try:
         shape = read_shape(Fields({"spec": {**rules, "containers": [{"name": "task"}]}}), "", FrozenMap())

@@ -1,1 +1,1 @@
-"""Drives the planner from a live cluster."""
+"""Drives the core from a live cluster."""

@@ -62,7 +62,7 @@ class Controller:
                         await asyncio.Future()  # until the kubelet acts on the probe
                     await self._serve(client, is_new=False)
         if self._is_hung:
-            os._exit(1)  # any other way out waits for the planner's thread
+            os._exit(1)  # any other way out waits for the thread that hangs
 
     async def _serve(self, client: Client, *, is_new: bool) -> None:
         """From an empty cache, as a standby and then as the leader. Returns if it is deposed or hangs."""

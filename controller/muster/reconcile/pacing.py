@@ -1,4 +1,4 @@
-"""How long changes gather before the planner's next step."""
+"""How long changes gather before the core's next step."""
 
 _COST_FACTOR = 10
 _ALLOWANCE_SECONDS = 1.5

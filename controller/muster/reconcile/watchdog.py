@@ -1,4 +1,4 @@
-"""Tells a planner that hangs from one that has much to do."""
+"""Tells a step or a solve that hangs from one that has much to do."""
 
 import asyncio
 import sys
@@ -31,7 +31,7 @@ class Watchdog:
         self._thread = 0
 
     def clock(self) -> float:
-        """The planner's clock."""
+        """The solver's clock."""
         self._silent_seconds = 0
         return time.time()
 
