@@ -26,7 +26,7 @@ from tests.builders import (
     template,
 )
 from tests.plan.harness import NO_FIT, busy, cases, only, run
-from tests.plan.tenancy import flat, queue, running, waiting
+from tests.plan.tenancy import flat, gpu_nodes, queue, running, victims_of, waiting
 
 SEEDS = int(os.environ.get("MUSTER_TEST_SEEDS", "240")) // 3
 TYPE = "node.kubernetes.io/instance-type"
@@ -309,3 +309,11 @@ def test_the_gangs_served_and_the_price_equal_exhaustive_search(seed):
     assert packs(nodes, pods)
     assert price(nodes) == price(next(each for each in choices if packs(each, pods)))
     assert all(each["optimal"] for each in found)
+
+
+def test_a_preemption_outlasts_the_time_in_which_nodes_are_chosen():
+    hasty = policy(shape("small", 4, 4))
+    hasty["spec"]["preemption"] = {"timeoutSeconds": 1}
+    jobs = [running("low", "n0", 8, 1), waiting("high", 1, 8, 9), waiting("blocked", 1, 8, 0)]
+    found = {entry["name"]: entry for entry in report(hasty, gpu_nodes(1), queue(), *jobs)["workloads"]}
+    assert (found["high"]["verdict"], victims_of(found["high"])) == ("Placed", ["low"])

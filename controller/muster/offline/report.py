@@ -128,10 +128,11 @@ def answers_for(run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock) ->
     }
     extras = {draft: extra for draft in drafts if (extra := _beside_minimum(run, draft, minimums))}
     submitted.update(zip(extras, run.submit(list(extras.values()), clock), strict=True))
-    run.order_nodes(clock)
+    decided = {draft: _read(run, draft, submitted.get(draft)) for draft in drafts}
+    run.order_nodes(clock)  # only now, since a short hold may end in the time that this takes
 
     def answer(draft: PendingWorkload) -> Answer:
-        found = _read(run, draft, submitted.get(draft))
+        found = decided[draft]
         if draft.workload and draft.extra_of and draft not in extras:
             _, key = draft.extra_of
             verdict = minimums[key].plan.verdict if key in minimums else Verdict.UNDECIDED
