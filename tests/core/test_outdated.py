@@ -9,6 +9,7 @@ from muster.workload.reports import Event
 from tests.builders import HOSTNAME, affinity, affinity_term, node, pod, template
 from tests.core.stage import Stage
 from tests.core.supply import REFUSED
+from tests.core.test_deadlines import unschedulable
 from tests.core.test_maintenance import IN_RACK, at, lose, running
 from tests.core.test_pods_without_slots import OF_JOB
 from tests.core.test_room import batch, preempting, run_job
@@ -89,14 +90,9 @@ def test_it_is_carried_out_if_it_is_still_wanted():
 
 
 def refused_requeue():
-    stage = Stage("n1", "n2")
-    stage.start("gang", size=2)
-    for rank in range(2):
-        stage.create_pod("gang", rank)
-    stage.run()
+    stage, _ = unschedulable()
     stage.withheld = {"Workload"}
-    for rank in range(2):
-        stage.patch("Pod", f"gang-{rank}", status=REFUSED)
+    stage.patch("Pod", "gang-1", status=REFUSED)
     stage.run(200)
     return stage
 

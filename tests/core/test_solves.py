@@ -119,13 +119,18 @@ def test_an_undecided_gang_holds_up_nobody_while_it_is_searched_again(stage):
     assert len(stage.searches) == 1 and stage.state("later") == "Ready"
 
 
-def test_a_more_urgent_gang_does_not_wait_and_the_search_is_judged_by_what_it_left(stage):
+def overtaken(stage):
+    """The search for `hard` has found h1, which a more urgent gang has taken meanwhile."""
     stage.is_solvable = True
     stage.reserve("hard", HARD)
     stage.run()
     stage.reserve("urgent", HARD, priority=9)
     stage.run()
     stage.end_search()
+
+
+def test_a_more_urgent_gang_does_not_wait_and_the_search_is_judged_by_what_it_left(stage):
+    overtaken(stage)
     assert (stage.state("urgent"), stage.state("hard"), stage.booked("h1")) == (
         "Ready",
         "Pending",
@@ -133,18 +138,8 @@ def test_a_more_urgent_gang_does_not_wait_and_the_search_is_judged_by_what_it_le
     )
 
 
-def overtaken(stage):
-    """The search for `hard` has found h1, which a more urgent gang has taken meanwhile."""
-    stage.add_nodes(node("h2", gpus=8, labels={"pool": "hard"}))
-    stage.is_solvable = True
-    stage.reserve("hard", HARD)
-    stage.run()
-    stage.reserve("urgent", HARD, priority=9)
-    stage.run()
-    stage.end_search()
-
-
 def test_a_search_is_overtaken_by_another_gang_only_once(stage):
+    stage.add_nodes(node("h2", gpus=8, labels={"pool": "hard"}))
     overtaken(stage)
     stage.reserve("next", HARD, priority=9)
     stage.run()
@@ -154,6 +149,7 @@ def test_a_search_is_overtaken_by_another_gang_only_once(stage):
 
 def test_a_gang_whose_searches_other_pods_keep_overtaking_says_so_and_meets_its_deadline(stage):
     stage.patch("PlacementPolicy", "default", spec={"waiting": {"deadlineSeconds": 60}})
+    stage.add_nodes(node("h2", gpus=8, labels={"pool": "hard"}))
     overtaken(stage)
     take(stage, "h2")
     stage.end_search()
