@@ -26,7 +26,7 @@ class GoProgram:
     version: str
     package: str = ""  # the main package's folder inside the module
     manifests: str = ""  # a folder of the module to keep beside the program
-    # All are built with the library versions of Kueue's go.mod, so that they share compiled packages.
+    # All are built with the library versions of one Kueue's go.mod, so that they share compiled packages.
     own_libraries: tuple[str, ...] = ()  # as module@version: those of which Kueue's version will not do
 
 
@@ -41,7 +41,8 @@ ETCD = GoProgram("etcd", "go.etcd.io/etcd/server/v3", _ETCD_VERSION, own_librari
 KWOK = GoProgram(
     "kwok", "sigs.k8s.io/kwok", "v0.8.0", "/cmd/kwok", "kustomize", own_libraries=(_OLDER_TRACING,)
 )
-_KUEUE = GoProgram("kueue", "sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", "config")
+_KUEUE = GoProgram("kueue", "sigs.k8s.io/kueue", "v0.19.2", "/cmd/kueue", "config")
+_LIBRARIES_OF_KUEUE = "v0.17.8"
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,8 @@ def _compile(program: GoProgram, folder: Path) -> None:
 
 
 def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
-    """Those of the default Kueue, whatever KUEUE_VERSION says: with others the program may not compile."""
-    kueue = go.source(_KUEUE.module, _KUEUE.version)
+    """Always those of one release, whichever is run: with others the program may not compile."""
+    kueue = go.source(_KUEUE.module, _LIBRARIES_OF_KUEUE)
     for name in ("go.mod", "go.sum"):
         shutil.copyfile(kueue / name, go.work / name)
     # A mere requirement would give way to a program that asks for a newer version. The last replacement wins.
