@@ -150,24 +150,58 @@ def test_a_bare_pod_that_cannot_be_planned_outlasts_its_requeue(world):
     assert waiting["spec"]["schedulingGates"] and "deletionTimestamp" not in waiting["metadata"]
 
 
-def test_an_elastic_job_is_planned_and_grows_inside_its_required_rack(world):
+def test_an_elastic_job_grows_inside_its_required_rack_waits_there_for_room_and_shrinks(world):
     add_racks(world, r1=3, r2=1, r3=1)
-    elastic = {"kueue.x-k8s.io/elastic-job": "true"}
     pods = template(gpus=8, annotations=IN_ONE_RACK)
+    elastic = {keys.KUEUE_ELASTIC: "true"}
     gang = submit(world, job("gang", pods, 2, spec={"completions": 10}, annotations=elastic))
-    wait_check(world, gang, "Ready", "Placed 2 pods")
-    first = {each["metadata"]["uid"] for each in world.wait_running(gang, 2)}
+    first = {pod["metadata"]["uid"] for pod in world.wait_running(gang, 2)}
 
-    world.patch("Job", "gang", {"spec": {"parallelism": 4}})
+    def scale(size, answer):
+        def has_answer():
+            slices = [found for found in world.list("Workload") if not has_condition(found, "Finished")]
+            checks = [
+                check for found in slices for check in found.get("status", {}).get("admissionChecks", ())
+            ]
+            return len(slices) == 1 and any(answer in check["message"] for check in checks)
 
-    def refused():
-        return [each for each in world.pods(gang) if "Unschedulable" in str(each["status"])]
+        world.patch("Job", "gang", {"spec": {"parallelism": size}})
+        world.wait(has_answer, answer, 20)
 
-    running = world.wait_running(gang, 3)
-    assert len(world.wait(refused, "the pod beyond the rack to be refused")) == 1
-    assert racks_of(running) == {"r1"} and first < {each["metadata"]["uid"] for each in running}
-    (active,) = [each for each in world.list("Workload") if not has_condition(each, "Finished")]
-    assert has_condition(active, "Admitted") and "schedulingStats" not in active["status"]
+    scale(4, "the job runs on at its present size")
+    assert {pod["metadata"]["uid"] for pod in world.pods(gang) if not is_gated(pod)} == first
+
+    scale(3, "Placed 3 pods")
+    running = world.wait_running(gang, 3, 20)
+    assert racks_of(running) == {"r1"} and first < {pod["metadata"]["uid"] for pod in running}
+    assert all(pod["spec"]["nodeSelector"][HOSTNAME] == node_of(pod) for pod in running)
+
+    world.patch("Job", "gang", {"spec": {"parallelism": 1}})
+    other = world.wait_running(submit(world, whole_nodes("other", 2, IN_ONE_RACK)), 2, 20)
+    (survivor,) = world.wait_running(gang, 1)
+    assert racks_of(other) == {"r1"} and survivor["metadata"]["uid"] in {
+        p["metadata"]["uid"] for p in running
+    }
+    assert not [found for found in world.list("Workload") if "schedulingStats" in found["status"]]
+
+
+def test_a_queue_with_concurrent_admission_is_refused_until_it_is_held(world):
+    name, policy = f"{world.name}-concurrent", {"migration": {"mode": "TryPreferredFlavors"}}
+    spec = world.get("ClusterQueue", world.name)["spec"] | {"concurrentAdmissionPolicy": policy}
+    try:
+        world.apply(manifest(keys.KUEUE_API_VERSION, "ClusterQueue", name, spec=spec))
+    except ApiError as error:
+        if "concurrentAdmissionPolicy" not in str(error):
+            raise
+        pytest.skip("this Kueue has no concurrent admission")
+    (active,) = world.wait_condition("AdmissionCheck", world.name, "Active", "False")["status"]["conditions"]
+    assert active["reason"] == "ConcurrentAdmission" and f"ClusterQueue {name} has" in active["message"]
+    assert active["message"].endswith(f"admits nothing new in ClusterQueue {world.name}")
+    world.wait_condition("ClusterQueue", name, "Active", "False")
+
+    world.patch("ClusterQueue", name, {"spec": {"stopPolicy": "Hold"}})
+    world.wait_condition("AdmissionCheck", world.name, "Active")
+    world.wait_condition("ClusterQueue", world.name, "Active")
 
 
 def test_on_a_flavor_with_kueues_topology_jobs_and_groups_go_where_it_says_or_wait(world):

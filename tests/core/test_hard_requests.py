@@ -218,19 +218,10 @@ def test_a_first_slice_is_planned_and_leaves_later_ones_only_what_is_required(st
     assert update_of(stage).get("nodeSelector") == selector and keys.PIN_LABEL in update_of(stage)["labels"]
 
 
-def test_a_later_slice_is_never_retried_while_its_job_runs_and_waits_for_room_once_evicted(stage):
-    stamped = template(gpus=8, labels={keys.KUEUE_PODSET: "main", keys.PLAN_LABEL: "first"})
-    stage.reserve("gang", stamped, 4, annotations=LATER_SLICE)
+def test_a_later_slice_of_a_job_that_started_unpinned_passes_through(stage):
+    stage.reserve("gang", template(gpus=8, labels={keys.KUEUE_PODSET: "main"}), 4, annotations=LATER_SLICE)
     stage.run(600)
-    assert said(stage) == "Ready: Passed through unpinned: it scales up an elastic job that runs"
-
-    stage.evict("gang")
-    stage.run()
-    stage.reserve_again("gang")
-    assert said(stage).startswith("Pending: No room")
-    stage.add_nodes("n4")
-    stage.run(1)
-    assert said(stage).startswith("Ready: Passed through unpinned: it fits")
+    assert said(stage) == "Ready: Passed through unpinned: it scales up an elastic job that runs unpinned"
 
 
 @pytest.mark.parametrize(

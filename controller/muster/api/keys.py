@@ -73,6 +73,10 @@ KUEUE_GATE = "kueue.x-k8s.io/admission"
 KUEUE_MANAGED = "kueue.x-k8s.io/managed"
 KUEUE_SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 KUEUE_POD_GROUP_SERVING = "kueue.x-k8s.io/pod-group-serving"
+KUEUE_ELASTIC = (
+    "kueue.x-k8s.io/elastic-job"  # an annotation, and the gate of a pod that no slice has admitted
+)
+KUEUE_SLICE_REPLACES = "kueue.x-k8s.io/workload-slice-replacement-for"
 KUEUE_MAX_EXECUTION = "kueue.x-k8s.io/max-exec-time-seconds"
 
 # Each of Kueue's topology annotations, and Muster's that means the same.

@@ -1,12 +1,14 @@
 """What Muster knows of a cluster, built from Kubernetes objects: by watches, or from files."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import ClassVar
 
 from muster.api import keys
 from muster.cache.checks import is_over
 from muster.cache.placements import StoredPlacement, read_placement
 from muster.cache.pods import ManagedPods, read_managed_pod
+from muster.cache.slices import Successors
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key, PendingWrite, Target
 from muster.classify import class_of_pod
@@ -72,6 +74,7 @@ class Cache(Snapshot):
         self.pods = ManagedPods(self.cluster, self.pending)
         self.workloads: dict[Key, Workload] = {}
         """Those that have not finished."""
+        self._successors = Successors(self.workloads)
         self.placements: dict[Key, StoredPlacement] = {}
         self.footprints = Footprints()
         self._slices: dict[str, dict[str, Fields]] = defaultdict(dict)
@@ -86,18 +89,37 @@ class Cache(Snapshot):
     def put(self, kind: str, key: Key, obj: Json | None) -> None:
         """Take in what a watch reports: an object's new version, or None if it has gone."""
         if kind == "Workload":
+            old = self.workloads.get(key)
             if obj and not is_over(workload := read_workload(obj)):
                 self.workloads[key] = workload
             else:
                 self.workloads.pop(key, None)
+            self._follow_slices(key, old)
         elif kind == "Placement":
             self.placements.pop(key, None)
             if obj:
                 self.placements[key] = read_placement(obj)
         else:
             if kind == "Pod":
-                self.pods.put(key, read_managed_pod(obj) if obj else None)
+                self.pods.put(key, read_managed_pod(obj, self._successors.current) if obj else None)
             self._set(kind, key, Fields(obj) if obj else None)
+
+    def _follow_slices(self, key: Key, old: Workload | None) -> None:
+        """Pass an elastic job's pods on to its current slice. One that is scaled down may now fit."""
+        new = self.workloads.get(key)
+        if old and new and is_marked(Fields(new.raw), keys.KUEUE_ELASTIC):
+            self.cluster.version += old.spare_slots() != new.spare_slots()
+        for before, after in self._successors.put(key, old, new):
+            staying = set()
+            for pod in list(self.pods.of_workload((key[0], before))):
+                named = Fields(pod.raw)["metadata"]["annotations"].text(keys.KUEUE_WORKLOAD)
+                if self._successors.current(key[0], named) == before:
+                    staying.add(pod_key(*pod.key))
+                else:
+                    self.pods.put(pod.key, replace(pod, workload=self._successors.current(key[0], named)))
+            for node_pod in list(self.cluster.node_pods.of_workload(key[0], before)):
+                if not (node_pod.booked or node_pod.key in staying):
+                    self.cluster.add(replace(node_pod, workload=after))
 
     def _set(self, kind: str, key: Key, obj: Fields | None) -> None:
         namespace, name = key
@@ -151,7 +173,7 @@ class Cache(Snapshot):
                 booked=not bound,
                 gone_by=metadata.timestamp("deletionTimestamp"),
                 created=metadata.timestamp("creationTimestamp") or 0.0,
-                workload=metadata["annotations"].text(keys.KUEUE_WORKLOAD),
+                workload=self._successors.current(key[0], metadata["annotations"].text(keys.KUEUE_WORKLOAD)),
                 protected=is_marked(pod, keys.DO_NOT_EVICT),
             )
         except InputError:

@@ -1,7 +1,7 @@
 """The pods that Muster may have to act on: those of a plan, and those behind its gate or Kueue's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from sys import intern
 
@@ -37,6 +37,8 @@ class ManagedPod:
     gated: bool
     queued: bool
     """Kueue's gate, or that of a group, holds it: it has not been admitted."""
+    awaits_slice: bool
+    """It is of an elastic job, and Kueue has yet to count it under an admitted slice."""
     terminating: bool
     discarded: bool
     """It could not start, and Muster has marked it for deletion."""
@@ -91,10 +93,11 @@ class ManagedPod:
         return kind not in INTEGRATIONS or (kind != "Job.batch" and self.controlled)
 
 
-def read_managed_pod(raw: Json) -> ManagedPod | None:
+def read_managed_pod(raw: Json, current_slice: Callable[[str, str], str]) -> ManagedPod | None:
     """None for a pod that is no concern of Muster's, beyond the room that it takes.
 
     It runs for every change of every pod, and relies on the API server for the fields' types.
+    `current_slice` gives the Workload of the pods that name one, from their namespace and that name.
     """
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
@@ -109,19 +112,21 @@ def read_managed_pod(raw: Json) -> ManagedPod | None:
     ]
     owners, node = metadata.get("ownerReferences") or (), spec.get("nodeName", "")
     group = annotations.get(keys.KUEUE_POD_GROUP) or labels.get(keys.KUEUE_POD_GROUP, "")
+    namespace = metadata.get("namespace", "")
     return ManagedPod(
         raw=_marks_of(raw) if node else raw,
-        key=(metadata.get("namespace", ""), metadata["name"]),
+        key=(namespace, metadata["name"]),
         uid=metadata.get("uid", ""),
         version=metadata.get("resourceVersion", ""),
         plan="" if queued else labels.get(keys.PLAN_LABEL, ""),
-        workload=group if queued else annotations.get(keys.KUEUE_WORKLOAD, ""),
+        workload=group if queued else current_slice(namespace, annotations.get(keys.KUEUE_WORKLOAD, "")),
         pod_set=labels.get(keys.KUEUE_PODSET) or annotations.get(keys.KUEUE_ROLE_HASH, ""),
         phase=intern(status.get("phase", "")),
         node=node,
         nominated=bool(status.get("nominatedNodeName")),
         gated=keys.GATE in gates,
         queued=queued,
+        awaits_slice=keys.KUEUE_ELASTIC in gates,
         terminating="deletionTimestamp" in metadata,
         discarded=annotations.get(keys.DISCARDED) == metadata.get("uid", ""),
         controlled=any(owner.get("controller") for owner in owners),

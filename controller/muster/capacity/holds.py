@@ -104,7 +104,7 @@ def read_hold(spec: HoldSpec, gang: Gang) -> Hold:
     spare = {(name, rank): None for name in nodes for rank, node in enumerate(nodes[name]) if not node}
     return Hold(
         reason=spec.reason,
-        gang=replace(gang, fixed_slots=spare),
+        gang=replace(gang, fixed_slots={**spare, **gang.fixed_slots}),
         plan=Plan(Verdict.PLACED, nodes=nodes),
         since=seconds_of(spec.since),
         expires=seconds_of(spec.expires),

@@ -55,6 +55,8 @@ def assign_slots(
     assignment = SlotAssignment()
     by_pod_set: dict[str, list[ManagedPod]] = {pod_set.name: [] for pod_set in workload.pod_sets}
     for pod in sorted(pods, key=lambda pod: (not pod.node, pod.terminating, pod.key)):
+        if pod.awaits_slice:  # Kueue chooses which of these get the quota, and so the slots
+            continue
         # A replacement cannot have the room of a pod on a lost or cordoned node, so it does not wait.
         if not (pod.terminating and is_lost(pod.node) and not pod.ended):
             by_pod_set.get(pod.pod_set, assignment.surplus).append(pod)

@@ -127,7 +127,7 @@ def _refused_ray(subject: Subject) -> str:
         if not spec.flag("shutdownAfterJobFinishes"):
             return "Kueue refuses a RayJob without shutdownAfterJobFinishes; set that"
     cluster = spec["rayClusterSpec"] or spec["rayClusterConfig"] or spec
-    elastic = subject.metadata["annotations"].text("kueue.x-k8s.io/elastic-job") == "true"
+    elastic = subject.metadata["annotations"].text(keys.KUEUE_ELASTIC) == "true"
     if cluster.flag("enableInTreeAutoscaling") and not elastic:
         return "Kueue refuses Ray's autoscaling; turn it off, or set kueue.x-k8s.io/elastic-job"
     if any(role.name == "head" for role in subject.templates[1:]):

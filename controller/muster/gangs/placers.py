@@ -41,10 +41,10 @@ def leave_to_others(workload: Workload, snapshot: Snapshot) -> None:
         key = next((key for key in REQUIRING_KEYS for notes in templates if key in notes), "")
         warning = f"only a worker cluster with Muster's check keeps its {key}; Kueue's spelling needs none"
         raise Unplannable("MultiKueue runs its pods on another cluster", warning if key else "")
-    if elastic.grows_running_job(workload):
+    if elastic.grows_running_job(workload) and not elastic.is_pinnable(workload):
         is_sliced = any(key in notes for key in required.SLICE_KEYS for notes in templates)
         warning = "its new pods stay gated, as no plan keeps their slices; create the job again at this size"
-        raise Unplannable("it scales up an elastic job that runs", warning if is_sliced else "")
+        raise Unplannable("it scales up an elastic job that runs unpinned", warning if is_sliced else "")
 
 
 def has_kueue_topology(pod_set: WorkloadPodSet, snapshot: Snapshot) -> bool:

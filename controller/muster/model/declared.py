@@ -147,7 +147,7 @@ DECLARED = {
     "ClusterQueue": _kind(
         spec=_of(
             "resourceGroups cohortName cohort preemption admissionChecksStrategy namespaceSelector "
-            "queueingStrategy stopPolicy"
+            "queueingStrategy stopPolicy concurrentAdmissionPolicy"
         ),
         status=_of("flavorsReservation pendingWorkloads", conditions=_CONDITIONS),
     ),
@@ -177,7 +177,7 @@ DECLARED = {
         spec=_of(
             volumeClaimPolicies=_of(),
             replicatedJobs=_of(
-                "name replicas",
+                "name replicas dependsOn",
                 template=_of(metadata=_metadata(), spec=_of("parallelism completions", template=_TEMPLATE)),
             ),
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from muster.api.keys import WorkloadClass
 from muster.model.frozen import Labels
 from muster.model.podrules import PodQuery
+from muster.model.selectors import NodeRule
 from muster.model.shape import PodShape
 
 MOST_PODS = 20_000
@@ -53,6 +54,8 @@ class Gang:
     """The pods serve as one unit, like a LeaderWorkerSet's group, so they pack even as a service."""
     fixed_slots: Mapping[Slot, str | None] = field(default_factory=dict)
     """Slots that are not to be placed. One that names its node ties the required topology to that node."""
+    grows: bool = False
+    """Its fixed slots have pods that run, and the others go as near to those as they can."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -89,6 +92,10 @@ class Gang:
         return replace(
             self, pod_sets=tuple(changed(p) if names is None or p.name in names else p for p in self.pod_sets)
         )
+
+    def restricted(self, rule: NodeRule, names: Container[str] | None = None) -> "Gang":
+        """The gang on only the nodes that match the rule, or with the named podSets on those."""
+        return self.reshaped(lambda shape: replace(shape, node_affinity=(*shape.node_affinity, rule)), names)
 
     def for_an_empty_cluster(self) -> "Gang":
         """There it has nothing to be near to, which says nothing of its size."""

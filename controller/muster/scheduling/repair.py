@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 
 from muster.api.placement import PodSetPlacement
@@ -16,7 +15,6 @@ from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
-from muster.model.shape import PodShape
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -99,7 +97,7 @@ def _avoiding(gang: Gang, nodes: Collection[str]) -> Gang:
     if not nodes:
         return gang
     rule = NodeRule("the nodes that have not refused it", (_by_name("NotIn", nodes),))
-    return gang.reshaped(partial(_with_rule, rule))
+    return gang.restricted(rule)
 
 
 def _areas(cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], levels: Levels) -> list[Area]:
@@ -135,12 +133,8 @@ def _domains(
 
 def _within(gang: Gang, area: Area) -> Gang:
     for name, terms in area.items():
-        gang = gang.reshaped(partial(_with_rule, NodeRule("the nodes nearby", tuple(terms))), [name])
+        gang = gang.restricted(NodeRule("the nodes nearby", tuple(terms)), [name])
     return gang
-
-
-def _with_rule(rule: NodeRule, shape: PodShape) -> PodShape:
-    return replace(shape, node_affinity=(*shape.node_affinity, rule))
 
 
 def _by_name(operator: str, names: Collection[str]) -> NodeTerm:

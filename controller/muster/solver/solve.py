@@ -14,7 +14,7 @@ from muster.solver.problem.arrays import Assignment, SearchResult
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.reasons.explain import explain
 from muster.solver.scoring.score import Scorer
-from muster.solver.search import spreading, tighten
+from muster.solver.search import nearby, spreading, tighten
 from muster.solver.search.ranks import plans_of
 from muster.solver.settings import Settings
 from muster.solver.verify import violations
@@ -32,6 +32,8 @@ def solve(cluster: Cluster, gang: Gang, settings: Settings, *, any_fit: bool = F
     if any_fit:
         return plan
     if plan.placed:
+        if gang.grows and not gang.spreads:
+            gang, plan = _beside_its_pods(cluster, gang, settings, plan)
         return _with_preferences(cluster, gang, settings, plan)
     if plan.verdict is Verdict.UNDECIDED:
         return plan
@@ -84,6 +86,16 @@ def _attempt(
     return plan
 
 
+def _beside_its_pods(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> tuple[Gang, Plan]:
+    """The gang in the narrowest area around its running pods that has room, with its plan there."""
+    # An area hides the other domains from a spread constraint, which the real pods will count.
+    if not any(rule.hard for _, shape in gang.open_slots() for rule in shape.spread):
+        for area in nearby.areas(cluster, gang, settings.levels):
+            if (trial := _attempt(cluster, near := gang.restricted(area), settings)).placed:
+                return near, trial
+    return gang, plan
+
+
 def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> Plan:
     """Make each preferred topology required if the gang then still fits, or else the next wider level."""
     ladder = (*settings.levels, keys.HOSTNAME)
@@ -99,4 +111,4 @@ def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Pl
                 gang, plan = stricter, trial
                 break
             certain &= trial.verdict is Verdict.NO_FIT
-    return plan if certain else replace(plan, optimal=False, fewest_domains=False)
+    return plan if certain and not gang.grows else replace(plan, optimal=False, fewest_domains=False)

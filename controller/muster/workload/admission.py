@@ -5,6 +5,7 @@ from dataclasses import replace
 from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.cache import checks
 from muster.cache.checks import CheckState, State
+from muster.capacity import growth
 from muster.capacity.assumed import assume
 from muster.capacity.bookings import Kind
 from muster.gangs import elastic, known_levels, placers, required, unpinned
@@ -84,8 +85,7 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
         raise Unplannable("Muster runs in shadow mode")
     pods = [pod.raw for pod in state.cache.pods.queued_for(info.workload)]
     gang = grown(gang_of(info.workload, state.cache, pods, check=info.checks[0]), info.history.observed)
-    # Pods that finished before a requeue do not come again. Which ranks they had is not known.
-    return replace(gang, fixed_slots=info.workload.spare_slots())
+    return growth.with_due_slots(state.cache, info.workload, gang)
 
 
 def prepare(decision: Decision) -> Gang | None:
@@ -118,9 +118,6 @@ def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
     elif yielding and violations(state.cluster.without(yielding), gang, plan, levels):
         # Its affinity or spread counts on pods that will not come.
         waiting.defer(decision, replace(attempt, plan=Plan(Verdict.NO_FIT, awaits_release=True)), "")
-    elif elastic.is_later_slice(info.workload):
-        reason = "it fits, but as an elastic job that was scaled up it can take no new plan"
-        _pass_through(decision, Unplannable(reason))
     else:
         try:
             _book(decision, gang, plan)
@@ -138,7 +135,7 @@ def unready_checks(info: WorkloadInfo) -> list[str]:
 def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
     state, info = decision.state, decision.info
     spec = PlacementSpec(
-        plan=checks.plan_id(info.reservation),
+        plan=elastic.plan_id(info.workload, info.reservation),
         reservation=info.reservation,
         check=info.checks[0],
         workload_class=gang.workload_class,
@@ -157,6 +154,8 @@ def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
 
 def _await_placement(decision: Decision) -> None:
     info = decision.info
+    if elastic.grows_running_job(info.workload):
+        return
     if decision.is_refused(("Placement", info.key), waiting.could_act_since(info), _STORE_SECONDS):
         decision.requeue(NOT_STORED)
 
@@ -216,6 +215,9 @@ def _pods_are_missing(decision: Decision) -> bool:
     Likewise the object that details the pods still to come, such as a TrainJob's JobSet.
     """
     state, workload = decision.state, decision.info.workload
+    if growth.awaits_handover(state.cache, workload):
+        decision.wake(state.now + _PODS_POLL_SECONDS)
+        return True
     if not (pods_come_first(workload) or lacks_details(workload, state.cache)):
         return False
     seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}

@@ -13,6 +13,7 @@ from muster.cache.checks import seconds_of
 from muster.cache.pins import node_with_hostname
 from muster.cache.snapshot import Snapshot
 from muster.capacity.assumed import AssumedPlacement
+from muster.capacity.growth import with_due_slots
 from muster.capacity.holds import read_hold
 from muster.gangs import required
 from muster.gangs.build import Unplannable, gang_of
@@ -50,7 +51,7 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
         info = replace(info, history=history, problems=since)
         pods = [pod.raw for pod in cache.pods.queued_for(workload)] if spec.hold else []
         if spec.hold and info.checks and (gang := gang_to_be(cache, info, pods)):
-            info = replace(info, hold=read_hold(spec.hold, gang))
+            info = replace(info, hold=read_hold(spec.hold, with_due_slots(cache, workload, gang)))
     return info
 
 

@@ -8,7 +8,7 @@ from muster.cache.checks import State
 from muster.cache.pods import ManagedPod
 from muster.capacity.assumed import AssumedPlacement
 from muster.classify.kueue import pod_group
-from muster.gangs import required
+from muster.gangs import elastic, required
 from muster.gangs.fitting import confined
 from muster.gangs.updates import narrowed_to, pods_come_first
 from muster.model.fields import Fields
@@ -36,7 +36,7 @@ def admitted(decision: Decision) -> None:
     decision.update(problems={}, repairs={}, warned=frozenset(), verdict=None)  # each is found afresh
     pods, open_slots = state.pods_of(info), OpenSlots(decision, assumed)
     troubles = Troubles(decision, assumed, pods, open_slots)
-    is_stale = assumed.spec.plan != checks.plan_id(info.reservation)
+    is_stale = assumed.spec.plan != elastic.plan_id(info.workload, info.reservation)
     if is_stale and not (troubles.started or troubles.pods_are_bare() or stopping.objection(state, info)):
         decision.requeue("it was admitted with the plan of an earlier reservation", cause=Cause.BROKEN_PLAN)
         return

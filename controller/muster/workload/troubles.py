@@ -6,7 +6,7 @@ from muster.api.keys import WorkloadClass
 from muster.api.provisioning import Method
 from muster.cache.pods import ManagedPod, discard
 from muster.capacity.assumed import AssumedPlacement
-from muster.gangs import required
+from muster.gangs import elastic, required
 from muster.gangs.groups import group_named_by, has_begun
 from muster.gangs.updates import kept_selectors
 from muster.model.fields import Fields
@@ -40,7 +40,8 @@ class Troubles:
 
         An index that has failed for good, perhaps under an earlier plan, gets no pod and stays due to Kueue.
         """
-        return bool(self._assumed.spec.started or self._group_runs) or any(
+        has_started = self._assumed.spec.started or elastic.grows_running_job(self._workload)
+        return bool(has_started or self._group_runs) or any(
             pod.phase == "Succeeded" or _INDEX_FAILURES in Fields(pod.raw)["metadata"]["annotations"]
             for pod in self._pods
         )
@@ -114,6 +115,8 @@ class Troubles:
         if self._group_runs:
             return "that would delete the group's running pods"
         has_survivors = self.is_running and self.has_run()
+        if has_survivors and elastic.is_elastic(self._workload):
+            return "that would stop an elastic job, which can run with fewer pods"
         if has_survivors and not no_room:
             return "that would stop its running pods, and there may be room for the rest"
         if why := stopping.objection(self._state, self._decision.info):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from muster.api.provisioning import Method
 from muster.cache.checks import State
+from muster.gangs import elastic
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.wording import HOPELESS
@@ -55,7 +56,9 @@ def keep_waiting(decision: Decision) -> None:
     reason = told(info.wait.reason, status.text, hopeful=status.hopeful) if status else info.wait.reason
     shown, cleared_by = _show(decision, info.wait, reason), holding.keeps_quota_until(info)
     limit = info.policy.waiting.deadline_seconds
-    if limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
+    if elastic.grows_running_job(info.workload):
+        decision.answer(State.PENDING, f"{shown}; the job runs on at its present size")
+    elif limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
         decision.reject(f"it has waited longer than the deadline of {limit}s. {reason}")
     elif holder := holding.starved_holder(state, info):
         decision.requeue(f"{'/'.join(holder)} needs the quota. {reason}")
