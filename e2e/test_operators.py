@@ -13,7 +13,17 @@ from e2e.kinds import LWS, assert_followed_plans, leader_worker_set, ray, ray_cl
 from e2e.placing import WHOLE_NODE, evictions, gpu_nodes, name_of, node_of, per_node, planned, wait_check
 from e2e.submitting import labels
 from muster.api import keys
-from tests.builders import HOSTNAME, RACK, Role, affinity, affinity_term, jobset, node, template
+from tests.builders import (
+    HOSTNAME,
+    RACK,
+    Role,
+    affinity,
+    affinity_term,
+    jobset,
+    jobset_in_steps,
+    node,
+    template,
+)
 
 JOB_KEY = "jobset.sigs.k8s.io/job-key"
 EXCLUSIVE_JOBS = {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}
@@ -98,7 +108,34 @@ def test_exclusive_jobs_get_a_rack_each(world):
     assert racks_by(JOB_KEY, last)[0] in racks_by(JOB_KEY, pods)
 
 
+def test_steps_that_run_in_turn_share_their_nodes(world):
+    add_racks(world, "a", 2)
+    roles = Role("prepare", WHOLE_NODE, 2), Role("train", WHOLE_NODE, 2)
+    steps = world.create(jobset_in_steps("steps", *roles, train={"prepare": "Complete"}))
+    first = world.wait_running(steps, 2, 20)
+    rival = world.create(jobset("rival", Role("main", HALF_NODE)))
+    world.wait(
+        lambda: "NoRoom" in [event["reason"] for event in world.events(rival)], "the rival to wait", 20
+    )
+    world.finish(*first)
+
+    def training():
+        pods = [pod for pod in world.pods(steps) if is_running(pod) and "-train-" in name_of(pod)]
+        return len(pods) == 2 and pods
+
+    second = world.wait(training, "the second step to run", 20)
+    assert {pod["spec"]["nodeSelector"][HOSTNAME] for pod in second} == set(per_node(first)) == {"a0", "a1"}
+    assert not world.pods(rival)
+
+
 # LeaderWorkerSet
+
+
+def test_replicas_that_are_spread_get_a_rack_each(world):
+    add_racks(world, "abc", 2)  # one rack has room for all
+    spread = {keys.SPREAD_REQUIRED_TOPOLOGY: RACK}
+    _, pods = start(world, leader_worker_set("serve", template(gpus=2), 2, 3, annotations=spread), 6)
+    assert racks_by(LWS + "group-key", pods) == ["a", "b", "c"] and len(per_node(pods)) == 3
 
 
 @pytest.mark.parametrize("policy", ["None", "RecreateGroupOnPodRestart"])

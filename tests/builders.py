@@ -148,6 +148,15 @@ def jobset(name, *roles, spec=None, **metadata):
     return namespaced_object("jobset.x-k8s.io/v1alpha2", "JobSet", name, body, **metadata)
 
 
+def jobset_in_steps(name, *roles, **after):
+    """A JobSet. Each keyword names a role, and gives the status that it awaits of each earlier one."""
+    made = jobset(name, *roles)
+    for step in made["spec"]["replicatedJobs"]:
+        if awaited := after.get(step["name"]):
+            step["dependsOn"] = [{"name": earlier, "status": status} for earlier, status in awaited.items()]
+    return made
+
+
 def deployment(name, pod_template=None, replicas=1, **metadata):
     """A Deployment. It selects `app: <name>`, unless its template has another `app` label."""
     pod_template = deepcopy(pod_template or template())

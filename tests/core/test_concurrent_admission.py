@@ -40,3 +40,12 @@ def test_the_refusal_names_the_queue_the_remedy_and_the_queues_that_stop_with_it
 )
 def test_a_queue_that_sends_the_check_nothing_stops_no_other(harmless):
     assert active(harmless, queue("plain"))[0] == ""
+
+
+def test_a_variant_that_got_quota_before_the_refusal_is_not_admitted():
+    stage = Stage("n1")
+    flavors = {"kueue.x-k8s.io/workload-allowed-resource-flavors": "flavor"}
+    stage.reserve("variant", owner="Workload", annotations=flavors)
+    stage.run()
+    assert stage.state("variant") != "Ready" and stage.free("n1") == 8
+    assert "concurrent admission would drop its plan" in stage.check("variant")["message"]

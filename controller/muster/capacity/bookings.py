@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from muster.api.placement import PlacementSpec
 from muster.cache import checks
-from muster.cache.cache import Cache
+from muster.cache.cache import Cache, pod_key
 from muster.cache.pods import ManagedPod
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import Hold
@@ -17,6 +17,7 @@ from muster.model.fields import Fields
 from muster.model.gang import Gang, Slot
 from muster.model.node_pods import NodePod
 from muster.model.shape import PodShape
+from muster.model.stages import SharedRoom
 from muster.model.workload import Workload
 
 # Anyone can make a pod that looks pinned and is never bound, so one without a slot is booked only so long.
@@ -86,11 +87,13 @@ def bookings(
     with_slot = set(assumed.slots.pods_by_slot.values()) if assumed else set()
     unbound = (pod for pod in pods if pod.plan and pod.may_be_bound and not pod.nominated)
     tied = {pod: node for pod in unbound if (node := cache.pods.location(pod))}
+    pinned_pods: dict[ManagedPod, NodePod] = {}
     for pod, node in tied.items():
         lapses_at = math.inf if pod in with_slot or (assumed and pod.discarded) else _lapse_of(pod, workload)
         if now < lapses_at:
             shape = cache.footprints.shape_of(Fields(pod.raw))
             pinned = NodePod((owner, pod.key), node, shape, class_of_pod(pod.raw), booked=True, workload=name)
+            pinned_pods[pod] = pinned
             yield Booking(owner, Kind.PINNED, pinned, lapses_at=lapses_at)
 
     if hold := placements.hold:
@@ -99,26 +102,34 @@ def bookings(
         return
     shapes = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
 
-    def booking(kind: Kind, slot: Slot, node: str, *version: int) -> Booking:
+    def booking(kind: Kind, slot: Slot, node: str, room: SharedRoom, *version: int) -> Booking:
         gone_by = math.inf if kind is Kind.RELEASING else None
-        key, shape = (owner, *slot, *version), shapes[slot[0]][slot[1]]
+        key, shape = (owner, *slot, *version), room.add(slot[0], node, shapes[slot[0]][slot[1]])
         node_pod = NodePod(key, node, shape, gang.workload_class, booked=True, gone_by=gone_by, workload=name)
         return Booking(owner, kind, node_pod)
 
     if assumed:
         kind, slots = Kind.RELEASING if "Evicted" in workload.conditions else Kind.PLANNED, assumed.slots
-        for slot in slots.unbound():
+        # A later step books only what it needs beyond the steps before it, and more as their pods end.
+        room, unbound_slots = SharedRoom(gang.stages), slots.unbound()
+        if gang.stages:
+            unbound_slots.sort(key=lambda slot: list(shapes).index(slot[0]))
+            for (pod_set, _), pod in slots.pods_by_slot.items():
+                if present := pinned_pods.get(pod) or cache.cluster.node_pods.get(pod_key(*pod.key)):
+                    room.add(pod_set, present.node, present.shape)
+        for slot in unbound_slots:
             own_pod = slots.pods_by_slot.get(slot)
             if (node := assumed.plan.node(slot)) and not (own_pod and (own_pod.counted or own_pod in tied)):
-                yield booking(kind, slot, node)
+                yield booking(kind, slot, node, room)
     if placements.others:
         counted = Counter((slot[0], node) for slot, node in _slots(assumed.spec)) if assumed else Counter()
         for version, spec in enumerate(placements.others):
             own: Counter[tuple[str, str]] = Counter()
+            room = SharedRoom(gang.stages)
             for slot, node in _slots(spec):  # a slot on the same node counts once
                 own[slot[0], node] += 1
                 if own[slot[0], node] > counted[slot[0], node]:
-                    yield booking(Kind.RELEASING, slot, node, version)
+                    yield booking(Kind.RELEASING, slot, node, room, version)
             counted |= own
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from muster.cache.pods import ManagedPod
-from muster.model.gang import Slot
+from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan
 from muster.model.workload import Workload, WorkloadPodSet
 
@@ -34,6 +34,16 @@ class SlotAssignment:
 
     def unbound(self) -> list[Slot]:
         return [*self.expected, *(slot for slot, pod in self.pods_by_slot.items() if not pod.node)]
+
+    def later_steps(self, gang: Gang) -> set[str]:
+        """The podSets that cannot start yet, since one before them has a pod or is still to get one."""
+        unfinished = self.short | {name for name, _ in self.pods_by_slot} if gang.stages else set()
+        names = [pod_set.name for pod_set in gang.pod_sets]
+        return {
+            name
+            for position, name in enumerate(names)
+            if any(gang.runs_in_turn(earlier, name) for earlier in unfinished.intersection(names[:position]))
+        }
 
     def applied_to(self, plan: Plan) -> Plan:
         """The plan with each located pod's slot where that pod is."""

@@ -19,7 +19,7 @@ def _has_gpu(pod: Fields) -> bool:
 
 
 def _has_topology(pod: Fields) -> bool:
-    return bool(required_topology(pod["metadata"]["annotations"]))
+    return bool(required_topology(pod["metadata"]["annotations"]).keys() - {keys.SPREAD_REQUIRED_TOPOLOGY})
 
 
 def _selects_nodes(pod: Fields) -> bool:

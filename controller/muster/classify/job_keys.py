@@ -15,7 +15,16 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds import Path, kind_of
 from muster.model.kinds.metadata import TRAIN_JOB, PodTemplate, metadata_of, pod_templates
-from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS, TOPOLOGY_KEYS, read_slices, required_topology
+from muster.model.operators import SET_NAME
+from muster.model.wishes import (
+    KUEUE_SPELLING,
+    REQUIRING_KEYS,
+    SPREAD_KEYS,
+    TOPOLOGY_KEYS,
+    read_slices,
+    read_spreads,
+    required_topology,
+)
 
 _GROUP_KEYS = (keys.GROUP_LABEL, keys.MIN_AVAILABLE, keys.MIN_EXECUTORS, keys.EXECUTOR_REQUESTS)
 _OF_PODS = (*TOPOLOGY_KEYS, keys.DO_NOT_EVICT, keys.MOVABLE, *_GROUP_KEYS)
@@ -26,6 +35,8 @@ _FOR_ALL_POD_SETS = {
 }
 _WITH_CHILD_JOBS = ("JobSet.jobset.x-k8s.io", TRAIN_JOB)
 _OF_LONE_PODS = ("Pod", "Deployment.apps", "ReplicaSet.apps", "ReplicationController")
+_LEADER_WORKER_SET = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
+_LABELLED_ELSEWHERE = (TRAIN_JOB, "SparkApplication.sparkoperator.k8s.io")
 _TRAINER_PATCH = (
     "spec.runtimePatches[].trainingRuntimeSpec.template.spec.replicatedJobs[].template.spec.template"
 )
@@ -203,8 +214,25 @@ def _combination_faults(metadata: Fields, kind: str, *, is_new: bool) -> Iterato
         read_slices(notes, 1 if kind in _WITH_CHILD_JOBS else None, level_problem)
     except InputError as error:
         yield Fault("slices", str(required), Severity.HARD, str(error))
+    try:
+        _check_spreads(metadata, kind)
+    except InputError as error:
+        severity = Severity.HARD if keys.SPREAD_REQUIRED_TOPOLOGY in notes else Severity.INVALID
+        yield Fault("spread", str([notes.text(key) for key in SPREAD_KEYS]), severity, str(error))
     if kind in _OF_LONE_PODS and not (group_marker(metadata) or spark_role(metadata)):
         for fields in (metadata["labels"], notes):
             if keys.MIN_AVAILABLE in fields:
                 message = str(fields.error(keys.MIN_AVAILABLE, f"needs {keys.GROUP_LABEL} beside it"))
                 yield Fault(keys.MIN_AVAILABLE, "", Severity.INVALID, message)
+
+
+def _check_spreads(metadata: Fields, kind: str) -> None:
+    notes, labels = metadata["annotations"], metadata["labels"]
+    if not (asked := [key for key in SPREAD_KEYS if key in notes]):
+        return
+    if kind in _OF_LONE_PODS and kind != "Pod" and not group_marker(metadata):
+        raise notes.error(asked[0], "spreads whole gangs; for single pods use topologySpreadConstraints")
+    is_replica = kind == _LEADER_WORKER_SET or SET_NAME in labels
+    for label, _, _ in read_spreads(notes, level_problem, is_replica=is_replica):
+        if not (label in labels or (is_replica and label == SET_NAME) or kind in _LABELLED_ELSEWHERE):
+            raise notes.error(keys.SPREAD_BY_LABEL, f"the pod template has no label {label}; put it there")

@@ -35,6 +35,11 @@ def _one_of(allowed: Collection[str], fields: Fields, key: str, *, any_case: boo
         raise fields.error(key, f"expected {' or '.join(map(repr, allowed))}, found {value!r}{hint}")
 
 
+def _label_key(fields: Fields, key: str) -> None:
+    if level_problem(label := fields.text(key).strip()):
+        raise fields.error(key, f"expected the key of a pod label, such as app, found {label[:60]!r}")
+
+
 _level = partial(read_level, check=level_problem)
 _flag = partial(_one_of, _FLAGS, any_case=True)
 _READERS: dict[str, Callable[[Fields, str], object]] = {
@@ -43,6 +48,9 @@ _READERS: dict[str, Callable[[Fields, str], object]] = {
     keys.PREFERRED_TOPOLOGY: _level,
     keys.GANG_REQUIRED_TOPOLOGY: _level,
     keys.GANG_PREFERRED_TOPOLOGY: _level,
+    keys.SPREAD_REQUIRED_TOPOLOGY: _level,
+    keys.SPREAD_PREFERRED_TOPOLOGY: _level,
+    keys.SPREAD_BY_LABEL: _label_key,
     keys.SLICE_TOPOLOGY: _level,
     keys.SLICE_SIZE: read_slice_size,
     keys.SLICE_CONSTRAINTS: partial(read_layers, check=level_problem),

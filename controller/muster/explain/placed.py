@@ -18,6 +18,8 @@ _WISHES = {
     keys.PREFERRED_TOPOLOGY: "{role} asks to lie in one {level}, if it can.",
     keys.GANG_REQUIRED_TOPOLOGY: "The whole gang must lie in one {level}.",
     keys.GANG_PREFERRED_TOPOLOGY: "The whole gang asks to lie in one {level}, if it can.",
+    keys.SPREAD_REQUIRED_TOPOLOGY: "The gang must share no {level} with its siblings.",
+    keys.SPREAD_PREFERRED_TOPOLOGY: "The gang asks for the {level} with the fewest of its siblings.",
     keys.SLICE_TOPOLOGY: "Each slice of {role} must lie in one {level}.",
 }
 _RULES = {"affinity": "affinity", "topologySpreadConstraints": "spread constraints"}

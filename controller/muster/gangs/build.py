@@ -7,7 +7,7 @@ from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
 from muster.classify import class_of_object
-from muster.gangs import known_levels, placers, required
+from muster.gangs import known_levels, placers, required, siblings, steps
 from muster.gangs.placers import HeldBack, Unplannable
 from muster.gangs.shapes import ShapeMaker
 from muster.model import operators
@@ -106,6 +106,8 @@ def _gang(
         created=workload.created,
         siblings=_siblings(first),
         one_replica="LeaderWorkerSet" in kinds,
+        stages=steps.stages_of(workload, snapshot, shapes),
+        gang_spreads=siblings.spreads_of(workload, notes, shapes, level_check),
     )
 
 

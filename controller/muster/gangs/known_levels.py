@@ -40,6 +40,7 @@ def missing_for(snapshot: Snapshot, policy: PlacementPolicySpec, gang: Gang) -> 
     """Says so if no node has a level that the gang asks for, or a wider one. Empty otherwise."""
     asked = {rule.level for rule in gang.topology_requests}
     asked |= {layer.level for pod_set in gang.pod_sets for layer in pod_set.slices}
+    asked |= {spread.level for spread in gang.gang_spreads}
     if not asked:
         return ""
     levels = snapshot.levels(policy)

@@ -19,6 +19,11 @@ KUEUES_SPELLING = (
     "on a flavor with a topologyName, ask with Kueue's own annotations, such as "
     f"{KUEUE_SPELLING[keys.REQUIRED_TOPOLOGY]}"
 )
+_UNGATED = (
+    f"but were created without the gate {keys.GATE}; give the namespace the label {keys.ENABLED_LABEL}=true, "
+    "and create them again"
+)
+_VARIANT_FLAVORS = "kueue.x-k8s.io/workload-allowed-resource-flavors"
 
 
 class Unplannable(Exception):
@@ -71,6 +76,8 @@ def needs_muster(pod_set: WorkloadPodSet, annotations: Fields, snapshot: Snapsho
         known = {ours: annotations.text(theirs) for theirs, ours in spellings if theirs in annotations}
     if keys.REQUIRED_TOPOLOGY in wishes and wishes.get(keys.PODSET_GROUP) != known.get(keys.PODSET_GROUP):
         return True
+    if keys.SPREAD_REQUIRED_TOPOLOGY in wishes:
+        return True
     if keys.SLICE_CONSTRAINTS in wishes and keys.SLICE_CONSTRAINTS not in known:
         return True
     return any(
@@ -115,6 +122,11 @@ def check_reachable(
     workload: Workload, gang: Gang, members: Mapping[str, Sequence[Fields]], snapshot: Snapshot
 ) -> None:
     """Raises HeldBack if no plan could be passed on to the pods. Nothing is then evicted or held for it."""
+    has_parent = any(owner.kind == "Workload" for owner in workload.owners)
+    if has_parent and _VARIANT_FLAVORS in Fields(workload.raw)["metadata"]["annotations"]:
+        raise HeldBack(
+            "Kueue's concurrent admission would drop its plan; use a ClusterQueue without that policy"
+        )
     for pod_set, wanted in zip(workload.pod_sets, gang.pod_sets, strict=True):
         name, pods = pod_set.name, members[pod_set.name]
         is_labelled = any(keys.PLAN_LABEL in pod["metadata"]["labels"] for pod in (pod_set.template, *pods))
@@ -123,6 +135,8 @@ def check_reachable(
                 f"podSet {name} sets the label {keys.PLAN_LABEL}, which is Muster's to set; create the job "
                 "again without it"
             )
+        if any(spread.required for spread in gang.gang_spreads) and any(map(lacks_gate, pods)):
+            raise HeldBack(f"the pods of podSet {name} require a spread, {_UNGATED}")
         if not required.has_slices(wanted):
             continue
         if pod_set.is_placed_by_kueue:
@@ -130,7 +144,4 @@ def check_reachable(
             if not is_by_node and needs_muster(pod_set, required.annotations_of(pod_set, pods), snapshot):
                 raise HeldBack(f"Kueue places podSet {name} without knowing of its slices; {KUEUES_SPELLING}")
         elif any(map(lacks_gate, pods)):
-            raise HeldBack(
-                f"the pods of podSet {name} require slices, but were created without the gate {keys.GATE}; "
-                f"give the namespace the label {keys.ENABLED_LABEL}=true, and create them again"
-            )
+            raise HeldBack(f"the pods of podSet {name} require slices, {_UNGATED}")

@@ -54,7 +54,8 @@ def has_slices(pod_set: PodSet) -> bool:
 def levels_of(gang: Gang) -> list[str]:
     """The levels that the gang requires and that a placement can break."""
     sliced = [layer.level for pod_set in gang.pod_sets if has_slices(pod_set) for layer in pod_set.slices]
-    return list(dict.fromkeys([*(rule.level for rule in topology_requests(gang)), *sliced]))
+    spread = [rule.level for rule in gang.gang_spreads if rule.required]
+    return list(dict.fromkeys([*(rule.level for rule in topology_requests(gang)), *sliced, *spread]))
 
 
 def is_selected(rule: TopologyRequest, gang: Gang, cluster: Cluster, levels: Levels) -> bool:
@@ -102,7 +103,7 @@ def domain_annotation(
 def needs_pin(pod: Json) -> bool:
     """Whether a pod of a plan requires a topology that its own nodeSelector would not keep it to."""
     root = Fields(pod)
-    return _is_sliced(root) or bool(_unselected(root))
+    return _only_pin_will_do(root) or bool(_unselected(root))
 
 
 def selector_for_unpinned(pod: Json, neighbour: Mapping[str, str] | None) -> dict[str, str] | None:
@@ -112,16 +113,18 @@ def selector_for_unpinned(pod: Json, neighbour: Mapping[str, str] | None) -> dic
     """
     root = Fields(pod)
     selector = {key: (neighbour or {}).get(key) or value for key, value in _unselected(root).items()}
-    return None if _is_sliced(root) or not all(selector.values()) else selector
+    return None if _only_pin_will_do(root) or not all(selector.values()) else selector
 
 
 def _is_free_to_go(pod: Fields) -> bool:
     return keys.PLAN_LABEL not in pod["metadata"]["labels"] or keys.HOSTNAME in pod["spec"]["nodeSelector"]
 
 
-def _is_sliced(pod: Fields) -> bool:
+def _only_pin_will_do(pod: Fields) -> bool:
     wishes = required_topology(pod["metadata"]["annotations"])
-    return not _is_free_to_go(pod) and any(key in wishes for key in SLICE_KEYS)
+    return not _is_free_to_go(pod) and any(
+        key in wishes for key in (*SLICE_KEYS, keys.SPREAD_REQUIRED_TOPOLOGY)
+    )
 
 
 def _unselected(pod: Fields) -> dict[str, str]:

@@ -8,6 +8,7 @@ from muster.model.frozen import Labels
 from muster.model.podrules import PodQuery
 from muster.model.selectors import NodeRule
 from muster.model.shape import PodShape
+from muster.model.stages import Stages
 
 MOST_PODS = 20_000
 
@@ -40,6 +41,19 @@ class TopologyRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class GangSpread:
+    """The gang uses no domain of `level` that holds more than `most` other gangs whose pods are `siblings`.
+
+    A domain that has one of its fixed slots stays open to it. Unless `required`, fewest is best.
+    """
+
+    siblings: PodQuery
+    level: str
+    required: bool = True
+    most: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Gang:
     namespace: str
     name: str
@@ -56,6 +70,9 @@ class Gang:
     """Slots that are not to be placed. One that names its node ties the required topology to that node."""
     grows: bool = False
     """Its fixed slots have pods that run, and the others go as near to those as they can."""
+    stages: Stages = ()
+    """The podSets that can run at once, if not all can."""
+    gang_spreads: tuple[GangSpread, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:
@@ -68,7 +85,7 @@ class Gang:
     @property
     def outline(self) -> Hashable:
         """Equal for gangs that ask the same of nodes, whatever their pods' labels."""
-        return self.topology_requests, tuple(
+        return (self.topology_requests, self.stages, self.gang_spreads), tuple(
             (
                 len(pod_set.shapes),
                 pod_set.slices,
@@ -76,6 +93,14 @@ class Gang:
             )
             for pod_set in self.pod_sets
         )
+
+    @property
+    def every_stage(self) -> Stages:
+        return self.stages or (frozenset(pod_set.name for pod_set in self.pod_sets),)
+
+    def runs_in_turn(self, one: str, other: str) -> bool:
+        """Whether these podSets never have pods at the same time."""
+        return bool(self.stages) and not any(one in stage and other in stage for stage in self.stages)
 
     def reshaped(self, change: Callable[[PodShape], PodShape], names: Container[str] | None = None) -> "Gang":
         """The gang with every shape changed, or those of the named podSets.

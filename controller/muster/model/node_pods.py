@@ -29,6 +29,7 @@ class NodePod:
     created: float = 0.0
     workload: str = ""  # the Workload in its namespace that it belongs to
     protected: bool = False  # it asks not to be evicted
+    plan: Hashable = None  # what the bookings of one plan share, if they name no Workload
 
     @property
     def terminating(self) -> bool:
@@ -128,6 +129,11 @@ class NodePods:
     def running_per_node(self, query: PodQuery) -> Counter[str]:
         """Matching residents on each node, without those that are on their way out."""
         return Counter(pod.node for pod in self.matching(query) if not pod.terminating)
+
+    def other_gangs(self, query: PodQuery, workload: str) -> set[tuple[Hashable, str]]:
+        """Each gang that has matching residents which stay, with each node of theirs. Not this Workload."""
+        staying = (pod for pod in self.matching(query) if not pod.terminating and pod.workload != workload)
+        return {(pod.workload or pod.plan or pod.key, pod.node) for pod in staying}
 
     def enter(self, node_pod: NodePod) -> None:
         self._all[node_pod.key] = node_pod

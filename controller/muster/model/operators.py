@@ -19,6 +19,7 @@ _KUBEFLOW_KINDS = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "
 _RAY_KINDS = ("RayCluster", "RayJob", "RayService")
 
 JOB_KEY = _JOBSET + "job-key"
+SET_NAME = _LWS + "name"
 GROUP_KEY = _LWS + "group-key"
 SUBGROUP_KEY = _LWS + "subgroup-key"
 
@@ -57,7 +58,7 @@ def operator_labels(at: Position) -> dict[str, str]:
     if kind in _RAY_KINDS:
         return _ray_labels(at)
     if kind == "LeaderWorkerSet":
-        return {_LWS + "name": name, _LWS + "worker-index": str(at.index + (at.pod_set == "worker"))}
+        return {SET_NAME: name, _LWS + "worker-index": str(at.index + (at.pod_set == "worker"))}
     return {}
 
 
@@ -86,7 +87,7 @@ def subgroup_labels(labels: Mapping[str, str], member: Fields, group_size: int) 
         return {}
     leader_is_extra = (group_size - 1) % size == 0
     subgroup = str(max(0, worker - leader_is_extra) // size)
-    leader = f"{labels.get(_LWS + 'name')}-{labels.get(_LWS + 'group-index')}"
+    leader = f"{labels.get(SET_NAME)}-{labels.get(_LWS + 'group-index')}"
     return {_LWS + "subgroup-index": subgroup, SUBGROUP_KEY: _digest(leader, subgroup)}
 
 

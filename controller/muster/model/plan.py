@@ -1,11 +1,12 @@
 """The solver's answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from muster.model.gang import Gang, Slot
 from muster.model.node_pods import NodePod
+from muster.model.stages import SharedRoom
 
 
 class Verdict(StrEnum):
@@ -52,9 +53,10 @@ class Plan:
     def wave(self, slot: Slot) -> int:
         return self.waves[slot[0]][slot[1]] if self.waves.get(slot[0]) else 0
 
-    def bookings(self, gang: Gang, owner: object, workload: str = "") -> Iterator[NodePod]:
+    def bookings(self, gang: Gang, owner: Hashable, workload: str = "") -> Iterator[NodePod]:
         """The residents that hold this plan's room, keyed by `owner` and slot."""
+        room, kind = SharedRoom(gang.stages), gang.workload_class
         for slot, shape in gang.open_slots():
-            yield NodePod(
-                (owner, *slot), self.node(slot), shape, gang.workload_class, booked=True, workload=workload
-            )
+            node = self.node(slot)
+            added = room.add(slot[0], node, shape)
+            yield NodePod((owner, *slot), node, added, kind, booked=True, workload=workload, plan=owner)

@@ -10,15 +10,18 @@ from muster.api import keys
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import PodSetSlice, TopologyRequest
+from muster.model.operators import SET_NAME
 
 KUEUE_SPELLING = {ours: theirs for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items()}
-TOPOLOGY_KEYS = (*KUEUE_SPELLING, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY)
+SPREAD_KEYS = (keys.SPREAD_REQUIRED_TOPOLOGY, keys.SPREAD_PREFERRED_TOPOLOGY, keys.SPREAD_BY_LABEL)
+TOPOLOGY_KEYS = (*KUEUE_SPELLING, keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY, *SPREAD_KEYS)
 REQUIRING_KEYS = (
     keys.REQUIRED_TOPOLOGY,
     keys.GANG_REQUIRED_TOPOLOGY,
     keys.SLICE_TOPOLOGY,
     keys.SLICE_SIZE,
     keys.SLICE_CONSTRAINTS,
+    keys.SPREAD_REQUIRED_TOPOLOGY,
 )
 """Those that make a hard request."""
 _MOST_SLICE_LAYERS = 3
@@ -49,6 +52,21 @@ def read_topology_requests(
         TopologyRequest(tuple(names), level, required) for (_, level, required), names in members.items()
     ]
     return tuple(dict.fromkeys(found))
+
+
+def read_spreads(notes: Fields, check: LevelCheck, *, is_replica: bool) -> list[tuple[str, str, bool]]:
+    """For each spread asked for: the label that siblings share, the level, and whether it is required.
+
+    The replicas of a LeaderWorkerSet need name no label.
+    """
+    asked = [key for key in (keys.SPREAD_REQUIRED_TOPOLOGY, keys.SPREAD_PREFERRED_TOPOLOGY) if key in notes]
+    label = notes.text(keys.SPREAD_BY_LABEL).strip() or (SET_NAME if is_replica else "")
+    if asked and not label:
+        raise notes.error(asked[0], f"needs {keys.SPREAD_BY_LABEL} beside it, to name its siblings' label")
+    if keys.SPREAD_BY_LABEL in notes and not asked:
+        wanted = f"{keys.SPREAD_REQUIRED_TOPOLOGY} or {keys.SPREAD_PREFERRED_TOPOLOGY}"
+        raise notes.error(keys.SPREAD_BY_LABEL, f"needs {wanted} beside it")
+    return [(label, read_level(notes, key, check), key == keys.SPREAD_REQUIRED_TOPOLOGY) for key in asked]
 
 
 def required_topology(notes: Fields) -> dict[str, str]:

@@ -80,6 +80,7 @@ class WantedPlaceholders:
             pod_set.name for pod_set in info.workload.pod_sets if priority_of(pod_set.template["spec"]) > 0
         }
         ungated = {pod_set.name for pod_set in assumed.spec.pod_sets if not pod_set.pinned}
+        later = slots.later_steps(gang)  # their placeholders would take the room of the steps before them
         for slot in unbound:
             pod, node = slots.pods_by_slot.get(slot), plan.node(slot)
             if pod and not pod.gated and slot in slots.located:
@@ -88,7 +89,7 @@ class WantedPlaceholders:
             # Without a gate, the check's being Ready is the last moment at which a pod can be held back.
             if node and slot[0] in preempts_placeholders and (pod or slot[0] in ungated):
                 self._cleared[node].add(info.key)
-            elif node and info.policy.placeholders.defend and not is_let_go:
+            elif node and info.policy.placeholders.defend and not is_let_go and slot[0] not in later:
                 self._want(info, node, shapes[slot[0]][slot[1]], create=has_started and pod is None)
 
     def _want(self, info: WorkloadInfo, node: str, shape: PodShape, *, create: bool) -> None:

@@ -45,7 +45,8 @@ def _concurrent_admission(check: str, queues: Sequence[Object]) -> str:
 
     A check has one condition for all its queues, so a queue that admits nothing anyway is not refused.
     """
-    refused, stopped = [], []
+    refused: list[str] = []
+    stopped: list[str] = []
     for queue in map(Fields, queues):
         spec, metadata = queue["spec"], queue["metadata"]
         names = [rule.text("name") for rule in spec["admissionChecksStrategy"].each("admissionChecks")]

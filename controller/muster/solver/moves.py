@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan
+from muster.model.stages import SharedRoom
 from muster.model.victims import Victim, node_pods_of
 from muster.solver.displace import cheapest, eligible
 from muster.solver.settings import Settings
@@ -63,8 +64,9 @@ def fewest_moves(
 def _could_fit(cluster: Cluster, gang: Gang) -> bool:
     """Moving frees nothing, so the cluster as a whole must have the room already."""
     wanted: dict[str, int] = {}
-    for _, shape in gang.open_slots():
-        for name, amount in shape.requests.items():
+    room = SharedRoom(gang.stages)
+    for (pod_set, _), shape in gang.open_slots():
+        for name, amount in room.add(pod_set, "", shape).requests.items():
             wanted[name] = wanted.get(name, 0) + amount
     return all(cluster.free(name).clip(min=0).sum(dtype=float) >= amount for name, amount in wanted.items())
 

@@ -199,9 +199,8 @@ class _Market:
 
     def _has_no_ties(self, gang: Gang) -> bool:
         node_pods = self._cluster.node_pods
-        if any(request.required for request in gang.topology_requests) or any(
-            pod_set.slices for pod_set in gang.pod_sets
-        ):
+        is_confined = any(rule.required for rule in gang.topology_requests)
+        if is_confined or gang.stages or gang.gang_spreads or any(p.slices for p in gang.pod_sets):
             return False
         return not any(
             shape.ports

@@ -12,6 +12,9 @@ from muster.model.gang import Gang, TopologyRequest
 from muster.model.plan import Plan, Verdict
 from muster.solver.problem.arrays import Assignment, SearchResult
 from muster.solver.problem.build import build_problem, build_task
+from muster.solver.problem.columns import rows_of
+from muster.solver.problem.siblings import crowding
+from muster.solver.problem.topology import domains_of, topology_of
 from muster.solver.reasons.explain import explain
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import nearby, spreading, tighten
@@ -34,7 +37,8 @@ def solve(cluster: Cluster, gang: Gang, settings: Settings, *, any_fit: bool = F
     if plan.placed:
         if gang.grows and not gang.spreads:
             gang, plan = _beside_its_pods(cluster, gang, settings, plan)
-        return _with_preferences(cluster, gang, settings, plan)
+        gang, plan = _with_preferences(cluster, gang, settings, plan)
+        return _away_from_siblings(cluster, gang, settings, plan)
     if plan.verdict is Verdict.UNDECIDED:
         return plan
     if any(spread.caps_pinned_pods for _, shape in gang.open_slots() for spread in shape.spread):
@@ -96,7 +100,7 @@ def _beside_its_pods(cluster: Cluster, gang: Gang, settings: Settings, plan: Pla
     return gang, plan
 
 
-def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> Plan:
+def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> tuple[Gang, Plan]:
     """Make each preferred topology required if the gang then still fits, or else the next wider level."""
     ladder = (*settings.levels, keys.HOSTNAME)
     certain = True
@@ -111,4 +115,27 @@ def _with_preferences(cluster: Cluster, gang: Gang, settings: Settings, plan: Pl
                 gang, plan = stricter, trial
                 break
             certain &= trial.verdict is Verdict.NO_FIT
-    return plan if certain and not gang.grows else replace(plan, optimal=False, fewest_domains=False)
+    return gang, plan if certain and not gang.grows else replace(plan, optimal=False, fewest_domains=False)
+
+
+def _away_from_siblings(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> Plan:
+    """Go to the domains with the fewest siblings, for each preferred spread, unless that splits the gang."""
+    for wish in [spread for spread in gang.gang_spreads if not spread.required and plan.node_names]:
+        topology = topology_of(cluster, settings.levels)
+        codes, crowds = domains_of(cluster, topology, wish.level), crowding(cluster, topology, gang, wish)
+        rows = rows_of(cluster, list(plan.node_names))
+        for most in np.unique(crowds[crowds < crowds[rows].max(initial=0)]).tolist():
+            stricter = replace(
+                gang, gang_spreads=(*gang.gang_spreads, replace(wish, required=True, most=most))
+            )
+            trial = _attempt(cluster, stricter, settings)
+            moved = rows_of(cluster, list(trial.node_names))
+            if trial.placed and len(np.unique(codes[moved])) <= len(np.unique(codes[rows])):
+                if gang.spreads or topology.spanned(moved) != topology.spanned(rows):
+                    plan = replace(plan, optimal=False, fewest_domains=False)
+                gang, plan = (
+                    stricter,
+                    replace(trial, optimal=plan.optimal, fewest_domains=plan.fewest_domains),
+                )
+                break
+    return plan

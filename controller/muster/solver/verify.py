@@ -7,10 +7,10 @@ one fault cannot both make a bad plan and pass it.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 from muster.model.cluster import Cluster
-from muster.model.gang import Gang, Slot
+from muster.model.gang import Gang, GangSpread, Slot
 from muster.model.levels import Levels, domain_path
 from muster.model.node import Node
 from muster.model.plan import Plan
@@ -40,15 +40,21 @@ def violations(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list
     for pod_set in gang.pod_sets:
         if len(plan.nodes.get(pod_set.name, ())) != len(pod_set.shapes):
             return [f"the plan does not have one node for each pod of {pod_set.name}"]
-    kinds: dict[int, _Kind] = {}
+    kinds: dict[tuple[str, int], _Kind] = {}
     for slot, shape in gang.open_slots():
         node = plan.node(slot)
         if cluster.node(node) is None:
             return [f"node {node} does not exist"]
-        kind = kinds.get(id(shape)) or kinds.setdefault(id(shape), _Kind(slot[0], shape))
+        key = slot[0], id(shape)
+        kind = kinds.get(key) or kinds.setdefault(key, _Kind(slot[0], shape))
         kind.nodes[node] += 1
         kind.waves[plan.wave(slot)][node] += 1
-    return list(islice(_Verifier(cluster, list(kinds.values())).check(gang, plan, levels), _MOST_REPORTED))
+    stages = ([kind for kind in kinds.values() if kind.name in stage] for stage in gang.every_stage)
+    faults = chain(
+        *(_Verifier(cluster, at_once).check_stage(plan) for at_once in stages),
+        _Verifier(cluster, list(kinds.values())).check_whole(gang, plan, levels),
+    )
+    return list(islice(faults, _MOST_REPORTED))
 
 
 class _Verifier:
@@ -56,7 +62,16 @@ class _Verifier:
         self._cluster, self._node_pods, self._kinds = cluster, cluster.node_pods, kinds
         self._domains: dict[str, dict[str | None, Counter[_Kind]]] = {}
 
-    def check(self, gang: Gang, plan: Plan, levels: Levels) -> Iterator[str]:
+    def check_whole(self, gang: Gang, plan: Plan, levels: Levels) -> Iterator[str]:
+        """The rules that also tie pods which run in turn."""
+        yield from self._unbound_claims()
+        yield from self._topology(gang, plan, levels)
+        for spread in gang.gang_spreads:
+            if spread.required:
+                yield from self._siblings(gang, spread, levels)
+
+    def check_stage(self, plan: Plan) -> Iterator[str]:
+        """The rules for pods that run at once."""
         arrivals: dict[str, list[tuple[PodShape, int]]] = defaultdict(list)
         for kind in self._kinds:
             for name, count in kind.nodes.items():
@@ -64,8 +79,7 @@ class _Verifier:
                 yield from self._suitability(kind, self._node(name))
         for name, pods in arrivals.items():
             yield from self._room(self._node(name), pods)
-        yield from self._claims()
-        yield from self._topology(gang, plan, levels)
+        yield from self._sole_claims()
         for kind in self._kinds:
             yield from self._anti_affinity(kind)
             if kind.shape.affinity:
@@ -115,18 +129,21 @@ class _Verifier:
             if aligned and not numa.admits(aligned + self._cluster.awaited_by_kubelet(node.name)):
                 yield f"the kubelet of {node.name} could not align the pods to its NUMA zones"
 
-    def _claims(self) -> Iterator[str]:
+    def _sole_claims(self) -> Iterator[str]:
         users: Counter[tuple[str, str]] = Counter()
-        reach: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         for kind in self._kinds:
             users.update(
                 {(kind.shape.namespace, claim): kind.nodes.total() for claim in kind.shape.sole_claims}
             )
-            for claim, key in kind.shape.unbound_claims:
-                reach[claim, key].update(self._value(name, key) or name for name in kind.nodes)
         for (namespace, claim), count in users.items():
             if count + len(self._node_pods.using_claim(namespace, claim)) > 1:
                 yield f"claim {claim} is ReadWriteOncePod and has more than one user"
+
+    def _unbound_claims(self) -> Iterator[str]:
+        reach: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+        for kind in self._kinds:
+            for claim, key in kind.shape.unbound_claims:
+                reach[claim, key].update(self._value(name, key) or name for name in kind.nodes)
         yield from (
             f"the users of claim {claim} differ in {key}" for (claim, key), v in reach.items() if len(v) > 1
         )
@@ -155,6 +172,18 @@ class _Verifier:
                 for first in range(0, len(pod_set.shapes), layer.size):
                     if scattered(slots[pod_set.name][first : first + layer.size], layer.level):
                         yield f"the slice of {pod_set.name} at rank {first} is not in one {layer.level}"
+
+    def _siblings(self, gang: Gang, spread: GangSpread, levels: Levels) -> Iterator[str]:
+        def domain(name: str) -> object:
+            return domain_path(self._node(name), levels, spread.level) or name
+
+        present: dict[object, set[object]] = defaultdict(set)
+        for other, name in self._node_pods.other_gangs(spread.siblings, gang.name):
+            present[domain(name)].add(other)
+        own = {domain(name) for name in gang.fixed_slots.values() if name}
+        for name in dict.fromkeys(name for kind in self._kinds for name in kind.nodes):
+            if domain(name) not in own and len(present[domain(name)]) > spread.most:
+                yield f"node {name} is in the {spread.level} of a gang that it is to be spread away from"
 
     def _anti_affinity(self, kind: _Kind) -> Iterator[str]:
         for term, owners in self._node_pods.repelling(kind.shape):

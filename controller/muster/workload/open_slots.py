@@ -49,6 +49,10 @@ class OpenSlots:
         self._decision, self._state, self._assumed = decision, decision.state, assumed
         self._info, self._levels = decision.info, decision.state.cache.levels(decision.info.policy)
 
+    @cached_property
+    def planned_gang(self) -> Gang:
+        return planned_gang(self._state.cache, self._info)
+
     def problem(self, slots: Slots) -> str:
         """What is wrong with their nodes, for the real pods' shapes. Empty if nothing."""
         return self._problem(slots, self._assumed.plan, ignoring=self._state.ledger.yielding)
@@ -116,8 +120,11 @@ class OpenSlots:
         )
 
     def _keys(self, slots: Slots) -> list[Hashable]:
-        """Those of the slots' own bookings, Planned or Pinned."""
-        key, pods = self._info.key, self._assumed.slots.pods_by_slot
+        """Those of the slots' own bookings, Planned or Pinned, and of the steps that never run with them."""
+        key, pods, gang = self._info.key, self._assumed.slots.pods_by_slot, self.planned_gang
+        if gang.stages:
+            names, others = {name for name, _ in slots}, self._assumed.slots.open()
+            slots |= {slot for slot in others if all(gang.runs_in_turn(slot[0], name) for name in names)}
         return [*((key, *slot) for slot in slots), *((key, pods[slot].key) for slot in slots if slot in pods)]
 
     def _gang(self, slots: Slots) -> Gang:
@@ -135,7 +142,7 @@ class OpenSlots:
     @cached_property
     def _observed(self) -> Mapping[str, Resources]:
         observed = dict(self._info.history.observed)
-        gang = grown(planned_gang(self._state.cache, self._info), observed)
+        gang = grown(self.planned_gang, observed)
         predicted = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
         for (name, rank), shape in self._shapes.items():
             if larger := outgrows(shape, predicted[name][rank]):
@@ -145,7 +152,7 @@ class OpenSlots:
     @cached_property
     def _real_gang(self) -> Gang:
         info, slots, cache = self._info, self._assumed.slots, self._state.cache
-        gang = confined(planned_gang(cache, info), kept_selectors(info.workload, info.checks[0]))
+        gang = confined(self.planned_gang, kept_selectors(info.workload, info.checks[0]))
         real = {slot: self._shapes[slot] for slot in slots.waiting()}
         return grown(with_real_pods(gang, real, slots.expected, cache.cluster.node_pods), self._observed)
 

@@ -138,7 +138,8 @@ class Pinning:
         present = min(wave_of(slot) for slot, pod in pods if not (pod.node or slot in stuck))
         self._decision.awaits_wave = any(wave_of(slot) > present for slot in waiting)
         # An operator may create some pods only once others run, so pods that do not exist get only so long.
-        overtakes = any(wave_of(slot) < present for slot in self._slots.expected)
+        later = self._slots.later_steps(self._open.planned_gang)
+        overtakes = any(wave_of(slot) < present and slot[0] not in later for slot in self._slots.expected)
         if overtakes and not self._decision.has_lasted(PlanProblem.EARLIER_WAVE_MISSING, self._patience):
             return {}
         return {slot: pod for slot, pod in waiting.items() if wave_of(slot) == present}
@@ -168,10 +169,16 @@ class Pinning:
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
         """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
-        choices = [self._slots.open()]
+        every, alone = self._slots.open(), {slot[0]: slot for slot in reversed(list(wave))}
+        choices, waves = [every], [frozenset(wave)]
+        if self._open.planned_gang.stages and (self._slots.located or self._troubles.started):
+            # The pods of one step would count against a later one's slots, so each podSet goes by itself.
+            choices, waves = (
+                [frozenset(slot for slot in slots if slot[0] == name) for name in alone]
+                for slots in (every, frozenset(wave))
+            )
         if wave and self._troubles.is_running:
-            alone = {slot[0]: slot for slot in reversed(list(wave))}
-            choices += [frozenset(wave), *(frozenset([slot]) for slot in alone.values())]
+            choices += [*waves, *(frozenset([slot]) for slot in alone.values())]
         return list(dict.fromkeys(choices))
 
     def _pin(self, pods: Mapping[Slot, ManagedPod]) -> None:

@@ -15,7 +15,7 @@ from muster.cache.snapshot import Snapshot
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.growth import with_due_slots
 from muster.capacity.holds import read_hold
-from muster.gangs import required
+from muster.gangs import required, siblings, steps
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
 from muster.gangs.shapes import ShapeMaker
@@ -88,9 +88,8 @@ def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
         gang = gang_of(workload, cache, pods, check=info.checks[0])
     except (InputError, Unplannable):
         # The policy or a flavor has changed since the plan was made. Its room must be held even so.
-        gang = _unchecked_gang(
-            workload, ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
-        )
+        shapes = ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
+        gang = replace(_unchecked_gang(workload, shapes), stages=steps.stages_of(workload, cache, shapes))
     return replace(gang, workload_class=info.assumed.spec.workload_class) if info.assumed else gang
 
 
@@ -145,5 +144,6 @@ def _unchecked_gang(workload: Workload, shapes: Mapping[str, tuple[PodShape, ...
             workload.name,
             pod_sets,
             topology_requests=read_topology_requests(notes, lambda _: ""),
+            gang_spreads=siblings.spreads_of(workload, notes, shapes, lambda _: ""),
         )
     return Gang(workload.namespace, workload.name, tuple(PodSet(*item) for item in shapes.items()))

@@ -11,6 +11,7 @@ from muster.gangs.groups import group_named_by, has_begun
 from muster.gangs.updates import kept_selectors
 from muster.model.fields import Fields
 from muster.model.gang import Slot
+from muster.model.operators import SET_NAME
 from muster.workload import stopping
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem
@@ -19,7 +20,6 @@ from muster.workload.recovery import planned_gang
 from muster.workload.reports import Cause
 
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"  # on the pods of a `backoffLimitPerIndex`
-_LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 
 
 class Troubles:
@@ -66,7 +66,7 @@ class Troubles:
     def discard(self, pod: ManagedPod) -> None:
         """Pods that are replaced together count as one broken plan."""
         decision, info = self._decision, self._decision.info
-        may_restart_group = _LEADER_WORKER_SET in Fields(pod.raw)["metadata"]["labels"]
+        may_restart_group = SET_NAME in Fields(pod.raw)["metadata"]["labels"]
         if may_restart_group and (why := stopping.objection(self._state, info)):
             problem = f"pod {pod.key[1]} cannot start on its node, and deleting it may restart its group"
             stopping.say_stuck(decision, why, problem)

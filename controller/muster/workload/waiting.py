@@ -82,7 +82,8 @@ def goes_unpinned(method: Method, gang: Gang) -> bool:
     is_confined = any(rule.required for rule in gang.topology_requests) or any(
         p.slices for p in gang.pod_sets
     )
-    return method is Method.ADMIT_UNPINNED and not is_confined
+    is_spread = any(spread.required for spread in gang.gang_spreads)
+    return method is Method.ADMIT_UNPINNED and not (is_confined or is_spread)
 
 
 def told(reason: str, status: str, *, hopeful: bool) -> str:

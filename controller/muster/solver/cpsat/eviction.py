@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 from ortools.sat.python import cp_model
@@ -99,10 +100,11 @@ class EvictionModel(Model):
             for r, role in enumerate(self.problem.task.roles)
             if (r, node) in self.pods
         ]
-        for resource in dict.fromkeys(name for _, requests in roles for name in requests):
-            asks = {r: requests[resource] for r, requests in roles if resource in requests}
+        resources = dict.fromkeys(name for _, requests in roles for name in requests)
+        for resource, stage in product(resources, self.problem.task.stages):
+            asks = {r: requests[resource] for r, requests in roles if resource in requests and stage[r]}
             free = int(self._present.free(resource)[row])
-            if sum(ask * int(self.problem.caps[r, node]) for r, ask in asks.items()) <= free:
+            if not asks or sum(ask * int(self.problem.caps[r, node]) for r, ask in asks.items()) <= free:
                 continue
             gains = {victim: amounts[resource] for victim, amounts in held.items() if amounts[resource]}
             load = LinearExpr.weighted_sum([self.pods[r, node] for r in asks], list(asks.values()))

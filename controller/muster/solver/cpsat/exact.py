@@ -66,8 +66,7 @@ def _forbid_numa_mixes(model: Model, counts: Ints) -> bool:
         return False
 
     def refused(node: int, mix: Ints) -> bool:
-        pods = [(role.shape, int(count)) for role, count in zip(task.roles, mix, strict=True)]
-        return not filters.kubelet_admits(task.cluster, int(problem.rows[node]), pods)
+        return not filters.kubelet_admits(task, int(problem.rows[node]), mix)
 
     mixes = set()
     for node in np.flatnonzero(counts.any(axis=0)).tolist():

@@ -132,11 +132,8 @@ class Stepper:
         """Of `count` more pods, how many the node's kubelet would take."""
         if not self._task.numa_mix:
             return count
-        roles, row = self._task.roles, int(self._problem.rows[node])
-        there = [(member.shape, int(pods)) for member, pods in zip(roles, self._counts[:, node], strict=True)]
-        while count and not filters.kubelet_admits(
-            self._task.cluster, row, [*there, (roles[role].shape, count)]
-        ):
+        row, one = int(self._problem.rows[node]), np.arange(len(self._task.roles)) == role
+        while count and not filters.kubelet_admits(self._task, row, self._counts[:, node] + count * one):
             count -= 1
         return count
 

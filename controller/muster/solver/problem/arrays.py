@@ -39,6 +39,8 @@ class Task:
     roles: list[Role]
     counts: Ints  # pods by role
     rules: Rules
+    stages: Mask
+    """By stage and role: the roles that can run at once. Only those compete for room."""
     within: int = 0
     """All pods lie in one domain of this tier."""
     limits: list[Limit] = field(default_factory=list)

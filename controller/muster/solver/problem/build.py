@@ -2,28 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
 from muster.api import keys
 from muster.model.cluster import LARGEST_AMOUNT, Cluster, Ints, Mask
 from muster.model.gang import Gang
-from muster.solver.problem import filters
+from muster.solver.problem import filters, siblings
 from muster.solver.problem.arrays import Limit, Problem, Task
 from muster.solver.problem.columns import MISSING
-from muster.solver.problem.roles import split
+from muster.solver.problem.roles import Role, split
 from muster.solver.problem.rules import Apart, Even, Roles, Rules, compile_rules
 from muster.solver.problem.topology import domains_of, topology_of
 from muster.solver.problem.tracker import Tracker
 from muster.solver.settings import Settings
+
+_MOST_JOINT_STAGES = 64
 
 
 def build_task(cluster: Cluster, gangs: Sequence[Gang], settings: Settings, *, pinned: bool = True) -> Task:
     topology = topology_of(cluster, settings.levels)
     roles, ties = split(gangs)
     rules = compile_rules(cluster, topology, roles, ties, pinned)
+    siblings.add_spreads(rules, cluster, topology, gangs, roles)
+    if len(stages := _stages(gangs, roles)) > 1:
+        for enemies in (rules.conflicts, *(apart.enemies for apart in rules.apart)):
+            enemies &= stages.T @ stages
     counts = np.array([len(role.ranks) for role in roles], np.int64)
-    task = Task(cluster, settings, topology, list(gangs), roles, counts, rules)
+    task = Task(cluster, settings, topology, list(gangs), roles, counts, rules, stages)
     task.numa_mix = bool(cluster.numa) and sum(bool(role.shape.aligned) for role in roles) > 1
     return task
 
@@ -67,6 +74,16 @@ def cliques(enemies: Mask) -> list[Roles]:
 def rivals(enemies: Mask) -> list[Roles]:
     """Sets of two roles or more of which a domain holds at most one."""
     return [clique for clique in cliques(enemies | np.diag(enemies.any(axis=0))) if len(clique) > 1]
+
+
+def _stages(gangs: Sequence[Gang], roles: Sequence[Role]) -> Mask:
+    """Any stage of one gang can meet any of another. Past a limit, a further gang's steps are added up."""
+    stages = np.ones((1, len(roles)), bool)
+    for number, gang in enumerate(gangs):
+        if gang.stages and (len(stages) == 1 or len(stages) * len(gang.stages) <= _MOST_JOINT_STAGES):
+            own = [[role.gang != number or role.pod_set in stage for role in roles] for stage in gang.stages]
+            stages = np.concatenate([stages & np.array(members, bool) for members in own])
+    return stages
 
 
 def _apply_rules(task: Task, caps: Ints) -> None:
@@ -143,8 +160,9 @@ def _contested(task: Task, rows: Ints) -> tuple[Ints, Ints]:
     """Need and free amounts of what two roles or more ask for, in the largest unit that divides the needs."""
     need, free = [], []
     names = dict.fromkeys(name for role in task.roles for name in role.shape.requests)
-    for name in names:
-        amounts = [min(role.shape.requests.get(name, 0), LARGEST_AMOUNT) for role in task.roles]
+    for name, stage in product(names, task.stages.tolist()):
+        asked = (min(role.shape.requests.get(name, 0), LARGEST_AMOUNT) for role in task.roles)
+        amounts = [amount if runs else 0 for amount, runs in zip(asked, stage, strict=True)]
         if sum(map(bool, amounts)) > 1:
             unit = math.gcd(*amounts)
             total = sum(amount * len(role.ranks) for amount, role in zip(amounts, task.roles, strict=True))

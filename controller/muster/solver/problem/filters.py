@@ -9,6 +9,7 @@ from muster.model.node_pods import NodePod
 from muster.model.podrules import PodTerm
 from muster.model.shape import PodShape
 from muster.solver.problem import columns
+from muster.solver.problem.arrays import Task
 
 TAINTED = "have a taint that it does not tolerate"
 
@@ -69,13 +70,17 @@ def numa_room(cluster: Cluster, shape: PodShape, caps: Ints) -> Ints:
     return caps
 
 
-def kubelet_admits(cluster: Cluster, row: int, pods: list[tuple[PodShape, int]]) -> bool:
-    """Whether the node's kubelet would admit this mix of pods."""
-    name = cluster.at(row).name
-    if (numa := cluster.numa.get(name)) is None:
+def kubelet_admits(task: Task, row: int, mix: Ints) -> bool:
+    """Whether the node's kubelet would admit this many pods of each role, in every stage."""
+    name = task.cluster.at(row).name
+    if (numa := task.cluster.numa.get(name)) is None:
         return True
-    aligned = [shape.aligned for shape, count in pods if numa.tracked(shape.aligned) for _ in range(count)]
-    return not aligned or numa.admits(aligned + cluster.awaited_by_kubelet(name))
+    for counts in (mix * task.stages).tolist():
+        pods = zip((role.shape.aligned for role in task.roles), counts, strict=True)
+        aligned = [pod for pod, count in pods if numa.tracked(pod) for _ in range(count)]
+        if aligned and not numa.admits(aligned + task.cluster.awaited_by_kubelet(name)):
+            return False
+    return True
 
 
 def _away_from(cluster: Cluster, term: PodTerm, pods: list[NodePod]) -> Mask:

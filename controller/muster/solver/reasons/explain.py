@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from muster.model.gang import Gang, TopologyRequest
 from muster.model.levels import domain_path, level_name
 from muster.model.quantity import format_amount
 from muster.model.shape import PodShape
+from muster.solver.problem.siblings import crowding
 from muster.solver.problem.topology import domains_of, topology_of
 from muster.solver.reasons import shortage
 from muster.solver.reasons.shortage import Need, counted
@@ -29,7 +31,13 @@ def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str
         if need.room.sum() < need.pods:
             return _subject(gang, need) + shortage.describe(cluster, need)
     explainer = _Explainer(cluster, gang, settings, fits, needs)
-    reasons = (explainer.totals(), explainer.topology_requests(), explainer.slices(), explainer.pod_rules())
+    reasons = (
+        explainer.totals(),
+        explainer.siblings(),
+        explainer.topology_requests(),
+        explainer.slices(),
+        explainer.pod_rules(),
+    )
     return next((reason for listed in reasons for reason in listed), None) or explainer.last_resort()
 
 
@@ -42,14 +50,29 @@ class _Explainer:
         self._topology = topology_of(cluster, settings.levels)
 
     def totals(self) -> Iterator[str]:
-        for resource in dict.fromkeys(name for need in self._needs for name in need.shape.requests):
-            users = [need for need in self._needs if resource in need.shape.requests]
+        resources = dict.fromkeys(name for need in self._needs for name in need.shape.requests)
+        for resource, stage in product(resources, self._gang.every_stage):
+            users = [need for need in self._needs if resource in need.shape.requests and need.name in stage]
+            if not users:
+                continue
             wanted = sum(need.shape.requests[resource] * need.pods for need in users)
             free = sum(self._cluster.free(resource)[np.any([need.room for need in users], axis=0)].tolist())
             if wanted > free:
                 yield (
                     f"needs {format_amount(resource, wanted)} {resource} in all, but the nodes that can take "
                     f"its pods have {format_amount(resource, free)} free"
+                )
+
+    def siblings(self) -> Iterator[str]:
+        for spread in [spread for spread in self._gang.gang_spreads if spread.required]:
+            others = tuple(other for other in self._gang.gang_spreads if other != spread)
+            if self._fits(replace(self._gang, gang_spreads=others)):
+                rows = self._topology.order
+                rows = rows[crowding(self._cluster, self._topology, self._gang, spread)[rows] > 0]
+                taken, level = len(set(self._domains(spread.level)[rows].tolist())), level_name(spread.level)
+                yield (
+                    f"may share no {level} with its siblings, which are in {counted(taken, level)}, and no "
+                    f"other has room; it fits with {keys.SPREAD_PREFERRED_TOPOLOGY} instead"
                 )
 
     def topology_requests(self) -> Iterator[str]:

@@ -125,7 +125,7 @@ class Scorer:
 
     def _leftovers(self, rows: Ints, counts: Ints) -> Floats:
         scale, free = self._scale.take(rows, axis=1), self._free.take(rows, axis=1)
-        after = (free - self._asks @ counts) * scale
+        after = (free - self._load(self._asks, counts)) * scale
         if self._task.spreads:
             fullness = 1 - (after[0] + after[1] + after[2] * self._asks[2].any()) / (2 + self._asks[2].any())
             return (self._balance * _SERVICE_ON_FULL_NODE) * fullness
@@ -134,10 +134,16 @@ class Scorer:
             _stranding(after, reported, scale[2]) - _stranding(free * scale, reported, scale[2])
         )
         for outlook, asks in self._outlooks:
-            lack_gpus, lack_compute = outlook.losses(rows, asks @ counts)
+            lack_gpus, lack_compute = outlook.losses(rows, self._load(asks, counts))
             costs += (self._topology * _USUAL_PODS_LACK_GPUS) * lack_gpus
             costs += (self._balance * _USUAL_PODS_LACK_COMPUTE) * lack_compute
         return costs
+
+    def _load(self, asks: Floats, counts: Ints) -> Floats:
+        """By resource and row, what the pods take in the stage that takes most."""
+        stages = self._task.stages
+        load: Floats = asks @ counts if len(stages) == 1 else ((asks * stages[:, None]) @ counts).max(axis=0)
+        return load
 
     @cached_property
     def _outlooks(self) -> list[tuple[Outlook, Floats]]:
