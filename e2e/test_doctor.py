@@ -105,7 +105,7 @@ def test_mistakes_in_queues_nodes_policies_and_namespaces(healthy):
     groups = world.get("ClusterQueue", world.name)["spec"]["resourceGroups"]
     both = [groups[0] | {"flavors": [*groups[0]["flavors"], groups[0]["flavors"][0] | {"name": tas}]}]
     world.patch("ClusterQueue", world.name, {"spec": {"resourceGroups": both}})
-    expect(world, 1, flavors=("error", f"Flavor {tas} "))
+    expect(world, 0, flavors=("warning", f"Flavor {tas} "))
     narrowed = {"admissionChecks": [{"name": world.name, "onFlavors": [world.name]}]}
     world.patch("ClusterQueue", world.name, {"spec": {"admissionChecksStrategy": narrowed}})
     expect(world, 0)

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.cluster.api import ApiError, has_condition, manifest
 from e2e.cluster.objects import is_running
-from e2e.cluster.world import LEVELS, WORLD_LABEL
+from e2e.cluster.world import LEVELS
 from e2e.placing import (
     WHOLE_NODE,
     evictions,
@@ -14,18 +14,17 @@ from e2e.placing import (
     node_of,
     per_node,
     submit,
-    use_checks,
     wait_check,
     wait_warning,
     wait_workload,
 )
 from e2e.submitting import set_rule
+from e2e.tas import KUEUES_REQUIRED, use_tas
 from muster.api import keys
 from tests.builders import BLOCK, HOSTNAME, RACK, ZONE, Role, job, jobset, pod, spread, template
 from tests.grouped import member
 from tests.plan.harness import muster
 
-KUEUES_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 IN_ONE_RACK = {keys.REQUIRED_TOPOLOGY: RACK}
 
 
@@ -56,26 +55,6 @@ def group_pod(name, annotations=None):
 
 def wait_all_running(world, pods):
     return [world.wait_running(each, 1)[0] for each in pods]
-
-
-def use_kueues_topology(world):
-    name = f"{world.name}-tas"
-    levels = [{"nodeLabel": key} for key in (*LEVELS, HOSTNAME)]
-    world.apply(manifest(keys.KUEUE_API_VERSION, "Topology", name, spec={"levels": levels}))
-    flavor = {"nodeLabels": {WORLD_LABEL: world.name}, "topologyName": name}
-    world.apply(manifest(keys.KUEUE_API_VERSION, "ResourceFlavor", name, spec=flavor))
-    groups = world.get("ClusterQueue", world.name)["spec"]["resourceGroups"]
-    groups[0]["flavors"][0]["name"] = name
-    world.patch("ClusterQueue", world.name, {"spec": {"resourceGroups": groups}})
-    use_checks(world, world.name)
-    probe = whole_nodes("probe", 1, {KUEUES_REQUIRED: RACK})
-    world.wait(
-        lambda: (
-            KUEUES_REQUIRED
-            in world.create(probe, dry_run=True)["spec"]["template"]["metadata"]["annotations"]
-        ),
-        "the webhook to leave Kueue's annotations alone",
-    )
 
 
 def test_claims_with_a_required_rack_wait_without_their_quota_and_other_claims_run(world):
@@ -204,14 +183,9 @@ def test_a_queue_with_concurrent_admission_is_refused_until_it_is_held(world):
     world.wait_condition("ClusterQueue", world.name, "Active")
 
 
-def test_on_a_flavor_with_kueues_topology_jobs_and_groups_go_where_it_says_or_wait(world):
-    add_racks(world, r1=1, r2=1)
-    use_kueues_topology(world)
-    unknown_to_kueue = submit(world, whole_nodes("ours", 2, IN_ONE_RACK))
-    assert KUEUES_REQUIRED in wait_check(world, unknown_to_kueue, "Pending", "No room")["message"]
-    assert not world.pods(unknown_to_kueue)
-    world.delete("Job", "ours")
-    add_racks(world, r3=3)
+def test_on_a_flavor_with_kueues_topology_jobs_and_groups_go_where_it_says(world):
+    add_racks(world, r1=1, r2=1, r3=3)
+    use_tas(world)
 
     group = [world.create(group_pod(f"g-{i}", {KUEUES_REQUIRED: RACK})) for i in range(2)]
 
@@ -221,7 +195,7 @@ def test_on_a_flavor_with_kueues_topology_jobs_and_groups_go_where_it_says_or_wa
     assert [each["spec"]["nodeSelector"][HOSTNAME] for each in started] == list(map(node_of, started))
     assert racks_of(world.wait_running(world.create(group_pod("g-extra")), 1)) == {"r3"}
     theirs = submit(world, whole_nodes("theirs", 2, {KUEUES_REQUIRED: RACK}))
-    wait_check(world, theirs, "Ready", "Passed through unpinned: Kueue's own")
+    wait_check(world, theirs, "Ready", "by way of Kueue's topology assignment")
     kept = submit(world, job("kept", template(annotations=IN_ONE_RACK), 2))
     wait_check(world, kept, "Ready", "Placed 2 pods")
     assert [len(racks_of(world.wait_running(each, 2))) for each in (theirs, kept)] == [1, 1]

@@ -192,6 +192,12 @@ def condition(kind, status="True"):
     return {"type": kind, "status": status, "reason": kind, "message": "", "lastTransitionTime": since}
 
 
+def topology(name, *levels):
+    return cluster_object(
+        KUEUE, "Topology", name, {"spec": {"levels": [{"nodeLabel": key} for key in levels]}}
+    )
+
+
 def resource_flavor(name, **spec):
     """Keywords are ResourceFlavorSpec fields, such as `nodeLabels` and `tolerations`."""
     return cluster_object(KUEUE, "ResourceFlavor", name, {"spec": spec})

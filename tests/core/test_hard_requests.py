@@ -171,19 +171,14 @@ def test_pods_without_the_gate_wait_if_they_cannot_have_what_they_ask(stage, ann
 def test_kueue_places_a_gang_whose_requirements_it_knows(stage):
     stage.reserve("gang", template(annotations={KUEUES_REQUIRED: RACK}, resourceClaims=CLAIMS), 2)
     edit(stage, request={"required": RACK}, nodes=["n2", "n3"])
-    assert said(stage).startswith("Ready: Passed through unpinned: Kueue's own")
+    assert said(stage).startswith("Ready: Passed through unpinned: Kueue's topology assignment stands")
 
 
 @pytest.mark.parametrize("annotations", [IN_ONE_RACK, {keys.GANG_REQUIRED_TOPOLOGY: RACK}, SLICED])
 def test_kueues_assignment_is_held_to_what_only_muster_knows(stage, annotations):
     stage.reserve("gang", template(gpus=8, annotations=annotations), 2)
     edit(stage, nodes=["n1", "n2"])
-    assert said(stage).startswith("Pending: No room") and KUEUES_REQUIRED in said(stage)
-
-    stage.now += 1
-    stage.reserve_again("gang")
-    edit(stage, nodes=["n3", "n2"])
-    assert said(stage).startswith("Ready: Placed") and stage.nodes("gang") == ["n3", "n2"]
+    assert said(stage).startswith("Ready: Placed") and sorted(stage.nodes("gang")) == ["n2", "n3"]
     assert keys.PIN_LABEL not in update_of(stage)["labels"]
     assert update_of(stage).get("nodeSelector") == (None if annotations is SLICED else RACK_2)
 
@@ -300,22 +295,22 @@ def test_an_extra_is_bound_by_what_the_gang_or_its_own_role_requires(key, cpu, s
 
 def test_a_groups_pods_get_kueues_domains_and_a_replacement_the_one_that_is_empty():
     stage, group = racks(GroupStage), {keys.GROUP_LABEL: "g", keys.MIN_AVAILABLE: "2"}
-    stage.create(*(member(f"p{i}", labels=group) for i in range(2)))
+    stage.create(*(member(f"p{i}", cpu=9, labels=group) for i in range(2)))
     (pod_set,) = stage.objects["Workload", "group-g"]["spec"]["podSets"]
     admission = {"clusterQueue": "a", "podSetAssignments": [{"name": pod_set["name"]}]}
     stage.patch("Workload", "group-g", status={"admission": admission})
-    edit(stage, request=pod_set["topologyRequest"], nodes=["n3", "n1"], name="group-g")
+    edit(stage, request=pod_set["topologyRequest"], nodes=["n3", "n2"], name="group-g")
     stage.grant("group-g")
-    assert [stage.pin_of(name) for name in ("p0", "p1")] == ["n3", "n1"]
+    assert [stage.pin_of(name) for name in ("p0", "p1")] == ["n3", "n2"]
     assert (
         "kueue.x-k8s.io/podset-unconstrained-topology"
         in stage.objects["Pod", "p0"]["metadata"]["annotations"]
     )
 
     stage.delete("Pod", "p0")
-    edit(stage, request=pod_set["topologyRequest"], nodes=["n1", "n2"], name="group-g")
-    stage.create(member("p2", labels=group))
-    assert stage.pin_of("p2") == "n2"
+    edit(stage, request=pod_set["topologyRequest"], nodes=["n2", "n1"], name="group-g")
+    stage.create(member("p2", cpu=9, labels=group))
+    assert stage.pin_of("p2") == "n1"
 
 
 def test_extras_that_alone_require_a_level_share_the_minimums_domain():

@@ -73,6 +73,8 @@ def surroundings():
     borrowed = [{"name": "flavor", "resources": [{"name": "cpu", "borrowed": "1"}]}]
     return [
         builders.namespace("default"),
+        builders.topology("racks", RACK, HOSTNAME),
+        builders.resource_flavor("flavor", topologyName="racks"),
         builders.cluster_queue("default", "flavor") | {"status": {"flavorsReservation": borrowed}},
         builders.cluster_object("scheduling.k8s.io/v1", "PriorityClass", "low", {"value": -1}),
         builders.cluster_object(builders.KUEUE, "WorkloadPriorityClass", "high", {"value": 9}),
@@ -138,6 +140,7 @@ def run_groups(stage):
 
 
 def order_nodes(stage):
+    stage.put(builders.resource_flavor("flavor"))
     stage.reserve("large", size=7)
     stage.run(40)
     (request,) = stage.names("ProvisioningRequest")

@@ -135,8 +135,8 @@ def test_replicas_that_come_together_share_one_shape():
 
 def test_the_lists_that_muster_writes_back_keep_fields_that_it_does_not_know():
     entries = [{"name": "other", "type": "Other", "tomorrow": 1, "podSetUpdates": [{"tomorrow": 1}]}]
-    status = {"conditions": entries, "admissionChecks": entries}
-    whole = workload("w", Role("main", RICH)) | {"status": status | {"tomorrow": 1}}
+    status = {"conditions": entries, "admissionChecks": entries, "tomorrow": 1}
+    whole = workload("w", Role("main", RICH)) | {"status": status}
     assert decode_workload(json.dumps(whole).encode())["status"] == status
 
 

@@ -53,6 +53,7 @@ class Cache(Snapshot):
         "ClusterQueue": False,
         "AdmissionCheck": False,
         "PlacementPolicy": False,
+        "Topology": True,
         "JobSet": True,
         "SparkApplication": True,
         "NodeResourceTopology": True,

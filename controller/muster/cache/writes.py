@@ -34,6 +34,8 @@ class Write:
     """The node to which it ties a pod."""
     sent: PlacementSpec | None = None
     """What it gives a Placement."""
+    applied_as: str = ""
+    """The field manager under which a status is applied on the server's side, instead of being patched."""
 
     @property
     def target(self) -> Target:

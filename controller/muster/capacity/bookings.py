@@ -32,6 +32,8 @@ class Kind(StrEnum):
     """An unbound pod that is tied to a node, with or without a slot."""
     RELEASING = "Releasing"
     """A slot that is given up, while a Placement may still have it or an evicted job may still use it."""
+    ASSIGNED = "Assigned"
+    """Room in a topology assignment of Kueue's that neither a pod nor a slot takes."""
     HELD = "Held"
     """Kept for a waiting gang, on top of what runs there."""
 
@@ -56,7 +58,7 @@ class Booking:
     @property
     def yields(self) -> bool:
         """Whether no plan stands behind it. It then keeps new plans out, but breaks none under way."""
-        return self.kind is Kind.RELEASING or self.lapses_at < math.inf
+        return self.kind in (Kind.RELEASING, Kind.ASSIGNED) or self.lapses_at < math.inf
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from muster.api import keys
-from muster.cache.cache import Cache
+from muster.cache.cache import Cache, pod_key
 from muster.cache.pods import ManagedPod
 from muster.cache.writes import Key, Write
 from muster.capacity.bookings import Booking
@@ -20,6 +20,7 @@ from muster.core.solves import Solves
 from muster.core.stats import Stats
 from muster.core.workloads import Workloads
 from muster.model.fields import Json
+from muster.model.node_pods import NodePod
 from muster.podgroups.registry import Groups
 from muster.provisioning import objects
 from muster.provisioning.choice import NodeChoice, NodesTask
@@ -161,6 +162,7 @@ class Core:
     def _take_in(self, change: Changed) -> None:
         kind, key, obj, cache = change.kind, change.key, change.obj, self.state.cache
         version, before = cache.cluster.version, cache.pods.get(key) if kind == "Pod" else None
+        counted = cache.cluster.node_pods.get(pod_key(*key)) if kind == "Pod" else None
         was_written = (kind, key) in cache.pending
         self._outbox.seen((kind, key), obj["metadata"].get("resourceVersion", "") if obj else "")
         self._groups.touch(kind, key)
@@ -177,6 +179,8 @@ class Core:
         self._stats.outdate()
         if not self._is_leading:
             return
+        if kind == "Pod" and cache.cluster.version != version:
+            self._enqueue_assigned(counted, cache.cluster.node_pods.get(pod_key(*key)))
         if before and (after := cache.pods.get(key)) and before.stands_like(after) and not was_written:
             self._groups.touch(kind, key)
         else:
@@ -218,6 +222,13 @@ class Core:
             named = (pod.key[0], pod.workload) if pod.plan and pod.workload and not pod.node else None
             if owner := self.state.owner_of(pod) or named:
                 self._workloads.dirty[owner] = None
+
+    def _enqueue_assigned(self, *node_pods: NodePod | None) -> None:
+        """What is booked of a topology assignment depends on its bound pods, which may be of no plan."""
+        for node_pod in filter(None, node_pods):
+            workload = self.state.cache.workloads.get((node_pod.shape.namespace, node_pod.workload))
+            if workload and any(pod_set.is_placed_by_kueue for pod_set in workload.pod_sets):
+                self._workloads.dirty[workload.key] = None
 
     def _enqueue_dependant(self, kind: str, key: Key) -> None:
         if kind == "Pod":

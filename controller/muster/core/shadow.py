@@ -12,12 +12,14 @@ from muster.api import keys
 from muster.cache import checks
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
+from muster.capacity.assigned import assigned_to
+from muster.gangs import tas
 from muster.gangs.build import Unplannable, gang_of, our_check
 from muster.gangs.updates import pods_come_first
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
 from muster.model.fields import Json
-from muster.model.levels import Levels, domain_path, level_name
+from muster.model.levels import Levels, level_name, spans_of
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
@@ -37,14 +39,14 @@ class ShadowTask:
     def solve(self, snapshot: Snapshot, clock: Clock) -> tuple[ShadowFinding, str]:
         workload, pods, cluster = self.workload, self.pods, snapshot.cluster
         try:
-            policy = snapshot.policy_for(our_check(workload, snapshot))
+            policy = tas.policy_on(workload, snapshot, snapshot.policy_for(our_check(workload, snapshot)))
             gang = gang_of(workload, snapshot, _as_submitted(workload, pods))
         except (InputError, Unplannable) as reason:
             return ShadowFinding.UNPLANNED, f"Muster would not plan it: {reason}"
         if pods and pods_come_first(workload):
             gang = replace(gang, workload_class=pods[0].workload_class)
         gang = replace(gang, fixed_slots=workload.spare_slots())
-        for pod in pods:
+        for pod in (*pods, *assigned_to(cluster, workload.key).values()):
             cluster.remove(pod.key)
         [plan] = plan_batch(snapshot, [Request(gang, policy)], clock)
         actual = [pod.node for pod in pods]
@@ -117,14 +119,14 @@ def _as_submitted(workload: Workload, pods: Sequence[NodePod]) -> list[Json]:
 def _judge(
     cluster: Cluster, levels: Levels, plan: Plan, actual: Sequence[str], due: int, *, packs: bool
 ) -> tuple[ShadowFinding, str]:
-    is_whole, spans = len(actual) >= due, _spans(cluster, levels, actual)
+    is_whole, spans = len(actual) >= due, spans_of(cluster, levels, actual)
     fact = f"It runs on {_told(levels, spans)}" if is_whole else f"{len(actual)} of its {due} pods are bound"
     if plan.verdict is Verdict.UNDECIDED:
         return ShadowFinding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
     if not plan.placed:
         return ShadowFinding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
     nodes = [node for ranks in plan.nodes.values() for node in ranks if node]
-    planned, names = _spans(cluster, levels, nodes), sorted(set(nodes))
+    planned, names = spans_of(cluster, levels, nodes), sorted(set(nodes))
     where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})"
     if not is_whole:
         return ShadowFinding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
@@ -133,14 +135,6 @@ def _judge(
     else:
         finding = ShadowFinding.TIGHTER if packs and planned < spans else ShadowFinding.DIFFERENT
     return finding, f"{fact}. Muster would have used {where}"
-
-
-def _spans(cluster: Cluster, levels: Levels, names: Sequence[str]) -> tuple[int, ...]:
-    nodes = [node for name in set(names) if (node := cluster.node(name))]
-    return tuple(
-        len({domain_path(node, levels, key) or node.name for node in nodes})
-        for key in (*levels, keys.HOSTNAME)
-    )
 
 
 def _told(levels: Levels, spans: Sequence[int]) -> str:

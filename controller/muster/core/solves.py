@@ -116,7 +116,8 @@ class Solves:
         for i in batch_order(task.requests):
             key, plan = task.requests[i].gang.key, result.plans[i]
             info = self._current(key, under_way.reservations[key])
-            if not (info and info.awaits_plan) or (plan.placed and backlog.gives_way(key, plan.node_names)):
+            may_give_way = plan.placed and not task.requests[i].gang.assignments  # Kueue has found it room
+            if not (info and info.awaits_plan) or (may_give_way and backlog.gives_way(key, plan.node_names)):
                 backlog.solved(key)
             elif plan.deferred:
                 backlog.defer(key, result.contested[key])

@@ -34,7 +34,7 @@ _DECISIVE = (
 )
 _BEARING = (
     *("LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
-    *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "NodeResourceTopology"),
+    *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "NodeResourceTopology", "Topology"),
 )
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
 from muster.classify import class_of_object
-from muster.gangs import known_levels, placers, required, siblings, steps
+from muster.gangs import known_levels, placers, required, siblings, steps, tas
 from muster.gangs.placers import HeldBack, Unplannable
 from muster.gangs.shapes import ShapeMaker
 from muster.model import operators
@@ -18,7 +17,7 @@ from muster.model.podrules import PodQuery
 from muster.model.selectors import Selector
 from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
-from muster.model.workload import Workload, WorkloadPodSet
+from muster.model.workload import Workload
 
 __all__ = ["HeldBack", "Unplannable", "gang_of", "our_check", "with_shapes"]
 
@@ -36,27 +35,44 @@ def gang_of(
 ) -> Gang:
     """The gang of a Workload. `pods` are those that existed before it, as in a pod group.
 
-    Each podSet has `count` shapes, however many are still due. `check` picks the policy.
+    Each podSet has `count` shapes, however many are still due. `check` picks the policy. On a flavor
+    with a Topology the shapes may go to any of its nodes, and `assignments` has what Kueue has chosen.
     Raises Unplannable if it passes through, and InputError if it must wait.
     """
     if predicted := snapshot.predicted.get(workload.key):
         return predicted
     placers.leave_to_others(workload, snapshot)
-    members = {pod_set.name: _members(workload, pod_set, pods) for pod_set in workload.pod_sets}
+    try:
+        return _checked_gang(
+            workload, snapshot, pods, our_check(workload, snapshot) if check is None else check
+        )
+    except InputError as error:
+        if placers.kueue_suffices(workload, snapshot, pods):
+            raise Unplannable(placers.stands(str(error))) from None
+        raise
+
+
+def _checked_gang(workload: Workload, snapshot: Snapshot, pods: Sequence[Json], check: str) -> Gang:
+    members = {pod_set.name: placers.members_of(workload, pod_set, pods) for pod_set in workload.pod_sets}
     notes = {
         pod_set.name: required.annotations_of(pod_set, members[pod_set.name]) for pod_set in workload.pod_sets
     }
-    unmodelled = placers.why_unmodelled(workload, snapshot)
+    unmodelled, assignments = placers.why_unmodelled(workload, snapshot), tas.assignments_of(workload)
+    is_rewritable, is_admitted = tas.is_rewritable(workload, assignments), "Admitted" in workload.conditions
     if not any(placers.needs_muster(pod_set, notes[pod_set.name], snapshot) for pod_set in workload.pod_sets):
-        if placers.is_placed_by_kueue(workload, snapshot):
-            raise Unplannable("Kueue's own topology-aware scheduling places its pods")
+        if placers.is_placed_by_kueue(workload, snapshot) and (
+            unmodelled or not (is_rewritable or is_admitted)
+        ):
+            raise Unplannable(placers.stands(unmodelled or "Muster cannot change it for this Workload"))
         if unmodelled:
             raise Unplannable(unmodelled)
-    policy = snapshot.policy_for(our_check(workload, snapshot) if check is None else check)
-    gang = _gang(workload, snapshot, policy, pods, members, notes)
+    policy = tas.policy_on(workload, snapshot, snapshot.policy_for(check))
+    gang = tas.within_topology(_gang(workload, snapshot, policy, pods, members, notes), workload, snapshot)
+    if not is_admitted:
+        gang = replace(gang, assignments=assignments) if is_rewritable else tas.as_assigned(gang, assignments)
     if unmodelled:
         raise placers.without_plan(unmodelled, gang, snapshot.cluster, snapshot.levels(policy))
-    if workload.checks and "Admitted" not in workload.conditions:
+    if workload.checks and not is_admitted:
         placers.check_reachable(workload, gang, members, snapshot)
     return gang
 
@@ -75,7 +91,10 @@ def _gang(
     if (total := sum(pod_set.count for pod_set in workload.pod_sets)) > MOST_PODS:
         raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
 
-    has_kueues_levels = any(placers.has_kueue_topology(pod_set, snapshot) for pod_set in workload.pod_sets)
+    has_kueues_levels = any(
+        placers.has_kueue_topology(pod_set, snapshot) or tas.topology_levels(pod_set, snapshot)
+        for pod_set in workload.pod_sets
+    )
     level_check = known_levels.level_check(snapshot, policy, any_label=has_kueues_levels)
     shapes = ShapeMaker(workload, snapshot, members).shapes()
     kinds = {owner.kind for owner in workload.owners}
@@ -116,18 +135,6 @@ def with_shapes(gang: Gang, shapes: dict[str, tuple[PodShape, ...]]) -> Gang:
     return replace(
         gang, pod_sets=tuple(replace(p, shapes=shapes.get(p.name, p.shapes)) for p in gang.pod_sets)
     )
-
-
-def _members(workload: Workload, pod_set: WorkloadPodSet, pods: Sequence[Json]) -> list[Fields]:
-    def belongs(pod: Fields) -> bool:
-        metadata = pod["metadata"]
-        named = (
-            metadata["labels"].text(keys.KUEUE_PODSET),
-            metadata["annotations"].text(keys.KUEUE_ROLE_HASH),
-        )
-        return len(workload.pod_sets) == 1 or pod_set.name in named
-
-    return sorted(filter(belongs, map(Fields, pods)), key=lambda pod: pod["metadata"].text("name"))
 
 
 def _siblings(shape: PodShape) -> PodQuery | None:

@@ -9,7 +9,7 @@ from muster.classify.foreign import left_to_scheduler
 from muster.gangs import elastic, required
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
-from muster.model.fields import Fields
+from muster.model.fields import Fields, Json
 from muster.model.gang import Gang
 from muster.model.levels import Levels
 from muster.model.wishes import KUEUE_SPELLING, REQUIRING_KEYS
@@ -83,6 +83,34 @@ def needs_muster(pod_set: WorkloadPodSet, annotations: Fields, snapshot: Snapsho
     return any(
         wishes[key] != known.get(key) for key in (*required.LEVEL_KEYS, keys.SLICE_TOPOLOGY) if key in wishes
     )
+
+
+def members_of(workload: Workload, pod_set: WorkloadPodSet, pods: Sequence[Json]) -> list[Fields]:
+    """Those of the Workload's pods that belong to the podSet, by name."""
+
+    def belongs(pod: Fields) -> bool:
+        metadata = pod["metadata"]
+        named = (
+            metadata["labels"].text(keys.KUEUE_PODSET),
+            metadata["annotations"].text(keys.KUEUE_ROLE_HASH),
+        )
+        return len(workload.pod_sets) == 1 or pod_set.name in named
+
+    return sorted(filter(belongs, map(Fields, pods)), key=lambda pod: pod["metadata"].text("name"))
+
+
+def kueue_suffices(workload: Workload, snapshot: Snapshot, pods: Sequence[Json]) -> bool:
+    """Whether Kueue places all of its pods, and knows of all that they require."""
+    return is_placed_by_kueue(workload, snapshot) and not any(
+        needs_muster(pod_set, source["metadata"]["annotations"], snapshot)
+        for pod_set in workload.pod_sets
+        for source in members_of(workload, pod_set, pods) or [pod_set.template]
+    )
+
+
+def stands(reason: str) -> str:
+    """The words for a Workload that Muster leaves to Kueue's topology-aware scheduling."""
+    return f"Kueue's topology assignment stands: {reason}"
 
 
 def why_unmodelled(workload: Workload, snapshot: Snapshot) -> str:

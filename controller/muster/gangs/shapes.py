@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 from muster.api import keys
 from muster.cache.snapshot import Snapshot
@@ -36,15 +35,6 @@ def _details(workload: Workload, snapshot: Snapshot) -> Fields:
     owner = _owner_of(workload)
     kind = operators.DETAILED_IN.get(owner.kind, "")
     return snapshot.catalog.get(kind, owner.name, workload.namespace) or Fields(None)
-
-
-def _as_assigned(pod_set: WorkloadPodSet, shapes: tuple[PodShape, ...]) -> tuple[PodShape, ...]:
-    """Each rank in the domain that Kueue's topology-aware scheduling has given it, if it has."""
-    domains = pod_set.assigned_domains()
-    if not domains:
-        return shapes
-    narrowed = cache(lambda shape, domain: shape.narrowed(domain, "Kueue's topology assignment"))
-    return (*map(narrowed, shapes, domains), *shapes[len(domains) :])
 
 
 def _on_named_node(shape: PodShape, name: str) -> PodShape:
@@ -89,7 +79,7 @@ class ShapeMaker:
         if operators.subgroup_exclusive_key(self._member):
             read.add(operators.SUBGROUP_KEY)
         return {
-            pod_set.name: _as_assigned(pod_set, self._ranks(pod_set, first, read))
+            pod_set.name: self._ranks(pod_set, first, read)
             for pod_set, first in zip(self._workload.pod_sets, firsts, strict=True)
         }
 

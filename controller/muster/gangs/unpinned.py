@@ -7,7 +7,7 @@ from muster.api import keys
 from muster.api.placement import PodSetPlacement
 from muster.gangs import elastic, required
 from muster.model.cluster import Cluster
-from muster.model.gang import Gang
+from muster.model.gang import Gang, TopologyRequest
 from muster.model.levels import Levels
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
@@ -31,7 +31,8 @@ def within_reach(
 
     The `ungated` podSets have pods that exist without Muster's gate.
     """
-    domains = required.selectors(cluster, gang, plan, levels)
+    rules = tuple(rule for rule in gang.topology_requests if not _is_kept_by_kueue(rule, workload))
+    domains = required.selectors(cluster, replace(gang, topology_requests=rules), plan, levels)
     by_kueue = {pod_set.name for pod_set in workload.pod_sets if pod_set.is_placed_by_kueue}
 
     def adjusted(placed: PodSetPlacement) -> PodSetPlacement:
@@ -47,6 +48,18 @@ def within_reach(
         return placed.model_copy(update=changes)
 
     return [adjusted(placed) for placed in laid_out]
+
+
+def _is_kept_by_kueue(rule: TopologyRequest, workload: Workload) -> bool:
+    """If so, a nodeSelector would only narrow Kueue's choice of a node to replace a failed one."""
+    asked = [
+        pod_set.requested_topology() if pod_set.is_placed_by_kueue else {}
+        for pod_set in workload.pod_sets
+        if pod_set.name in rule.pod_sets
+    ]
+    groups = {wishes.get(keys.PODSET_GROUP) for wishes in asked}
+    is_one_group = len(asked) == 1 or (len(groups) == 1 and None not in groups)
+    return is_one_group and all(wishes.get(keys.REQUIRED_TOPOLOGY) == rule.level for wishes in asked)
 
 
 def unless_confined(plan: Plan, gang: Gang) -> Plan:

@@ -160,7 +160,8 @@ def _delivery(
         return (selector, None, placed.pinned) if stays else ({}, None, True)
     # JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys.
     keeps_keys = any(owner.kind in ("JobSet", "TrainJob") for owner in workload.owners)
-    earlier = choices if keeps_keys and checks.evictions(workload) else ()
+    had_none = pod_set.is_placed_by_kueue and not placed.node_selector
+    earlier = choices if keeps_keys and checks.evictions(workload) and not had_none else ()
     wanted = taken | selector.keys() if stays else taken
     unselect = [key for key in dict.fromkeys((*selector, *earlier)) if key not in wanted and key in choices]
     return selector, unselect if unselect or earlier else None, placed.pinned or bool(unselect) or not stays

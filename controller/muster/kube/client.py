@@ -111,9 +111,16 @@ class Client:
 
     async def apply(self, resource: Resource, obj: Json) -> Object:
         """Server-side apply. Unlike `create`, RBAC can allow it for one name alone."""
-        path = resource.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+        return await self._apply(resource, obj, "", {"fieldManager": "muster"})
+
+    async def apply_status(self, resource: Resource, obj: Json, manager: str) -> Object:
+        """Server-side apply, which takes the fields over from any other manager."""
+        return await self._apply(resource, obj, "status", {"fieldManager": manager, "force": "true"})
+
+    async def _apply(self, resource: Resource, obj: Json, subresource: str, query: Json) -> Object:
+        path = resource.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"], subresource)
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
-        return await self._call("PATCH", f"{path}?fieldManager=muster", body, "application/apply-patch+yaml")
+        return await self._call("PATCH", _with_query(path, query), body, "application/apply-patch+yaml")
 
     async def delete(
         self, resource: Resource, name: str, namespace: str = "", *, resource_version: str | None = None

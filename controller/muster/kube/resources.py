@@ -30,6 +30,7 @@ ADMISSION_CHECKS = Resource(keys.KUEUE_API_VERSION, "AdmissionCheck", "admission
 CLUSTER_QUEUES = Resource(keys.KUEUE_API_VERSION, "ClusterQueue", "clusterqueues", False)
 LOCAL_QUEUES = Resource(keys.KUEUE_API_VERSION, "LocalQueue", "localqueues", True)
 RESOURCE_FLAVORS = Resource(keys.KUEUE_API_VERSION, "ResourceFlavor", "resourceflavors", False)
+TOPOLOGIES = Resource(keys.KUEUE_API_VERSION, "Topology", "topologies", False)
 WORKLOADS = Resource(keys.KUEUE_API_VERSION, "Workload", "workloads", True)
 WORKLOAD_PRIORITY_CLASSES = Resource(
     keys.KUEUE_API_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses", False

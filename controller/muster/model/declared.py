@@ -144,6 +144,7 @@ DECLARED = {
         spec=_of("driver nodeName", devices=_of("name", attributes=_DEVICE, basic=_of(attributes=_DEVICE)))
     ),
     "ResourceFlavor": _kind(spec=_of("nodeLabels nodeTaints tolerations topologyName")),
+    "Topology": _kind(spec=_of(levels=_of("nodeLabel"))),
     "ClusterQueue": _kind(
         spec=_of(
             "resourceGroups cohortName cohort preemption admissionChecksStrategy namespaceSelector "
@@ -164,6 +165,7 @@ DECLARED = {
         status=_of(
             "admission reclaimablePods requeueState schedulingStats accumulatedPastExecutionTimeSeconds "
             "accumulatedPastExexcutionTimeSeconds",
+            WHOLE,
             conditions=_CONDITIONS,
             admissionChecks=_of(
                 "name state lastTransitionTime requeueAfterSeconds retryCount",

@@ -68,6 +68,8 @@ class Gang:
     """The pods serve as one unit, like a LeaderWorkerSet's group, so they pack even as a service."""
     fixed_slots: Mapping[Slot, str | None] = field(default_factory=dict)
     """Slots that are not to be placed. One that names its node ties the required topology to that node."""
+    assignments: Mapping[str, tuple[Labels, ...]] = field(default_factory=dict)
+    """By podSet, the domain that Kueue has chosen for each rank. The shapes are not confined to them."""
     grows: bool = False
     """Its fixed slots have pods that run, and the others go as near to those as they can."""
     stages: Stages = ()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from muster.api import keys
 from muster.model.cluster import Cluster
@@ -96,6 +96,15 @@ def domain_path(node: Node, levels: Levels, key: str) -> tuple[str, ...] | None:
 def domain_labels(node: Node, levels: Levels, key: str) -> dict[str, str]:
     """The nodeSelector for the node's domain at level `key`. Empty if the node is a domain by itself."""
     return dict(zip(level_path(levels, key), domain_path(node, levels, key) or (), strict=False))
+
+
+def spans_of(cluster: Cluster, levels: Levels, names: Iterable[str]) -> tuple[int, ...]:
+    """How many domains these nodes are in at each level, widest first, and last how many nodes they are."""
+    nodes = [node for name in set(names) if (node := cluster.node(name))]
+    return tuple(
+        len({domain_path(node, levels, key) or node.name for node in nodes})
+        for key in (*levels, keys.HOSTNAME)
+    )
 
 
 def carried_keys(cluster: Cluster) -> frozenset[str]:

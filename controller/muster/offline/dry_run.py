@@ -10,6 +10,7 @@ from typing import cast
 from muster.api import keys
 from muster.cache import checks
 from muster.cache.writes import Key, Write
+from muster.capacity.bookings import Kind
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching
 from muster.gangs.build import Unplannable, gang_of
 from muster.model.fields import Json
@@ -61,7 +62,7 @@ class DryRun:
             Changed("Workload", key, kueue.without_quota(info.workload))
             for key, info in self.state.workloads.items()
             if info.phase is Phase.QUOTA_RESERVED or _is_withdrawn(info, answers.get(key))
-            if not (keeps_plans and self.state.ledger.of(key))
+            if not (keeps_plans and any(one.kind is not Kind.ASSIGNED for one in self.state.ledger.of(key)))
         ]
         self._step([*unplanned, Watching("Pod", True)], began)
         self._step([], manifests.now)

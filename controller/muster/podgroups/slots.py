@@ -42,6 +42,8 @@ class GroupSlots:
     def ranked(self, pod_set: WorkloadPodSet) -> Iterator[tuple[GroupPod, int]]:
         """The pods that wait, each with a slot that is booked. The plan ranked them by name."""
         ranks = sorted(rank for name, rank in self._slots.expected if name == pod_set.name)
+        if pod_set.is_placed_by_kueue:  # it reorders the domains as it replaces a node
+            ranks = []
         waiting = sorted((pod for pod in self._own(pod_set) if pod.waiting), key=lambda pod: pod.key)
         started = [pod.root for pod in self._own(pod_set) if pod.alive and not pod.held]
         return zip(waiting, chain(ranks, topology.free_ranks(pod_set, started)), strict=False)

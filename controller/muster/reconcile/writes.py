@@ -101,6 +101,9 @@ class Writer:
                 return self._client.replace(resource, body)
             case Verb.PATCH:
                 return self._client.patch(resource, name, body, namespace)
+            case Verb.PATCH_STATUS if write.applied_as:
+                metadata |= {"namespace": namespace, "name": name}
+                return self._client.apply_status(resource, body, write.applied_as)
             case Verb.PATCH_STATUS:
                 return self._client.patch(resource, name, body, namespace, subresource="status")
             case Verb.DELETE:

@@ -16,6 +16,7 @@ from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.shape import PodShape
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
+from muster.scheduling.assignments import AssignedGangs
 from muster.scheduling.postfilter import PostFilter, Request
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.problem.filters import room
@@ -106,9 +107,11 @@ class _Batch:
         self.booked: list[int] = []
         self._awaiting: list[NodePod] = []
         self._joint_seconds = 0.0
+        self._assigned = AssignedGangs(self._cluster, clock)
 
     def place(self, i: int, first_look: float) -> None:
         request, started = self._requests[i], self._clock()
+        assigned_room = self._assigned.lift(request.gang)
         try:
             plan = self._decide(i, first_look)
         except MemoryError:
@@ -118,6 +121,7 @@ class _Batch:
         if not plan.placed and (problem := missing_for(self._snapshot, request.policy, request.gang)):
             plan = replace(plan, reason=f"{plan.reason}; {problem}")
         self.plans[i] = replace(plan, seconds=self._clock() - started)
+        self._assigned.keep(assigned_room, plan)
 
     def unbook(self, i: int) -> None:
         self.booked.remove(i)
@@ -126,6 +130,7 @@ class _Batch:
 
     def unbook_all(self) -> None:
         self._rebook({})
+        self._assigned.restore()
         for booking in self._awaiting:
             self._cluster.remove(booking.key)
 
@@ -143,9 +148,8 @@ class _Batch:
 
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = self._solve(i, settings)
-        if (is_cut_short() and not plan.optimal) or (
-            plan.verdict is Verdict.UNDECIDED and look_ends < math.inf
-        ):
+        is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
+        if (is_cut_short() and not is_final) or (plan.verdict is Verdict.UNDECIDED and look_ends < math.inf):
             return deferred
         if plan.placed:
             self._book(i, plan)
@@ -183,6 +187,8 @@ class _Batch:
         headroom = self._post_filter and self._post_filter.headroom(request)
 
         def search(any_fit: bool) -> Plan:
+            if request.gang.assignments:
+                return self._assigned.solve(request.gang, settings, any_fit=any_fit)
             plan = solve(self._cluster, request.gang, settings, any_fit=any_fit)
             return unpinned.unless_confined(plan, request.gang)
 
@@ -224,7 +230,8 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: whole.seconds_left() - spent)
         before = {j: self.plans[j] for j in self.booked}
         movable = [j for j in before if self._snapshot.levels(self._requests[j].policy) == settings.levels]
-        if not movable or settings.seconds_left() <= 0:
+        movable = [j for j in movable if not self._requests[j].gang.assignments]
+        if not movable or self._requests[i].gang.assignments or settings.seconds_left() <= 0:
             return
         moved = None
         try:

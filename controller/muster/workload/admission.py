@@ -18,7 +18,7 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.solver.reasons.shortage import counted
 from muster.solver.verify import violations
-from muster.workload import waiting
+from muster.workload import tas, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import Attempt, WorkloadInfo
 from muster.workload.placements import NOT_STORED, write_for
@@ -33,6 +33,7 @@ _STORE_SECONDS = 30.0
 def quota_reserved(decision: Decision) -> None:
     state, info = decision.state, decision.info
     prepare(decision)
+    let_assignment_stand(decision)
     if verdict := decision.info.verdict:
         decision.answer(State.READY, verdict.message)
     elif others := unready_checks(info):
@@ -45,7 +46,7 @@ def quota_reserved(decision: Decision) -> None:
     elif any(booking.kind is Kind.RELEASING for booking in state.ledger.of(info.key)):
         _await_placement(decision)  # or the plan that it has withdrawn would stand in its way
     else:
-        decision.wants_plan = not _pods_are_missing(decision)
+        decision.wants_plan = not (_pods_are_missing(decision) or tas.awaits_rewrite(decision))
 
 
 def planned(decision: Decision) -> None:
@@ -56,10 +57,14 @@ def planned(decision: Decision) -> None:
     answer = None if sent else _vetted(decision)  # one that was sent may yet land, so there is no going back
     if not (sent or answer):
         decision.update(assumed=None)
+    elif problem := tas.refused_write(decision):
+        decision.update(assumed=None)
+        waiting.fault(decision, problem)
+        let_assignment_stand(decision)
     elif write_for(state, info)[1]:
         _await_placement(decision)
     elif info.key not in state.obstructed:
-        decision.after_placement += decision.check_write(answer) if answer else sent[-1:]
+        decision.after_placement += tas.ready_write(decision, answer) if answer else sent[-1:]
 
 
 def ready(decision: Decision) -> None:
@@ -75,7 +80,7 @@ def ready_again(decision: Decision, spec: PlacementSpec) -> CheckState:
     """For an admitted Workload on which a check of Muster's is new, or was overwritten."""
     workload, check = decision.info.workload, decision.info.checks[0]
     if checks.state_of(workload, check) == State.READY:  # its updates cannot change
-        return CheckState(State.READY, _summary(spec), checks.updates_of(workload, check))
+        return CheckState(State.READY, _summary(decision.info, spec), checks.updates_of(workload, check))
     return _ready(decision.state, decision.info, spec)
 
 
@@ -99,6 +104,12 @@ def prepare(decision: Decision) -> Gang | None:
     return None
 
 
+def let_assignment_stand(decision: Decision) -> None:
+    """Pass the Workload through if Muster could not decide on it, and Kueue has chosen its nodes."""
+    if reason := tas.why_it_stands(decision.state, decision.info):
+        _pass_through(decision, Unplannable(reason))
+
+
 def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
     """Take a solve's answer: book the plan, or else wait. False if the plan's room has been taken since."""
     state, info, plan = decision.state, decision.info, attempt.plan
@@ -111,7 +122,7 @@ def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
         is_clearing = info.hold and info.hold.clears
         if is_short and not is_clearing and waiting.goes_unpinned(info.policy.provisioning.method, gang):
             _pass_through(decision, Unplannable(waiting.UNPINNED))
-    elif problems := violations(state.cluster, gang, plan, levels):
+    elif problems := violations(tas.cluster_for(state, info), gang, plan, levels):
         if is_overtaken:
             return False
         waiting.fault(decision, f"the plan failed verification: {problems[0]}")
@@ -143,10 +154,11 @@ def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
         pod_sets=_lay_out(state, info, gang, plan),
     )
     _ready(state, info, spec)
+    summary = _summary(info, spec) + tas.remark(state, info, spec, plan)
     assumed = assume(state.cache, info.workload, info.checks[0], spec)
     decision.update(assumed=assumed, gang=gang, wait=None, hold=None)
-    decision.log(Outcome.PLACED, _summary(spec))
-    decision.inform("Placed", _summary(spec))
+    decision.log(Outcome.PLACED, summary)
+    decision.inform("Placed", summary)
     if problem := known_levels.missing_for(state.cache, info.policy, gang):
         decision.warn("UnknownLevel", f"It was placed, but {problem}")
     decision.reports.append(Waited(gang.workload_class, max(state.now - info.waiting_since, 0.0)))
@@ -162,7 +174,10 @@ def _await_placement(decision: Decision) -> None:
 
 def _assignment_hint(info: WorkloadInfo, gang: Gang) -> str:
     """Kueue chooses domains without knowing what only Muster's annotations require."""
-    if any(pod_set.assigned_domains() for pod_set in info.workload.pod_sets) and required.levels_of(gang):
+    is_confined = (
+        any(pod_set.assigned_domains() for pod_set in info.workload.pod_sets) and not gang.assignments
+    )
+    if is_confined and required.levels_of(gang):
         return f"; Kueue has chosen its nodes: {placers.KUEUES_SPELLING}"
     return ""
 
@@ -180,7 +195,7 @@ def _ready(state: ClusterState, info: WorkloadInfo, spec: PlacementSpec) -> Chec
     cache, workload = state.cache, info.workload
     pods, levels = cache.pods.queued_for(workload), cache.levels(info.policy)
     updates = pod_set_updates(spec, workload, info.checks, pods, levels, cache.catalog)
-    return CheckState(State.READY, _summary(spec), updates)
+    return CheckState(State.READY, _summary(info, spec), updates)
 
 
 def _vetted(decision: Decision) -> CheckState | None:
@@ -191,7 +206,7 @@ def _vetted(decision: Decision) -> CheckState | None:
     try:
         gang = confined(gang_to_place(state, info), {p.name: p.node_selector for p in spec.pod_sets})
         own = [booking.node_pod for booking in state.ledger.of(info.key) if booking.kind is not Kind.HELD]
-        cluster = state.cluster.without([*own, *state.ledger.yielding.values()])
+        cluster = state.cluster.without([*own, *tas.yielding_to(state, info, spec)])
         if unready_checks(info) or violations(
             cluster, gang, info.assumed.plan, state.cache.levels(info.policy)
         ):
@@ -231,9 +246,11 @@ def _pods_are_missing(decision: Decision) -> bool:
     return True
 
 
-def _summary(spec: PlacementSpec) -> str:
+def _summary(info: WorkloadInfo, spec: PlacementSpec) -> str:
     nodes = [node for pod_set in spec.pod_sets for node in pod_set.nodes if node]
     where = f"node {nodes[0]}" if len(set(nodes)) == 1 else f"{len(set(nodes))} nodes"
     left = ", ".join(pod_set.name for pod_set in spec.pod_sets if unpinned.is_left_unpinned(pod_set))
     remark = f"; the room is booked, but Muster does not pin the pods of {left}" if left else ""
+    if all(pod_set.is_placed_by_kueue for pod_set in info.workload.pod_sets if pod_set.count):
+        remark = ", by way of Kueue's topology assignment"
     return f"Placed {counted(len(nodes), 'pod')} on {where}{remark}"

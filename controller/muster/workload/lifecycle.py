@@ -35,7 +35,11 @@ def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception
     decision.wake(state.now + _PAUSE_AFTER_ERROR_SECONDS)
     if info.awaits_plan:
         waiting.fault(decision, f"internal error: {error!r}")
-        waiting.keep_waiting(decision)
+        admission.let_assignment_stand(decision)
+        if verdict := decision.info.verdict:
+            decision.answer(State.READY, verdict.message)
+        else:
+            waiting.keep_waiting(decision)
     elif info.assumed and decision.has_lasted(PlanProblem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
         pods = [*state.pods_of(info), *stale_pods(state, info)]
         free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from muster.capacity.assumed import AssumedPlacement, assume
+from muster.gangs import tas
 from muster.gangs.fitting import confined, grown, outgrows, with_real_pods
 from muster.gangs.unpinned import as_planned
 from muster.gangs.updates import kept_selectors
@@ -153,6 +154,7 @@ class OpenSlots:
     def _real_gang(self) -> Gang:
         info, slots, cache = self._info, self._assumed.slots, self._state.cache
         gang = confined(self.planned_gang, kept_selectors(info.workload, info.checks[0]))
+        gang = tas.as_assigned(gang, tas.assignments_of(info.workload))
         real = {slot: self._shapes[slot] for slot in slots.waiting()}
         return grown(with_real_pods(gang, real, slots.expected, cache.cluster.node_pods), self._observed)
 

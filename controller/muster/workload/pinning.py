@@ -72,8 +72,9 @@ class Pinning:
         """Gives the slots whose pods are out of Muster's hands and cannot run, each with the reason."""
         decision, troubles, waiting = self._decision, self._troubles, self._slots.waiting()
         stuck: dict[Slot, str] = {}
+        by_kueue = {pod_set.name for pod_set in self._workload.pod_sets if pod_set.is_placed_by_kueue}
         for slot, pod in self._slots.pods_by_slot.items():
-            if pod.node or slot in waiting:
+            if pod.node or slot in waiting or (slot[0] in by_kueue and not pod.gated):
                 continue
             node, name = self._slots.located.get(slot), pod.key[1]
             if troubles.has_lost_its_node(slot):

@@ -9,6 +9,7 @@ from muster.cache.cache import Cache
 from muster.cache.checks import State
 from muster.capacity.assumed import assume
 from muster.capacity.bookings import Booking, Placements, bookings
+from muster.gangs import tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
 from muster.model.workload import Workload
@@ -19,6 +20,7 @@ from muster.workload.recovery import as_admitted, planned_gang, recovered
 from muster.workload.reports import Cause, Evicted
 from muster.workload.state import ClusterState
 from muster.workload.stopping import unrun_bare_pods
+from muster.workload.tas import assigned_bookings
 
 
 def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None) -> Decision:
@@ -27,7 +29,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     before, reservation = decision.before, checks.reservation_of(workload) if ours else ""
     policy = before.policy
     with suppress(InputError):  # planning reports that; a running gang keeps the last good policy
-        policy = cache.policy_for(ours[0]) if ours else policy
+        policy = tas.policy_on(workload, cache, cache.policy_for(ours[0])) if ours else policy
     decision.update(
         workload=workload, checks=ours, policy=policy, queue=workload.cluster_queue or before.queue
     )
@@ -57,7 +59,8 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
     needs_shapes = others or (info.assumed and info.assumed.slots.unbound())
     gang = grown(planned_gang(state.cache, info), info.history.observed) if needs_shapes else None
     placements = Placements(info.assumed, others, gang, info.hold)
-    return bookings(state.cache, info.key, info.workload, placements, state.pods_of(info), state.now)
+    yield from bookings(state.cache, info.key, info.workload, placements, state.pods_of(info), state.now)
+    yield from assigned_bookings(state, info)
 
 
 def _checks_of(cache: Cache, workload: Workload) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from muster.cache.checks import State
 from muster.cache.pods import ManagedPod
 from muster.capacity.assumed import AssumedPlacement
 from muster.classify.kueue import pod_group
-from muster.gangs import elastic, required
+from muster.gangs import elastic, placers, required
 from muster.gangs.fitting import confined
 from muster.gangs.updates import narrowed_to, pods_come_first
 from muster.model.fields import Fields
@@ -34,6 +34,9 @@ def admitted(decision: Decision) -> None:
     state, info, assumed = decision.state, decision.info, decision.info.assumed
     assert assumed is not None
     decision.update(problems={}, repairs={}, warned=frozenset(), verdict=None)  # each is found afresh
+    if placers.is_placed_by_kueue(info.workload, state.cache):
+        _leave_to_kueue(decision, assumed)
+        return
     pods, open_slots = state.pods_of(info), OpenSlots(decision, assumed)
     troubles = Troubles(decision, assumed, pods, open_slots)
     is_stale = assumed.spec.plan != elastic.plan_id(info.workload, info.reservation)
@@ -57,6 +60,21 @@ def admitted(decision: Decision) -> None:
         ):
             troubles.give_up(f"the job still has pod {pod.key[1]} of an earlier plan")
     Pinning(decision, assumed, pods, open_slots, troubles).step()
+    _keep_ready(decision, assumed)
+
+
+def _leave_to_kueue(decision: Decision, assumed: AssumedPlacement) -> None:
+    """Kueue pins the pods, and replaces a node that fails. A repair of Muster's would work against that."""
+    state, info = decision.state, decision.info
+    pods = state.pods_of(info)
+    watch_members(decision, assumed.slots, pods)
+    if not (decision.info.verdict or info.key in state.obstructed):
+        decision.writes += [state.cache.pods.release(pod) for pod in pods if pod.gated and not pod.ended]
+    _keep_ready(decision, assumed)
+
+
+def _keep_ready(decision: Decision, assumed: AssumedPlacement) -> None:
+    info = decision.info
     is_ready = all(checks.state_of(info.workload, name) == State.READY for name in info.checks)
     if (not is_ready or stopping.is_stuck_no_more(decision.info)) and not decision.info.verdict:
         decision.writes += decision.check_write(ready_again(decision, assumed.spec))

@@ -58,15 +58,16 @@ def queues(evidence: Evidence) -> Iterator[Finding]:
 
 def flavors(evidence: Evidence) -> Iterator[Finding]:
     for queue, entry in _uses(evidence):
-        for flavor in _flavors_under(evidence, queue, entry):
-            if topology := flavor["spec"].text("topologyName"):
-                yield Finding(
-                    Status.ERROR,
-                    f"Flavor {name_of(flavor)} of ClusterQueue {name_of(queue)} has the topologyName "
-                    f"{topology}, so Kueue places its pods and Muster does not",
-                    "Use a flavor with no topologyName, or leave this one out of the check's onFlavors.",
-                )
-    yield Finding(Status.OK, "No flavor under Muster's check has a topologyName")
+        checked = list(_flavors_under(evidence, queue, entry))
+        with_topology = [name_of(flavor) for flavor in checked if "topologyName" in flavor["spec"]]
+        if 0 < len(with_topology) < len(checked):
+            yield Finding(
+                Status.WARNING,
+                f"Flavor {with_topology[0]} of ClusterQueue {name_of(queue)} has a topologyName and others "
+                "do not, so only jobs with Kueue's topology annotations get it, and they get no other",
+                f"Unless that is meant, run `muster leave-tas {with_topology[0]}`.",
+            )
+    yield Finding(Status.OK, "No queue mixes flavors with and without a topologyName under Muster's check")
 
 
 def topology(evidence: Evidence) -> Iterator[Finding]:

@@ -104,6 +104,7 @@ KINDS: dict[Kind, Schema] = {
     "ResourceFlavor.kueue.x-k8s.io": _object(
         spec=_outline("nodeLabels topologyName", nodeTaints=model("v1_taint"), tolerations=_TOLERATION)
     ),
+    "Topology.kueue.x-k8s.io": _object(spec=_outline(levels=_outline("nodeLabel"))),
     "WorkloadPriorityClass.kueue.x-k8s.io": _object("value description"),
     "Workload.kueue.x-k8s.io": _object(
         spec=_outline(
