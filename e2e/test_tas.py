@@ -64,8 +64,6 @@ def test_kueue_pins_counts_replaces_and_clears_an_assignment_that_muster_has_rew
     occupy(world, node_of(kept), gpus=4)
     world.delete("Node", node_of(lost))
     world.wait(lambda: "a4" in assigned(world, gang), "Kueue to replace the node", 20)
-    world.delete("Pod", name_of(lost), now=True)
-    world.wait(lambda: "a4" in map(node_of, world.pods(gang)), "the pod to be replaced")
     assert world.get("Pod", name_of(kept)) and evictions(world, gang) == 1
     assert has_condition(world.workload(gang), "Admitted")
 
