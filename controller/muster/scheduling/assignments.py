@@ -59,7 +59,7 @@ class AssignedGangs:
         assigned = _as_assigned(self._cluster, gang, settings)
         if assigned.placed:
             self.sound.add(gang.key)
-            return assigned if any_fit else self._tighter(gang, assigned, settings) or assigned
+            return assigned if any_fit else self._better(gang, assigned, settings) or assigned
         if assigned.verdict is Verdict.UNDECIDED:
             return assigned
         plan = solve(self._cluster, gang, settings, any_fit=any_fit)
@@ -74,10 +74,13 @@ class AssignedGangs:
                 return Plan(Verdict.UNDECIDED, "its room is still taken by pods that are terminating")
         return plan
 
-    def _tighter(self, gang: Gang, assigned: Plan, settings: Settings) -> Plan | None:
+    def _better(self, gang: Gang, assigned: Plan, settings: Settings) -> Plan | None:
         """Only if Kueue assigns nodes. Otherwise nothing tells what room it has given to other gangs."""
         allowed, started = min(_GANG_SECONDS, self._seconds_left), self._clock()
-        if gang.spreads or len(assigned.node_names) == 1 or not _is_by_node(gang) or allowed <= 0:
+        prefers_spread = any(not spread.required for spread in gang.gang_spreads)
+        # Kueue adds up the steps that run in turn, so it would count nodes that they share as overfull.
+        can_tighten = not (gang.spreads or gang.stages) and len(assigned.node_names) > 1
+        if not (prefers_spread or can_tighten) or not _is_by_node(gang) or allowed <= 0:
             return None
 
         def seconds_left() -> float:
@@ -88,6 +91,8 @@ class AssignedGangs:
         plan = _writable(self._cluster, gang, found, settings.levels) if found.placed else None
         if plan is None:
             return None
+        if prefers_spread:
+            return replace(plan, reason="it was made without the spread that the gang prefers")
         ours, theirs = (_spans(self._cluster, gang, one, settings.levels) for one in (plan, assigned))
         is_tighter = ours != theirs and all(new <= old for new, old in zip(ours, theirs, strict=True))
         return replace(plan, reason="it takes more domains or nodes") if is_tighter else None
