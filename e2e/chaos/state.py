@@ -27,6 +27,8 @@ class State:
         """By their Workload's uid: the live ones, and those of an evicted Workload that still has quota."""
         self.owner_of: dict[str, str] = {}
         """By plan, its Workload's uid."""
+        self._owners: dict[str, str] = {}
+        """By a Placement's own uid, its Workload's."""
         self.of_plan: dict[str, dict[str, Pod]] = defaultdict(dict)
         self.of_gang: dict[str, dict[str, Pod]] = defaultdict(dict)
         """These two keep the last state of a deleted pod, as terminating."""
@@ -45,6 +47,11 @@ class State:
                 _put(self.workloads, change.uid, record, change.gone)
                 self._review(change.uid)
             case Placement():
+                # A Workload takes over the Placement that an earlier one of its name has left.
+                if (earlier := self._owners.get(change.uid, record.owner)) != record.owner:
+                    self.live.pop(self.placements.pop(earlier).plan, None)
+                    self._review(earlier)
+                _put(self._owners, change.uid, record.owner, change.gone)
                 if old := self.placements.get(record.owner):
                     self.live.pop(old.plan, None)
                 _put(self.placements, record.owner, record, change.gone)

@@ -252,6 +252,14 @@ def test_a_placement_that_outlasts_the_jobs_is_leaked(story):
     assert story.findings(cleared=False) == [Kind.LEAK]
 
 
+@pytest.mark.parametrize(("cleared", "expected"), [(True, []), (False, [Kind.LEAK])])
+def test_a_placement_that_passes_to_another_workload_is_still_one_object(story, cleared, expected):
+    story.plan("a", "n1")
+    story.delete(Workload, "a")
+    story.edit(Placement, "a", owner="successor", reservation="", plan="", nodes={})
+    assert story.findings(cleared=cleared) == expected
+
+
 @pytest.mark.parametrize(("finished", "expected"), [(True, []), (False, [Kind.LEAK])])
 def test_only_a_finished_workload_keeps_a_plan_that_has_ended(story, finished, expected):
     story.plan("a", "n1")
