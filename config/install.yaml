@@ -264,12 +264,12 @@ spec:
                     type: string
                 type: object
               preemption:
-                description: Evicting workloads of lower priority to make room on nodes.
+                description: Evicting workloads to free quota and nodes.
                 properties:
                   acrossQueues:
                     default: false
-                    description: 'Whether it may also evict from queues that borrow in the same cohort, given reclaimWithinCohort.
-                      Default: false.'
+                    description: 'Has no effect: the ClusterQueue''s reclaimWithinCohort alone decides that. Default:
+                      false.'
                     type: boolean
                   enabled:
                     default: true
@@ -441,15 +441,14 @@ spec:
                     minimum: 1
                     type: integer
                   keepQuotaSeconds:
-                    default: 60
-                    description: 'How long it keeps its quota before it gives it back and is requeued. Default:
-                      60.'
+                    default: 0
+                    description: 'How long it keeps its quota before it gives it back and is parked. Default: 0.'
                     minimum: 0
                     type: integer
                   retryBaseSeconds:
                     default: 10
-                    description: 'How long it stays out of the queue the first time. Each further time doubles this.
-                      Default: 10.'
+                    description: 'How long a requeued Workload stays out of the queue the first time. Each further
+                      time doubles this. Default: 10.'
                     minimum: 1
                     type: integer
                   retryMaxSeconds:
@@ -635,6 +634,11 @@ spec:
                     items:
                       description: The room that is held for one podSet.
                       properties:
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          description: The flavor of each resource with which it is to start there.
+                          type: object
                         name:
                           description: The podSet's name in the Workload.
                           type: string
@@ -659,6 +663,7 @@ spec:
                     - Preempting
                     - Defragmenting
                     - Moving
+                    - Nominated
                     type: string
                   since:
                     description: When the hold began.
@@ -1235,10 +1240,7 @@ rules:
     resources: [sparkapplications]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [topologies]
-    verbs: [get, list, watch]
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, resourceflavors, workloads]
+    resources: [admissionchecks, cohorts, resourceflavors, topologies, workloads]
     verbs: [get, list, watch]
   - apiGroups: [muster.dev]
     resources: [placementpolicies]
@@ -1261,7 +1263,11 @@ rules:
   - apiGroups: [muster.dev]
     resources: [placements]
     verbs: [get, list, watch, create, update, patch, delete]
-  # Pod groups: making their Workloads, and deleting their pods on eviction.
+  # Partial admission: lowering the parallelism of a suspended Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  # Parking Workloads. For pod groups, making their Workloads and deleting their pods on eviction.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]
@@ -1937,6 +1943,63 @@ webhooks:
           object.spec.podSets.exists(set,
           'muster.dev/pod-requests' in set.template.?metadata.?annotations.orValue({})) &&
           (request.operation == 'CREATE' || object.spec.podSets != oldObject.spec.podSets)
+
+  # A Workload that could make Kueue evict is parked until the controller has looked. Only in a namespace that
+  # has opted in does it wait for the webhook.
+  - name: parking.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /parking}
+    namespaceSelector:
+      matchExpressions:
+        - {key: muster.dev/enabled, operator: In, values: ["true"]}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [CREATE]
+        scope: Namespaced
+  - name: parking-elsewhere.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /parking}
+    namespaceSelector:
+      matchExpressions:
+        - {key: muster.dev/enabled, operator: NotIn, values: ["true"]}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [CREATE]
+        scope: Namespaced
+
+  # The same for a Workload that is resumed or moves up. And a user's pause of a parked one changes no field.
+  - name: parking-updates.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: "muster-system", name: muster-webhooks, path: /parking}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: paused-resumed-or-moved
+        expression: >-
+          'muster.dev/parked' in oldObject.metadata.?labels.orValue({}) ?
+          !request.userInfo.username.startsWith('system:') :
+          object.spec.?active.orValue(true) && (!oldObject.spec.?active.orValue(true) ||
+          object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName)
 
   # Elsewhere, an object is changed only if it names a queue that Muster checks, and is never held up.
   - name: named-queue.muster.dev

@@ -89,6 +89,11 @@ spec:
                     items:
                       description: The room that is held for one podSet.
                       properties:
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          description: The flavor of each resource with which it is to start there.
+                          type: object
                         name:
                           description: The podSet's name in the Workload.
                           type: string
@@ -113,6 +118,7 @@ spec:
                     - Preempting
                     - Defragmenting
                     - Moving
+                    - Nominated
                     type: string
                   since:
                     description: When the hold began.

@@ -122,12 +122,12 @@ class Load:
     def _on_workload(self, change):
         """A Workload that has broken its plan too often is rejected. The manual says to delete it."""
         old, new = change.old, change.new
-        if old and new and new["spec"].get("active") is False and old["spec"].get("active") is not False:
+        if old and new and _is_stopped(new) and not _is_stopped(old):
             self._counts["workload rejected"] += "Rejected" in check_states(new)
             self._clock.after(30, partial(self._delete_inactive, change.key))
 
     def _delete_inactive(self, key):
-        if (workload := self._api.get("Workload", key)) and workload["spec"].get("active") is False:
+        if (workload := self._api.get("Workload", key)) and _is_stopped(workload):
             self._api.delete("Workload", key)
 
 
@@ -204,6 +204,10 @@ class Spark(Group):
 
     def _role(self, role):
         return {"spark-role": role, _SPARK_APPLICATION: f"spark-{self._name}-{self._attempt}"}
+
+
+def _is_stopped(workload):
+    return workload["spec"].get("active") is False and keys.PARKED not in labels_of(workload)
 
 
 def _phase(pod):

@@ -13,6 +13,7 @@ from muster_webhooks import (
     holding,
     marks,
     members,
+    parking,
     pinning,
     queueing,
     resizing,
@@ -145,6 +146,7 @@ def _keep_running(request: AdmissionRequest, old: Json, directory: Directory) ->
     if lookup(old, QUEUE) and draft.get(*QUEUE) and _kueue_manages(request, directory):
         warnings = holding.keep_suspend(draft, old, request.manager)
     holding.keep_plan(draft, old)
+    parking.keep_lowered(draft, old)
     if directory.is_checked(request.namespace, draft.get(*QUEUE) or ""):
         edits.show_to_kueue(draft, old)
     return warnings

@@ -136,6 +136,7 @@ class WebhookCache:
             self._objects[(kind, *key)] = {
                 "metadata": {"labels": obj["metadata"].get("labels")},
                 "spec": obj.get("spec"),
+                "value": obj.get("value"),
             }
 
     def _store_policy(self, key: tuple[str, str], obj: Object | None) -> None:

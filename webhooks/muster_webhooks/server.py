@@ -17,7 +17,7 @@ from muster.classify.directory import Directory, Key
 from muster.kube.client import ApiError
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster_webhooks import admission, shadow
+from muster_webhooks import admission, parking, shadow
 from muster_webhooks.cache import WebhookCache
 from muster_webhooks.metrics import WebhookMetrics
 from muster_webhooks.request import AdmissionRequest, Entry
@@ -28,6 +28,7 @@ ENTRIES: dict[str, Entry] = {
     "/opted-in": admission.opted_in,
     "/group-member": admission.group_member,
     "/named-queue": admission.named_queue,
+    "/parking": parking.review,
     "/spark-workload": admission.spark_workload,
 }
 _SHADOWED = ("/opted-in", "/named-queue")  # the others see only what Muster has marked
@@ -76,8 +77,14 @@ def application(
     for path, entry in ENTRIES.items():
         if groups is not None and path in _SHADOWED:
             entry = partial(shadow.withhold, entry, groups)
+        elif groups is not None and path == "/parking":
+            entry = _leave_alone
         app.router.add_post(path, partial(timed, path, entry))
     return app
+
+
+def _leave_alone(request: AdmissionRequest, directory: Directory) -> list[str]:
+    return []
 
 
 async def _review(path: str, entry: Entry, cache: WebhookCache, body: bytes) -> tuple[web.Response, str]:

@@ -32,10 +32,7 @@ rules:
     resources: [sparkapplications]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [topologies]
-    verbs: [get, list, watch]
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, resourceflavors, workloads]
+    resources: [admissionchecks, cohorts, resourceflavors, topologies, workloads]
     verbs: [get, list, watch]
   - apiGroups: [muster.dev]
     resources: [placementpolicies]
@@ -58,7 +55,11 @@ rules:
   - apiGroups: [muster.dev]
     resources: [placements]
     verbs: [get, list, watch, create, update, patch, delete]
-  # Pod groups: making their Workloads, and deleting their pods on eviction.
+  # Partial admission: lowering the parallelism of a suspended Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  # Parking Workloads. For pod groups, making their Workloads and deleting their pods on eviction.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]

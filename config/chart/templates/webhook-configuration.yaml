@@ -86,6 +86,49 @@ webhooks:
           'muster.dev/pod-requests' in set.template.?metadata.?annotations.orValue({})) &&
           (request.operation == 'CREATE' || object.spec.podSets != oldObject.spec.podSets)
 
+  # A Workload that could make Kueue evict is parked until the controller has looked. Only in a namespace that
+  # has opted in does it wait for the webhook.
+  {{- range $optedIn := list true false }}
+  - name: {{ ternary "parking" "parking-elsewhere" $optedIn }}.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ ternary $.Values.webhooks.failurePolicy "Ignore" (and $optedIn (not $.Values.shadow)) }}
+    timeoutSeconds: {{ ternary 5 2 $optedIn }}
+    clientConfig:
+      service: {namespace: {{ $namespace }}, name: muster-webhooks, path: /parking}
+    namespaceSelector:
+      matchExpressions:
+        - {key: muster.dev/enabled, operator: {{ ternary "In" "NotIn" $optedIn }}, values: ["true"]}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [CREATE]
+        scope: Namespaced
+  {{- end }}
+
+  # The same for a Workload that is resumed or moves up. And a user's pause of a parked one changes no field.
+  - name: parking-updates.muster.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ $namespace }}, name: muster-webhooks, path: /parking}
+    rules:
+      - apiGroups: [kueue.x-k8s.io]
+        resources: [workloads]
+        apiVersions: [v1beta2]
+        operations: [UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: paused-resumed-or-moved
+        expression: >-
+          'muster.dev/parked' in oldObject.metadata.?labels.orValue({}) ?
+          !request.userInfo.username.startsWith('system:') :
+          object.spec.?active.orValue(true) && (!oldObject.spec.?active.orValue(true) ||
+          object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName)
+
   # Elsewhere, an object is changed only if it names a queue that Muster checks, and is never held up.
   - name: named-queue.muster.dev
     admissionReviewVersions: [v1]

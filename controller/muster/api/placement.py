@@ -28,6 +28,7 @@ class HoldReason(StrEnum):
     PREEMPTING = "Preempting"
     DEFRAGMENTING = "Defragmenting"
     MOVING = "Moving"
+    NOMINATED = "Nominated"
 
 
 class HeldPodSet(ApiModel):
@@ -37,6 +38,8 @@ class HeldPodSet(ApiModel):
     """The podSet's name in the Workload."""
     nodes: list[str]
     """The node of each pod, in rank order."""
+    flavors: dict[str, str] | None = None
+    """The flavor of each resource with which it is to start there."""
 
 
 class Eviction(ApiModel):

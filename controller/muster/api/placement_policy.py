@@ -39,10 +39,10 @@ class Weights(ApiModel):
 class Waiting(ApiModel):
     """What happens to a gang that has quota but no room."""
 
-    keep_quota_seconds: int = Field(60, ge=0)
-    """How long it keeps its quota before it gives it back and is requeued."""
+    keep_quota_seconds: int = Field(0, ge=0)
+    """How long it keeps its quota before it gives it back and is parked."""
     retry_base_seconds: int = Field(10, ge=1)
-    """How long it stays out of the queue the first time. Each further time doubles this."""
+    """How long a requeued Workload stays out of the queue the first time. Each further time doubles this."""
     retry_max_seconds: int = Field(300, ge=1, le=86_400)
     """The longest that it stays out of the queue."""
     deadline_seconds: int | None = Field(None, ge=1)
@@ -74,12 +74,12 @@ class Headroom(ApiModel):
 
 
 class Preemption(ApiModel):
-    """Evicting workloads of lower priority to make room on nodes, as the ClusterQueue's policy allows."""
+    """Evicting workloads to free quota and nodes, as the ClusterQueue's policy allows."""
 
     enabled: bool = True
     """Whether Muster follows the ClusterQueue's preemption policy. If false, it preempts nothing."""
     across_queues: bool = False
-    """Whether it may also evict from queues that borrow in the same cohort, given reclaimWithinCohort."""
+    """Has no effect: the ClusterQueue's reclaimWithinCohort alone decides that."""
     timeout_seconds: int = Field(600, ge=1)
     """How long the freed room is kept for the gang. It evicts nothing more while its victims are leaving."""
 
@@ -132,7 +132,7 @@ class PlacementPolicySpec(ApiModel):
     headroom: Headroom = Field(default_factory=Headroom.model_construct)
     """Keeping whole nodes free for the gangs to come."""
     preemption: Preemption = Field(default_factory=Preemption.model_construct)
-    """Evicting workloads of lower priority to make room on nodes."""
+    """Evicting workloads to free quota and nodes."""
     defragmentation: Defragmentation = Field(default_factory=Defragmentation.model_construct)
     """Moving workloads so that a waiting gang fits."""
     provisioning: Provisioning = Field(default_factory=Provisioning.model_construct)

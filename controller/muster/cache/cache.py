@@ -20,12 +20,22 @@ from muster.model.footprints import Footprints
 from muster.model.node import read_node
 from muster.model.node_pods import NodePod
 from muster.model.numa import read_numa
-from muster.model.queues import read_queue
+from muster.model.parking import PartialJob, is_partial_job, read_partial_job
 from muster.model.resources import read_limit_ranges
 from muster.model.selectors import read_selector
 from muster.model.taints import read_tolerations
 from muster.model.unreadable import unreadable_node, unreadable_pod
 from muster.model.workload import Workload, is_marked, read_workload
+from muster.quota.queues import TREE_KINDS, read_cluster_queue, read_cohort
+
+_BEAR_ON_NEEDS = (
+    *TREE_KINDS,
+    "ResourceFlavor",
+    "AdmissionCheck",
+    "PlacementPolicy",
+    "LimitRange",
+    "RuntimeClass",
+)
 
 
 def pod_key(namespace: str, name: str) -> tuple[str, str, str]:
@@ -51,6 +61,9 @@ class Cache(Snapshot):
         "ResourceFlavor": False,
         "PodDisruptionBudget": False,
         "ClusterQueue": False,
+        "Cohort": True,
+        "LocalQueue": False,
+        "WorkloadPriorityClass": False,
         "AdmissionCheck": False,
         "PlacementPolicy": False,
         "Topology": True,
@@ -63,6 +76,7 @@ class Cache(Snapshot):
     NAMESPACED = (
         "Pod",
         "LimitRange",
+        "LocalQueue",
         "PersistentVolumeClaim",
         "PodDisruptionBudget",
         "JobSet",
@@ -77,6 +91,9 @@ class Cache(Snapshot):
         """Those that have not finished."""
         self._successors = Successors(self.workloads)
         self.placements: dict[Key, StoredPlacement] = {}
+        self.jobs: dict[Key, PartialJob] = {}
+        self.queues_version = 0
+        """Grows when a queue, a flavor or anything else changes by which a waiting Workload is solved."""
         self.footprints = Footprints()
         self._slices: dict[str, dict[str, Fields]] = defaultdict(dict)
 
@@ -96,6 +113,10 @@ class Cache(Snapshot):
             else:
                 self.workloads.pop(key, None)
             self._follow_slices(key, old)
+        elif kind == "Job":
+            self.jobs.pop(key, None)
+            if obj and is_partial_job(obj):
+                self.jobs[key] = read_partial_job(obj)
         elif kind == "Placement":
             self.placements.pop(key, None)
             if obj:
@@ -104,6 +125,18 @@ class Cache(Snapshot):
             if kind == "Pod":
                 self.pods.put(key, read_managed_pod(obj, self._successors.current) if obj else None)
             self._set(kind, key, Fields(obj) if obj else None)
+
+    def job_of(self, workload: Workload) -> PartialJob | None:
+        """The Job whose parallelism gives the Workload its count, if that may be lowered."""
+        for owner in workload.owners if self.jobs else ():
+            if (job := self.jobs.get((workload.namespace, owner.name))) and job.uid == owner.uid:
+                return job
+        return None
+
+    def cluster_queue_of(self, workload: Workload) -> str:
+        """The one that its LocalQueue names."""
+        local = self.catalog.get("LocalQueue", workload.local_queue, workload.namespace)
+        return local["spec"].text("clusterQueue") if local else ""
 
     def _follow_slices(self, key: Key, old: Workload | None) -> None:
         """Pass an elastic job's pods on to its current slice. One that is scaled down may now fit."""
@@ -147,7 +180,10 @@ class Cache(Snapshot):
                     self._policies.pop(name, None)
                 old = self.catalog.get(kind, name, namespace)
                 self.catalog.put(kind, name, namespace, obj)
-                self.cluster.version += _essence(old) != _essence(obj)
+                if _essence(old) != _essence(obj):
+                    self.cluster.version += 1
+                    self.queues_version += kind in _BEAR_ON_NEEDS
+                    self._queues = None if kind in TREE_KINDS else self._queues
 
     def _set_node(self, name: str, node: Fields) -> None:
         try:
@@ -201,7 +237,11 @@ def _essence(obj: Fields | None) -> object:
         return None
     body = {key: value for key, value in obj.raw.items() if key not in ("metadata", "status")}
     marks = [obj["metadata"].raw.get(key) for key in ("labels", "annotations", "deletionTimestamp")]
-    return body, marks, obj["status"].raw.get("disruptionsAllowed")
+    status = obj["status"]
+    is_active = [
+        entry.text("status") for entry in status.each("conditions") if entry.text("type") == "Active"
+    ]
+    return body, marks, status.raw.get("disruptionsAllowed"), is_active, "fairSharing" in status
 
 
 def _check(kind: str, obj: Fields) -> None:
@@ -226,8 +266,10 @@ def _check(kind: str, obj: Fields) -> None:
             budgets.allowance(obj, running=0)
             read_selector(spec, "selector")
         case "ClusterQueue":
-            read_queue(obj)
-        case "PriorityClass":
+            read_cluster_queue(obj)
+        case "Cohort":
+            read_cohort(obj)
+        case "PriorityClass" | "WorkloadPriorityClass":
             obj.integer("value", least=-(2**31))
         case "ResourceFlavor":
             spec.labels("nodeLabels")

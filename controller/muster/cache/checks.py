@@ -9,6 +9,7 @@ from typing import Any
 
 from muster.cache.writes import Verb, Write
 from muster.model.fields import Fields, Json
+from muster.model.parking import is_parked
 from muster.model.workload import Workload
 
 EVICTED_BY_CHECK = "AdmissionCheck"
@@ -56,6 +57,11 @@ def is_deactivated(workload: Workload) -> bool:
     return Fields(workload.raw)["spec"].raw.get("active") is False
 
 
+def is_paused(workload: Workload) -> bool:
+    """Whether somebody other than Muster has made it inactive."""
+    return is_deactivated(workload) and not is_parked(workload.raw)
+
+
 def is_leaving(workload: Workload) -> bool:
     """Kueue has evicted it, or is about to."""
     states = {state_of(workload, name) for name in workload.checks}
@@ -100,11 +106,12 @@ def plan_id(reservation: str) -> str:
 
 
 def state_of(workload: Workload, check: str) -> str:
-    return workload.checks[check].text("state")
+    """Without quota, Kueue does not list a check that is limited to some flavors."""
+    return workload.checks[check].text("state") if check in workload.checks else State.PENDING
 
 
 def updates_of(workload: Workload, check: str) -> list[Json]:
-    return [update.raw for update in workload.checks[check].each("podSetUpdates")]
+    return [update.raw for update in workload.checks.get(check, Fields(None)).each("podSetUpdates")]
 
 
 def answer_write(workload: Workload, checks: Sequence[str], answer: CheckState, now: float) -> Write | None:

@@ -17,6 +17,7 @@ from muster.model.node_shapes import read_policy
 from muster.model.resources import read_limit_ranges
 from muster.model.shape import PodShape, read_shape
 from muster.model.taints import read_tolerations
+from muster.quota.queues import QueueTree
 
 
 @dataclass(eq=False)
@@ -27,9 +28,18 @@ class Snapshot:
     predicted: dict[tuple[str, str], Gang] = field(default_factory=dict)
     """By Workload, the gangs of jobs in files, whose pods and claims no controller has made."""
 
+    _queues: QueueTree | None = None
+
+    @property
+    def queues(self) -> QueueTree:
+        if self._queues is None:
+            self._queues = QueueTree(self.catalog)
+        return self._queues
+
     def snapshot(self) -> "Snapshot":
         """A copy that later changes do not reach, and that a solve may change."""
-        return Snapshot(self.cluster.snapshot(), self.catalog.copy(), dict(self._policies), self.predicted)
+        known = dict(self._policies), self.predicted, self.queues
+        return Snapshot(self.cluster.snapshot(), self.catalog.copy(), *known)
 
     def is_ours(self, check: str) -> bool:
         """Whether the AdmissionCheck of this name is Muster's."""

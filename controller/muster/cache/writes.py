@@ -18,6 +18,8 @@ class Verb(StrEnum):
     REPLACE = "replace"
     PATCH = "patch"
     PATCH_STATUS = "patch status"
+    SET_FIELDS = "set fields"
+    """Its body has JSON pointers for keys, which can reach into a list."""
     DELETE = "delete"
 
 

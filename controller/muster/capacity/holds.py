@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 
 from muster.api.placement import Eviction, HeldPodSet, HoldReason, HoldSpec
 from muster.cache.checks import seconds_of, timestamp
@@ -11,6 +12,8 @@ from muster.cache.writes import Key
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
+from muster.quota.assignments import FlavorAssignment
+from muster.quota.preemption import Reservation
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,8 @@ class Preemptor:
     may_hold: bool = True
     may_clear: bool = True
     """Each is false during the back-off after such a hold has expired."""
+    settled: Reservation | None = None
+    """Its own quota, if that is counted among what is in use."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,9 @@ class Hold:
     victims: Mapping[Key, str] = field(default_factory=dict)
     """The Workloads that are evicted or moved for it, each with the reservation that it is to lose."""
     planned_at: float = -math.inf
+    queue: str = ""
+    assignment: FlavorAssignment | None = None
+    """The quota with which the gang is to start there. If the hold `clears`, that is kept for it too."""
 
     @cached_property
     def bookings(self) -> list[NodePod]:
@@ -59,14 +67,21 @@ class Hold:
 
     @property
     def clears(self) -> bool:
-        """Whether others are made to leave for it, and not just waited for."""
+        """Whether the room is its gang's as soon as it is free, and is not just waited for."""
         return self.reason is not HoldReason.WAITING
 
-    def yields_to(self, gang: Gang) -> bool:
-        """Age counts too, unless others have already had to leave for the hold."""
-        if not self.clears and gang.priority == self.priority:
-            return gang.created < self.gang.created
-        return gang.priority > self.priority
+    def yields_to(self, gang: Gang, queue: str = "") -> bool:
+        """Room that others have left is given up only to a higher priority in the same queue.
+
+        One in another queue may be among the victims, since a queue takes its own quota back from any.
+        """
+        if self.clears:
+            return (
+                self.reason is not HoldReason.NOMINATED
+                and gang.priority > self.priority
+                and queue == self.queue
+            )
+        return (-gang.priority, gang.created) < (-self.priority, self.gang.created)
 
     def backoff_until(self, ended: float) -> float:
         """After it has expired, its gang has no such hold for as long as this one lasted."""
@@ -85,7 +100,12 @@ def hold_spec(hold: Hold) -> HoldSpec:
     """The hold as a Placement keeps it."""
     return HoldSpec(
         reason=hold.reason,
-        pod_sets=[HeldPodSet(name=name, nodes=list(nodes)) for name, nodes in hold.plan.nodes.items()],
+        pod_sets=[
+            HeldPodSet(name=pod_set.name, nodes=list(hold.plan.nodes[pod_set.name]), flavors=flavors or None)
+            for pod_set, flavors in zip_longest(
+                hold.gang.pod_sets, hold.assignment.flavors if hold.assignment else ()
+            )
+        ],
         priority=hold.priority,
         since=timestamp(hold.since),
         expires=timestamp(hold.expires),
@@ -97,7 +117,7 @@ def hold_spec(hold: Hold) -> HoldSpec:
     )
 
 
-def read_hold(spec: HoldSpec, gang: Gang) -> Hold:
+def read_hold(spec: HoldSpec, gang: Gang, queue: str, assignment: FlavorAssignment | None) -> Hold:
     """The hold on as many of the gang's pods as it has nodes for. A malformed time is an InputError."""
     held = {pod_set.name: pod_set.nodes for pod_set in spec.pod_sets}
     nodes = {p.name: (*held.get(p.name, ()), *[""] * len(p.shapes))[: len(p.shapes)] for p in gang.pod_sets}
@@ -111,4 +131,6 @@ def read_hold(spec: HoldSpec, gang: Gang) -> Hold:
         priority=spec.priority,
         starts_by=seconds_of(spec.starts_by) or None,
         victims={(victim.namespace, victim.name): victim.reservation for victim in spec.evictions},
+        queue=queue,
+        assignment=assignment,
     )

@@ -8,6 +8,7 @@ one that comes before it takes the room that the search finds, it is searched fo
 from collections.abc import Iterable
 
 from muster.cache.writes import Key
+from muster.core.waking import Waking
 from muster.model.plan import Verdict
 from muster.scheduling.batching import Batcher
 from muster.workload.info import WorkloadInfo
@@ -19,22 +20,28 @@ _LONGEST_QUEUE_JUMP_SECONDS = 5.0
 
 
 class Backlog:
-    """Gangs that found no room are tried again all together, so that freed room goes to the foremost.
+    """Waiting gangs are looked at in rounds, before any new arrival, so that freed room goes to the foremost.
 
-    Between such rounds comes a pause of several times what their failures cost, and new arrivals that a
-    full batch left over get their turn first. An Undecided gang is in no round, and has a pause of its own.
+    Those that are likely to fail again get a pause of several times what their failures cost, and arrivals
+    that a full batch left over go before them. An Undecided gang is in no round, and has a pause of its own.
     """
 
     def __init__(self, state: ClusterState) -> None:
+        self.waking = Waking(state)
         self._state = state
         self._batchers: dict[str, Batcher] = {}
-        self._waiting: dict[Key, None] = {}
+        self._unbounded: dict[Key, None] = {}
+        """Those that wait with quota, a hold or a nomination. Any change may bear on them."""
+        self._undecided: dict[Key, None] = {}
         self._solving: set[Key] = set()
         self._deferred: dict[Key, frozenset[str]] = {}
         self._overtaken: set[Key] = set()
         self._behind: dict[Key, set[str]] = {}
         """The gangs that give way to a deferred one, each with the nodes that it would have taken."""
-        self._next_round_at = 0.0
+        self._screened: int | None = None
+        """The capacity generation for which no urgent gang is left."""
+        self._has_retries = False
+        self._next_round_at = self._next_retries_at = 0.0
 
     @property
     def queued(self) -> int:
@@ -42,18 +49,30 @@ class Backlog:
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return len(self._unbounded) + len(self._undecided) + len(self.waking)
 
     def put(self, key: Key, info: WorkloadInfo | None, *, wants_plan: bool = False) -> None:
         """After each decision, or with None when the Workload has gone."""
-        is_waiting = bool(info and info.wait and info.awaits_plan)
-        if is_waiting:
-            self._waiting[key] = None
-        else:
-            self._waiting.pop(key, None)
+        wait = info.wait if info and info.is_waiting else None
+        is_undecided = wait and wait.attempt.plan.verdict is Verdict.UNDECIDED and not wait.is_fault
+        needs = wait.attempt.remedy.needs if info and wait and not (info.reservation or info.hold) else None
+        is_new = self.waking.put(key, needs)
+        for table, belongs in (
+            (self._undecided, is_undecided),
+            (self._unbounded, wait and not (is_undecided or needs)),
+        ):
+            if not belongs:
+                table.pop(key, None)
+            elif key not in table:
+                table[key], is_new = None, True
+        if wait and (
+            wait.attempt.generation < 0
+            or (is_new and wait.attempt.generation != self._state.capacity_generation)
+        ):
+            self._screened = None
         if info and wants_plan and not self._is_under_way(key):
-            self._add(info)
-        elif not (wants_plan or is_waiting):
+            self._add(info, at_once=info.hold is not None)
+        elif not (wants_plan or wait):
             for batcher in self._batchers.values():
                 batcher.discard(key)
             self._behind.pop(key, None)
@@ -66,11 +85,11 @@ class Backlog:
 
     def take_batch(self) -> list[WorkloadInfo]:
         """The batch that has been due longest; empty if none is."""
-        now = self._state.now
-        if (round_at := self._round_at()) is not None and now >= round_at:
-            self._next_round_at = now + _SHORTEST_PAUSE_SECONDS
-            for info in self._outdated(undecided=False):
-                self._add(info)
+        now, due_at = self._state.now, self.batch_due_at()
+        if due_at is None or due_at > now:
+            return []
+        if self._round_at() is not None:
+            self._start_round()
         due = {name: when for name, one in self._batchers.items() if (when := one.due_at()) is not None}
         self._batchers = {name: self._batchers[name] for name in due}
         if not due or min(due.values()) > now:
@@ -82,17 +101,20 @@ class Backlog:
         return self._take(sorted(self._deferred, key=self._rank)[:1])
 
     def undecided_due_at(self) -> float | None:
-        return min(map(_retry_at, self._outdated(undecided=True)), default=None)
+        return min(map(_retry_at, self._outdated(self._undecided)), default=None)
 
     def take_undecided(self) -> list[WorkloadInfo]:
-        due = sorted(self._outdated(undecided=True), key=_retry_at)[:1]
+        due = sorted(self._outdated(self._undecided), key=_retry_at)[:1]
         return self._take(info.key for info in due if _retry_at(info) <= self._state.now)
 
     def solved(self, key: Key, seconds_wasted: float = 0.0) -> None:
         self._solving.discard(key)
         self._end_search(key)
+        self._screened = None
         if seconds_wasted:
-            self._next_round_at = max(self._next_round_at, self._state.now) + _PAUSE_FACTOR * seconds_wasted
+            self._next_retries_at = (
+                max(self._next_retries_at, self._state.now) + _PAUSE_FACTOR * seconds_wasted
+            )
 
     def defer(self, key: Key, nodes: frozenset[str]) -> None:
         self._solving.discard(key)
@@ -107,13 +129,27 @@ class Backlog:
         return True
 
     def gives_way(self, key: Key, nodes: set[str]) -> bool:
-        """Whether a deferred gang that comes first could use these nodes. If so, this one waits."""
+        """Whether a deferred gang that comes first could use these nodes, or blocks its queue."""
         self._behind.pop(key, None)
+        workloads = self._state.workloads
+        queue = self._state.cache.queues.queues.get(workloads[key].queue)
         for other, contested in self._deferred.items():
-            if self._rank(other) < self._rank(key) and not contested.isdisjoint(nodes):
+            blocks = queue and queue.is_strict and workloads[other].queue == queue.name
+            if self._rank(other) < self._rank(key) and (blocks or not contested.isdisjoint(nodes)):
                 self._behind[key] = nodes
                 return True
         return False
+
+    def _start_round(self) -> None:
+        now, found = self._state.now, self.waking.round(self._is_scheduled)
+        self._screened = None if found.has_more else self._state.capacity_generation
+        self._next_round_at = now + (0.0 if found.has_more else _SHORTEST_PAUSE_SECONDS)
+        retries = [*found.others, *self._outdated(self._unbounded)]
+        self._has_retries = bool(retries)
+        if now < self._retries_at():
+            retries = [info for info in retries if info.hold and info.hold.clears and info.reservation]
+        for info in (*found.urgent, *retries):
+            self._add(info, at_once=True)
 
     def _take(self, keys: Iterable[Key]) -> list[WorkloadInfo]:
         infos = [self._state.workloads[key] for key in keys]
@@ -124,7 +160,7 @@ class Backlog:
         self._overtaken.discard(key)
         if self._deferred.pop(key, None) is not None:
             for follower, nodes in list(self._behind.items()):
-                if not self.gives_way(follower, nodes) and self._state.workloads[follower].awaits_plan:
+                if not self.gives_way(follower, nodes) and self._state.workloads[follower].is_waiting:
                     self._add(self._state.workloads[follower])
 
     def _rank(self, key: Key) -> tuple[bool, int, float]:
@@ -134,28 +170,34 @@ class Backlog:
     def _is_under_way(self, key: Key) -> bool:
         return key in self._solving or key in self._deferred or key in self._behind
 
-    def _add(self, info: WorkloadInfo) -> None:
+    def _is_scheduled(self, key: Key) -> bool:
+        return self._is_under_way(key) or any(key in batcher for batcher in self._batchers.values())
+
+    def _add(self, info: WorkloadInfo, *, at_once: bool = False) -> None:
         name, workload = self._state.cache.policy_name(info.checks[0]), info.workload
         batcher = self._batchers.setdefault(name, Batcher(info.policy.batching))
         batcher.settings = info.policy.batching
-        batcher.add(info.key, self._state.now, workload.priority, workload.created)
+        batcher.add(info.key, self._state.now, workload.priority, workload.created, at_once=at_once)
 
-    def _outdated(self, *, undecided: bool) -> list[WorkloadInfo]:
-        """The waiting gangs that have not been tried on the cluster as it is, and are not about to be."""
-        generation, batchers = self._state.capacity_generation, self._batchers.values()
+    def _outdated(self, keys: Iterable[Key]) -> list[WorkloadInfo]:
+        """Those that have not been tried on the cluster as it is, and are not about to be."""
         return [
             info
-            for key in self._waiting
-            if (wait := (info := self._state.workloads[key]).wait) and wait.attempt.generation != generation
-            if (wait.attempt.plan.verdict is Verdict.UNDECIDED and not wait.is_fault) == undecided
-            if not (self._is_under_way(key) or any(key in batcher for batcher in batchers))
+            for key in keys
+            if (wait := (info := self._state.workloads[key]).wait)
+            if wait.attempt.generation != self._state.capacity_generation and not self._is_scheduled(key)
         ]
 
     def _round_at(self) -> float | None:
-        if not self._outdated(undecided=False):
+        if not (self._unbounded or self.waking):
             return None
+        if self._screened != self._state.capacity_generation:
+            return self._next_round_at
+        return max(self._next_round_at, self._retries_at()) if self._has_retries else None
+
+    def _retries_at(self) -> float:
         is_behind = any(batcher.left_over for batcher in self._batchers.values())
-        return self._next_round_at + (_LONGEST_QUEUE_JUMP_SECONDS if is_behind else 0.0)
+        return self._next_retries_at + (_LONGEST_QUEUE_JUMP_SECONDS if is_behind else 0.0)
 
 
 def _retry_at(info: WorkloadInfo) -> float:

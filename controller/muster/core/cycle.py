@@ -25,12 +25,13 @@ from muster.podgroups.registry import Groups
 from muster.provisioning import objects
 from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.reconciler import ProvisioningReconciler
+from muster.quota.queues import TREE_KINDS
 from muster.scheduling.requests import SolveRequest
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import LogRecord, Outcome, Report
 from muster.workload.state import ClusterState
 
-KINDS = Cache.KINDS | objects.KINDS | Groups.KINDS | {"Workload": False, "Placement": False}
+KINDS = Cache.KINDS | objects.KINDS | Groups.KINDS | {"Workload": False, "Placement": False, "Job": False}
 """The kinds to watch, and for each whether a cluster may lack it."""
 
 DECIDE_ROOM = ("Node", "Pod", "PodDisruptionBudget")
@@ -189,7 +190,7 @@ class Core:
 
     def _put(self, kind: str, key: Key, obj: Json | None) -> None:
         is_own = self._provisioning.placeholders.put(kind, key, obj)
-        if not (is_own or kind in Groups.KINDS or kind in objects.KINDS):
+        if not (is_own or kind in objects.KINDS or (kind in Groups.KINDS and kind not in Cache.KINDS)):
             self.state.cache.put(kind, key, obj)
 
     def _enqueue_due(self) -> None:
@@ -199,6 +200,8 @@ class Core:
             workloads.dirty |= dict.fromkeys(state.workloads)
             with self._logged(_PROVISIONING):
                 self._provisioning.read_policies()
+        elif not kinds.isdisjoint((*TREE_KINDS, "LocalQueue", "ResourceFlavor", "Namespace")):
+            workloads.dirty |= {key: None for key, info in state.workloads.items() if not info.assumed}
         if "Node" in kinds:
             workloads.dirty |= {key: None for key, info in state.workloads.items() if _depends_on_nodes(info)}
             self._orphans.dirty |= dict.fromkeys(self._orphans.since)
@@ -212,6 +215,8 @@ class Core:
         self._groups.touch(kind, key)
         if kind in ("Workload", "Placement"):
             self._workloads.dirty[key] = None
+        elif kind == "Job":
+            self._workloads.dirty |= dict.fromkeys(self._workloads.queues.of_job(key))
         elif kind == "Pod":
             self._enqueue_pod(self.state.cache.pods.get(key))
 

@@ -10,11 +10,13 @@ from muster.capacity.holds import Hold
 from muster.core.workloads import Workloads
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
+from muster.scheduling.remedies import Remedy
 from muster.scheduling.repair import RepairTask
 from muster.scheduling.requests import Lane, SolveRequest, SolveTask
-from muster.workload import admission, holding, waiting
+from muster.workload import admission, gangs, holding, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import Attempt, Search, WorkloadInfo
+from muster.workload.queue_order import standings
 from muster.workload.reports import BatchReport, Report
 from muster.workload.state import ClusterState
 
@@ -24,10 +26,10 @@ _OVERTAKEN = Plan(Verdict.UNDECIDED, "the cluster changed while it was searched 
 
 @dataclass(frozen=True, slots=True)
 class _UnderWay:
-    lane: Lane
     asked: Attempt
     """All but its plan."""
-    reservations: Mapping[Key, str]
+    infos: Mapping[Key, WorkloadInfo]
+    """As they were when it began."""
     search: Search | None = None
 
 
@@ -64,7 +66,7 @@ class Solves:
 
     def finish(self, request: SolveRequest, result: object) -> None:
         under_way, task = self._under_way.pop(request.lane), request.task
-        self._workloads.dirty |= dict.fromkeys(under_way.reservations)
+        self._workloads.dirty |= dict.fromkeys(under_way.infos)
         failure = (
             Plan(Verdict.UNDECIDED, f"the solver failed: {result!r}")
             if isinstance(result, Exception)
@@ -74,11 +76,11 @@ class Solves:
             if failure:
                 result = BatchResult([failure] * len(task.requests), task.holds, 0.0, {})
             assert isinstance(result, BatchResult)
-            self._accept(task, result, under_way)
+            self._accept(request.lane, task, result, under_way)
         elif isinstance(task, RepairTask):
-            [(key, reservation)], plan = under_way.reservations.items(), failure or result
+            [(key, asked)], plan = under_way.infos.items(), failure or result
             assert isinstance(plan, Plan) and under_way.search
-            if (info := self._current(key, reservation)) and under_way.search in info.repairs:
+            if (info := self._current(asked)) and under_way.search in info.repairs:
                 attempt = replace(under_way.asked, plan=plan)
                 self._workloads.put(key, replace(info, repairs={**info.repairs, under_way.search: attempt}))
 
@@ -87,16 +89,19 @@ class Solves:
     ) -> SolveRequest:
         state = self._state
         asked = Attempt(Plan(Verdict.UNDECIDED), state.capacity_generation, state.now, state.cluster.version)
-        self._under_way[lane] = _UnderWay(lane, asked, {info.key: info.reservation for info in infos}, search)
+        self._under_way[lane] = _UnderWay(asked, {info.key: info for info in infos}, search)
         return SolveRequest(lane, task, state.cache.snapshot())
 
     def _batch(self, lane: Lane, infos: Sequence[WorkloadInfo], first_look: float) -> list[SolveRequest]:
         state, workloads, requests = self._state, self._workloads, {}
-        for info in infos:
+        standing = standings(state, infos) if not all(info.reservation for info in infos) else {}
+        for info in sorted(infos, key=lambda info: info.arrival):
             with workloads.contained(info.key):
                 decision = Decision(state, info)
                 if gang := admission.prepare(decision):
-                    requests[info] = holding.request_for(state, info, gang)
+                    requests[info] = replace(
+                        gangs.request_for(state, info, gang), standing=standing.get(info.key, ())
+                    )
                 else:
                     workloads.apply(decision)
             if info not in requests:
@@ -106,42 +111,62 @@ class Solves:
             return []
         admitted = partial(holding.admitted_workloads, dict(state.workloads))
         known = state.now, dict(state.holds), admitted, workloads.moves_made()
-        return [self._request(lane, BatchTask(list(requests.values()), *known, first_look), list(requests))]
+        task = BatchTask(list(requests.values()), *known, first_look, dict(state.settled.by_queue))
+        return [self._request(lane, task, list(requests))]
 
-    def _accept(self, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
-        state, workloads, backlog = self._state, self._workloads, self._workloads.backlog
+    def _accept(self, lane: Lane, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
+        state, backlog = self._state, self._workloads.backlog
         new_holds = [hold for key, hold in state.holds.items() if task.holds.get(key) is not hold]
-        is_adopted = self._adopt_holds(task, result, new_holds, under_way.reservations)
+        is_adopted = self._adopt_holds(task, result, new_holds, under_way.infos)
         is_overtaken = under_way.asked.version != state.cluster.version
         for i in batch_order(task.requests):
             key, plan = task.requests[i].gang.key, result.plans[i]
-            info = self._current(key, under_way.reservations[key])
+            info = self._current(under_way.infos[key])
             may_give_way = plan.placed and not task.requests[i].gang.assignments  # Kueue has found it room
-            if not (info and info.awaits_plan) or (may_give_way and backlog.gives_way(key, plan.node_names)):
+            if not (info and info.is_waiting) or (may_give_way and backlog.gives_way(key, plan.node_names)):
                 backlog.solved(key)
             elif plan.deferred:
                 backlog.defer(key, result.contested[key])
             else:
-                # A search in the other lane has made a hold that this one did not know of.
+                # The other lane has made a hold that this solve did not know of, or its own has ended.
                 is_outdated = any(hold.nodes & plan.node_names for hold in new_holds) or not is_adopted
-                with workloads.contained(key):
-                    decision, attempt = Decision(state, info), replace(under_way.asked, plan=plan)
-                    if is_outdated or not admission.accept(decision, attempt, is_overtaken=is_overtaken):
-                        if under_way.lane is Lane.BATCH:
-                            decision.update(wait=None)
-                        elif backlog.search_again(key):
-                            continue
-                        else:
-                            waiting.defer(decision, replace(attempt, plan=_OVERTAKEN, generation=-1), "")
-                    workloads.apply(decision)
-                backlog.solved(key, plan.seconds if plan.verdict is Verdict.NO_FIT else 0.0)
+                is_outdated |= key in result.remedies and info.hold is not result.holds.get(key)
+                attempt = replace(under_way.asked, plan=plan, remedy=result.remedies.get(key, Remedy()))
+                if not self._take_answer(
+                    lane, info, attempt, is_outdated=is_outdated, is_overtaken=is_overtaken
+                ):
+                    continue
+                is_wasted = plan.verdict is Verdict.NO_FIT and not attempt.remedy.nomination
+                backlog.solved(key, plan.seconds if is_wasted else 0.0)
             if plan.placed and not (key in state.workloads and state.workloads[key].assumed):
                 state.changes += 1  # the rest of the batch was solved around room that is free after all
-        plans = tuple(plan for plan in result.plans if not plan.deferred)
+        plans = tuple(
+            plan
+            for request, plan in zip(task.requests, result.plans, strict=True)
+            if not (plan.deferred or request.lacks_quota)
+        )
         self._reports.append(BatchReport(len(task.requests), backlog.queued, result.seconds, plans))
 
+    def _take_answer(
+        self, lane: Lane, info: WorkloadInfo, attempt: Attempt, *, is_outdated: bool, is_overtaken: bool
+    ) -> bool:
+        """False if the gang is searched for again instead."""
+        with self._workloads.contained(info.key):
+            decision = Decision(self._state, info)
+            if is_outdated or not admission.accept(decision, attempt, is_overtaken=is_overtaken):
+                if lane is Lane.BATCH:
+                    decision.update(wait=None)
+                elif self._workloads.backlog.search_again(info.key):
+                    return False
+                else:
+                    waiting.defer(
+                        decision, replace(attempt, plan=_OVERTAKEN, generation=-1, remedy=Remedy()), ""
+                    )
+            self._workloads.apply(decision)
+        return True
+
     def _adopt_holds(
-        self, task: BatchTask, result: BatchResult, newer: Sequence[Hold], reservations: Mapping[Key, str]
+        self, task: BatchTask, result: BatchResult, newer: Sequence[Hold], asked: Mapping[Key, WorkloadInfo]
     ) -> bool:
         """False if they clash with `newer` ones. A gang that was placed keeps its hold until it is booked."""
         state = self._state
@@ -156,15 +181,16 @@ class Solves:
         if any(_clash(hold, other) for hold in changed.values() if hold for other in newer):
             return False
         for key, hold in changed.items():
-            info = self._current(key, reservations[key]) if key in reservations else state.workloads.get(key)
+            info = self._current(asked[key]) if key in asked else state.workloads.get(key)
             if info and info.hold is task.holds.get(key):
                 self._workloads.put(key, replace(info, hold=hold))
                 self._workloads.dirty[key] = None
         return True
 
-    def _current(self, key: Key, reservation: str) -> WorkloadInfo | None:
-        info = self._state.workloads.get(key)
-        return info if info and info.reservation == reservation else None
+    def _current(self, asked: WorkloadInfo) -> WorkloadInfo | None:
+        """The Workload as it is now, unless an answer for it as it was would not hold."""
+        info = self._state.workloads.get(asked.key)
+        return info if info and (info.arrival, info.asks) == (asked.arrival, asked.asks) else None
 
 
 def _clash(one: Hold, other: Hold) -> bool:

@@ -66,4 +66,4 @@ class Stats:
 
 
 def _waits(info: WorkloadInfo) -> bool:
-    return not (checks.is_admitted(info.workload) or checks.is_deactivated(info.workload))
+    return not (checks.is_admitted(info.workload) or checks.is_paused(info.workload))

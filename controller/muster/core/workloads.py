@@ -3,12 +3,14 @@
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 
 from muster.cache.checks import State
 from muster.cache.writes import Key
 from muster.capacity.bookings import Booking
 from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
+from muster.core.queueing import QueueIndex
 from muster.core.timers import Timers
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
@@ -35,6 +37,8 @@ class Workloads:
         self.repairs: dict[Key, tuple[Search, RepairTask]] = {}
         self.wave_awaited_at = 0.0
         self._state, self._outbox, self._reports, self._enqueue = state, outbox, reports, enqueue
+        self.queues = QueueIndex(state)
+        self._arrivals = count()
         self._moves: list[float] = []
 
     def moves_made(self) -> int:
@@ -48,7 +52,7 @@ class Workloads:
             self.put(key, known := None)
         if workload:
             if known is None:
-                self.put(key, known := WorkloadInfo(workload))
+                self.put(key, known := WorkloadInfo(workload, arrival=next(self._arrivals)))
             with self.contained(key):
                 self.apply(refresh(self._state, workload, known))
         for pod in self._state.cache.pods.of_workload(key):  # how long an orphan is booked depends on it
@@ -92,6 +96,7 @@ class Workloads:
             self.repairs.pop(key, None)
         if info is None:
             del state.workloads[key]
+        self.dirty |= dict.fromkeys(self.queues.put(key, old, info))
         state.ledger.set(key, bookings_of(state, info) if info else ())
 
     def forget_observed_requests(self, key: Key) -> None:
@@ -127,7 +132,7 @@ class Workloads:
             outbox.send([write], now)
         if info.verdict and info.verdict.state is not State.READY and info.reservation:
             if (due := outbox.clear_at(first, now, _VERDICT_PATIENCE_SECONDS)) <= now:
-                outbox.send(decision.check_write(info.verdict), now)
+                outbox.send(decision.verdict_write(info.verdict), now)
             else:
                 decision.wake(due)
         outbox.send(decision.writes, now)
@@ -138,6 +143,9 @@ class Workloads:
             self.apply(eviction)
             self.decide(eviction.info.key)
 
+        for key in self.queues.take_pending(info.queue) if decision.contests_quota else ():
+            self.put(key, replace(state.workloads[key], is_among_parked=True))
+            self.dirty[key] = None
         self.backlog.put(info.key, info, wants_plan=decision.wants_plan)
         lapses = (booking.lapses_at for booking in state.ledger.of(info.key))
         self.timers.set(info.key, min((decision.requeue_at, *lapses)))

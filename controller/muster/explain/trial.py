@@ -24,7 +24,8 @@ from muster.solver.displace import displace
 from muster.solver.reasons.shortage import counted
 from muster.view.scene import job_name
 from muster.view.text import some
-from muster.workload.holding import admitted_workloads, request_for
+from muster.workload.gangs import request_for
+from muster.workload.holding import admitted_workloads
 
 _LOSS = "whether it would fit right now, and which jobs are in its way"
 _SHORT_OF_ROOM = (JobState.WAITING_FOR_ROOM, JobState.REQUEUED)

@@ -4,6 +4,7 @@ from muster.api import keys
 from muster.kube.client import Resource
 
 EVENTS = Resource("v1", "Event", "events", True)
+JOBS = Resource("batch/v1", "Job", "jobs", True)
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges", True)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", False)
@@ -28,6 +29,7 @@ STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses"
 
 ADMISSION_CHECKS = Resource(keys.KUEUE_API_VERSION, "AdmissionCheck", "admissionchecks", False)
 CLUSTER_QUEUES = Resource(keys.KUEUE_API_VERSION, "ClusterQueue", "clusterqueues", False)
+COHORTS = Resource(keys.KUEUE_API_VERSION, "Cohort", "cohorts", False)
 LOCAL_QUEUES = Resource(keys.KUEUE_API_VERSION, "LocalQueue", "localqueues", True)
 RESOURCE_FLAVORS = Resource(keys.KUEUE_API_VERSION, "ResourceFlavor", "resourceflavors", False)
 TOPOLOGIES = Resource(keys.KUEUE_API_VERSION, "Topology", "topologies", False)

@@ -148,11 +148,16 @@ DECLARED = {
     "ClusterQueue": _kind(
         spec=_of(
             "resourceGroups cohortName cohort preemption admissionChecksStrategy namespaceSelector "
-            "queueingStrategy stopPolicy concurrentAdmissionPolicy"
+            "queueingStrategy stopPolicy "
+            "flavorFungibility fairSharing admissionScope concurrentAdmissionPolicy"
         ),
-        status=_of("flavorsReservation pendingWorkloads", conditions=_CONDITIONS),
+        status=_of("flavorsReservation pendingWorkloads fairSharing", conditions=_CONDITIONS),
     ),
-    "LocalQueue": _kind(spec=_of("clusterQueue stopPolicy"), status=_of("pendingWorkloads")),
+    "Cohort": _kind(spec=_of("parentName resourceGroups fairSharing")),
+    "LocalQueue": _kind(
+        spec=_of("clusterQueue stopPolicy fairSharing"), status=_of("pendingWorkloads fairSharing")
+    ),
+    "Job": _kind(spec=_of("parallelism completions suspend")),
     "AdmissionCheck": _kind(
         spec=_of("controllerName", parameters=_of("apiGroup kind name")), status=_of(conditions=_CONDITIONS)
     ),

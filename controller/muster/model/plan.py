@@ -33,6 +33,8 @@ class Plan:
     """It is proved not to fit even an empty cluster."""
     blocked_by_headroom: bool = False
     """It would fit, but for the headroom that is kept for larger gangs."""
+    lacks_quota: bool = False
+    """No flavor has the quota for it, so no nodes were tried."""
     awaits_release: bool = False
     """It will fit once room that has been given up is free."""
     deferred: bool = False

@@ -31,6 +31,8 @@ class Defaults:
 
     requests: Resources = field(default_factory=Resources)
     limits: Resources = field(default_factory=Resources)
+    before_limits: bool = False
+    """Whether a container that names only a limit gets the default request, and not that limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +115,8 @@ def _read_containers(pod: Fields, defaults: Defaults) -> list[_Container]:
     for key in ("initContainers", "containers"):
         for container in spec.each(key):
             limits = container["resources"].resources("limits")
-            requests = defaults.requests | limits | container["resources"].resources("requests")
+            implied = limits | defaults.requests if defaults.before_limits else defaults.requests | limits
+            requests = implied | container["resources"].resources("requests")
             transient = key == "initContainers" and container.text("restartPolicy") != "Always"
             if not transient and container.text("name") in statuses:
                 requests = _while_resized(pod, requests, statuses[container.text("name")])

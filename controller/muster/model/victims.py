@@ -1,6 +1,6 @@
 """What could make way for a gang."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from muster.model.node_pods import NodePod
@@ -21,6 +21,24 @@ class Victim:
     """How much it draws on each allowance, such as a disruption budget."""
     takes: tuple[str, ...] = ()
     """Other victims that go if this one does."""
+    frees: Mapping[str, int] = field(default_factory=dict)
+    """How much quota it gives back, by the names that `QuotaLimits` has."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaLimits:
+    """What a queue's rules ask of the victims. The sums guide the search, and `permits` has the last word."""
+
+    needs: Mapping[str, int] = field(default_factory=dict)
+    """They free at least this."""
+    loans: Mapping[str, int] = field(default_factory=dict)
+    """All but one of them free less than this: a queue loses nothing more once it has stopped borrowing."""
+    permits: Callable[[Collection[Victim]], bool] = lambda _: True
+
+    def are_met_by(self, victims: Collection[Victim]) -> bool:
+        return all(
+            sum(victim.frees.get(name, 0) for victim in victims) >= need for name, need in self.needs.items()
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from muster.api import keys
 from muster.model.fields import Fields, Json
 from muster.model.frozen import FrozenMap, Labels
+from muster.model.parking import as_submitted, skipped_labels
 
 _INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
 _SLICE_LAYERS = "podsetSliceRequiredTopologyConstraints"
@@ -43,6 +44,12 @@ class WorkloadPodSet:
     request: Fields | None = None
     assignment: Fields | None = None
     """Its entry in `status.admission.podSetAssignments`."""
+    spec_count: int = 0
+    wanted_count: int = 0
+    """The spec's count, less the pods that have finished for good."""
+    min_count: int | None = None
+    skipped: frozenset[tuple[str, str]] = frozenset()
+    """The labels of the flavors that Muster has ruled out. The `template` is shown without that rule."""
 
     @property
     def is_placed_by_kueue(self) -> bool:
@@ -118,6 +125,17 @@ class Workload:
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
 
+    @property
+    def local_queue(self) -> str:
+        return Fields(self.raw)["spec"].text("queueName")
+
+    @property
+    def queued_at(self) -> float:
+        """Its time in Kueue's order: that of its creation, unless a check or a timeout has sent it back."""
+        evicted = self.conditions.get("Evicted", Fields(None))
+        is_sent_back = evicted.text("reason") in ("AdmissionCheck", "PodsReadyTimeout")
+        return (evicted.timestamp("lastTransitionTime") if is_sent_back else None) or self.created
+
     def is_marked(self, key: str) -> bool:
         """Whether it, or the template of any podSet, has the mark."""
         parts = (Fields(self.raw), *(pod_set.template for pod_set in self.pod_sets))
@@ -162,10 +180,10 @@ def read_workload(raw: Json) -> Workload:
     def read_pod_set(pod_set: Fields) -> WorkloadPodSet:
         name, wanted = pod_set.text("name", "main"), pod_set.integer("count", 1)
         assignment, request = assignments.get(name, Fields(None)), pod_set["topologyRequest"]
-        count = assignment.integer("count", wanted)
+        count, skipped = assignment.integer("count", wanted), skipped_labels(pod_set["template"])
         return WorkloadPodSet(
             name=name,
-            template=pod_set["template"],
+            template=as_submitted(pod_set["template"]) if skipped else pod_set["template"],
             count=count,
             remaining_count=max(0, min(count, wanted - reclaimable.get(name, 0))),
             flavors=tuple(dict.fromkeys(assignment.labels("flavors").values())),
@@ -174,6 +192,10 @@ def read_workload(raw: Json) -> Workload:
             group_label=request.text("subGroupIndexLabel"),
             request=request,
             assignment=assignment,
+            spec_count=wanted,
+            wanted_count=max(0, wanted - reclaimable.get(name, 0)),
+            min_count=pod_set.integer("minCount") or None,
+            skipped=skipped,
         )
 
     if not spec.each("podSets"):

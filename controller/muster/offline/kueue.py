@@ -10,7 +10,7 @@ from muster.model.gang import Gang
 from muster.model.workload import Workload, is_marked, read_workload
 from muster.offline import queues
 from muster.offline.manifests import Manifests, has_version
-from muster.workload.admission import PODS_LAG_SECONDS
+from muster.workload.gangs import PODS_LAG_SECONDS
 
 CHECK = "(muster)"
 """Muster's check, for a Workload whose queue has none in the files."""

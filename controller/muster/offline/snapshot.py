@@ -15,7 +15,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds.spark import is_size_setting
 
-KINDS = tuple(DECLARED)
+KINDS = tuple(kind for kind in DECLARED if kind != "Job")
 
 _ANNOTATION_FAMILIES = (f"{keys.GROUP}/", "leaderworkerset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/")
 _ANNOTATIONS = frozenset(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
@@ -16,7 +17,6 @@ from muster.solver.purchase import Offer, Purchase, cheapest_nodes
 
 UNSERVED = "no nodes are asked for, since provisioning.shapes has none that would do within its maxNodes"
 
-_KUEUE_PROVISIONING = "kueue.x-k8s.io/provisioning-request"
 _COST_UNITS = 1_000_000
 
 
@@ -75,7 +75,7 @@ class NodesTask:
 
 
 def kueue_provisions(snapshot: Snapshot, checks: Iterable[str]) -> bool:
-    return any(snapshot.controller_of(name) == _KUEUE_PROVISIONING for name in checks)
+    return any(snapshot.controller_of(name) == keys.PROVISIONING_CONTROLLER for name in checks)
 
 
 def listed(nodes: Mapping[str, int]) -> str:

@@ -30,7 +30,7 @@ from muster.provisioning.requests import (
 )
 from muster.solver.problem import filters
 from muster.solver.purchase import Purchase
-from muster.workload import admission
+from muster.workload.gangs import gang_to_place
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import LogRecord, Outcome
 from muster.workload.state import ClusterState, ProvisioningStatus
@@ -229,7 +229,7 @@ class Provisioner:
         gangs = []
         for info in blocked:
             with suppress(InputError, Unplannable):  # its own decision says so
-                gangs.append(admission.gang_to_place(self._state, info))
+                gangs.append(gang_to_place(self._state, info))
         return gangs
 
     def _problem(self, order: NodeRequest) -> str:

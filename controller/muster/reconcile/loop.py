@@ -16,6 +16,7 @@ from muster.kube.client import Client, Object
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.kube.slim import DECODERS
+from muster.model.parking import is_partial_job
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
@@ -51,6 +52,7 @@ class Loop:
         self._lease, self._tasks, self._metrics, self._sandbox = lease, tasks, metrics, sandbox
         self._core = Core(shadow=shadow)
         self._changes: dict[Target, Object | None] = {}
+        self._partial_jobs: set[Key] = set()
         self._events: list[CoreEvent] = []
         self._watching = dict.fromkeys(DECIDE_ROOM, True)
         self._stirred, self._solved = asyncio.Event(), asyncio.Event()
@@ -171,6 +173,12 @@ class Loop:
         self._stirred.set()
 
     def _on_change(self, kind: str, key: Key, obj: Object | None) -> None:
+        if kind == "Job" and not (obj and is_partial_job(obj)):
+            if key not in self._partial_jobs:  # the core needs no others, and each would cost it a step
+                return
+            self._partial_jobs.remove(key)
+        elif kind == "Job":
+            self._partial_jobs.add(key)
         self._changes[kind, key] = obj
         self._stirred.set()
 

@@ -106,6 +106,10 @@ class Writer:
                 return self._client.apply_status(resource, body, write.applied_as)
             case Verb.PATCH_STATUS:
                 return self._client.patch(resource, name, body, namespace, subresource="status")
+            case Verb.SET_FIELDS:
+                fields = {**write.body, "/metadata/resourceVersion": write.version}
+                steps = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+                return self._client.patch(resource, name, steps, namespace)
             case Verb.DELETE:
                 return self._client.delete(resource, name, namespace, resource_version=write.version)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import filterfalse
 
 from muster.api.keys import WorkloadClass
+from muster.cache.checks import reservation_of
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Preemptor
@@ -16,6 +17,8 @@ from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.victims import Victim
 from muster.model.workload import Workload
+from muster.quota.assignments import FlavorAssignment
+from muster.quota.preemption import Reservation
 
 GONE_ANYWAY = -math.inf
 _OVERDUE_SECONDS = 60.0
@@ -24,7 +27,7 @@ _OVERDUE_SECONDS = 60.0
 
 @dataclass(frozen=True, slots=True)
 class AdmittedWorkload:
-    """A Workload that has been given room."""
+    """A Workload that has been given room, or keeps its quota while it waits."""
 
     workload: Workload
     evictable: bool = True
@@ -33,6 +36,9 @@ class AdmittedWorkload:
     """Its eviction has been decided."""
     gang: Callable[[], Gang | None] = field(default=lambda: None)
     """What it would be placed as if it started again."""
+    assignment: FlavorAssignment | None = None
+    quota: Reservation | None = None
+    """None once it is being given back."""
 
 
 def name_of(key: Key) -> str:
@@ -76,6 +82,13 @@ class AdmittedWorkloads:
 
     def is_leaving(self, key: Key) -> bool:
         return key in self.by_key and (key in self.evicting or self.by_key[key].leaving)
+
+    def has_reservation(self, key: Key, reservation: str) -> bool:
+        return key in self.by_key and reservation_of(self.by_key[key].workload) == reservation != ""
+
+    def reservations(self) -> list[Reservation]:
+        """The quota of those that stay."""
+        return [found.quota for key, found in self.by_key.items() if found.quota and not self.is_leaving(key)]
 
     def staying(self, key: Key) -> list[NodePod]:
         """The Workload's pods and bookings that are not on their way out."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from muster.api.placement import HoldReason
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
@@ -15,9 +16,11 @@ from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.shape import PodShape
+from muster.quota.queues import Usage
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.assignments import AssignedGangs
 from muster.scheduling.postfilter import PostFilter, Request
+from muster.scheduling.remedies import Remedies, Remedy
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.problem.filters import room
 from muster.solver.settings import Settings
@@ -37,6 +40,7 @@ class BatchResult:
     seconds: float
     contested: Mapping[Key, frozenset[str]]
     """For each deferred gang, the nodes that it could come to use."""
+    remedies: Mapping[Key, Remedy] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,20 +51,22 @@ class BatchTask:
     admitted: Callable[[Snapshot], Mapping[Key, AdmittedWorkload]] = lambda _: {}
     moves_made: int = 0
     first_look: float = math.inf
+    usage: Mapping[str, Usage] = field(default_factory=dict)
 
     def post_filter(self, snapshot: Snapshot) -> PostFilter:
         admitted = AdmittedWorkloads(snapshot, partial(self.admitted, snapshot), self.now)
-        return PostFilter(snapshot, admitted, self.holds, self.now, self.moves_made)
+        return PostFilter(snapshot, admitted, self.holds, self.now, self.moves_made, self.usage)
 
     def solve(self, snapshot: Snapshot, clock: Clock) -> BatchResult:
         started, post_filter = clock(), self.post_filter(snapshot)
-        plans = plan_batch(snapshot, self.requests, clock, post_filter, self.first_look)
+        remedies: dict[Key, Remedy] = {}
+        plans = plan_batch(snapshot, self.requests, clock, post_filter, self.first_look, remedies)
         contested = {
             request.gang.key: _usable_nodes(snapshot.cluster, request.gang)
             for request, plan in zip(self.requests, plans, strict=True)
             if plan.deferred
         }
-        return BatchResult(plans, post_filter.holds, clock() - started, contested)
+        return BatchResult(plans, post_filter.holds, clock() - started, contested, remedies)
 
 
 def plan_batch(
@@ -69,13 +75,14 @@ def plan_batch(
     clock: Clock,
     post_filter: PostFilter | None = None,
     first_look: float = math.inf,
+    remedies: dict[Key, Remedy] | None = None,
 ) -> list[Plan]:
     """A plan for each request, in the order given. The cluster is left as it was found.
 
     Higher priority and then older gangs come first. A later gang may shift where an earlier one goes, never
     whether it starts. If the solver fails on a gang, that gang alone is Undecided. One that takes longer
     than `first_look` is deferred. With a `post_filter`, plans keep out of its holds and the headroom, and
-    it does what it can for the gangs that do not fit.
+    the `remedies` are filled in for the gangs that do not fit or have no quota.
     """
     batch = _Batch(snapshot, requests, clock, post_filter)
     try:
@@ -83,12 +90,15 @@ def plan_batch(
             batch.place(i, first_look)
     finally:
         batch.unbook_all()
+    if remedies is not None:
+        remedies |= batch.remedies
     return [batch.plans[i] for i in range(len(requests))]
 
 
 def batch_order(requests: Sequence[Request]) -> list[int]:
     """The positions of the requests in order of precedence. Verify and book their plans in this order."""
-    return sorted(range(len(requests)), key=lambda i: (-requests[i].gang.priority, requests[i].gang.created))
+    ranks = [(request.standing, -request.gang.priority, request.gang.created) for request in requests]
+    return sorted(range(len(requests)), key=ranks.__getitem__)
 
 
 def _usable_nodes(cluster: Cluster, gang: Gang) -> frozenset[str]:
@@ -104,6 +114,7 @@ class _Batch:
         self._snapshot, self._cluster, self._clock = snapshot, snapshot.cluster, clock
         self._requests, self._post_filter = requests, post_filter
         self.plans: dict[int, Plan] = {}
+        self.remedies: dict[Key, Remedy] = {}
         self.booked: list[int] = []
         self._awaiting: list[NodePod] = []
         self._joint_seconds = 0.0
@@ -147,43 +158,59 @@ class _Batch:
             return look_left() < _EARLY_STOP_SHARE * min(first_look, whole.time_limit)
 
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
-        plan = self._solve(i, settings)
-        is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
-        if (is_cut_short() and not is_final) or (plan.verdict is Verdict.UNDECIDED and look_ends < math.inf):
-            return deferred
-        if plan.placed:
-            self._book(i, plan)
-        else:
-            self.plans[i], spent = plan, self._joint_seconds
-            self._rearrange(i, whole)  # it cannot be put off, since the others would have started by then
-            plan, look_ends = self.plans[i], look_ends + self._joint_seconds - spent
-        if post_filter and (plan.placed or plan.blocked_by_headroom):
-            post_filter.holds.pop(request.gang.key, None)
-        elif post_filter and plan.verdict is Verdict.NO_FIT:
-            if self._awaits_release(i, settings):
-                return replace(plan, awaits_release=True)
-            undo = post_filter.checkpoint()
-            plan = post_filter.make_room(request, plan, settings)
-            if is_cut_short():
-                undo()
+        plan = None
+        if not request.lacks_quota:
+            plan = self._nominated_plan(request, whole) or self._solve(request, settings)
+            is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
+            if (is_cut_short() and not is_final) or (
+                plan.verdict is Verdict.UNDECIDED and look_ends < math.inf
+            ):
                 return deferred
+            if plan.placed:
+                self._book(i, plan)
+            else:
+                self.plans[i], spent = plan, self._joint_seconds
+                self._rearrange(i, whole)  # it cannot be put off, since the others would have started by then
+                plan, look_ends = self.plans[i], look_ends + self._joint_seconds - spent
+            if post_filter and plan.placed:
+                post_filter.settle(request)
+            if not (post_filter and request.queueing and plan.verdict is Verdict.NO_FIT):
+                return plan
+            if not plan.blocked_by_headroom and self._awaits_release(i, settings):
+                return replace(plan, awaits_release=True)
+        assert post_filter is not None
+        undo = post_filter.checkpoint()
+        plan, remedy = Remedies(post_filter, request, plan, settings, self._solve).find()
+        if is_cut_short() or (plan.verdict is Verdict.UNDECIDED and look_ends < math.inf):
+            undo()
+            return deferred
+        self.remedies[request.gang.key] = remedy
         return plan
+
+    def _nominated_plan(self, request: Request, settings: Settings) -> Plan | None:
+        """The plan with which it was let in, if that still holds. Finding it again could take long."""
+        own = self._post_filter.holds.get(request.gang.key) if self._post_filter else None
+        if own is None or own.reason is not HoldReason.NOMINATED or own.gang.outline != request.gang.outline:
+            return None
+        if request.gang.assignments:  # Kueue has since chosen nodes, which are to be compared
+            return None
+        with self._cluster.hosting(bookings_of(self._holds_against([request]))):
+            return None if violations(self._cluster, request.gang, own.plan, settings.levels) else own.plan
 
     def _awaits_release(self, i: int, settings: Settings) -> bool:
         """Whether the gang fits once the Releasing room is free. The rest of its room is then kept for it."""
         if not (releasing := self._cluster.node_pods.releasing()):
             return False
         with self._cluster.lifting(releasing):
-            plan = self._solve(i, settings, any_fit=True)
+            plan = self._solve(self._requests[i], settings, any_fit=True)
         for booking in plan.bookings(self._requests[i].gang, (_Batch, i)) if plan.placed else ():
             self._awaiting.append(booking)
             self._cluster.add(booking)
         return plan.placed
 
-    def _solve(self, i: int, settings: Settings, *, any_fit: bool = False) -> Plan:
+    def _solve(self, request: Request, settings: Settings, *, any_fit: bool = False) -> Plan:
         """A gang uses an avoided node, or a hold that it may pass over, only if it fits nowhere else."""
-        request = self._requests[i]
-        should, must = self._holds_against([i], insisting=False), self._holds_against([i])
+        should, must = self._holds_against([request], insisting=False), self._holds_against([request])
         headroom = self._post_filter and self._post_filter.headroom(request)
 
         def search(any_fit: bool) -> Plan:
@@ -211,8 +238,7 @@ class _Batch:
             for node in filter(None, map(self._cluster.node, sorted(names)))
         ]
 
-    def _holds_against(self, members: list[int], *, insisting: bool = True) -> list[Hold]:
-        requests = [self._requests[j] for j in members]
+    def _holds_against(self, requests: list[Request], *, insisting: bool = True) -> list[Hold]:
         return self._post_filter.against(requests, insisting=insisting) if self._post_filter else []
 
     def _book(self, i: int, plan: Plan) -> None:
@@ -237,7 +263,7 @@ class _Batch:
         try:
             for j in movable:
                 self.unbook(j)
-            alone = self._solve(i, settings, any_fit=True)
+            alone = self._solve(self._requests[i], settings, any_fit=True)
             if alone.placed:
                 wanted = alone.node_names
                 in_the_way = [j for j in movable if wanted & before[j].node_names]
@@ -255,7 +281,7 @@ class _Batch:
     ) -> dict[int, Plan] | None:
         self._rebook({j: plan for j, plan in before.items() if j not in chosen})
         members = [*chosen, i]
-        with self._cluster.hosting(bookings_of(self._holds_against(members))):
+        with self._cluster.hosting(bookings_of(self._holds_against([self._requests[j] for j in members]))):
             plans = solve_together(self._cluster, [self._requests[j].gang for j in members], settings)
         moved = dict(zip(members, plans, strict=True)) if plans else None
         unplaced = self.plans[i]
@@ -270,7 +296,9 @@ class _Batch:
         for j in members:
             current = {k: self.plans[k] for k in self.booked}
             self.unbook(j)
-            better = self._solve(j, replace(self._settings(j), seconds_left=settings.seconds_left))
+            better = self._solve(
+                self._requests[j], replace(self._settings(j), seconds_left=settings.seconds_left)
+            )
             better = replace(better, optimal=False, fewest_domains=False, seconds=current[j].seconds)
             if not (better.placed and self._all_hold(current | {j: better})):
                 self._rebook(current)

@@ -11,6 +11,7 @@ class _Arrival:
     time: float
     priority: int
     created: float
+    at_once: bool
 
 
 class Batcher:
@@ -28,10 +29,12 @@ class Batcher:
     def __contains__(self, key: Key) -> bool:
         return key in self._arrivals
 
-    def add(self, key: Key, now: float, priority: int = 0, created: float = 0.0) -> None:
-        """Adding a Workload again updates its priority, and leaves its time of arrival."""
+    def add(
+        self, key: Key, now: float, priority: int = 0, created: float = 0.0, *, at_once: bool = False
+    ) -> None:
+        """Adding one again updates its priority. One that has waited already starts the batch `at_once`."""
         arrived = self._arrivals[key].time if key in self._arrivals else now
-        self._arrivals[key] = _Arrival(arrived, priority, created)
+        self._arrivals[key] = _Arrival(arrived, priority, created, at_once)
 
     def discard(self, key: Key) -> None:
         self._arrivals.pop(key, None)
@@ -43,6 +46,8 @@ class Batcher:
         if first is None:
             return None
         if self.left_over or len(self) >= min(self.settings.trigger_size, self.settings.max_size):
+            return first.time
+        if any(arrival.at_once for arrival in self._arrivals.values()):
             return first.time
         return first.time + self.settings.window_milliseconds / 1000
 

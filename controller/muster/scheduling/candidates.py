@@ -1,20 +1,19 @@
 """Which Workloads may be preempted or moved for a gang, and within which limits."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.api.placement_policy import Preemption
 from muster.cache.writes import Key
-from muster.capacity.holds import Preemptor
 from muster.model import budgets
 from muster.model.gang import Gang
-from muster.model.node_pods import NodePod
-from muster.model.queues import Queue, read_queue
-from muster.model.victims import Victim
-from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, accelerators, name_of
+from muster.model.victims import QuotaLimits, Victim
+from muster.quota.preemption import PreemptionRules, Reservation
+from muster.quota.usage import Quota
+from muster.scheduling.admitted import GONE_ANYWAY, AdmittedWorkload, AdmittedWorkloads, accelerators, name_of
 
 
 @dataclass(slots=True)
@@ -25,13 +24,32 @@ class PreemptionCandidates:
     allowances: dict[str, int] = field(default_factory=dict)
     gangs: dict[Victim, Gang] = field(default_factory=dict)
     """For moves, what each victim would be placed as."""
+    rules: PreemptionRules | None = None
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    """By victim, in Kueue's order."""
+    for_quota_only: set[str] = field(default_factory=set)
+    quota: QuotaLimits = field(default_factory=QuotaLimits)
 
-    def permits(self, chosen: list[Key]) -> bool:
-        by_name = {victim.name: victim for victim in self.victims}
-        if not by_name.keys() >= set(map(name_of, chosen)):
+    def named(self, workloads: Collection[Key]) -> list[Victim] | None:
+        """None unless all of them are candidates."""
+        names = set(map(name_of, workloads))
+        found = [victim for victim in self.victims if victim.name in names]
+        return found if len(found) == len(names) else None
+
+    def permits(self, victims: Collection[Victim]) -> bool:
+        chosen = [victim for victim in victims if victim.tier != GONE_ANYWAY]
+        drawn = sum((Counter(victim.disrupts) for victim in chosen), Counter[str]())
+        if any(amount > self.allowances.get(name, amount) for name, amount in drawn.items()):
             return False
-        drawn = sum((Counter(by_name[name_of(key)].disrupts) for key in chosen), Counter[str]())
-        return all(amount <= self.allowances[name] for name, amount in drawn.items())
+        if self.rules is None:
+            return True
+        gone = {victim.name: self.reservations[victim.name] for victim in chosen}
+        taken = {name for victim in chosen for name in victim.takes}
+        for name in self.for_quota_only & gone.keys() - taken:
+            if self.rules.fits(other for other in gone.values() if other is not gone[name]):
+                return False
+        followers = [gone.pop(name) for name in sorted(taken & gone.keys())]
+        return self.rules.permits(list(gone.values()), followers)
 
 
 class Candidates:
@@ -40,24 +58,33 @@ class Candidates:
         self._allowances: dict[str, int] = {}
         self._covering: dict[str, dict[object, list[str]]] = {}
 
-    def to_preempt(self, preemptor: Preemptor, settings: Preemption) -> PreemptionCandidates:
-        """Lowest priority first, then the least work destroyed: accelerators, pods, and run time."""
-        own = self._queue(preemptor.queue)
-        reaches_out = settings.across_queues and own.may_reclaim
-        if not (settings.enabled and preemptor.may_preempt and (own.preempts_within or reaches_out)):
-            return PreemptionCandidates()
-        victims = []
-        for key, admitted in self._workloads.by_key.items():
-            queue, priority = admitted.workload.cluster_queue, admitted.workload.priority
-            is_own = queue == preemptor.queue
-            in_reach = (
-                own.preempts_within
-                if is_own
-                else reaches_out and own.reclaims_from(self._queue(queue), priority)
-            )
-            victim = self._victim(key, admitted) if in_reach and priority < self._gang.priority else None
-            victims.append(victim if victim is None or is_own else self._reclaimed(victim, queue))
-        return PreemptionCandidates([victim for victim in victims if victim], self._allowances)
+    def to_preempt(self, quota: Quota, incoming: Reservation) -> PreemptionCandidates:
+        """Kueue's order says how far to go: other queues first, and lower priorities. A service comes last.
+
+        Within that, the least work is destroyed: accelerators, then pods, then run time.
+        """
+        rules = PreemptionRules(quota, incoming, incoming.usage.keys())
+        shortfall, offer = quota.shortfall(incoming.queue, incoming.usage), PreemptionCandidates(rules=rules)
+        found: dict[Reservation, tuple[Victim, tuple[bool, bool, int]]] = {}
+        for other in rules.usable(rules.candidates(self._workloads.reservations())):
+            victim = self._victim(other.key, self._workloads.by_key[other.key])
+            if victim and ((is_spared := self._is_service_for_batch(victim)) <= bool(shortfall)):
+                found[other] = victim, (is_spared, other.queue == incoming.queue, other.priority)
+        tiers = {rank: tier for tier, rank in enumerate(sorted({rank for _, rank in found.values()}))}
+        loans = {queue: loan for queue in {other.queue for other in found} if (loan := rules.loan_of(queue))}
+        for other, (victim, rank) in sorted(found.items(), key=lambda entry: entry[1][1][0]):
+            frees = {repr(key): other.usage.get(key, 0) for key in shortfall}
+            if other.queue in loans:
+                frees[other.queue] = other.usage.get(loans[other.queue][0], 0)
+            offer.victims.append(replace(victim, tier=tiers[rank], frees=frees))
+            offer.reservations[victim.name] = other
+            offer.for_quota_only |= {victim.name} if rank[0] else set()
+        needs = {repr(key): amount for key, amount in shortfall.items()}
+        offer.allowances = self._allowances
+        offer.quota = QuotaLimits(
+            needs, {queue: amount for queue, (_, amount) in loans.items()}, offer.permits
+        )
+        return offer
 
     def to_move(self) -> PreemptionCandidates:
         """Fewest moves first, then the fewest accelerators."""
@@ -68,59 +95,32 @@ class Candidates:
                 and admitted.workload.priority <= self._gang.priority
             )
             victim = self._victim(key, admitted) if willing else None
-            if victim and not victim.takes and (again := admitted.gang()):
-                gangs[replace(victim, tier=0, costs=(1, victim.costs[0], victim.costs[2]))] = again
+            is_movable = (
+                victim and victim.node_pods and not (victim.takes or self._is_service_for_batch(victim))
+            )
+            if victim and is_movable and (again := admitted.gang()):
+                gangs[replace(victim, costs=(1, victim.costs[0], victim.costs[2]))] = again
         return PreemptionCandidates(list(gangs), self._allowances, gangs)
+
+    def _is_service_for_batch(self, victim: Victim) -> bool:
+        is_service = any(pod.workload_class is WorkloadClass.SERVICE for pod in victim.node_pods)
+        return is_service and self._gang.workload_class is WorkloadClass.BATCH
 
     def _victim(self, key: Key, admitted: AdmittedWorkload) -> Victim | None:
         workload, pods = admitted.workload, self._workloads.staying(key)
-        if (
-            not pods
-            or not admitted.evictable
-            or key == self._gang.key
-            or admitted.workload.is_marked(keys.DO_NOT_EVICT)
-        ):
+        if not admitted.evictable or key == self._gang.key or workload.is_marked(keys.DO_NOT_EVICT):
             return None
-        spared = [WorkloadClass.SYSTEM]
-        if self._gang.workload_class is WorkloadClass.BATCH:
-            spared.append(WorkloadClass.SERVICE)
-        if any(pod.protected or pod.workload_class in spared for pod in pods):
+        if any(pod.protected or pod.workload_class is WorkloadClass.SYSTEM for pod in pods):
             return None
         ran = max(0, int(self._workloads.now - workload.admitted_at)) if workload.admitted_at else 0
         covering = self._budgets_in(workload.namespace)
         return Victim(
             name=name_of(key),
             node_pods=tuple(pods),
-            tier=workload.priority,
-            costs=(accelerators(pods), len(pods), ran),
+            costs=(accelerators(pods), len(pods) or 1, ran),
             disrupts=Counter(name for pod in pods for name in covering.get(pod.key, ())),
             takes=tuple(self._followers.get(key, ())),
         )
-
-    def _reclaimed(self, victim: Victim, queue: str) -> Victim | None:
-        """As with Kueue, evictions stop once the other queue is back within its own quota."""
-        if (loan := self._queue(queue).loan) is None:
-            return victim
-        resource, borrowed = loan
-        name = f"the loan of {queue}"
-        if name not in self._allowances:
-            returning = (
-                pod
-                for victim in self._workloads.departing()
-                for pod in victim.node_pods
-                if self._is_in(pod, queue)
-            )
-            self._allowances[name] = max(
-                borrowed - sum(pod.shape.requests.get(resource, 0) for pod in returning), 0
-            )
-        used = min(
-            sum(pod.shape.requests.get(resource, 0) for pod in victim.node_pods), self._allowances[name]
-        )
-        return replace(victim, disrupts={**victim.disrupts, name: used}) if used else None
-
-    def _is_in(self, pod: NodePod, queue: str) -> bool:
-        admitted = self._workloads.by_key.get((pod.shape.namespace, pod.workload))
-        return admitted is not None and admitted.workload.cluster_queue == queue
 
     def _budgets_in(self, namespace: str) -> dict[object, list[str]]:
         """The disruption budgets that cover each pod."""
@@ -145,13 +145,3 @@ class Candidates:
                 if owner.kind == "Workload" and self._workloads.staying(key):
                     found[key[0], owner.name].append(name_of(key))
         return found
-
-    def _queue(self, name: str) -> Queue:
-        return self._queues.get(name, Queue())
-
-    @cached_property
-    def _queues(self) -> dict[str, Queue]:
-        return {
-            obj["metadata"].text("name"): read_queue(obj)
-            for obj in self._snapshot.catalog.all("ClusterQueue")
-        }

@@ -1,8 +1,13 @@
 """How the remedies are told to users."""
 
+from collections.abc import Mapping, Sequence
+
 from muster.api.placement import HoldReason
 from muster.cache.checks import timestamp
 from muster.capacity.holds import Hold
+from muster.model.quantity import format_amount
+from muster.quota.assignments import FlavorAssignment
+from muster.quota.queues import FlavorResource
 from muster.scheduling.admitted import name_of
 from muster.solver.reasons.shortage import counted
 
@@ -27,13 +32,34 @@ def remedy(hold: Hold) -> str:
             return f"moving {victims} to start on {nodes}"
         case HoldReason.MOVING:
             return f"it is being moved to {nodes}"
+        case HoldReason.NOMINATED:
+            flavors = _some(hold.assignment.flavor_names) if hold.assignment else ""
+            return f"{counted(len(hold.bookings), 'pod')} of it can start on flavor {flavors}"
+
+
+def also_tried(first: FlavorAssignment, others: Sequence[FlavorAssignment]) -> str:
+    flavors = dict.fromkeys(
+        name for other in others for name in other.flavor_names if name not in first.flavor_names
+    )
+    fewest = min(sum(other.counts) for other in (first, *others))
+    ways = [f"on flavor {_some(list(flavors))}"] if flavors else []
+    ways += [f"for {counted(fewest, 'pod')}"] if fewest < sum(first.counts) else []
+    return f"nor is there room {' or '.join(ways)}" if ways else ""
+
+
+def shortfall(queue: str, lacking: Mapping[FlavorResource, int]) -> str:
+    amounts = [
+        f"{format_amount(name, amount)} {name} of flavor {flavor}"
+        for (flavor, name), amount in lacking.items()
+    ]
+    return f"ClusterQueue {queue} is short of {_some(amounts)}" if amounts else ""
 
 
 def eviction(hold: Hold, priority: int) -> str:
     if hold.reason is HoldReason.DEFRAGMENTING:
         return f"moved to other nodes to make room for {name_of(hold.gang.key)}"
     ranks = f"of priority {hold.priority} against {priority}"
-    return f"preempted to make room on nodes for {name_of(hold.gang.key)}, {ranks}"
+    return f"preempted to make room for {name_of(hold.gang.key)}, {ranks}"
 
 
 def obstruction(hold: Hold) -> str:

@@ -4,11 +4,12 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.model.victims import Displacement, Victim, node_pods_of
+from muster.model.victims import Displacement, QuotaLimits, Victim, node_pods_of
 from muster.solver.cpsat import exact
 from muster.solver.cpsat.eviction import EvictionModel, Holdings, holdings_of
 from muster.solver.cpsat.exact import Effort
@@ -26,10 +27,17 @@ Judge = Callable[[list[Victim]], T | None]
 
 _WORK = 0.05  # for each second of the time limit
 _TIERS_TRIED = 4
+_PROPOSALS_TRIED = 32
+_NO_QUOTA = QuotaLimits()
 
 
 def displace(
-    cluster: Cluster, gang: Gang, victims: Sequence[Victim], allowances: Mapping[str, int], settings: Settings
+    cluster: Cluster,
+    gang: Gang,
+    victims: Sequence[Victim],
+    allowances: Mapping[str, int],
+    settings: Settings,
+    quota: QuotaLimits = _NO_QUOTA,
 ) -> Displacement | None:
     """The victims of the lowest tier, and then the least cost, after which the gang is placed.
 
@@ -42,9 +50,12 @@ def displace(
         return _closed([victim for victim in victims if victim.tier <= tier])
 
     def suffices(tier: float) -> bool:
-        return solve(cluster.without(node_pods_of(up_to(tier))), gang, settings, any_fit=True).placed
+        cleared = cluster.without(node_pods_of(gone := up_to(tier)))
+        return quota.are_met_by(gone) and solve(cleared, gang, settings, any_fit=True).placed
 
     def judge(chosen: list[Victim]) -> Displacement | None:
+        if not quota.permits(chosen):
+            return None
         plan = solve(cluster.without(node_pods_of(chosen)), gang, settings)
         return Displacement(plan, tuple(chosen)) if plan.placed and plan.pinnable else None
 
@@ -53,7 +64,7 @@ def displace(
     # Disruption budgets can rule out a tier that has enough room.
     enough = tiers[bisect_left(tiers, True, hi=len(tiers) - 1, key=suffices) :]
     for tier in dict.fromkeys([*enough[:_TIERS_TRIED], enough[-1]]):
-        if found := cheapest(cluster, gang, up_to(tier), allowances, settings, judge):
+        if found := cheapest(cluster, gang, up_to(tier), allowances, settings, judge, quota=quota):
             break
     else:
         return None
@@ -61,7 +72,7 @@ def displace(
     for wish in [request for request in gang.topology_requests if not request.required]:
         stricter = replace(gang, topology_requests=(*gang.topology_requests, replace(wish, required=True)))
         if violations(cluster.without(node_pods_of(found.victims)), stricter, found.plan, settings.levels):
-            other = cheapest(cluster, stricter, up_to(tier), allowances, settings, judge)
+            other = cheapest(cluster, stricter, up_to(tier), allowances, settings, judge, quota=quota)
             found = other if other and other.costs <= found.costs else found
     return found
 
@@ -94,6 +105,7 @@ def cheapest(
     *,
     most: int | None = None,
     only_for_room: bool = True,
+    quota: QuotaLimits = _NO_QUOTA,
 ) -> T | None:
     """What the judge makes of the cheapest victims that it accepts. `most` limits their first cost.
 
@@ -114,10 +126,12 @@ def cheapest(
             model.limit(budget)
             for victim in victims if not only_for_room and shortlist is whole else ():
                 model.evict(victim)
+            model.free(quota)
             model.respect(allowances)
             if most is not None:
                 model.cp.add(model.cost((1, 0, 0)) <= most)
-            for chosen in _proposals(model, cluster, held, prune=only_for_room):
+            proposals = _proposals(model, cluster, held, prune=only_for_room)
+            for chosen in proposals if quota is _NO_QUOTA else islice(proposals, _PROPOSALS_TRIED):
                 if verdict := judge(chosen):
                     return verdict
     return None

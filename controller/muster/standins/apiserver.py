@@ -7,7 +7,7 @@ from typing import NamedTuple
 from muster.cache.writes import Verb, Write
 from muster.model.fields import Json
 from muster.standins.clock import Clock
-from muster.standins.objects import Key, has_ended, is_terminating, key_of, merged, timestamp
+from muster.standins.objects import Key, has_ended, is_terminating, key_of, merged, timestamp, with_fields
 
 Admission = Callable[[Json], Json]
 """Gives a new pod as the webhooks leave it. It must not change its argument, which shares its template."""
@@ -99,6 +99,8 @@ class ApiServer:
             self.delete(kind, key)
         elif write.verb is Verb.PATCH_STATUS:
             self.patch(kind, key, {"status": body["status"]})
+        elif write.verb is Verb.SET_FIELDS:
+            self._update(kind, key, old, with_fields(old, body))
         else:
             new = merged(old if write.verb is Verb.PATCH else None, {**body, "status": None})
             kept = {name: old["metadata"].get(name) for name in _SET_BY_SERVER}

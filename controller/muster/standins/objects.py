@@ -1,6 +1,7 @@
 """Reading and deriving Kubernetes objects. None is changed in place, so versions share what is unchanged."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -102,3 +103,16 @@ def _whole_second(second: int) -> str:
 def seconds_of(text: str | None) -> float:
     """The time of a timestamp, or 0 without one."""
     return datetime.fromisoformat(text).timestamp() if text else 0.0
+
+
+def with_fields(obj: Json, fields: Json) -> Json:
+    """The object with these values at these JSON pointers. None removes a field."""
+    result = deepcopy(obj)
+    for pointer, value in fields.items():
+        holder: Any = result
+        *path, name = pointer.split("/")[1:]
+        for step in path:
+            holder = holder[int(step) if isinstance(holder, list) else step]
+        holder.pop(name, None)
+        holder.update({} if value is None else {name: value})
+    return result

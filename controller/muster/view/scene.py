@@ -100,3 +100,5 @@ def _remark(hold: Hold, names: Mapping[Key, str]) -> str:
             return f"moving {victims}".strip()
         case HoldReason.MOVING:
             return "being moved"
+        case HoldReason.NOMINATED:
+            return "about to start"

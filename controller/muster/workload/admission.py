@@ -5,33 +5,36 @@ from dataclasses import replace
 from muster.api.placement import PlacementSpec, PodSetPlacement
 from muster.cache import checks
 from muster.cache.checks import CheckState, State
-from muster.capacity import growth
 from muster.capacity.assumed import assume
 from muster.capacity.bookings import Kind
 from muster.gangs import elastic, known_levels, placers, required, unpinned
-from muster.gangs.build import Unplannable, gang_of
-from muster.gangs.fitting import confined, grown
-from muster.gangs.shapes import lacks_details
-from muster.gangs.updates import lay_out, pod_set_updates, pods_come_first
+from muster.gangs.build import Unplannable
+from muster.gangs.fitting import confined
+from muster.gangs.updates import lay_out, pod_set_updates
 from muster.model.errors import InputError
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.solver.reasons.shortage import counted
 from muster.solver.verify import violations
-from muster.workload import tas, waiting
+from muster.workload import parking, tas, waiting
 from muster.workload.decision import Decision
+from muster.workload.gangs import could_act_since, gang_to_place, pods_are_missing
 from muster.workload.info import Attempt, WorkloadInfo
 from muster.workload.placements import NOT_STORED, write_for
 from muster.workload.reports import Outcome, Waited
 from muster.workload.state import ClusterState
 
-PODS_LAG_SECONDS = 5.0
-_PODS_POLL_SECONDS = 0.05
 _STORE_SECONDS = 30.0
 
 
 def quota_reserved(decision: Decision) -> None:
     state, info = decision.state, decision.info
+    if info.checks[0] not in info.workload.checks:  # Kueue is about to list it
+        return
+    if reason := parking.reason_to_give_way(state, info):
+        decision.update(wait=None)
+        decision.give_back(reason)
+        return
     prepare(decision)
     let_assignment_stand(decision)
     if verdict := decision.info.verdict:
@@ -46,7 +49,7 @@ def quota_reserved(decision: Decision) -> None:
     elif any(booking.kind is Kind.RELEASING for booking in state.ledger.of(info.key)):
         _await_placement(decision)  # or the plan that it has withdrawn would stand in its way
     else:
-        decision.wants_plan = not (_pods_are_missing(decision) or tas.awaits_rewrite(decision))
+        decision.wants_plan = not (pods_are_missing(decision) or tas.awaits_rewrite(decision))
 
 
 def planned(decision: Decision) -> None:
@@ -84,21 +87,15 @@ def ready_again(decision: Decision, spec: PlacementSpec) -> CheckState:
     return _ready(decision.state, decision.info, spec)
 
 
-def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
-    """Raises Unplannable if it passes through, and InputError if it must wait."""
-    if state.shadow:
-        raise Unplannable("Muster runs in shadow mode")
-    pods = [pod.raw for pod in state.cache.pods.queued_for(info.workload)]
-    gang = grown(gang_of(info.workload, state.cache, pods, check=info.checks[0]), info.history.observed)
-    return growth.with_due_slots(state.cache, info.workload, gang)
-
-
 def prepare(decision: Decision) -> Gang | None:
     """The gang to place. If there is none, the Workload is to pass through or to wait."""
     try:
         return gang_to_place(decision.state, decision.info)
     except Unplannable as reason:
-        _pass_through(decision, reason)
+        if decision.info.reservation:
+            _pass_through(decision, reason)
+        else:
+            decision.update(wait=None)
     except InputError as error:
         waiting.fault(decision, str(error))
     return None
@@ -113,7 +110,10 @@ def let_assignment_stand(decision: Decision) -> None:
 def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
     """Take a solve's answer: book the plan, or else wait. False if the plan's room has been taken since."""
     state, info, plan = decision.state, decision.info, attempt.plan
-    if unready_checks(info) or (gang := prepare(decision)) is None:
+    if not info.reservation:
+        waiting.defer(decision, attempt, "")
+        return True
+    if unready_checks(info) or parking.reason_to_give_way(state, info) or (gang := prepare(decision)) is None:
         return True
     levels, yielding = state.cache.levels(info.policy), list(state.ledger.yielding.values())
     if not plan.placed:
@@ -168,7 +168,7 @@ def _await_placement(decision: Decision) -> None:
     info = decision.info
     if elastic.grows_running_job(info.workload):
         return
-    if decision.is_refused(("Placement", info.key), waiting.could_act_since(info), _STORE_SECONDS):
+    if decision.is_refused(("Placement", info.key), could_act_since(info), _STORE_SECONDS):
         decision.requeue(NOT_STORED)
 
 
@@ -222,28 +222,6 @@ def _pass_through(decision: Decision, reason: Unplannable) -> None:
     decision.log(Outcome.PASSED_THROUGH, str(reason))
     if reason.warning:
         decision.warn("TopologyNotPlanned", message)
-
-
-def _pods_are_missing(decision: Decision) -> bool:
-    """The watch of pods can be behind that of Workloads, and a plan needs the pods that exist.
-
-    Likewise the object that details the pods still to come, such as a TrainJob's JobSet.
-    """
-    state, workload = decision.state, decision.info.workload
-    if growth.awaits_handover(state.cache, workload):
-        decision.wake(state.now + _PODS_POLL_SECONDS)
-        return True
-    if not (pods_come_first(workload) or lacks_details(workload, state.cache)):
-        return False
-    seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}
-    owners = {owner.uid for owner in workload.owners if owner.kind == "Pod"}
-    is_complete = len(seen) >= sum(pod_set.remaining_count for pod_set in workload.pod_sets) or (
-        seen and owners <= seen
-    )
-    if is_complete or decision.is_past(waiting.could_act_since(decision.info) + PODS_LAG_SECONDS):
-        return False
-    decision.wake(state.now + _PODS_POLL_SECONDS)
-    return True
 
 
 def _summary(info: WorkloadInfo, spec: PlacementSpec) -> str:

@@ -8,12 +8,13 @@ from typing import Any
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement_policy import Waiting
-from muster.cache import checks
+from muster.cache import checks, steering
 from muster.cache.checks import CheckState, State
 from muster.cache.writes import Key, Target, Write
 from muster.classify import class_of_object
 from muster.model.errors import InputError
 from muster.model.workload import Owner, Workload
+from muster.scheduling.remedies import Remedy
 from muster.scheduling.repair import RepairTask
 from muster.workload.info import PlanProblem, Search, WorkloadInfo
 from muster.workload.reports import Cause, Event, Evicted, LogRecord, Outcome, Report
@@ -21,6 +22,7 @@ from muster.workload.state import ClusterState
 
 _OUTCOMES: dict[Cause | None, Outcome] = {Cause.PREEMPTED: Outcome.PREEMPTED, Cause.MOVED: Outcome.MOVED}
 _JITTER = 0.2
+_MOVE_DELAY_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -42,6 +44,8 @@ class Decision:
     """When to look again, if nothing about it changes before."""
     enqueued: list[Key] = field(default_factory=list)
     """Other Workloads to look at."""
+    contests_quota: bool = False
+    """Whether those that wait for the same quota are to be solved before Kueue gives it to them."""
 
     def __post_init__(self) -> None:
         self.info = self.before
@@ -53,6 +57,13 @@ class Decision:
     def remember(self, **changes: Any) -> None:
         self.update(history=replace(self.info.history, **changes))
 
+    def drop_hold(self) -> None:
+        """A nomination goes with the hold."""
+        wait = self.info.wait
+        if wait and wait.attempt.remedy.nomination:
+            wait = replace(wait, attempt=replace(wait.attempt, generation=-1, remedy=Remedy()))
+        self.update(hold=None, wait=wait)
+
     # Answers
 
     def check_write(self, answer: CheckState) -> list[Write]:
@@ -62,6 +73,30 @@ class Decision:
 
     def answer(self, state: State, message: str, updates: Any = ()) -> None:
         self.writes += self.check_write(CheckState(state, message, updates))
+
+    def verdict_write(self, verdict: CheckState) -> list[Write]:
+        """One that is Pending parks the Workload."""
+        if verdict.state is not State.PENDING:
+            return self.check_write(verdict)
+        return (
+            []
+            if checks.is_deactivated(self.info.workload)
+            else [steering.park(self.info.workload, self.state.now)]
+        )
+
+    def give_back(self, reason: str, *, cause: Cause | None = None) -> None:
+        """Park it, so that it keeps its place in the queue. One that cannot be parked is requeued."""
+        if not self.state.may_park(self.info):
+            self.requeue(reason, cause=cause, delay=_MOVE_DELAY_SECONDS if cause is Cause.MOVED else 0)
+            return
+        outcome = _OUTCOMES.get(cause, Outcome.PARKED)
+        self._stop(
+            CheckState(State.PENDING, f"Parked: {reason}" if cause or not self.info.wait else reason),
+            outcome,
+            cause,
+        )
+        self.log(outcome, reason)
+        self.contests_quota = True
 
     def requeue(self, reason: str, *, cause: Cause | None = None, delay: int = 0) -> None:
         """Have Kueue take the quota back. An admitted Workload is thereby evicted, for a `cause`."""
@@ -84,7 +119,8 @@ class Decision:
 
     def _stop(self, verdict: CheckState, outcome: Outcome, cause: Cause | None) -> None:
         self.update(verdict=verdict, verdict_at=self.state.now, history_before=self.before.history)
-        self.warn(outcome.title(), verdict.message)
+        if outcome is not Outcome.PARKED:  # its reason has had an event already
+            self.warn(outcome.title(), verdict.message)
         if cause:
             self.reports.append(Evicted(self.info.key, class_of(self.state, self.info), cause))
 

@@ -10,37 +10,22 @@ from muster.cache import checks
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
-from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
-from muster.model.queues import read_queue
 from muster.model.victims import node_pods_of
 from muster.scheduling import wording
-from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, preemptor_of
+from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.candidates import Candidates
-from muster.scheduling.postfilter import COOL_DOWN_SECONDS, Request
+from muster.scheduling.postfilter import COOL_DOWN_SECONDS, PostFilter
 from muster.solver.verify import violations
 from muster.workload.decision import Decision
+from muster.workload.gangs import request_for
 from muster.workload.info import WorkloadInfo
 from muster.workload.phase import Phase
+from muster.workload.queue_order import count_unsolved
 from muster.workload.recovery import gang_to_be
 from muster.workload.reports import Cause
 from muster.workload.state import ClusterState
-
-_MOVE_DELAY_SECONDS = 1
-_QUOTA_PATIENCE_SECONDS = 3.0
-
-
-def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
-    preemptor = preemptor_of(info.workload, state.cache, state.now - info.workload.created)
-    preemptor = replace(
-        preemptor,
-        # If its victims have outlasted its hold, they must not have gone in vain.
-        leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
-        may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
-        may_clear=state.now >= info.hold_backoff.get(True, 0),
-    )
-    return Request(gang, info.policy, preemptor, info.history.refusing_nodes)
 
 
 def admitted_workloads(
@@ -55,20 +40,25 @@ def admitted_workloads(
             evictable=bool(info.checks) and not info.has_unrun_bare_pods,
             leaving=key in doomed or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
+            assignment=info.assignment,
+            quota=info.quota if info.is_settled else None,
         )
         for key, info in infos.items()
-        if info.assumed or info.workload.conditions.keys() & {"Admitted", "Evicted"}
+        if info.assumed or info.is_settled or info.workload.conditions.keys() & {"Admitted", "Evicted"}
     }
 
 
 def review(decision: Decision) -> None:
     """End a hold whose time is up, and have the gang tried again when time alone changes the answer."""
     state, info = decision.state, decision.info
-    if (hold := info.hold) and decision.is_past(hold.expires):
-        backoff = {**info.hold_backoff, hold.clears: hold.backoff_until(state.now)}
-        decision.update(hold=None, hold_backoff=backoff)
-    elif hold and not _is_wanted(state, info, hold):
-        decision.update(hold=None)
+    if (hold := info.hold) and not _is_wanted(state, info, hold):
+        decision.drop_hold()
+    elif hold and decision.is_past(hold.expires):
+        if hold.reason is HoldReason.NOMINATED:
+            decision.update(hold=None, is_passed_over=True)
+        else:
+            decision.drop_hold()
+            decision.update(hold_backoff={**info.hold_backoff, hold.clears: hold.backoff_until(state.now)})
     info = decision.info
     if (wait := info.wait) and not wait.attempt.plan.unresolvable and not wait.is_fault:
         for moment in _turning_points(info, state.now):
@@ -76,10 +66,6 @@ def review(decision: Decision) -> None:
                 decision.update(wait=replace(wait, attempt=replace(wait.attempt, generation=-1)))
             elif moment > state.now:
                 decision.wake(moment)
-    if (starves_at := _starves_at(info)) > state.now:
-        decision.wake(starves_at)
-    else:
-        decision.enqueued += [key for key, other in state.workloads.items() if _starves(state, other, info)]
 
 
 def evict_victims(decision: Decision) -> None:
@@ -87,10 +73,12 @@ def evict_victims(decision: Decision) -> None:
     state, info, hold = decision.state, decision.info, decision.info.hold
     if hold is None or not (victims := _still_to_evict(state.workloads, hold)):
         return
+    if info.wait and info.phase is Phase.EVICTING:  # it is on its way to other flavors
+        return
     is_moving = hold.reason is HoldReason.DEFRAGMENTING
     has_places = not is_moving or all(victim.hold for victim in victims)
-    if not (info.wait and info.awaits_plan and has_places and _is_still_right(state, info, hold, victims)):
-        decision.update(hold=None)
+    if not (info.wait and info.is_waiting and has_places and _is_still_right(state, info, hold, victims)):
+        decision.drop_hold()
         return
     if info.wait.attempt.generation != state.capacity_generation and info.wait.attempt.at <= hold.since:
         decision.wants_plan = True  # room may have come free during the search for victims
@@ -99,20 +87,12 @@ def evict_victims(decision: Decision) -> None:
         eviction, reason = Decision(state, victim), wording.eviction(hold, victim.workload.priority)
         if is_moving:
             eviction.remember(moved_at=(*victim.history.moved_at, state.now))
-            eviction.requeue(reason, cause=Cause.MOVED, delay=_MOVE_DELAY_SECONDS)
-        else:
-            eviction.requeue(reason, cause=Cause.PREEMPTED)
+        eviction.give_back(reason, cause=Cause.MOVED if is_moving else Cause.PREEMPTED)
         decision.evictions.append(eviction)
 
 
-def starved_holder(state: ClusterState, info: WorkloadInfo) -> Key | None:
-    """A gang whose nodes are held, and that cannot get the quota which this Workload keeps without running.
-
-    Jobs that the hold blocks would otherwise pass the quota among themselves while the nodes stand idle.
-    """
-    holders = (state.workloads[key] for key in state.holds)
-    starving = (holder for holder in holders if state.now >= _starves_at(holder))
-    return next((holder.key for holder in starving if _starves(state, info, holder)), None)
+def has_victims_to_evict(state: ClusterState, info: WorkloadInfo) -> bool:
+    return bool(info.hold and _still_to_evict(state.workloads, info.hold))
 
 
 def cleared_room(state: ClusterState, but: Key) -> list[NodePod]:
@@ -126,7 +106,7 @@ def keeps_quota_until(info: WorkloadInfo) -> float:
 
 
 def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
-    if state.shadow or not info.checks or checks.is_deactivated(info.workload):
+    if state.shadow or not info.checks or checks.is_paused(info.workload):
         return False
     if hold.reason is HoldReason.MOVING and info.phase in (Phase.PLANNED, Phase.READY, Phase.ADMITTED):
         return any(info.key in other.victims for other in state.holds.values())
@@ -141,26 +121,6 @@ def _turning_points(info: WorkloadInfo, now: float) -> list[float]:
         rounds = (now - hold.since) // COOL_DOWN_SECONDS
         moments += [hold.since + COOL_DOWN_SECONDS * number for number in (rounds, rounds + 1) if number]
     return moments
-
-
-def _starves_at(holder: WorkloadInfo) -> float:
-    """When a holder without quota has been back in its queue for a moment."""
-    if holder.hold is None or holder.reservation:
-        return math.inf
-    back_at = Fields(holder.workload.raw)["status"]["requeueState"].timestamp("requeueAt") or 0.0
-    evicted = holder.workload.conditions.get("Evicted", Fields(None)).timestamp("lastTransitionTime") or 0.0
-    return max(back_at, evicted) + _QUOTA_PATIENCE_SECONDS
-
-
-def _starves(state: ClusterState, info: WorkloadInfo, holder: WorkloadInfo) -> bool:
-    if not (holder.hold and info.wait) or info.verdict or info.hold:
-        return False
-    if info.workload.priority > holder.hold.priority:
-        return False
-    theirs, ours = (state.cache.catalog.get("ClusterQueue", side.queue) for side in (holder, info))
-    return (
-        not (theirs and ours) or theirs is ours or read_queue(theirs).cohort == read_queue(ours).cohort != ""
-    )
 
 
 def _still_to_evict(infos: Mapping[Key, WorkloadInfo], hold: Hold) -> list[WorkloadInfo]:
@@ -179,9 +139,15 @@ def _is_still_right(state: ClusterState, info: WorkloadInfo, hold: Hold, due: li
     candidates = Candidates(admitted, request.gang)
     if hold.reason is HoldReason.DEFRAGMENTING:
         offer = candidates.to_move()
+    elif hold.assignment and info.policy.preemption.enabled and info.queue in state.cache.queues.queues:
+        quota = PostFilter(
+            state.cache, admitted, state.holds, state.now, usage=state.settled.by_queue
+        ).quota_for(request)
+        count_unsolved(state, info, quota)
+        offer = candidates.to_preempt(quota, request.reservation(hold.assignment))
     else:
-        offer = candidates.to_preempt(request.preemptor, info.policy.preemption)
-    if not offer.permits(victims):
+        return False
+    if (chosen := offer.named(victims)) is None or not offer.permits(chosen):
         return False
     admitted.evicting.update(victims)
     cleared = state.cluster.without(node_pods_of(admitted.departing()))

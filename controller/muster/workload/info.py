@@ -15,6 +15,9 @@ from muster.model.frozen import Resources
 from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan
 from muster.model.workload import Workload
+from muster.quota.assignments import FlavorAssignment
+from muster.quota.preemption import Reservation
+from muster.scheduling.remedies import Remedy
 from muster.workload.phase import Phase, phase
 
 _DEFAULT_POLICY = PlacementPolicySpec.model_construct()
@@ -47,11 +50,12 @@ class Attempt:
     at: float
     version: int = 0
     """The cluster's, which also shows room that has been taken since."""
+    remedy: Remedy = field(default_factory=Remedy)
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """A reservation for which no plan has been found."""
+    """A Workload for which no plan has been found."""
 
     attempt: Attempt
     reason: str
@@ -85,12 +89,29 @@ class WorkloadInfo:
     """Muster's checks on the Workload. The first carries the plan; any others just say the same."""
     policy: PlacementPolicySpec = field(default_factory=lambda: _DEFAULT_POLICY)
     queue: str = ""
-    """The ClusterQueue that last gave it quota."""
+    """The ClusterQueue that has given it quota, or in which it waits."""
+    arrival: int = 0
+    """In which order it was first seen. Kueue's times are whole seconds, so they often tie."""
+    asks: int = 0
+    """Grows when its quota or what it asks for changes, which makes any solve under way void."""
     history: History = History()
     hold: Hold | None = None
     hold_backoff: Mapping[bool, float] = field(default_factory=dict)
     """By whether an expired hold cleared others away, when there may be another."""
     has_unrun_bare_pods: bool = False
+    assignment: FlavorAssignment | None = None
+    quota: Reservation | None = None
+    """These two last until Kueue has taken the quota back."""
+
+    # While it has no quota.
+    is_nominee: bool = False
+    """It is solved, to see whether Kueue's scheduler may have it."""
+    is_blocking: bool = False
+    """It would hold up a StrictFIFO queue, if Kueue saw it."""
+    is_among_parked: bool = False
+    """Gangs that share its quota have had no room while it waited."""
+    is_passed_over: bool = False
+    """Its nomination has run out."""
 
     # The rest ends with the quota reservation.
     reservation: str = ""
@@ -129,6 +150,23 @@ class WorkloadInfo:
     @property
     def awaits_plan(self) -> bool:
         return bool(self.checks) and self.phase is Phase.QUOTA_RESERVED
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.is_nominee or self.awaits_plan
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its quota counts as used. That of an unsolved gang may yet go to an earlier one."""
+        if self.quota is None or self.is_leaving:
+            return False
+        keeps_quota = self.wait is not None or len(self.workload.checks) > len(self.checks)
+        return not self.awaits_plan or (keeps_quota and not (self.hold and self.hold.clears))
+
+    @property
+    def position(self) -> tuple[int, float, int]:
+        """Its place in its ClusterQueue."""
+        return -self.workload.priority, self.workload.queued_at, self.arrival
 
     @property
     def waiting_since(self) -> float:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from muster.cache import checks
 from muster.cache.checks import State
 from muster.gangs import required
-from muster.workload import admission, eviction, holding, running, waiting
+from muster.model.fields import Fields
+from muster.model.parking import is_parked
+from muster.workload import admission, eviction, holding, parking, running, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
@@ -24,7 +26,10 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
     holding.review(decision)
     if info.checks and State.REJECTED not in _states(info):
         _BY_PHASE[info.phase](decision)
+    else:
+        parking.release(decision)
     holding.evict_victims(decision)
+    parking.keep_requeues(decision)
     _wake_to_store_problems(decision)
     return decision
 
@@ -40,6 +45,8 @@ def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception
             decision.answer(State.READY, verdict.message)
         else:
             waiting.keep_waiting(decision)
+    elif info.phase is Phase.PARKED:  # Kueue's own choice is better than none
+        parking.release(decision)
     elif info.assumed and decision.has_lasted(PlanProblem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
         pods = [*state.pods_of(info), *stale_pods(state, info)]
         free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))
@@ -61,11 +68,16 @@ def _withdraws_verdict(decision: Decision) -> bool:
 
 
 def _pending(decision: Decision) -> None:
+    parking.without_quota(decision)
+    _reset_check(decision)
+
+
+def _reset_check(decision: Decision) -> None:
     """Kueue would admit on a stale Ready, and never reserve again while a Retry stands."""
     info = decision.info
     is_reset, check = _states(info) == {State.PENDING}, info.checks[0]
     if info.verdict or not is_reset or checks.updates_of(info.workload, check):
-        kept = info.workload.checks[check].text("message") if is_reset else ""
+        kept = info.workload.checks.get(check, Fields(None)).text("message") if is_reset else ""
         decision.answer(State.PENDING, info.verdict.message if info.verdict else kept or "Waiting for quota")
 
 
@@ -79,9 +91,16 @@ def _pass_through(decision: Decision) -> None:
 
 def _evicting(decision: Decision) -> None:
     if "Evicted" in decision.info.workload.conditions:
-        _pending(decision)
+        parking.before_requeue(decision)
+        if not is_parked(decision.info.workload.raw) or _is_victim(decision.info):
+            _reset_check(decision)
     else:
         eviction.complete(decision)
+
+
+def _is_victim(info: WorkloadInfo) -> bool:
+    """Any other that is being parked says why once it has no quota, when that write meets none of Kueue's."""
+    return "Admitted" in info.workload.conditions
 
 
 def _states(info: WorkloadInfo) -> set[str]:
@@ -96,6 +115,7 @@ def _wake_to_store_problems(decision: Decision) -> None:
 
 _BY_PHASE: dict[Phase, Callable[[Decision], None]] = {
     Phase.PENDING: _pending,
+    Phase.PARKED: parking.without_quota,
     Phase.QUOTA_RESERVED: admission.quota_reserved,
     Phase.PLANNED: admission.planned,
     Phase.READY: admission.ready,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.api.placement import PlacementSpec
+from muster.api.placement import HoldReason, PlacementSpec
 from muster.cache.cache import Cache
 from muster.cache.checks import is_being_lost, timestamp
 from muster.cache.writes import Verb, Write
@@ -100,11 +100,13 @@ def _wanted(
     }
     lasting = {name: since for name, since in info.problems.items() if now >= since + PROBLEM_STORED_SECONDS}
     moves = [at for at in history.moved_at if at > history.moved_at[-1] - MOVE_WINDOW_SECONDS]
+    # A nomination lasts for a moment, and a new leader makes it again.
+    hold = info.hold if info.hold and info.hold.reason is not HoldReason.NOMINATED else None
     memory = {
         "observed_requests": observed or None,
         "broken_plans": history.broken_plans or None,
         "refusing_nodes": sorted(history.refusing_nodes) or None,
-        "hold": hold_spec(info.hold) if info.hold else None,
+        "hold": hold_spec(hold) if hold else None,
         "stopped_at": timestamp(history.stopped_at) if history.stopped_at and has_deadline else None,
         "moved_at": [timestamp(at) for at in moves] or None,
         "problems": {name.value: timestamp(since) for name, since in sorted(lasting.items())} or None,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.api.placement import PlacementSpec, PodSetPlacement
+from muster.api.placement import HoldSpec, PlacementSpec, PodSetPlacement
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.checks import seconds_of
@@ -14,7 +14,7 @@ from muster.cache.pins import node_with_hostname
 from muster.cache.snapshot import Snapshot
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.growth import with_due_slots
-from muster.capacity.holds import read_hold
+from muster.capacity.holds import Hold, read_hold
 from muster.gangs import required, siblings, steps
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
@@ -22,10 +22,12 @@ from muster.gangs.shapes import ShapeMaker
 from muster.gangs.updates import kept_selectors, pods_come_first
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
+from muster.model.frozen import Labels
 from muster.model.gang import Gang, PodSet
 from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
+from muster.quota.assignments import FlavorAssigner
 from muster.workload.info import History, PlanProblem, WorkloadInfo
 from muster.workload.placements import has_slots_for, is_in_force, stored_for
 
@@ -49,9 +51,8 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
         )
         since = {name: seconds_of(problems[name]) for name in PlanProblem if name in problems and is_current}
         info = replace(info, history=history, problems=since)
-        pods = [pod.raw for pod in cache.pods.queued_for(workload)] if spec.hold else []
-        if spec.hold and info.checks and (gang := gang_to_be(cache, info, pods)):
-            info = replace(info, hold=read_hold(spec.hold, with_due_slots(cache, workload, gang)))
+        if spec.hold and info.checks:
+            info = replace(info, hold=_held(cache, info, spec.hold))
     return info
 
 
@@ -91,6 +92,25 @@ def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
         shapes = ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
         gang = replace(_unchecked_gang(workload, shapes), stages=steps.stages_of(workload, cache, shapes))
     return replace(gang, workload_class=info.assumed.spec.workload_class) if info.assumed else gang
+
+
+def _held(cache: Cache, info: WorkloadInfo, spec: HoldSpec) -> Hold | None:
+    """With the flavors and counts that it was made for. An older Placement leaves them to the reservation."""
+    workload, assignment = info.workload, info.assignment
+    held, queue = {pod_set.name: pod_set for pod_set in spec.pod_sets}, cache.queues.queues.get(info.queue)
+    if (
+        queue
+        and any(pod_set.flavors for pod_set in spec.pod_sets)
+        and held.keys() == {p.name for p in workload.pod_sets}
+    ):
+        flavors = [Labels(held[pod_set.name].flavors or {}) for pod_set in workload.pod_sets]
+        counts = [min(len(held[pod_set.name].nodes), pod_set.wanted_count) for pod_set in workload.pod_sets]
+        stored = FlavorAssigner(workload, queue, cache.catalog).assignment(flavors, counts)
+        if not (assignment and assignment.is_like(stored)):
+            assignment, workload = stored, stored.given_to(workload)
+    pods = [pod.raw for pod in cache.pods.queued_for(workload)]
+    gang = gang_to_be(cache, replace(info, workload=workload), pods)
+    return read_hold(spec, with_due_slots(cache, workload, gang), info.queue, assignment) if gang else None
 
 
 def _given(cache: Cache, info: WorkloadInfo) -> PlacementSpec | None:

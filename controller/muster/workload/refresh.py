@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
+from muster.api.provisioning import Method
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.checks import State
@@ -13,6 +13,8 @@ from muster.gangs import tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
 from muster.model.workload import Workload
+from muster.quota.assignments import reserved_assignment
+from muster.quota.preemption import Reservation
 from muster.workload.decision import Decision, class_of
 from muster.workload.info import WorkloadInfo
 from muster.workload.placements import is_in_force, other_versions
@@ -24,17 +26,19 @@ from muster.workload.tas import assigned_bookings
 
 
 def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None) -> Decision:
-    cache, ours = state.cache, _checks_of(state.cache, workload)
+    cache, queue = state.cache, workload.cluster_queue or state.cache.cluster_queue_of(workload)
+    ours = _checks_of(cache, workload, queue)
     decision = Decision(state, known or WorkloadInfo(workload))
     before, reservation = decision.before, checks.reservation_of(workload) if ours else ""
     policy = before.policy
     with suppress(InputError):  # planning reports that; a running gang keeps the last good policy
         policy = tas.policy_on(workload, cache, cache.policy_for(ours[0])) if ours else policy
-    decision.update(
-        workload=workload, checks=ours, policy=policy, queue=workload.cluster_queue or before.queue
-    )
+    decision.update(workload=workload, checks=ours, policy=policy, queue=queue or before.queue)
+    _count_quota(decision)
     if reservation != before.reservation:
         _begin(decision, reservation)
+    elif not reservation and before.workload is not workload:
+        _follow_edits(decision)
     if not before.checks:
         decision.info = recovered(cache, decision.info)
 
@@ -63,10 +67,61 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
     yield from assigned_bookings(state, info)
 
 
-def _checks_of(cache: Cache, workload: Workload) -> tuple[str, ...]:
-    """A check that already carries a plan stays first, even if another is added before it."""
-    ours = filter(cache.is_ours, workload.checks)
+def _checks_of(cache: Cache, workload: Workload, queue: str) -> tuple[str, ...]:
+    """A check that already carries a plan stays first, even if another is added before it.
+
+    Kueue lists a queue's checks only a moment after a Workload's creation, and some only after it has quota.
+    """
+    ours = list(filter(cache.is_ours, workload.checks))
+    if not (ours or "Admitted" in workload.conditions) and (found := cache.queues.queues.get(queue)):
+        flavors = [name for pod_set in workload.pod_sets for name in pod_set.flavors]
+        ours = list(
+            filter(cache.is_ours, found.checks_on(flavors) if workload.cluster_queue else found.checks)
+        )
     return tuple(sorted(ours, key=lambda name: (not checks.updates_of(workload, name), name)))
+
+
+def _count_quota(decision: Decision) -> None:
+    cache, workload, before = decision.state.cache, decision.info.workload, decision.before
+    if (reserved := workload.conditions.get("QuotaReserved")) is None:
+        decision.update(assignment=None, quota=None)
+    elif before.quota is None or (
+        before.workload is not workload and _given(before.workload) != _given(workload)
+    ):
+        queue, since = workload.cluster_queue, reserved.timestamp("lastTransitionTime") or 0.0
+        assignment = reserved_assignment(workload, cache.queues.queues.get(queue), cache.catalog)
+        times = workload.queued_at, since
+        quota = Reservation(workload.key, queue, assignment.usage, workload.priority, *times, workload.uid)
+        decision.update(assignment=assignment, quota=quota)
+
+
+def _given(workload: Workload) -> object:
+    counts = [(pod_set.flavors, pod_set.remaining_count) for pod_set in workload.pod_sets]
+    return (
+        workload.cluster_queue,
+        workload.priority,
+        counts,
+        workload.conditions["QuotaReserved"].text("lastTransitionTime"),
+    )
+
+
+def _follow_edits(decision: Decision) -> None:
+    """What was found for a Workload without quota holds only while it asks for the same, or for just that."""
+    info, old, new = decision.info, decision.before.workload, decision.info.workload
+
+    def asked(workload: Workload) -> object:
+        pod_sets = [(pod_set.name, pod_set.template.raw, pod_set.min_count) for pod_set in workload.pod_sets]
+        return workload.priority, workload.local_queue, pod_sets
+
+    before, after = (tuple(pod_set.wanted_count for pod_set in workload.pod_sets) for workload in (old, new))
+    if not (info.is_nominee or info.hold) or (before == after and asked(old) == asked(new)):
+        return
+    decision.update(asks=info.asks + 1)
+    nomination = info.wait.attempt.remedy.nomination if info.wait else None
+    if asked(old) != asked(new) or not (
+        nomination and nomination.assignment and nomination.assignment.counts == after
+    ):
+        decision.update(wait=None, hold=None)
 
 
 def _begin(decision: Decision, reservation: str) -> None:
@@ -84,8 +139,20 @@ def _begin(decision: Decision, reservation: str) -> None:
         decision.remember(stopped_at=state.now)
     # Kueue's reset of the check wipes the reason for a requeue, so that is kept until there is quota again.
     verdict = before.verdict if was_stopped and not reservation else None
-    decision.info = replace(
-        decision.info, reservation=reservation, verdict=verdict, wait=None, problems={}, repairs={}
+    # What the solve for its quota has found holds for it when it is parked, unless that counted on new nodes.
+    is_parked = (
+        verdict and verdict.state is State.PENDING and before.policy.provisioning.method is Method.NONE
+    )
+    wait = before.wait if is_parked and before.wait and not before.wait.attempt.plan.awaits_release else None
+    decision.update(
+        reservation=reservation, verdict=verdict, wait=wait, problems={}, repairs={}, asks=before.asks + 1
     )
     if reservation:
-        decision.update(assumed=None, gang=None)
+        decision.update(
+            assumed=None,
+            gang=None,
+            is_nominee=False,
+            is_blocking=False,
+            is_among_parked=False,
+            is_passed_over=False,
+        )

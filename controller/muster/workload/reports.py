@@ -27,6 +27,7 @@ class Outcome(StrEnum):
     WAITING = "waiting"
     PASSED_THROUGH = "passed_through"
     REPAIRED = "repaired"
+    PARKED = "parked"
     REQUEUED = "requeued"
     PREEMPTED = "preempted"
     MOVED = "moved"

@@ -1,5 +1,6 @@
 """All that decisions are made from. Only the core changes it."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from muster.cache.cache import Cache
@@ -7,7 +8,10 @@ from muster.cache.pods import ManagedPod
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
 from muster.capacity.ledger import Ledger
+from muster.capacity.reservations import Reservations
 from muster.model.cluster import Cluster
+from muster.model.parking import may_be_parked
+from muster.quota.usage import Quota
 from muster.workload.info import WorkloadInfo
 
 WATCH_GRACE_SECONDS = 3.0
@@ -34,6 +38,13 @@ class ClusterState:
     changes: int = 0
     workloads: dict[Key, WorkloadInfo] = field(default_factory=dict)
     holds: dict[Key, Hold] = field(default_factory=dict)
+    reserved: Reservations = field(default_factory=Reservations)
+    """What Kueue counts as used."""
+    settled: Reservations = field(default_factory=Reservations)
+    unsolved: dict[Key, None] = field(default_factory=dict)
+    """The Workloads whose quota is neither settled nor on its way back."""
+    blocking: dict[str, dict[Key, tuple[int, float, int]]] = field(default_factory=dict)
+    """By StrictFIFO queue, the positions of the Workloads that cannot start."""
     plans: dict[Key, Key] = field(default_factory=dict)
     """By namespace and plan id, the Workload."""
     provisioning: dict[str, ProvisioningStatus] = field(default_factory=dict)
@@ -49,6 +60,21 @@ class ClusterState:
     def capacity_generation(self) -> int:
         """Grows whenever a gang that found no room might now find some."""
         return self.changes + self.ledger.releases
+
+    def quota(self, but: Container[Key] = ()) -> Quota:
+        """With what is settled, and what is kept for gangs that are about to start."""
+        quota = self.settled.quota(self.cache.queues)
+        for key, hold in self.holds.items():
+            if hold.clears and hold.assignment and key not in but:
+                quota.add(hold.queue, hold.assignment.usage)
+        return quota
+
+    def may_park(self, info: WorkloadInfo) -> bool:
+        """Only where Muster could also tell when to let it in again."""
+        queue = self.cache.queues.queues.get(info.queue)
+        if self.shadow or queue is None or self.cache.cluster_queue_of(info.workload) != queue.name:
+            return False
+        return any(map(self.cache.is_ours, queue.checks)) and may_be_parked(info.workload.raw)
 
     def after_grace(self, deadline: float) -> float:
         """When a deadline fires: not before the watches have had a moment to show how things stand."""

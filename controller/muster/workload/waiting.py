@@ -1,80 +1,118 @@
-"""A Workload that has quota and no plan: what it says, and how long it keeps the quota."""
+"""A Workload for which no plan has been found: what it says, and whether it keeps its quota."""
 
 import math
 from dataclasses import replace
 
+from muster.api.placement import HoldReason
 from muster.api.provisioning import Method
+from muster.cache import steering
 from muster.cache.checks import State
 from muster.gangs import elastic
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
+from muster.scheduling.needs import Needs
+from muster.scheduling.remedies import Remedy
 from muster.scheduling.wording import HOPELESS
 from muster.workload import holding
 from muster.workload.decision import Decision
-from muster.workload.info import Attempt, Wait, WorkloadInfo
+from muster.workload.gangs import could_act_since
+from muster.workload.info import Attempt, Wait
 from muster.workload.reports import Outcome
 
 UNPINNED = "there is no room for it, and its pending pods are to bring the nodes"
 
 _MESSAGE_SECONDS = 5.0
 """The least time between two changes of the reason shown, each of which is a write and an event."""
+_PARKED_MESSAGE_SECONDS = 60.0
+"""The same for a parked Workload, as long as only the numbers in its reason change."""
 _FAULT_SECONDS = 5.0
 """How long a Workload that cannot be planned at all keeps its quota, in case a watch was merely behind."""
 _RELEASE_SECONDS = 60.0  # so that a gang whose Placement is refused gives way first
 _RELEASING = "Waiting for room that another Workload is giving up"
+_NO_ROOM, _NO_QUOTA, _NOMINATED = "No room", "No quota", "Nominated"
 
 
 def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     """Note that a solve has found no plan."""
-    plan, earlier = attempt.plan, decision.info.wait
-    seconds = decision.info.policy.waiting.keep_quota_seconds
-    shortage = bool(earlier and earlier.shortage)
+    plan, earlier, info = attempt.plan, decision.info.wait, decision.info
+    seconds = info.policy.waiting.keep_quota_seconds
+    shortage = bool(earlier and earlier.shortage and info.reservation)
     if plan.awaits_release:
         reason = earlier.reason if earlier and shortage else _RELEASING
         _wait(decision, Wait(attempt, reason, max(seconds, _RELEASE_SECONDS), shortage))
         return
-    is_proved = plan.verdict is Verdict.NO_FIT
-    reason = f"{'No room' if is_proved else 'Undecided'}: {plan.reason}{hint}"
+    lead = _NO_QUOTA if plan.lacks_quota else _NO_ROOM if plan.verdict is Verdict.NO_FIT else "Undecided"
+    if attempt.remedy.nomination and not (
+        info.reservation or (info.hold and info.hold.reason is not HoldReason.NOMINATED)
+    ):
+        _wait(decision, Wait(attempt, f"{_NOMINATED}: it goes to Kueue's queue once its quota is free", 0))
+        return
     # A gang needs the quota that goes with the headroom.
-    _wait(decision, Wait(attempt, reason, 0 if plan.blocked_by_headroom else seconds, shortage or is_proved))
+    seconds = 0 if plan.blocked_by_headroom else seconds
+    _wait(decision, Wait(attempt, f"{lead}: {plan.reason}{hint}", seconds, shortage or lead == _NO_ROOM))
 
 
 def fault(decision: Decision, problem: str) -> None:
     """Note that no plan can be sought."""
-    attempt = Attempt(
-        Plan(Verdict.UNDECIDED, problem), decision.state.capacity_generation, decision.state.now
-    )
-    seconds = min(_FAULT_SECONDS, decision.info.policy.waiting.keep_quota_seconds)
-    _wait(decision, Wait(attempt, f"Cannot plan: {problem}", seconds, is_fault=True))
+    state, info = decision.state, decision.info
+    remedy = Remedy(needs=Needs(info.queue, info.workload.priority, likeness=info.key))
+    attempt = Attempt(Plan(Verdict.UNDECIDED, problem), state.capacity_generation, state.now, remedy=remedy)
+    _wait(decision, Wait(attempt, f"Cannot plan: {problem}", _FAULT_SECONDS, is_fault=True))
 
 
 def keep_waiting(decision: Decision) -> None:
-    """Say why it waits, and give its quota back when its time is up."""
-    state, info = decision.state, decision.info
-    assert info.wait is not None
-    status = state.provisioning.get(info.reservation) if info.wait.shortage else None
-    reason = told(info.wait.reason, status.text, hopeful=status.hopeful) if status else info.wait.reason
-    shown, cleared_by = _show(decision, info.wait, reason), holding.keeps_quota_until(info)
-    limit = info.policy.waiting.deadline_seconds
+    """For one that has quota: say why it waits, or give the quota back."""
+    state, info, wait = decision.state, decision.info, decision.info.wait
+    assert wait is not None
+    status = state.provisioning.get(info.reservation) if wait.shortage else None
+    reason = told(wait.reason, status.text, hopeful=status.hopeful) if status else wait.reason
+    shown, cleared_by = _show(decision, wait, reason), holding.keeps_quota_until(info)
+    limit, nomination = info.policy.waiting.deadline_seconds, wait.attempt.remedy.nomination
     if elastic.grows_running_job(info.workload):
         decision.answer(State.PENDING, f"{shown}; the job runs on at its present size")
+    elif (
+        nomination
+        and nomination.assignment
+        and info.assignment
+        and not nomination.assignment.is_like(info.assignment)
+    ):
+        decision.give_back(reason)
     elif limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
         decision.reject(f"it has waited longer than the deadline of {limit}s. {reason}")
-    elif holder := holding.starved_holder(state, info):
-        decision.requeue(f"{'/'.join(holder)} needs the quota. {reason}")
-    elif not (status and status.hopeful) and decision.is_past(
-        max(cleared_by, could_act_since(info) + info.wait.keeps_quota_seconds)
-    ):
+    elif (status and status.hopeful) or not _has_kept_quota(decision, wait, cleared_by):
+        decision.answer(State.PENDING, shown)
+    elif wait.is_fault:
         decision.requeue(reason)
     else:
-        decision.answer(State.PENDING, shown)
+        decision.give_back(reason)
 
 
-def could_act_since(info: WorkloadInfo) -> float:
-    """When it had its quota and the answers of all other checks."""
-    marks = [check for name, check in info.workload.checks.items() if name not in info.checks]
-    marks.append(info.workload.conditions["QuotaReserved"])
-    return max(mark.timestamp("lastTransitionTime") or 0.0 for mark in marks)
+def stay_parked(decision: Decision) -> None:
+    """Say why it waits. Past its deadline it stays inactive, and is Muster's no more."""
+    info, wait = decision.info, decision.info.wait
+    assert wait is not None
+    limit = info.policy.waiting.deadline_seconds
+    if (
+        limit
+        and wait.shortage
+        and decision.is_past(max(holding.keeps_quota_until(info), info.waiting_since + limit))
+    ):
+        problem = f"it has waited longer than the deadline of {limit}s"
+        decision.answer(State.PENDING, message := f"Rejected: {problem}. {wait.reason}")
+        if not decision.writes:
+            decision.writes.append(steering.release(info.workload, active=False))
+        if "Rejected" not in info.warned:
+            decision.log(Outcome.REJECTED, problem)
+        decision.warn_while("Rejected", message)
+    elif (
+        wait.shown
+        and not info.hold
+        and _kind_of(wait.shown) == _kind_of(wait.reason)
+        and wait.attempt.at < wait.shown_at + _PARKED_MESSAGE_SECONDS
+    ):
+        decision.answer(State.PENDING, wait.shown)
+    else:
+        decision.answer(State.PENDING, _show(decision, wait, wait.reason))
 
 
 def goes_unpinned(method: Method, gang: Gang) -> bool:
@@ -91,6 +129,17 @@ def told(reason: str, status: str, *, hopeful: bool) -> str:
     return "; ".join(filter(None, (reason.replace(f"; {HOPELESS}", "") if hopeful else reason, status)))
 
 
+def _has_kept_quota(decision: Decision, wait: Wait, cleared_by: float) -> bool:
+    """Whether its time is up. With none, it does not even wait for a new leader's grace."""
+    if not wait.keeps_quota_seconds and cleared_by == -math.inf:
+        return decision.state.current_since is not None
+    return decision.is_past(max(cleared_by, could_act_since(decision.info) + wait.keeps_quota_seconds))
+
+
+def _kind_of(reason: str) -> tuple[str, int]:
+    return reason.partition(":")[0], reason.count(";")
+
+
 def _wait(decision: Decision, wait: Wait) -> None:
     earlier = decision.info.wait
     decision.update(wait=replace(wait, shown=earlier.shown, shown_at=earlier.shown_at) if earlier else wait)
@@ -104,9 +153,10 @@ def _show(decision: Decision, wait: Wait, reason: str) -> str:
     if now < wait.shown_at + _MESSAGE_SECONDS:
         decision.wake(wait.shown_at + _MESSAGE_SECONDS)
         return wait.shown
-    is_news = reason != _RELEASING
+    is_news = reason != _RELEASING and not reason.startswith(_NOMINATED)
     decision.update(wait=replace(wait, shown=reason, shown_at=now if is_news else -math.inf))
     if is_news:
         decision.log(Outcome.WAITING, reason)
+    if is_news and not wait.attempt.plan.lacks_quota:
         decision.warn("CannotPlan" if wait.is_fault else "NoRoom", reason)
     return reason

@@ -144,12 +144,12 @@ spec:
                     type: string
                 type: object
               preemption:
-                description: Evicting workloads of lower priority to make room on nodes.
+                description: Evicting workloads to free quota and nodes.
                 properties:
                   acrossQueues:
                     default: false
-                    description: 'Whether it may also evict from queues that borrow in the same cohort, given reclaimWithinCohort.
-                      Default: false.'
+                    description: 'Has no effect: the ClusterQueue''s reclaimWithinCohort alone decides that. Default:
+                      false.'
                     type: boolean
                   enabled:
                     default: true
@@ -321,15 +321,14 @@ spec:
                     minimum: 1
                     type: integer
                   keepQuotaSeconds:
-                    default: 60
-                    description: 'How long it keeps its quota before it gives it back and is requeued. Default:
-                      60.'
+                    default: 0
+                    description: 'How long it keeps its quota before it gives it back and is parked. Default: 0.'
                     minimum: 0
                     type: integer
                   retryBaseSeconds:
                     default: 10
-                    description: 'How long it stays out of the queue the first time. Each further time doubles this.
-                      Default: 10.'
+                    description: 'How long a requeued Workload stays out of the queue the first time. Each further
+                      time doubles this. Default: 10.'
                     minimum: 1
                     type: integer
                   retryMaxSeconds:

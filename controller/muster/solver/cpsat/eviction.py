@@ -12,7 +12,7 @@ from ortools.sat.python.cp_model import LinearExpr
 from muster.model.cluster import Cluster, Ints
 from muster.model.node_pods import NodePod
 from muster.model.shape import PodShape
-from muster.model.victims import Victim
+from muster.model.victims import QuotaLimits, Victim
 from muster.solver.cpsat.model import Model
 from muster.solver.problem import columns, filters
 from muster.solver.problem.arrays import Problem
@@ -63,6 +63,19 @@ class EvictionModel(Model):
             )
             self.cp.add(pods <= allowed)
 
+    def free(self, quota: QuotaLimits) -> None:
+        """Free the quota that is needed, with victims anywhere. Call it before `respect`."""
+        for name, need in quota.needs.items():
+            self.cp.add(self._freed(name, self._by_name.values()) >= need)
+        for name, loan in quota.loans.items():
+            owing = [victim for victim in self.evicts if victim.frees.get(name)]
+            is_last = {victim.frees[name]: self.cp.new_bool_var("") for victim in owing}
+            self.cp.add_at_most_one(is_last.values())
+            for size, last in is_last.items():
+                self.cp.add_bool_or([~last, *(self.evicts[v] for v in owing if v.frees[name] == size)])
+            excused = LinearExpr.weighted_sum(list(is_last.values()), list(is_last))
+            self.cp.add(self._freed(name, owing) - excused < loan)
+
     def evict(self, victim: Victim) -> cp_model.IntVar:
         if victim not in self.evicts:
             self.evicts[victim] = self.cp.new_bool_var("")
@@ -92,6 +105,10 @@ class EvictionModel(Model):
         self._answer = values
         self.chosen = [victim for victim, flag in self.evicts.items() if values[flag.index]]
         return super().read(values)
+
+    def _freed(self, name: str, victims: Collection[Victim]) -> LinearExpr:
+        freeing = [victim for victim in victims if victim.frees.get(name)]
+        return LinearExpr.weighted_sum(list(map(self.evict, freeing)), [v.frees[name] for v in freeing])
 
     def _add_room(self, node: int, row: int) -> None:
         held = self._holdings[row]

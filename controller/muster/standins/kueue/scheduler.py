@@ -65,7 +65,7 @@ class QuotaScheduler:
         usage = None
         if workload and not is_true(workload, "Finished"):
             entry = self._entries[key] = entry or _Entry((), change.version)
-            if not entry.demand or _reclaimable(old or EMPTY) != _reclaimable(workload):
+            if not entry.demand or _asks(old or EMPTY) != _asks(workload):
                 entry.demand = demand_of(self._api, workload)
             usage = self._enter(key, entry, workload)
         if entry and before != (entry.position, usage):
@@ -85,7 +85,7 @@ class QuotaScheduler:
         return usage
 
     def _enter(self, key: Key, entry: _Entry, workload: Json) -> Usage | None:
-        if admission := status_of(workload).get("admission"):
+        if (admission := status_of(workload).get("admission")) and status.is_active(workload):
             entry.queue = admission["clusterQueue"]
             usage = self._queues[entry.queue].reserved[key] = usage_of(admission, entry.demand)
             self._queues[entry.queue].used.update(usage)
@@ -145,8 +145,8 @@ def _priority(workload: Json) -> int:
     return int(workload["spec"].get("priority", 0))
 
 
-def _reclaimable(workload: Json) -> object:
-    return status_of(workload).get("reclaimablePods")
+def _asks(workload: Json) -> object:
+    return workload.get("spec", EMPTY).get("podSets"), status_of(workload).get("reclaimablePods")
 
 
 def _is_queued(workload: Json, queue: Json) -> bool:

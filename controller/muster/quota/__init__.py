@@ -1,0 +1,1 @@
+"""What Kueue's scheduler would decide: quota, flavors and preemption."""

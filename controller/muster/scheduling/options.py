@@ -1,0 +1,197 @@
+"""The flavors and counts with which a Workload could start, in the order in which Kueue prefers them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from muster.api import keys
+from muster.cache.snapshot import Snapshot
+from muster.cache.steering import Skipped
+from muster.gangs.build import Unplannable
+from muster.model.fields import Fields
+from muster.model.gang import Gang
+from muster.model.workload import Workload
+from muster.quota.assignments import FlavorAssigner, FlavorAssignment, has_topology
+from muster.quota.queues import ClusterQueue
+from muster.quota.usage import Quota
+
+_BRING_ROOM = (keys.PROVISIONING_CONTROLLER, keys.MULTIKUEUE_CONTROLLER)
+
+
+class Mode(IntEnum):
+    """What it takes to start with an option."""
+
+    FIT = 0
+    AWAIT_PODS = 1
+    PREEMPT = 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Queueing:
+    """How a Workload stands with Kueue."""
+
+    workload: Workload
+    gang_of: Callable[[Snapshot, Workload], Gang]
+    reserved: FlavorAssignment | None = None
+    """The quota that it has, for which its request's gang was made."""
+    may_park: bool = False
+    """If not, it can start with that quota alone."""
+    may_lower: bool = False
+    """Whether Muster can have Kueue ask for fewer pods."""
+    may_order: bool = False
+    """Whether it is to get quota without room, so that nodes are added for it."""
+    is_passed_over: bool = False
+    """It was let in, and Kueue has not taken it in time. No room is kept for it any more."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Option:
+    assignment: FlavorAssignment
+    gang: Gang | None
+    """None if Muster does not see to its room."""
+    is_reserved: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Nomination:
+    """The Workload is to go to Kueue's scheduler, once its victims have given their quota back."""
+
+    assignment: FlavorAssignment | None = None
+    """None if it goes as it was submitted."""
+    skipped: Skipped = field(default_factory=dict)
+    by_kueue: bool = False
+    """Kueue is to preempt for it."""
+
+
+class Options:
+    def __init__(
+        self, snapshot: Snapshot, queue: ClusterQueue | None, queueing: Queueing, gang: Gang
+    ) -> None:
+        self._snapshot, self._queueing, self._gang = snapshot, queueing, gang
+        self._queue = queue if queueing.may_park else None
+        self._pod_sets = queueing.workload.pod_sets
+        self._assigner = self._queue and FlavorAssigner(queueing.workload, self._queue, snapshot.catalog)
+        self._found: dict[tuple[int, ...], list[Option]] = {}
+        self.full = tuple(pod_set.wanted_count for pod_set in self._pod_sets)
+
+    def smaller(self, quota: Quota) -> Sequence[tuple[int, ...]]:
+        """The counts that partial admission allows, largest first."""
+        queue, assigner = self._queue, self._assigner
+        counts = [
+            (*self.full[:index], count, *self.full[index + 1 :])
+            for index, pod_set in enumerate(self._pod_sets)
+            if pod_set.min_count
+            for count in range(pod_set.wanted_count - 1, pod_set.min_count - 1, -1)
+        ]
+        if not (queue and assigner):
+            return []
+        if self._queueing.may_lower:
+            return counts
+        # Kueue takes the largest for which it has quota.
+        for size in [self.full, *counts] if counts else ():
+            if any(quota.fits(queue.name, found.usage) for found in assigner.assignments(size)):
+                return [] if size == self.full else [size]
+        return []
+
+    def at(self, counts: tuple[int, ...]) -> list[Option]:
+        """In the order of the queue's flavors."""
+        if counts not in self._found:
+            reserved = self._queueing.reserved
+            options = self._found[counts] = [
+                Option(reserved, self._gang, True)
+                if reserved and reserved.is_like(found)
+                else self._option(found)
+                for found in (self._assigner.assignments(counts) if self._assigner else ())
+            ]
+            is_due = reserved and counts == (reserved.counts if self._queue else self.full)
+            if reserved and is_due and not any(option.is_reserved for option in options):
+                options.insert(0, Option(reserved, self._gang, True))
+        return self._found[counts]
+
+    def has_quota(self, option: Option, quota: Quota) -> bool:
+        return option.is_reserved or bool(
+            self._queue and quota.fits(self._queue.name, option.assignment.usage)
+        )
+
+    def in_order(self, counts: tuple[int, ...], quota: Quota) -> list[tuple[Option, Mode]]:
+        """As `flavorFungibility` has it. Left out are those to which Kueue cannot be brought."""
+        queue, options = self._queue or ClusterQueue(""), self.at(counts)
+
+        def preference(entry: tuple[int, Mode]) -> tuple[int, ...]:
+            index, mode = entry
+            height = quota.borrowing_height(queue, options[index].assignment.usage) if queue.parent else 0
+            stops = (queue.stops_at_preemption or mode is Mode.FIT) and (
+                queue.stops_at_borrowing or not height
+            )
+            if stops:
+                return 0, index, mode
+            return (1, height, mode, index) if queue.prefers_preemption else (1, mode, height, index)
+
+        entries = [
+            (index, mode)
+            for index in range(len(options))
+            if self._is_reachable(options, index, quota)
+            for mode in Mode
+        ]
+        return [(options[index], mode) for index, mode in sorted(entries, key=preference)]
+
+    def nomination(self, assignment: FlavorAssignment, *, by_kueue: bool = False) -> Nomination:
+        """Other flavors are skipped unless Kueue would come to this one first."""
+        options = self.at(assignment.counts)
+        is_first = not options or options[0].assignment.is_like(assignment)
+        is_plain = len(options) < 2 or (
+            is_first and self._queue and self._queue.stops_at_borrowing and not by_kueue
+        )
+        return Nomination(assignment, {} if is_plain else self._skipped(assignment), by_kueue)
+
+    def _option(self, assignment: FlavorAssignment) -> Option:
+        assert self._queue is not None
+        snapshot, flavors = self._snapshot, assignment.flavor_names
+        controllers = set(map(snapshot.controller_of, self._queue.checks_on(flavors)))
+        is_placed = keys.CONTROLLER_NAME in controllers or any(
+            has_topology(name, snapshot.catalog) for name in flavors
+        )
+        if is_placed and controllers.isdisjoint(_BRING_ROOM):
+            with suppress(Unplannable):
+                return Option(
+                    assignment, self._queueing.gang_of(snapshot, assignment.given_to(self._queueing.workload))
+                )
+        return Option(assignment, None)
+
+    def _is_reachable(self, options: Sequence[Option], index: int, quota: Quota) -> bool:
+        """Not if an earlier one has quota, and no label tells their flavors apart."""
+        if not index or options[index].is_reserved:
+            return True
+        skipped = self._skipped(options[index].assignment)
+
+        def is_skipped(option: Option) -> bool:
+            return any(
+                not skipped[pod_set.name].isdisjoint(self._labels(name))
+                for pod_set, flavors in zip(self._pod_sets, option.assignment.flavors, strict=True)
+                for name in flavors.values()
+            )
+
+        return all(is_skipped(option) or not self.has_quota(option, quota) for option in options[:index])
+
+    def _skipped(self, assignment: FlavorAssignment) -> Skipped:
+        """For each other flavor of the same resource groups, a label that the assigned ones lack."""
+        skipped = {}
+        for pod_set, flavors in zip(self._pod_sets, assignment.flavors, strict=True):
+            own = set(flavors.values())
+            needed = {label for name in own for label in self._labels(name)}
+            groups = (
+                (group for group in self._queue.groups if own.intersection(group.flavors))
+                if self._queue
+                else ()
+            )
+            telling = (self._labels(name) - needed for group in groups for name in group.flavors)
+            skipped[pod_set.name] = frozenset(min(labels) for labels in telling if labels)
+        return skipped
+
+    def _labels(self, flavor: str) -> set[tuple[str, str]]:
+        return set(
+            (self._snapshot.catalog.get("ResourceFlavor", flavor) or Fields(None))["spec"]
+            .labels("nodeLabels")
+            .items()
+        )

@@ -1,0 +1,128 @@
+"""The gang of a Workload that waits, and the request with which it is solved."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from muster.api.provisioning import Method
+from muster.cache.snapshot import Snapshot
+from muster.capacity import growth
+from muster.gangs.build import Unplannable, gang_of
+from muster.gangs.fitting import grown
+from muster.gangs.shapes import lacks_details
+from muster.gangs.updates import pods_come_first
+from muster.model.fields import Json
+from muster.model.frozen import Resources
+from muster.model.gang import Gang
+from muster.model.parking import read_parking
+from muster.model.workload import Workload
+from muster.quota.assignments import FlavorAssigner
+from muster.scheduling.admitted import preemptor_of
+from muster.scheduling.options import Queueing
+from muster.scheduling.postfilter import Request
+from muster.workload.decision import Decision, requeue_delay
+from muster.workload.info import WorkloadInfo
+from muster.workload.state import ClusterState
+
+PODS_LAG_SECONDS = 5.0
+_PODS_POLL_SECONDS = 0.05
+
+
+def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
+    """Raises Unplannable if it passes through, and InputError if it must wait.
+
+    Without quota, it is the gang on the first of its flavors on which Muster would plan it.
+    """
+    if state.shadow:
+        raise Unplannable("Muster runs in shadow mode")
+    make, workload = _maker(state, info), info.workload
+    if info.reservation:
+        return growth.with_due_slots(state.cache, workload, make(state.cache, workload))
+    assigner = FlavorAssigner(workload, state.cache.queues.queues[info.queue], state.cache.catalog)
+    reason = Unplannable("no flavor suits it")
+    for assignment in assigner.assignments([pod_set.wanted_count for pod_set in workload.pod_sets]):
+        try:
+            return make(state.cache, assignment.given_to(workload))
+        except Unplannable as error:
+            reason = error
+    raise reason
+
+
+def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
+    preemptor = preemptor_of(info.workload, state.cache, state.now - info.workload.created)
+    preemptor = replace(
+        preemptor,
+        queue=info.queue,
+        settled=state.settled.by_key.get(info.key),
+        # If its victims have outlasted its hold, they must not have gone in vain.
+        leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
+        may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
+        may_clear=state.now >= info.hold_backoff.get(True, 0),
+    )
+    queueing = Queueing(
+        info.workload,
+        _maker(state, info),
+        info.assignment if info.reservation else None,
+        may_park=state.may_park(info),
+        may_lower=state.cache.job_of(info.workload) is not None,
+        may_order=state.now >= may_order_at(info),
+        is_passed_over=info.is_passed_over,
+    )
+    return Request(gang, info.policy, preemptor, info.history.refusing_nodes, queueing)
+
+
+def may_order_at(info: WorkloadInfo) -> float:
+    """From when it is to have quota without room, since only then are nodes added for it."""
+    if info.policy.provisioning.method is Method.NONE:
+        return math.inf
+    parking = read_parking(info.workload.raw)
+    if info.reservation or not parking.at or parking.evictions is not None:
+        return 0.0
+    return parking.at + requeue_delay(info.policy.waiting, parking.tries, info.workload.uid)
+
+
+def could_act_since(info: WorkloadInfo) -> float:
+    """When it had its quota and the answers of all other checks. Without quota, when it was created."""
+    if (reserved := info.workload.conditions.get("QuotaReserved")) is None:
+        return info.workload.created
+    marks = [check for name, check in info.workload.checks.items() if name not in info.checks]
+    return max(mark.timestamp("lastTransitionTime") or 0.0 for mark in (*marks, reserved))
+
+
+def pods_are_missing(decision: Decision) -> bool:
+    """The watch of pods can be behind that of Workloads, and a plan needs the pods that exist.
+
+    Likewise the object that details the pods still to come, such as a TrainJob's JobSet.
+    """
+    state, workload = decision.state, decision.info.workload
+    if growth.awaits_handover(state.cache, workload):
+        decision.wake(state.now + _PODS_POLL_SECONDS)
+        return True
+    if not (pods_come_first(workload) or lacks_details(workload, state.cache)):
+        return False
+    seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}
+    owners = {owner.uid for owner in workload.owners if owner.kind == "Pod"}
+    is_complete = len(seen) >= sum(pod_set.remaining_count for pod_set in workload.pod_sets) or (
+        seen and owners <= seen
+    )
+    if is_complete or decision.is_past(could_act_since(decision.info) + PODS_LAG_SECONDS):
+        return False
+    decision.wake(state.now + _PODS_POLL_SECONDS)
+    return True
+
+
+def _maker(state: ClusterState, info: WorkloadInfo) -> partial[Gang]:
+    pods = [pod.raw for pod in state.cache.pods.queued_for(info.workload)]
+    return partial(_gang, pods, info.checks[0], info.history.observed)
+
+
+def _gang(
+    pods: Sequence[Json],
+    check: str,
+    observed: Mapping[str, Resources],
+    snapshot: Snapshot,
+    workload: Workload,
+) -> Gang:
+    gang = grown(gang_of(workload, snapshot, pods, check=check), observed)
+    return replace(gang, fixed_slots=workload.spare_slots())

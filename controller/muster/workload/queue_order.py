@@ -1,0 +1,101 @@
+"""Kueue's order among Workloads that wait, and who must give way so that it is kept."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from muster.cache.writes import Key
+from muster.model.fields import Fields
+from muster.quota.queues import CONFIGURATION_NAME, ClusterQueue, Usage, weight_of
+from muster.quota.usage import Quota
+from muster.workload.info import WorkloadInfo
+from muster.workload.state import ClusterState
+
+Standing = tuple[tuple[object, ...], float]
+
+
+def in_kueues_order(state: ClusterState, infos: Iterable[WorkloadInfo]) -> list[WorkloadInfo]:
+    found = sorted(infos, key=lambda info: info.position)
+    standing = standings(state, found)
+    return sorted(found, key=lambda info: standing[info.key])
+
+
+def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, Standing]:
+    """How each one's queue would stand in its cohort with it and those before it. The least goes first."""
+    tree, found, quotas = state.cache.queues, {}, dict[str, Quota]()
+    usages = {info: _past_usage(state, info) for info in infos}
+    for info in sorted(usages, key=lambda info: (usages[info], info.position)):
+        queue, in_cohort = tree.queues.get(info.queue), tuple[object, ...]()
+        if queue and queue.parent:
+            if info.queue not in quotas:
+                quotas[info.queue] = state.quota()
+            in_cohort = _standing(quotas[info.queue], queue, _usage(info))
+        found[info.key] = in_cohort, usages[info]
+    return found
+
+
+def blocker_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
+    """An earlier Workload of its StrictFIFO queue that cannot start. Kueue sees none that is parked."""
+    waiting = state.blocking.get(info.queue)
+    if not waiting or (info.hold and info.hold.clears):
+        return None
+    head = min(waiting, key=waiting.__getitem__)
+    return head if waiting[head] < info.position else None
+
+
+def claimant_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
+    """A Workload that has been nominated for the quota which Kueue has since given to this one."""
+    tree, own = state.cache.queues, info.quota
+    kept = info.hold if info.hold and info.hold.clears else None
+    claims = [
+        key
+        for key, hold in state.holds.items()
+        if own and hold.clears and hold.assignment and not state.workloads[key].reservation
+        if tree.share_quota(hold.queue, own.queue) and not own.usage.keys().isdisjoint(hold.assignment.usage)
+        if not hold.yields_to(replace(hold.gang, priority=own.priority), own.queue)
+        if kept is None or kept.yields_to(hold.gang, hold.queue)
+    ]
+    if not (own and claims):
+        return None
+    quota = state.quota(but={info.key})
+    count_unsolved(state, info, quota)
+    if info.key in state.settled.by_key:
+        quota.add(own.queue, own.usage, -1)
+    return None if quota.fits(own.queue, own.usage) else claims[0]
+
+
+def count_unsolved(state: ClusterState, info: WorkloadInfo, quota: Quota) -> None:
+    """Adds the quota of the gangs that are yet to be solved, and come before this one."""
+    for other in map(state.workloads.__getitem__, state.unsolved):
+        if other.quota and other.position < info.position and not (other.hold and other.hold.clears):
+            quota.add(other.queue, other.quota.usage)
+
+
+def _usage(info: WorkloadInfo) -> Usage:
+    needs = info.wait.attempt.remedy.needs if info.wait else None
+    if needs and needs.any_of:
+        return dict(needs.any_of[0].amounts)
+    return info.assignment.usage if info.assignment else {}
+
+
+def _standing(quota: Quota, queue: ClusterQueue, usage: Usage) -> tuple[object, ...]:
+    height = quota.borrowing_height(queue, usage)
+    quota.add(queue.name, usage)
+    if not (height and quota.tree.strategies):
+        return (height,) if height else ()
+    return 1, *map(quota.share, reversed(quota.tree.path(queue)[:-1]))
+
+
+def _past_usage(state: ClusterState, info: WorkloadInfo) -> float:
+    """Under admission fair sharing, what its LocalQueue has consumed."""
+    catalog, queue = state.cache.catalog, state.cache.queues.queues.get(info.queue)
+    local = (
+        queue and queue.orders_by_usage and catalog.get("LocalQueue", info.workload.local_queue, info.key[0])
+    )
+    if not local:
+        return 0.0
+    consumed = local["status"]["fairSharing"]["admissionFairSharingStatus"]["consumedResources"]
+    weights = (catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["admissionFairSharing"][
+        "resourceWeights"
+    ]
+    total = sum(consumed.amount(name, "cpu") * float(weights.text(name, "1")) for name in consumed.raw)
+    return total / max(weight_of(local["spec"]), 1e-9)
