@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from e2e.cluster import objects, playground
-from e2e.cluster.api import Api, Json, Objects, has_condition, read_yaml
+from e2e.cluster.api import Api, Json, Objects, read_yaml
 from e2e.cluster.local import fetch_programs, local_cluster, run_folder, start_muster
 from e2e.cluster.muster import Muster
 from e2e.cluster.playground import GPU, NAMESPACE, RACK
@@ -17,6 +17,7 @@ from e2e.cluster.steps import SetupError, run_command, say, step, tail, wait_for
 from muster.api import keys
 from muster.cli.table import render
 from muster.model.kinds import templates_of
+from muster.model.parking import is_parked
 
 TOO_WIDE = "too-wide"  # the one gang of the load that must not start
 
@@ -67,10 +68,11 @@ def place_load(site: Site, muster: Muster, namespace: str) -> Objects:
 
 
 def refusal(api: Api, owner: Json) -> str:
-    """What Muster says about a workload that has quota and has not been admitted."""
+    """What Muster says about a workload that it has parked."""
     for workload in objects.workloads_of(api, owner):
-        if has_condition(workload, "QuotaReserved") and not has_condition(workload, "Admitted"):
-            return "; ".join(check["message"] for check in workload["status"].get("admissionChecks", []))
+        if is_parked(workload):
+            checks = workload.get("status", {}).get("admissionChecks", [])
+            return "; ".join(check["message"] for check in checks)
     return ""
 
 

@@ -75,6 +75,12 @@ def evictions(world, owner):
     return sum(each["count"] for each in stats.get("evictions", []))
 
 
+def stops(world, job):
+    """How often Kueue has stopped a Job. Its evictions also count each time that it was parked."""
+    events = (event for event in world.events(job) if event["reason"] == "Stopped")
+    return sum(event.get("series", {}).get("count") or event.get("count") or 1 for event in events)
+
+
 def metric(world, name, **labels):
     families = text_string_to_metric_families(world.muster.metrics())
     samples = (sample for family in families for sample in family.samples if sample.name == name)

@@ -2,6 +2,7 @@
 
 from e2e.cluster import objects
 from e2e.cluster.world import WORLD_LABEL
+from e2e.placing import stops
 from muster.api import keys
 from tests import builders
 from tests.builders import GPU, HOSTNAME, KUEUE, template
@@ -76,12 +77,8 @@ class Teams:
 
     def stops(self):
         """The names of the Jobs that Kueue has stopped, once for each time."""
-        events = (event for event in self.world.list("Event") if event["reason"] == "Stopped")
-        return sorted(event["involvedObject"]["name"] for event in events for _ in range(_times(event)))
+        jobs = self.world.list("Job")
+        return sorted(job["metadata"]["name"] for job in jobs for _ in range(stops(self.world, job)))
 
     def nodes_of(self, job):
         return sorted(pod["spec"]["nodeName"] for pod in self.world.pods(job) if objects.is_running(pod))
-
-
-def _times(event):
-    return event.get("series", {}).get("count") or event.get("count") or 1

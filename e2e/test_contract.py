@@ -165,7 +165,7 @@ def test_two_checks_of_musters_make_one_plan(world):
 
 def test_a_gang_without_room_gives_its_quota_to_the_next(world):
     world.add_nodes(*gpu_nodes("n1"))
-    world.set_policy(waiting={"keepQuotaSeconds": 2, "retryBaseSeconds": 5, "retryMaxSeconds": 5})
+    world.set_policy(waiting={"keepQuotaSeconds": 2})
     world.set_quota(QUOTA | {GPU: 16})
     large = submit(world, job("large", WHOLE_NODE, 2))
     wait_workload(world, large, "QuotaReserved")
@@ -173,18 +173,16 @@ def test_a_gang_without_room_gives_its_quota_to_the_next(world):
 
     (running,) = world.wait_running(small, 1)
 
-    check = wait_check(world, large, "Pending", "s: No room")
-    assert check["message"].startswith(f"Requeued for {check['requeueAfterSeconds']}s")
-    assert evictions(world, large) == check["retryCount"]
+    wait_check(world, large, "Pending", "No room")
+    assert keys.PARKED in world.workload(large)["metadata"]["labels"]
     world.add_nodes(*gpu_nodes("n2"))
     world.finish(running)
     world.wait_running(large, 2)
 
 
 def test_a_plain_pod_outlives_giving_its_quota_back(world):
-    world.set_policy(waiting={"keepQuotaSeconds": 0, "retryBaseSeconds": 1, "retryMaxSeconds": 1})
     single = submit(world, pod("single", template(restartPolicy="Never")))
-    world.wait(lambda: evictions(world, single), "a requeue")
+    world.wait(lambda: evictions(world, single), "it to be parked")
 
     world.add_nodes(node("n1"))
 

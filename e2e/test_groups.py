@@ -87,13 +87,12 @@ def test_each_dialect_makes_one_workload(world, pod_groups):
     assert [each["spec"]["podSets"][0]["count"] for each in world.list("Workload")] == [2] * 4
 
 
-def test_a_minimum_waits_for_its_pods_and_for_room_and_outlasts_a_requeue(world):
-    world.set_policy(waiting={"keepQuotaSeconds": 0, "retryBaseSeconds": 1, "retryMaxSeconds": 1})
+def test_a_minimum_waits_for_its_pods_and_for_room_and_outlasts_being_parked(world):
     flavor = {"nodeLabels": {"pool": "gpu"}, "tolerations": [{"key": GPU, "operator": "Exists"}]}
     world.patch("ResourceFlavor", world.name, {"spec": flavor})
     world.add_nodes(node("n1", 2, labels={"pool": "gpu"}, taints=[taint(GPU)]))
     first, *_ = create_group(world, 3, minimum=3)
-    world.wait(lambda: evictions(world, first) >= 2, "the Workload to be requeued twice")
+    world.wait(lambda: evictions(world, first), "the Workload to be parked")
 
     # A pod less, and the group has no claim on anything.
     world.delete("Pod", "p2")
@@ -221,6 +220,7 @@ def test_kueue_reserves_quota_for_a_workload_with_the_most_owners_allowed(world)
     owners = [{"apiVersion": "v1", "kind": "Pot", "name": name, "uid": str(uuid.uuid4())} for name in names]
     made = workload("large", Role("main", template()), queue=world.queue)
     made["metadata"]["ownerReferences"] = owners
+    world.set_policy(waiting={"keepQuotaSeconds": 600})
     world.create(made)
     world.wait(lambda: has_condition(world.get("Workload", "large"), "QuotaReserved"), "its quota")
 

@@ -13,6 +13,7 @@ from e2e.placing import (
     node_of,
     occupy,
     per_node,
+    stops,
     submit,
     wait_check,
     wait_metric,
@@ -52,7 +53,6 @@ def hold_of(world, owner):
 def test_n1_eight_jobs_are_evicted_together_and_the_gang_starts_whole(world):
     world.add_nodes(*gpu_nodes("n1", "n2"))
     allow_preemption(world)
-    world.set_policy(waiting={"retryBaseSeconds": 1})
     low, high = priority(world, 50), priority(world, 100)
     jobs = start(world, *(job(f"low-{i}", template(gpus=2), labels=low) for i in range(8)))
 
@@ -66,7 +66,7 @@ def test_n1_eight_jobs_are_evicted_together_and_the_gang_starts_whole(world):
     world.finish(*pods)
     for each in jobs:
         world.wait_running(each, 1)
-    assert [evictions(world, each) for each in (gang, *jobs)] == [0] + [1] * 8
+    assert [stops(world, each) for each in (gang, *jobs)] == [0] + [1] * 8
 
 
 def test_n4_a_service_that_scales_up_takes_the_cheapest_batch_gang(world):
@@ -81,7 +81,8 @@ def test_n4_a_service_that_scales_up_takes_the_cheapest_batch_gang(world):
     world.patch("Deployment", "web", {"spec": {"replicas": 3}})
 
     assert per_node(world.wait_running(service, 3))[freed] == 2
-    assert (evictions(world, wide), evictions(world, narrow)) == (0, 1)
+    world.wait(lambda: stops(world, narrow))
+    assert (stops(world, wide), stops(world, narrow)) == (0, 1)
 
 
 def test_a_disruption_budget_protects_the_cheaper_victim(world):
@@ -97,12 +98,13 @@ def test_a_disruption_budget_protects_the_cheaper_victim(world):
 
     world.wait_running(submit(world, job("gang", WHOLE_NODE, labels=priority(world, 100))), 1)
 
-    assert (evictions(world, guarded), evictions(world, exposed)) == (0, 1)
+    world.wait(lambda: stops(world, exposed))
+    assert (stops(world, guarded), stops(world, exposed)) == (0, 1)
 
 
 def test_n5_an_older_gang_starts_once_the_jobs_at_its_hold_have_ended(world):
     world.add_nodes(*gpu_nodes("n1", "n2", "n3", "n4"))
-    world.set_policy(holds={"afterSeconds": 0}, waiting={"keepQuotaSeconds": 3, "retryBaseSeconds": 1})
+    world.set_policy(holds={"afterSeconds": 0})
 
     def one_node(name, seconds=None):
         return job(name, WHOLE_NODE, labels={TIME_LIMIT: str(seconds)} if seconds else None)
@@ -113,10 +115,9 @@ def test_n5_an_older_gang_starts_once_the_jobs_at_its_hold_have_ended(world):
     assert set(hold_of(world, gang)["podSets"][0]["nodes"]) == soonest
     wait_metric(world, "muster_held_nodes", 2, reason="Waiting")
 
-    # A held node frees up. Jobs keep coming, the gang is requeued, and the controller restarts.
+    # A held node frees up. Jobs keep coming, and the controller restarts.
     world.finish(*world.pods(first))
     endless, long = (submit(world, each) for each in (one_node("endless"), one_node("long", 3000)))
-    world.wait(lambda: evictions(world, gang), "the gang to be requeued")
     world.restart()
     for each in (endless, long):
         wait_check(world, each, "Pending", "is held for")
@@ -164,12 +165,11 @@ def test_a_deadline_deactivates_a_gang_that_can_never_fit(world):
 def test_headroom_and_its_quota_are_left_to_a_gang(world):
     world.add_nodes(*gpu_nodes("n1", "n2", "n3", "n4"))
     world.set_quota(QUOTA | {GPU: 32})
-    waiting = {"keepQuotaSeconds": 3600, "retryBaseSeconds": 1, "retryMaxSeconds": 3}
-    world.set_policy(headroom={"nodes": 2}, waiting=waiting)
+    world.set_policy(headroom={"nodes": 2}, waiting={"keepQuotaSeconds": 3600})
     early = start(world, job("first", WHOLE_NODE), job("second", WHOLE_NODE))
     late = [submit(world, job(name, WHOLE_NODE)) for name in ("third", "fourth")]
     for each in late:
-        assert "headroom.nodes" in wait_warning(world, each, "Requeued")["message"]
+        assert "headroom.nodes" in wait_warning(world, each, "NoRoom")["message"]
 
     (gang,) = start(world, job("gang", WHOLE_NODE, 2))
 

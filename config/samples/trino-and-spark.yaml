@@ -11,15 +11,6 @@ metadata:
   name: analytics
 spec:
   controllerName: muster.dev/placement
-  parameters: {apiGroup: muster.dev, kind: PlacementPolicy, name: analytics}
----
-apiVersion: muster.dev/v1alpha1
-kind: PlacementPolicy
-metadata:
-  name: analytics
-spec:
-  # Where Trino has quota but no node, it may also evict the Spark of a team that borrows.
-  preemption: {acrossQueues: true}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
