@@ -3,9 +3,14 @@
 from e2e.cluster.world import LEVELS, WORLD_LABEL
 from e2e.placing import use_checks
 from muster.model.workload import read_workload
-from tests.builders import HOSTNAME, RACK, job, resource_flavor, template, topology
+from tests.builders import HOSTNAME, RACK, job, node, resource_flavor, template, topology
 
 KUEUES_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
+
+
+def add_nodes(world, *names):
+    """A node's name starts with its rack's."""
+    world.add_nodes(*(node(name, gpus=8, zone="z", block="b", rack=name[0]) for name in names))
 
 
 def use_tas(world, levels=(*LEVELS, HOSTNAME), *, checked=True):

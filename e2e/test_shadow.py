@@ -20,8 +20,9 @@ from e2e.placing import (
     wait_metric,
     wait_started,
 )
+from e2e.tas import KUEUES_REQUIRED, add_nodes, use_tas
 from muster.api import keys
-from tests.builders import deployment, job, template
+from tests.builders import RACK, deployment, job, template
 
 
 @pytest.fixture
@@ -56,6 +57,20 @@ def test_it_reports_on_a_queue_without_the_check_and_changes_nothing(world, go_s
     (replica,) = world.wait_running(submit(world, deployment("api", template(), 1)), 1)
     assert "Muster would have used 1 node" in report(world, replica)
     assert not world.list("Placement") and metric(world, "muster_api_writes_total") == 0
+
+
+def test_it_compares_the_choice_of_kueues_topology_aware_scheduling_with_its_own(world, go_shadow):
+    add_nodes(world, "a1", "a2", "b1", "b2")
+    use_tas(world, checked=False)
+    for name in ("a1", "a2"):
+        occupy(world, name, f"on-{name}", gpus=4)
+    go_shadow()
+
+    sweep = submit(world, job("sweep", template(gpus=4, annotations={KUEUES_REQUIRED: RACK}), 2))
+
+    told = report(world, sweep)
+    assert told.startswith("It runs on 2 nodes in 1 rack") and told.endswith(("1 zone (b1)", "1 zone (b2)"))
+    assert metric(world, "muster_api_writes_total") == 0
 
 
 def test_a_check_is_waved_through_and_an_earlier_plan_is_still_carried_out(world, go_shadow):

@@ -5,27 +5,22 @@ from e2e.placing import (
     WHOLE_NODE,
     by_rank,
     evictions,
-    gpu_nodes,
     name_of,
     node_of,
     occupy,
     planned,
+    pod_group,
     submit,
     use_checks,
     wait_check,
     wait_workload,
 )
-from e2e.tas import assigned, use_tas
+from e2e.tas import add_nodes, assigned, use_tas
 from tests.builders import HOSTNAME, RACK, affinity, affinity_term, job, template
 
 APART = template(
     gpus=4, labels={"app": "x"}, affinity=affinity(apart=[affinity_term(HOSTNAME, {"app": "x"})])
 )
-
-
-def add_nodes(world, *names):
-    """A node's name starts with its rack's."""
-    world.add_nodes(*(gpu_nodes(name, zone="z", block="b", rack=name[0])[0] for name in names))
 
 
 def set_active(world, owner, active):
@@ -80,3 +75,18 @@ def test_where_kueue_chooses_only_racks_one_whose_free_room_is_in_pieces_is_repl
     assert assigned(world, whole, RACK) == ["b"]
     assert node_of(world.wait_running(whole, 1, timeout=20)[0]).startswith("b")
     world.wait(lambda: "turned down Kueue's own choice" in str(world.events(whole)), timeout=20)
+
+
+def test_a_gang_that_kueue_would_start_in_part_waits_and_a_pod_group_is_moved_like_a_job(world):
+    add_nodes(world, "a1")
+    use_tas(world)
+    gang = submit(world, job("gang", APART, 2))
+    wait_check(world, gang, "Pending", "No room")
+    assert not world.pods(gang)
+
+    add_nodes(world, "a2")
+    world.wait_running(gang, 2, timeout=20)
+    add_nodes(world, "b1", "b2")
+    group = pod_group(world, "group", APART, 2)
+
+    assert {node_of(world.wait_running(pod, 1, timeout=20)[0]) for pod in group} == {"b1", "b2"}

@@ -10,6 +10,7 @@ from muster.cache.writes import Verb, Write
 from muster.core.cycle import Core
 from muster.core.events import Changed, Leading, Solved, WriteResult, Written
 from muster.scheduling.requests import SolveRequest
+from muster.standins.objects import with_fields
 from muster.workload.reports import BatchReport, Event, LogRecord
 from muster_webhooks import pinning
 from muster_webhooks.draft import Draft
@@ -205,6 +206,8 @@ class Stage:
             return
         if write.verb is Verb.DELETE:
             self.delete(write.kind, name)
+        elif write.verb is Verb.SET_FIELDS:
+            self.put(with_fields(current, write.body))
         elif not (write.verb is Verb.REPLACE and _is_unchanged(current, write.body)):
             self.put(merged(current if write.verb in (Verb.PATCH, Verb.PATCH_STATUS) else None, write.body))
 

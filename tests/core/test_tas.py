@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from muster.api import keys
+from muster.cache import steering
 from muster.cache.topology_assignments import is_writable
 from muster.gangs.build import gang_of
+from muster.model.plan import Plan, Verdict
 from muster.model.workload import read_workload
 from muster.workload.reports import Comparison, Event, ShadowFinding
 from tests import builders
@@ -50,6 +52,13 @@ class TasStage(Stage):
         self.run()
         (pod_set,) = read_workload(self.objects["Workload", name]).pod_sets
         return [domain[self.level] for domain in pod_set.assigned_domains()]
+
+    def queue_up(self, name):
+        """Have the Workload wait for quota, in a queue that has the check."""
+        checks = {"admissionChecks": [{"name": "muster"}]}
+        self.put(builders.cluster_queue("default", "flavor", admissionChecksStrategy=checks))
+        self.put(builders.local_queue("q", "default"))
+        self.patch("Workload", name, spec={"queueName": "q"}, status={"conditions": [], "admission": None})
 
     def admit_unchecked(self, name):
         conditions = self.objects["Workload", name]["status"]["conditions"]
@@ -182,6 +191,17 @@ def test_kueues_choice_stands_if_the_solver_fails(monkeypatch):
     stage.assign("gang", ["a1", "a1"], APART)
     stage.run()
     assert stage.check("gang")["message"].startswith(f"{STANDS}: the solver failed")
+
+
+@pytest.mark.parametrize(("verdict", "is_let_in"), [(Verdict.UNDECIDED, True), (Verdict.NO_FIT, False)])
+def test_a_parked_gang_goes_back_to_kueue_unless_it_is_proved_not_to_fit(monkeypatch, verdict, is_let_in):
+    monkeypatch.setattr("muster.scheduling.batch.solve", lambda *_, **__: Plan(verdict, "as told"))
+    stage = TasStage("a1", "a2")
+    stage.assign("gang", ["a1", "a1"], APART)
+    stage.queue_up("gang")
+    stage.land(steering.park(read_workload(stage.objects["Workload", "gang"]), stage.now))
+    stage.run(1)
+    assert stage.objects["Workload", "gang"]["spec"]["active"] is is_let_in
 
 
 @pytest.mark.parametrize("refused", ["Placement", "rewrite"])

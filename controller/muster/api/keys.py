@@ -50,6 +50,7 @@ MEMBER_OF = "muster.dev/member-of"  # the group of a pod, or of a Workload that 
 APPLIED = "muster.dev/applied"  # what the webhook gave an object when it was created
 TEMPLATE_HASH = "muster.dev/template-hash"  # a toleration that has Kueue see an edit to a suspended job
 DISCARDED = "muster.dev/discarded"  # the uid of a pod that cannot start, and is about to be deleted
+TOPOLOGY_TAKEN_OVER = "muster.dev/topology-taken-over"  # a Workload whose topologyRequest Muster has emptied
 POD_REQUESTS = "muster.dev/pod-requests"  # what each pod of a SparkApplication's role will request
 POD_BY_POD = "muster.dev/pod-by-pod"  # as a suspending parent: Kueue queues the pod, and ignores its owners
 PARKED = "muster.dev/parked"  # a label: it is Muster that has made this Workload inactive

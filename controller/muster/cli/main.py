@@ -22,6 +22,7 @@ _COMMANDS = {
     "classify": "show from files each workload's class and queue",
     "controller": "run the admission check controller against a cluster",
     "doctor": "find the usual mistakes in an installation, and say how to mend each",
+    "leave-tas": "take the Topology off flavors while their jobs run, so that Muster alone places pods",
     "uninstall": "take Muster out of a cluster without disturbing its jobs",
 }
 _READING_FILES = ("plan", "defrag", "explain", "map", "simulate", "classify")
@@ -50,7 +51,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"muster.cli.{name}")
+            module = importlib.import_module(f"muster.cli.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(arguments)

@@ -10,6 +10,7 @@ from muster.api import keys
 from muster.cache.cache import Cache, pod_key
 from muster.cache.pods import ManagedPod
 from muster.cache.writes import Key, Write
+from muster.capacity.assigned import AssignedKey
 from muster.capacity.bookings import Booking
 from muster.capacity.ledger import Ledger
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching, Written
@@ -204,6 +205,9 @@ class Core:
             workloads.dirty |= {key: None for key, info in state.workloads.items() if not info.assumed}
         if "Node" in kinds:
             workloads.dirty |= {key: None for key, info in state.workloads.items() if _depends_on_nodes(info)}
+            workloads.dirty |= {
+                key.owner: None for key in state.ledger.yielding if isinstance(key, AssignedKey)
+            }
             self._orphans.dirty |= dict.fromkeys(self._orphans.since)
         for kind, key in self._outbox.free(now):
             self._enqueue(kind, key)

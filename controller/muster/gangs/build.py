@@ -92,7 +92,7 @@ def _gang(
         raise InputError(f"it has {total:,} pods; the limit for one workload is {MOST_PODS:,}")
 
     has_kueues_levels = any(
-        placers.has_kueue_topology(pod_set, snapshot) or tas.topology_levels(pod_set, snapshot)
+        placers.has_kueue_topology(pod_set, snapshot) or tas.topology_levels(pod_set.flavors, snapshot)
         for pod_set in workload.pod_sets
     )
     level_check = known_levels.level_check(snapshot, policy, any_label=has_kueues_levels)

@@ -1,6 +1,6 @@
 """A gang on a flavor of Kueue's topology-aware scheduling (TAS): its levels, its nodes and its assignment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -16,7 +16,7 @@ from muster.model.gang import Gang, PodSet
 from muster.model.levels import Levels
 from muster.model.selectors import NodeRule, NodeTerm, Requirement, Selector
 from muster.model.shape import PodShape
-from muster.model.workload import Workload, WorkloadPodSet
+from muster.model.workload import Workload
 
 Assignments = Mapping[str, tuple[Labels, ...]]
 """By podSet, the labels of each pod's domain, in rank order."""
@@ -26,25 +26,27 @@ def levels_in(topology: Fields) -> Levels:
     return tuple(level.text("nodeLabel") for level in topology["spec"].each("levels"))
 
 
-def topology_levels(pod_set: WorkloadPodSet, snapshot: Snapshot) -> Levels:
-    """The levels of its flavor's Topology, perhaps with the hostname. Empty if there is none."""
-    for name in pod_set.flavors:
-        flavor = snapshot.catalog.get("ResourceFlavor", name)
-        if flavor and (topology := snapshot.catalog.get("Topology", flavor["spec"].text("topologyName"))):
-            return levels_in(topology)
-    return ()
+def topology_levels(flavors: Iterable[str], snapshot: Snapshot) -> Levels:
+    """The levels of the flavors' Topology, perhaps with the hostname. Empty unless there is just one."""
+    found = (snapshot.catalog.get("ResourceFlavor", name) for name in flavors)
+    names = {flavor["spec"].text("topologyName") for flavor in found if flavor} - {""}
+    topology = snapshot.catalog.get("Topology", names.pop()) if len(names) == 1 else None
+    return levels_in(topology) if topology else ()
 
 
-def policy_on(workload: Workload, snapshot: Snapshot, policy: PlacementPolicySpec) -> PlacementPolicySpec:
-    """The policy with the levels of the Workload's Topology, if its flavor has one."""
-    levels = next(filter(None, (topology_levels(pod_set, snapshot) for pod_set in workload.pod_sets)), ())
+def policy_on(
+    workload: Workload, snapshot: Snapshot, policy: PlacementPolicySpec, choices: Iterable[str] = ()
+) -> PlacementPolicySpec:
+    """The policy with the levels of the Workload's Topology. Until it has flavors, the `choices` tell."""
+    flavors = [name for pod_set in workload.pod_sets for name in pod_set.flavors]
+    levels = topology_levels(flavors or choices, snapshot)
     return policy.model_copy(update={"topology_levels": list(levels)}) if levels else policy
 
 
 def within_topology(gang: Gang, workload: Workload, snapshot: Snapshot) -> Gang:
     """The gang kept off the nodes that Kueue leaves out of the Topology, since they lack a level's label."""
     for pod_set in workload.pod_sets:
-        if levels := [key for key in topology_levels(pod_set, snapshot) if key != keys.HOSTNAME]:
+        if levels := [key for key in topology_levels(pod_set.flavors, snapshot) if key != keys.HOSTNAME]:
             term = NodeTerm(Selector(tuple(Requirement(key, "Exists") for key in levels)))
             rule = NodeRule("the labels of its flavor's Topology", (term,))
             gang = gang.reshaped(partial(_with_rule, rule), [pod_set.name])

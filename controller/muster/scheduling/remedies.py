@@ -15,6 +15,7 @@ from functools import cache
 
 from muster.api.placement import HoldReason
 from muster.capacity.holds import Hold, bookings_of
+from muster.gangs.placers import kueue_suffices
 from muster.model.plan import Plan, Verdict
 from muster.model.victims import Victim, node_pods_of
 from muster.quota.assignments import FlavorAssignment
@@ -113,6 +114,10 @@ class Remedies:
         else:  # half of the time is left for the other flavors
             kept = settings.seconds_left() / 2 if math.isfinite(settings.seconds_left()) else 0.0
             plan = self._fit(request, replace(settings, seconds_left=lambda: settings.seconds_left() - kept))
+        if plan.verdict is Verdict.UNDECIDED and kueue_suffices(
+            option.assignment.given_to(self._queueing.workload), self._post_filter.snapshot, ()
+        ):
+            return _Found(option.assignment)  # Kueue's topology-aware scheduling may find it room
         if not plan.placed:
             self._failures[option] = plan
             return None

@@ -7,7 +7,7 @@ from muster.cache.checks import State
 from muster.gangs import required
 from muster.model.fields import Fields
 from muster.model.parking import is_parked
-from muster.workload import admission, eviction, holding, parking, running, waiting
+from muster.workload import admission, eviction, former_tas, holding, parking, running, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
@@ -67,8 +67,13 @@ def _withdraws_verdict(decision: Decision) -> bool:
     return True
 
 
+def _without_quota(decision: Decision) -> None:
+    if not former_tas.take_over_requests(decision):
+        parking.without_quota(decision)
+
+
 def _pending(decision: Decision) -> None:
-    parking.without_quota(decision)
+    _without_quota(decision)
     _reset_check(decision)
 
 
@@ -83,6 +88,8 @@ def _reset_check(decision: Decision) -> None:
 
 def _pass_through(decision: Decision) -> None:
     info = decision.info
+    if former_tas.has_lost_node(decision):
+        return
     if info.verdict and not checks.is_admitted(info.workload):
         decision.answer(State.READY, info.verdict.message)
     elif _states(info) != {State.READY}:
@@ -115,7 +122,7 @@ def _wake_to_store_problems(decision: Decision) -> None:
 
 _BY_PHASE: dict[Phase, Callable[[Decision], None]] = {
     Phase.PENDING: _pending,
-    Phase.PARKED: parking.without_quota,
+    Phase.PARKED: _without_quota,
     Phase.QUOTA_RESERVED: admission.quota_reserved,
     Phase.PLANNED: admission.planned,
     Phase.READY: admission.ready,

@@ -13,7 +13,7 @@ from muster.gangs import tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
 from muster.model.workload import Workload
-from muster.quota.assignments import reserved_assignment
+from muster.quota.assignments import has_only_topologies, reserved_assignment
 from muster.quota.preemption import Reservation
 from muster.workload.decision import Decision, class_of
 from muster.workload.info import WorkloadInfo
@@ -30,9 +30,10 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     ours = _checks_of(cache, workload, queue)
     decision = Decision(state, known or WorkloadInfo(workload))
     before, reservation = decision.before, checks.reservation_of(workload) if ours else ""
-    policy = before.policy
+    policy, found = before.policy, cache.queues.queues.get(queue)
+    choices = found.flavors if found and has_only_topologies(found, cache.catalog) else ()
     with suppress(InputError):  # planning reports that; a running gang keeps the last good policy
-        policy = tas.policy_on(workload, cache, cache.policy_for(ours[0])) if ours else policy
+        policy = tas.policy_on(workload, cache, cache.policy_for(ours[0]), choices) if ours else policy
     decision.update(workload=workload, checks=ours, policy=policy, queue=queue or before.queue)
     _count_quota(decision)
     if reservation != before.reservation:

@@ -15,7 +15,7 @@ from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.levels import Levels, level_path
 from muster.model.operators import JOB_INDEX
-from muster.workload import stopping
+from muster.workload import former_tas, stopping
 from muster.workload.admission import ready_again
 from muster.workload.decision import Decision
 from muster.workload.failures import watch_members
@@ -67,7 +67,8 @@ def _leave_to_kueue(decision: Decision, assumed: AssumedPlacement) -> None:
     """Kueue pins the pods, and replaces a node that fails. A repair of Muster's would work against that."""
     state, info = decision.state, decision.info
     pods = state.pods_of(info)
-    watch_members(decision, assumed.slots, pods)
+    if not former_tas.has_lost_node(decision):
+        watch_members(decision, assumed.slots, pods)
     if not (decision.info.verdict or info.key in state.obstructed):
         decision.writes += [state.cache.pods.release(pod) for pod in pods if pod.gated and not pod.ended]
     _keep_ready(decision, assumed)
