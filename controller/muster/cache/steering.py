@@ -46,6 +46,11 @@ def release(workload: Workload, *, active: bool) -> Write:
     return _edit(workload, {}, None if "QuotaReserved" in workload.conditions else {}, active=active)
 
 
+def drop_label(workload: Workload) -> Write:
+    """For one that its user has activated. With the label, a later pause would look like parking."""
+    return _patch(workload, {"labels": {keys.PARKED: None}}, {})
+
+
 def restore_requeues(workload: Workload) -> Write | None:
     """Gives Kueue back its count of timeouts under waitForPodsReady, once the Workload is active."""
     stored, count = (
@@ -58,18 +63,20 @@ def restore_requeues(workload: Workload) -> Write | None:
 def lower(job: PartialJob, pods: int) -> Write:
     """For a suspended Job whose Workload has no quota. Kueue then gives that Workload the same count."""
     mark = f"{job.lowered[0] if job.lowered else job.parallelism} to {pods}"
-    body = {"metadata": {"annotations": {keys.LOWERED: mark}}, "spec": {"parallelism": pods}}
+    body = {"metadata": {"annotations": {keys.LOWERED: mark}}, "spec": _sized(job, pods)}
     return Write(Verb.PATCH, "Job", job.key, job.version, body)
 
 
 def restore(job: PartialJob) -> Write:
     """Gives a suspended Job its full size again, unless its user has set another since."""
-    spec = {}
-    if job.lowered and job.parallelism == job.lowered[1]:
-        names = ("parallelism", "completions") if job.completions_follow else ("parallelism",)
-        spec = dict.fromkeys(names, job.lowered[0])
+    spec = _sized(job, job.lowered[0]) if job.lowered and job.parallelism == job.lowered[1] else {}
     body = {"metadata": {"annotations": {keys.LOWERED: None}}, "spec": spec}
     return Write(Verb.PATCH, "Job", job.key, job.version, body)
+
+
+def _sized(job: PartialJob, pods: int) -> Json:
+    """Kueue refuses a Job whose completions are to follow its parallelism, and differ from it."""
+    return dict.fromkeys(("parallelism", "completions") if job.completions_follow else ("parallelism",), pods)
 
 
 def _patch(workload: Workload, metadata: Json, spec: Json) -> Write:

@@ -23,6 +23,7 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
     decision = Decision(state, info)
     if _withdraws_verdict(decision):
         return decision
+    parking.drop_stale_label(decision)
     holding.review(decision)
     if info.checks and State.REJECTED not in _states(info):
         _BY_PHASE[info.phase](decision)

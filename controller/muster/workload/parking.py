@@ -90,6 +90,14 @@ def could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:
     return not has_only_topologies(queue, state.cache.catalog)
 
 
+def drop_stale_label(decision: Decision) -> None:
+    """From one that has got quota since its user activated it."""
+    workload = decision.info.workload
+    is_labelled = keys.PARKED in Fields(workload.raw)["metadata"]["labels"]
+    if is_labelled and "QuotaReserved" in workload.conditions and not checks.is_deactivated(workload):
+        decision.writes.append(steering.drop_label(workload))
+
+
 def keep_requeues(decision: Decision) -> None:
     info = decision.info
     if _is_let_in(info) and not checks.is_deactivated(info.workload):
