@@ -9,12 +9,15 @@ from muster.standins.autoscaler import NodeGroup
 from muster.standins.clock import Clock
 from muster.standins.cluster import start_cluster
 from muster.standins.kubelet import RUN_SECONDS
+from muster.standins.kueue.jobs import MIN_PARALLELISM
 from muster.standins.objects import condition, is_true, timestamp
 from tests import builders
 
 START = 1_800_000_000.0
 QUEUED = {keys.KUEUE_QUEUE: "q"}
 SUSPENDED = {"suspend": True}
+POOL = "example.com/pool"
+NEW_NODE = builders.node("new", gpus=8, labels={POOL: "flavor"})
 
 
 def whole_node(seconds=100, **spec):
@@ -22,24 +25,41 @@ def whole_node(seconds=100, **spec):
 
 
 class Cluster:
-    def __init__(self, nodes=2, quota=16, checked=False, node_groups=(), **queue_spec):
+    def __init__(self, nodes=2, quota=16, checked=False, node_groups=(), flavors=("flavor",), **queue_spec):
         self.clock = Clock(START, lambda program: {"terminating pod": 5, "new node": 60}.get(program, 0))
         self.api = ApiServer(self.clock)
         start_cluster(self.api, node_groups)
         if checked:
             queue_spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": "check"}]}
-        queue = builders.cluster_queue("q", "flavor", **queue_spec)
+        self.create(*(builders.resource_flavor(name, nodeLabels={POOL: name}) for name in flavors))
+        self.add_queue("q", quota, flavors, **queue_spec)
+        self.create(*(builders.node(f"n{n}", gpus=8, labels={POOL: "flavor"}) for n in range(nodes)))
+
+    def add_queue(self, name, quota, flavors=("flavor",), **spec):
+        queue = builders.cluster_queue(name, *flavors, **spec)
         queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][2]["nominalQuota"] = quota
-        self.create(builders.resource_flavor("flavor"), queue, builders.local_queue("q", "q"))
-        self.create(*(builders.node(f"n{number}", gpus=8) for number in range(nodes)))
+        self.create(queue, builders.local_queue(name, name))
 
     def create(self, *objects):
         for obj in objects:
             self.api.create(obj)
         self.run()
 
-    def submit(self, name, size=1, **options):
-        self.create(builders.job(name, whole_node(**options), size, spec=SUSPENDED, labels=QUEUED))
+    def submit(self, name, size=1, queue="q", least=None, **options):
+        notes = least and {MIN_PARALLELISM: str(least)}
+        metadata = {"labels": {keys.KUEUE_QUEUE: queue}, "annotations": notes}
+        self.create(builders.job(name, whole_node(**options), size, spec=SUSPENDED, **metadata))
+
+    def edit(self, kind, name, **spec):
+        self.api.patch(kind, ("default", f"job-{name}" if kind == "Workload" else name), {"spec": spec})
+        self.run()
+
+    def given(self, name):
+        (assignment,) = self.workload(name)["status"]["admission"]["podSetAssignments"]
+        return assignment["count"], assignment["flavors"][builders.GPU]
+
+    def parallelism(self, name):
+        return self.api.get("Job", ("default", name))["spec"]["parallelism"]
 
     def run(self, seconds=0):
         self.clock.run_until(self.clock.now + seconds)
@@ -108,6 +128,82 @@ def test_preemption_frees_quota_while_the_victims_pods_still_terminate():
     assert condition(cluster.pods()[-1], "PodScheduled")["reason"] == "Unschedulable"
     cluster.run(5)
     assert len(cluster.pods()) == 2 and cluster.nodes_taken() == ["n0", "n1"]
+
+
+def test_an_inactive_workload_gives_its_quota_back_at_once_and_keeps_its_place():
+    cluster = Cluster(quota=8)
+    for name in ("oldest", "second", "third"):
+        cluster.submit(name)
+        cluster.run(1)
+    cluster.edit("Workload", "oldest", active=False)
+    assert cluster.true("oldest") == {"Evicted"} and "Admitted" in cluster.true("second")
+    cluster.edit("Workload", "oldest", active=True)
+    cluster.edit("Workload", "second", active=False)
+    assert "Admitted" in cluster.true("oldest") and cluster.true("third") == set()
+
+
+@pytest.mark.parametrize(
+    ("terms", "flavor"),
+    [
+        ([(POOL, "NotIn", "flavor")], "second"),
+        ([(POOL, "In", "second")], "second"),
+        ([("other", "In", "value")], "flavor"),
+        ([(POOL, "NotIn", "flavor"), ("other", "In", "value")], "flavor"),
+    ],
+)
+def test_node_affinity_rules_a_flavor_out_only_by_its_own_labels(terms, flavor):
+    cluster = Cluster(flavors=("flavor", "second"))
+    terms = [{"matchExpressions": [builders.expression(*term)]} for term in terms]
+    cluster.submit("a", affinity=builders.affinity(nodes=terms))
+    assert cluster.given("a") == (1, flavor)
+
+
+def test_free_quota_in_a_later_flavor_goes_before_preemption():
+    cluster = Cluster(
+        quota=8, flavors=("flavor", "second"), preemption={"withinClusterQueue": "LowerPriority"}
+    )
+    cluster.submit("low")
+    cluster.submit("urgent", priority=5)
+    assert (cluster.given("low"), cluster.given("urgent")) == ((1, "flavor"), (1, "second"))
+
+
+@pytest.mark.parametrize(
+    ("policy", "size", "admitted"),
+    [
+        ("Any", 1, ["older", "lender"]),
+        ("Any", 2, ["older", "newer"]),  # it would have to borrow itself
+        ("LowerPriority", 1, ["older", "newer"]),
+        ("Never", 1, ["older", "newer"]),
+    ],
+)
+def test_a_queue_reclaims_what_it_has_lent_and_no_more(policy, size, admitted):
+    cluster = Cluster(quota=8, cohortName="all")
+    cluster.add_queue("lender", 8, cohortName="all", preemption={"reclaimWithinCohort": policy})
+    for name in ("older", "newer"):
+        cluster.submit(name)
+        cluster.run(1)
+    cluster.submit("lender", size, queue="lender")
+    assert [name for name in ("older", "newer", "lender") if "Admitted" in cluster.true(name)] == admitted
+
+
+def test_a_partial_job_runs_with_the_pods_that_have_quota_and_has_all_again_once_stopped():
+    cluster = Cluster()
+    cluster.submit("a", 4, least=1)
+    assert (cluster.given("a"), cluster.parallelism("a"), len(cluster.pods())) == ((2, "flavor"), 2, 2)
+    cluster.edit("Workload", "a", active=False)
+    assert cluster.parallelism("a") == 4
+
+
+@pytest.mark.parametrize("is_active", [False, True])
+def test_a_workload_follows_its_lowered_job_unless_it_has_quota(is_active):
+    cluster = Cluster(quota=32, checked=True)
+    cluster.submit("a", 4, least=1)
+    cluster.edit("Workload", "a", active=is_active)
+    uid = cluster.workload("a")["metadata"]["uid"]
+    cluster.edit("Job", "a", parallelism=3)
+    workload = cluster.workload("a")
+    assert (workload["spec"]["podSets"][0]["count"], workload["spec"].get("active", True)) == (3, is_active)
+    assert (workload["metadata"]["uid"] == uid) != is_active
 
 
 def test_a_delayed_retry_keeps_the_quota_until_the_delay_is_over_and_leaves_the_updates():
@@ -183,7 +279,7 @@ def test_the_scheduler_heeds_gates_cordons_and_nominations():
 
 
 def test_the_autoscaler_adds_nodes_up_to_its_limit_and_removes_idle_ones():
-    cluster = Cluster(nodes=0, quota=24, node_groups=[NodeGroup(builders.node("new", gpus=8), 2, 30)])
+    cluster = Cluster(nodes=0, quota=24, node_groups=[NodeGroup(NEW_NODE, 2, 30)])
     cluster.submit("a", 3)
     cluster.run(60)
     assert cluster.nodes_taken() == ["new-1", "new-2"]
@@ -193,7 +289,7 @@ def test_the_autoscaler_adds_nodes_up_to_its_limit_and_removes_idle_ones():
 
 @pytest.mark.parametrize(("pods", "verdict", "nodes"), [(3, "Provisioned", 3), (4, "Failed", 1)])
 def test_a_provisioning_request_is_met_whole_or_not_at_all(pods, verdict, nodes):
-    cluster = Cluster(nodes=1, node_groups=[NodeGroup(builders.node("new", gpus=8), 2)])
+    cluster = Cluster(nodes=1, node_groups=[NodeGroup(NEW_NODE, 2)])
     spec = {"podSets": [{"podTemplateRef": {"name": "t"}, "count": pods}]}
     cluster.create(
         builders.namespaced_object("v1", "PodTemplate", "t", {"template": whole_node()}),

@@ -11,6 +11,8 @@ from muster.standins.objects import Key, has_ended, is_terminating, key_of, merg
 
 Admission = Callable[[Json], Json]
 """Gives a new pod as the webhooks leave it. It must not change its argument, which shares its template."""
+Webhook = Callable[[Json | None, Json], Json]
+"""From the stored object, if any, and the one that is written, gives what to store. It changes neither."""
 
 _GRACE_SECONDS = 30
 _SET_BY_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
@@ -35,6 +37,7 @@ class ApiServer:
     def __init__(self, clock: Clock, admit_pod: Admission = lambda pod: pod) -> None:
         self.clock, self.version = clock, 0
         self._admit_pod = admit_pod
+        self._webhooks: dict[str, Webhook] = {}
         self._objects: dict[str, dict[Key, Json]] = defaultdict(dict)
         self._watchers: dict[str, list[Watcher]] = defaultdict(list)
 
@@ -48,6 +51,10 @@ class ApiServer:
         """Subscribe to the later changes of a kind, or with "" of all kinds."""
         self._watchers[kind].append(watcher)
 
+    def intercept(self, kind: str, webhook: Webhook) -> None:
+        """Pass a kind's creations through a webhook, and its updates other than those of the status."""
+        self._webhooks[kind] = webhook
+
     def create(self, obj: Json, kind: str = "") -> Json | None:
         """Store a new object, with any uid, creation time and status that it has. None if it exists."""
         kind, metadata = kind or obj["kind"], obj["metadata"]
@@ -59,11 +66,15 @@ class ApiServer:
             return None
         if kind == "Pod":
             obj = {"status": {"phase": "Pending"}, **self._admit_pod(obj)}
+        elif kind in self._webhooks:
+            obj = self._webhooks[kind](None, obj)
         return self._store(kind, key_of(obj), None, obj)
 
     def patch(self, kind: str, key: Key, patch: Json) -> Json:
         """Apply a merge patch to an object that exists."""
         old = self._objects[kind][key]
+        if patch.keys() == {"status"}:
+            return old if (new := merged(old, patch)) == old else self._store(kind, key, old, new)
         return self._update(kind, key, old, merged(old, patch))
 
     def replace(self, obj: Json) -> Json:
@@ -108,6 +119,8 @@ class ApiServer:
         return True
 
     def _update(self, kind: str, key: Key, old: Json, new: Json) -> Json:
+        if kind in self._webhooks:
+            new = self._webhooks[kind](old, new)
         return old if new == old else self._store(kind, key, old, new)
 
     def _store(self, kind: str, key: Key, old: Json | None, new: Json) -> Json:

@@ -1,1 +1,1 @@
-"""Kueue v0.17.8, without cohorts, partial admission, waitForPodsReady or topology-aware scheduling."""
+"""Kueue with flat cohorts and its default flavorFungibility. No fair sharing, waitForPodsReady or TAS."""

@@ -24,6 +24,9 @@ from muster.standins.objects import (
     status_of,
 )
 
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
+
 _KINDS = ("Job", "JobSet")
 
 
@@ -75,7 +78,11 @@ class JobReconciler:
                 self._api.create(self._workload_for(job))
         elif is_true(workload, "Finished"):
             return
-        elif (reclaimable := _reclaimable(job)) != status_of(workload).get("reclaimablePods", []):
+        elif not _is_equivalent(job, workload):
+            self._follow(job, workload)
+        elif (priority := self._priority_of(job)) != workload["spec"]["priority"]:
+            self._api.patch("Workload", key_of(workload), {"spec": {"priority": priority}})
+        elif (reclaimable := _reclaimable(job, workload)) != status_of(workload).get("reclaimablePods", []):
             self._api.patch("Workload", key_of(workload), {"status": {"reclaimablePods": reclaimable}})
         elif is_true(workload, "Evicted"):
             self._stop(job, workload)
@@ -87,6 +94,20 @@ class JobReconciler:
         elif job["spec"].get("suspend"):
             self._start(job, workload)
 
+    def _follow(self, job: Json, workload: Json) -> None:
+        """One without quota is given the job's podSets, and stays as active as it was. Any other goes."""
+        if job["spec"].get("suspend") and not is_true(workload, "QuotaReserved"):
+            spec = {**self._workload_for(job)["spec"], "active": status.is_active(workload)}
+            self._api.replace({**workload, "spec": spec})
+        else:
+            self._stop(job, workload)
+            self._api.delete("Workload", key_of(workload))
+
+    def _priority_of(self, job: Json) -> int:
+        name = labels_of(job).get(keys.KUEUE_PRIORITY_CLASS, "")
+        named = self._api.get("WorkloadPriorityClass", ("", name))
+        return int(named["value"] if named else _roles(job)[0][2]["template"]["spec"].get("priority", 0))
+
     def _workload_for(self, job: Json) -> Json:
         pod_sets = []
         for name, replicas, spec in _roles(job):
@@ -97,10 +118,14 @@ class JobReconciler:
             pod_sets.append(
                 {"name": name, "count": count, "template": spec["template"], "topologyRequest": ranks}
             )
+        if least := _min_count(job):
+            pod_sets[0]["minCount"] = least
         labels, (namespace, name) = labels_of(job), workload_key(job)
-        named = self._api.get("WorkloadPriorityClass", ("", labels.get(keys.KUEUE_PRIORITY_CLASS, "")))
-        priority = named["value"] if named else _roles(job)[0][2]["template"]["spec"].get("priority", 0)
-        spec = {"queueName": labels[keys.KUEUE_QUEUE], "priority": priority, "podSets": pod_sets}
+        spec = {
+            "queueName": labels[keys.KUEUE_QUEUE],
+            "priority": self._priority_of(job),
+            "podSets": pod_sets,
+        }
         if limit := labels.get(keys.KUEUE_MAX_EXECUTION):
             spec["maximumExecutionTimeSeconds"] = int(limit)
         metadata = {"namespace": namespace, "name": name, "ownerReferences": controlled_by(job)}
@@ -116,7 +141,7 @@ class JobReconciler:
         except _Clash:
             self._finish(workload, "FailedToStart")
         else:
-            self._set_templates(job, templates, suspend=False)
+            self._set_templates(job, templates, assignments[0]["count"], suspend=False)
 
     def _updates(self, workload: Json, assignment: Json) -> list[Json]:
         """What the flavors, Kueue itself and the checks add. A check's updates count whatever its state."""
@@ -133,13 +158,17 @@ class JobReconciler:
         return updates
 
     def _stop(self, job: Json, workload: Json) -> None:
-        """Suspends the job, and gives it back the templates that its Workload has kept."""
+        """Suspends the job, and gives it back the templates and the count that its Workload has kept."""
         if not job["spec"].get("suspend"):
             templates = [pod_set["template"] for pod_set in workload["spec"]["podSets"]]
-            self._set_templates(job, templates, suspend=True)
+            self._set_templates(job, templates, workload["spec"]["podSets"][0]["count"], suspend=True)
 
-    def _set_templates(self, job: Json, templates: Sequence[Json], *, suspend: bool) -> None:
+    def _set_templates(self, job: Json, templates: Sequence[Json], pods: int, *, suspend: bool) -> None:
         spec = {**job["spec"], "suspend": suspend}
+        if _min_count(job):
+            spec["parallelism"] = pods
+            if job["metadata"]["annotations"].get(EQUAL_COMPLETIONS) == "true":
+                spec["completions"] = pods
         if job["kind"] == "Job":
             spec["template"] = templates[0]
         else:
@@ -163,19 +192,36 @@ def _roles(job: Json) -> list[tuple[str, int, Json]]:
     return [(role["name"], role.get("replicas", 1), role["template"]["spec"]) for role in roles]
 
 
+def _min_count(job: Json) -> int:
+    return int((job["metadata"].get("annotations") or EMPTY).get(MIN_PARALLELISM, 0))
+
+
+def _is_equivalent(job: Json, workload: Json) -> bool:
+    """Compares the counts. Kueue compares containers too, which nothing here changes, but no affinity."""
+    counts = [replicas * parallelism_of(spec) for _, replicas, spec in _roles(job)]
+    is_as_asked = counts == [pod_set["count"] for pod_set in workload["spec"]["podSets"]]
+    if not (_min_count(job) and (admission := status_of(workload).get("admission"))):
+        return is_as_asked
+    is_as_admitted = counts == [assignment["count"] for assignment in admission["podSetAssignments"]]
+    return is_as_admitted or (is_as_asked and bool(job["spec"].get("suspend")))
+
+
 def _is_active(job: Json) -> bool:
     """Terminating pods do not count, so quota comes free before their nodes do."""
     statuses = status_of(job).get("replicatedJobsStatus") or [status_of(job)]
     return any(entry.get("active") for entry in statuses)
 
 
-def _reclaimable(job: Json) -> list[Json]:
+def _reclaimable(job: Json, workload: Json) -> list[Json]:
+    """Kueue's webhook lets no count fall while there is quota."""
     if job["kind"] == "Job":
         remaining = completions_of(job["spec"]) - status_of(job).get("succeeded", 0)
         counts = {"main": parallelism_of(job["spec"]) - remaining}
     else:
         done = {entry["name"]: entry["succeeded"] for entry in status_of(job).get("replicatedJobsStatus", ())}
         counts = {name: done.get(name, 0) * parallelism_of(spec) for name, _, spec in _roles(job)}
+    for entry in status_of(workload).get("reclaimablePods", ()) if is_true(workload, "QuotaReserved") else ():
+        counts[entry["name"]] = max(counts[entry["name"]], entry["count"])
     return [{"name": name, "count": count} for name, count in counts.items() if count > 0]
 
 

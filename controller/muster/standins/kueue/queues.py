@@ -1,26 +1,27 @@
 """What a ClusterQueue offers, and what a Workload asks of it."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from muster.model.fields import Fields, Json
 from muster.model.frozen import Resources
-from muster.model.quantity import parse_amount
+from muster.model.podrules import REQUIRED
 from muster.model.taints import read_taints, read_tolerations, untolerated
 from muster.standins.apiserver import ApiServer
 from muster.standins.objects import EMPTY, requests_of, status_of
 
-Usage = Counter[tuple[str, str]]
-"""Amounts by flavor and resource."""
+FlavorResource = tuple[str, str]
+Usage = Counter[FlavorResource]
 
 
 class PodSetDemand(NamedTuple):
     name: str
     pods: int
+    least: int
+    """Its minCount, or 0."""
     requests: Resources
     flavors: frozenset[str]
-    """Those that its nodeSelector and tolerations allow."""
+    """Those that its nodeSelector, node affinity and tolerations allow."""
 
 
 Demand = tuple[PodSetDemand, ...]
@@ -48,31 +49,12 @@ def demand_of(api: ApiServer, workload: Json) -> Demand:
         PodSetDemand(
             pod_set["name"],
             pod_set["count"] - reclaimable.get(pod_set["name"], 0),
+            pod_set.get("minCount", 0),
             requests_of(pod_set["template"]),
             frozenset(name for (_, name), flavor in flavors.items() if _suits(flavor, pod_set["template"])),
         )
         for pod_set in workload["spec"]["podSets"]
     )
-
-
-def assign(queue: Json, demand: Demand, used: Usage) -> list[Json] | None:
-    """The podSetAssignments: in each resource group, the first flavor with quota. None if one has none."""
-    used, assignments = used.copy(), []
-    for pod_set in demand:
-        chosen: dict[str, str] = {}
-        for group in queue["spec"].get("resourceGroups", ()):
-            covered = (name for name in group["coveredResources"] if name in pod_set.requests)
-            if needs := {name: pod_set.requests[name] * pod_set.pods for name in covered}:
-                suitable = (flavor for flavor in group["flavors"] if flavor["name"] in pod_set.flavors)
-                name = next((flavor["name"] for flavor in suitable if _has_quota(flavor, needs, used)), None)
-                if name is None:
-                    return None
-                chosen |= dict.fromkeys(needs, name)
-                used.update({(name, resource): amount for resource, amount in needs.items()})
-        if pod_set.requests.keys() - chosen.keys() - {"pods"}:
-            return None
-        assignments.append({"name": pod_set.name, "count": pod_set.pods, "flavors": chosen})
-    return list(assignments)
 
 
 def usage_of(admission: Json, demand: Demand) -> Usage:
@@ -84,17 +66,27 @@ def usage_of(admission: Json, demand: Demand) -> Usage:
     return usage
 
 
-def _has_quota(flavor: Json, needs: Mapping[str, int], used: Usage) -> bool:
-    quotas = {entry["name"]: str(entry["nominalQuota"]) for entry in flavor["resources"]}
-    return all(
-        used[flavor["name"], resource] + amount <= parse_amount(resource, quotas[resource])
-        for resource, amount in needs.items()
-    )
-
-
 def _suits(flavor: Json, template: Json) -> bool:
+    """Of a pod's rules for nodes, only those on the flavor's own labels count."""
     offer, spec = Fields(flavor)["spec"], Fields(template)["spec"]
-    selector = spec.labels("nodeSelector")
-    if any(selector.get(key, value) != value for key, value in offer.labels("nodeLabels").items()):
+    labels, selector = offer.labels("nodeLabels"), spec.labels("nodeSelector")
+    if any(selector.get(key, value) != value for key, value in labels.items()):
+        return False
+    terms = spec["affinity"]["nodeAffinity"][REQUIRED].each("nodeSelectorTerms")
+    if terms and not any(
+        all(
+            _allows(rule, labels[key])
+            for rule in term.each("matchExpressions")
+            if (key := rule.text("key")) in labels
+        )
+        for term in terms
+    ):
         return False
     return not untolerated(read_taints(offer, "nodeTaints"), read_tolerations(spec) + read_tolerations(offer))
+
+
+def _allows(rule: Fields, value: str) -> bool:
+    is_listed = value in rule.texts("values")
+    return {"In": is_listed, "NotIn": not is_listed, "Exists": True, "DoesNotExist": False}[
+        rule.text("operator")
+    ]

@@ -1,24 +1,20 @@
-"""Kueue's scheduler: reserves quota in order of priority and then age, and preempts within a ClusterQueue."""
+"""Kueue's scheduler: reserves quota in order of priority and then age, one cohort at a time."""
 
 import heapq
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from muster.model.fields import Json
 from muster.standins.apiserver import ApiServer, Change
 from muster.standins.clock import WorkQueue
 from muster.standins.kueue import status
-from muster.standins.kueue.queues import (
-    Demand,
-    Usage,
-    assign,
-    checks_for,
-    cluster_queue_of,
-    demand_of,
-    usage_of,
-)
+from muster.standins.kueue.cohort import Cohort, QueueSpec, QuotaHolder
+from muster.standins.kueue.flavors import QuotaChoice, choose
+from muster.standins.kueue.queues import Demand, Usage, checks_for, cluster_queue_of, demand_of, usage_of
 from muster.standins.objects import EMPTY, Key, condition, is_true, seconds_of, status_of
 
 
@@ -54,22 +50,29 @@ class QuotaScheduler:
         self._api = api
         self._entries: dict[Key, _Entry] = {}
         self._queues: dict[str, _Queue] = defaultdict(_Queue)
+        self._specs: dict[str, QueueSpec] = {}
         self._cycles = WorkQueue(api.clock, "kueue", self._schedule)
         api.watch("Workload", self._on_workload)
-        api.watch("ClusterQueue", lambda change: self._cycles.add(change.key[1]))
+        api.watch("ClusterQueue", self._on_cluster_queue)
+
+    def _on_cluster_queue(self, change: Change) -> None:
+        self._specs.pop(change.key[1], None)
+        if change.new:
+            spec = self._specs[change.key[1]] = QueueSpec(change.new)
+            self._cycles.add(spec.cohort)
 
     def _on_workload(self, change: Change) -> None:
         key, old, workload = change.key, change.old, change.new
         entry = self._entries.pop(key, None)
-        before = (entry.position, self._withdraw(key, entry)) if entry else (None, None)
+        before = (entry.position, entry.demand, self._withdraw(key, entry)) if entry else (None, (), None)
         usage = None
         if workload and not is_true(workload, "Finished"):
             entry = self._entries[key] = entry or _Entry((), change.version)
             if not entry.demand or _asks(old or EMPTY) != _asks(workload):
                 entry.demand = demand_of(self._api, workload)
             usage = self._enter(key, entry, workload)
-        if entry and before != (entry.position, usage):
-            self._cycles.add(entry.queue)
+        if entry and before != (entry.position, entry.demand, usage) and entry.queue in self._specs:
+            self._cycles.add(self._specs[entry.queue].cohort)
 
     def _withdraw(self, key: Key, entry: _Entry) -> Usage | None:
         """Takes it out of its line, or its usage out of its queue's. Gives that usage."""
@@ -96,49 +99,68 @@ class QuotaScheduler:
             insort(self._queues[entry.queue].pending.setdefault(entry.demand, []), entry.position)
         return None
 
-    def _schedule(self, name: str) -> None:
-        queue, cluster_queue = self._queues[name], self._api.get("ClusterQueue", ("", name))
-        heads = sorted(line[0] for line in queue.pending.values())
-        while heads and cluster_queue:
-            key = heapq.heappop(heads).key
-            workload, demand = self._api.all("Workload")[key], self._entries[key].demand
-            if assignments := assign(cluster_queue, demand, queue.used):
-                admission = {"clusterQueue": name, "podSetAssignments": assignments}
-                reserved = status.reserved(workload, admission, self._api.clock.now)
-                self._api.patch("Workload", key, {"status": reserved})
-                if line := queue.pending.get(demand):
-                    heapq.heappush(heads, line[0])
-            elif victims := self._victims(cluster_queue, demand, _priority(workload)):
-                self._preempt(victims)
-                return  # it stays at the head until they have given their quota back
-            elif cluster_queue["spec"].get("queueingStrategy") == "StrictFIFO":
-                return
+    def _schedule(self, name: tuple[str, str]) -> None:
+        """Each cycle takes the head of every queue, those that need not borrow first."""
+        members = [spec for spec in self._specs.values() if spec.cohort == name]
+        cohort = Cohort(members, {spec.name: self._queues[spec.name].used for spec in members})
+        heads = {
+            spec: sorted(line[0] for line in self._queues[spec.name].pending.values()) for spec in members
+        }
+        is_preempting = False
+        while cycle := [
+            (spec, choice) for spec in members if (choice := self._next(cohort, spec, heads[spec]))
+        ]:
+            cycle.sort(key=lambda entry: (cohort.borrows(entry[0], entry[1].usage), heads[entry[0]][0]))
+            for spec, choice in cycle:
+                if not choice.victims:
+                    if not cohort.lacking(spec, choice.usage):
+                        self._reserve(spec, heads[spec], choice)
+                        cohort.used[spec.name].update(choice.usage)
+                    continue
+                if not is_preempting:
+                    self._preempt(choice.victims, heads[spec][0].key)
+                    cohort.used[spec.name].update(choice.usage)
+                is_preempting = True
+                heads[spec].clear()  # it stays at the head until the victims have given their quota back
 
-    def _victims(self, cluster_queue: Json, demand: Demand, priority: int) -> list[Key]:
-        """Takes candidates until the demand fits, and then spares each that it can do without."""
-        if cluster_queue["spec"].get("preemption", EMPTY).get("withinClusterQueue", "Never") == "Never":
-            return []
-        queue, workloads = self._queues[cluster_queue["metadata"]["name"]], self._api.all("Workload")
-        candidates = [key for key in queue.reserved if _priority(workloads[key]) < priority]
-        used, victims = queue.used.copy(), []
-        for key in sorted(candidates, key=lambda key: _victim_order(workloads[key])):
-            used.subtract(queue.reserved[key])
-            victims.append(key)
-            if assign(cluster_queue, demand, used):
-                break
-        else:
-            return []
-        for key in reversed(victims[:-1]):
-            if assign(cluster_queue, demand, used + queue.reserved[key]):
-                used.update(queue.reserved[key])
-                victims.remove(key)
-        return victims
+    def _next(self, cohort: Cohort, spec: QueueSpec, heads: list[_Position]) -> QuotaChoice | None:
+        """Drops the heads that can get no quota, and gives the choice for the first that is left."""
+        while heads:
+            priority, demand = -heads[0].negated_priority, self._entries[heads[0].key].demand
+            if choice := choose(cohort, spec, demand, partial(self._victims, cohort, spec, priority)):
+                return choice
+            heapq.heappop(heads)
+            if spec.is_strict:
+                heads.clear()
+        return None
 
-    def _preempt(self, victims: list[Key]) -> None:
-        for key in victims:
-            if not is_true(victim := self._api.all("Workload")[key], "Evicted"):
-                eviction = status.evicted(victim, "Preempted", self._api.clock.now)
-                self._api.patch("Workload", key, {"status": eviction})
+    def _reserve(self, spec: QueueSpec, heads: list[_Position], choice: QuotaChoice) -> None:
+        key = heapq.heappop(heads).key
+        workload, demand = self._api.all("Workload")[key], self._entries[key].demand
+        admission = {"clusterQueue": spec.name, "podSetAssignments": choice.assignments}
+        self._api.patch(
+            "Workload", key, {"status": status.reserved(workload, admission, self._api.clock.now)}
+        )
+        if line := self._queues[spec.name].pending.get(demand):
+            heapq.heappush(heads, line[0])
+
+    def _victims(self, cohort: Cohort, spec: QueueSpec, priority: int, usage: Usage) -> list[QuotaHolder]:
+        return cohort.victims(spec, usage, priority, self._holders(cohort))
+
+    def _holders(self, cohort: Cohort) -> Iterator[QuotaHolder]:
+        for name in cohort.members:
+            for key, usage in self._queues[name].reserved.items():
+                workload = self._api.all("Workload")[key]
+                since = seconds_of(condition(workload, "QuotaReserved").get("lastTransitionTime"))
+                is_evicted, uid = is_true(workload, "Evicted"), workload["metadata"]["uid"]
+                yield QuotaHolder(key, name, usage, _priority(workload), is_evicted, since, uid)
+
+    def _preempt(self, victims: list[QuotaHolder], preemptor: Key) -> None:
+        workloads = self._api.all("Workload")
+        for victim in victims:
+            if not victim.is_evicted:
+                eviction = status.preempted(workloads[victim.key], workloads[preemptor], self._api.clock.now)
+                self._api.patch("Workload", victim.key, {"status": eviction})
 
 
 def _priority(workload: Json) -> int:
@@ -165,8 +187,3 @@ def _queued_since(workload: Json) -> float:
     if (eviction.get("status"), eviction.get("reason")) == ("True", "AdmissionCheck"):
         return seconds_of(eviction["lastTransitionTime"])
     return seconds_of(workload["metadata"]["creationTimestamp"])
-
-
-def _victim_order(workload: Json) -> tuple[bool, int, float, str]:
-    reserved_at = seconds_of(condition(workload, "QuotaReserved").get("lastTransitionTime"))
-    return not is_true(workload, "Evicted"), _priority(workload), -reserved_at, workload["metadata"]["uid"]

@@ -36,17 +36,26 @@ def reserved(workload: Json, admission: Json, now: float) -> Json:
 
 def evicted(workload: Json, reason: str, now: float) -> Json:
     """Evicts it, which leaves its quota reserved until its job has stopped."""
-    changes = {"Evicted": (True, reason)}
-    if reason == "Preempted":
-        changes["Preempted"] = (True, "InClusterQueue")
     earlier = (status_of(workload).get("schedulingStats") or EMPTY).get("evictions") or ()
     counts = Counter({entry["reason"]: entry["count"] for entry in earlier}) + Counter([reason])
     evictions = [{"reason": why, "underlyingCause": "", "count": count} for why, count in counts.items()]
     return {
-        "conditions": conditions_with(workload, now, **changes),
+        "conditions": conditions_with(workload, now, Evicted=(True, reason)),
         "admissionChecks": [_reset(check, now) for check in checks_of(workload)],
         "schedulingStats": {"evictions": evictions},
     }
+
+
+def preempted(workload: Json, preemptor: Json, now: float) -> Json:
+    """The condition's message is the preemptor's uid."""
+    eviction = evicted(workload, "Preempted", now)
+    is_own = workload["spec"]["queueName"] == preemptor["spec"]["queueName"]
+    reason = "InClusterQueue" if is_own else "InCohortReclamation"
+    conditions = [
+        entry | {"message": preemptor["metadata"]["uid"]} if entry["type"] == "Preempted" else entry
+        for entry in conditions_with({"status": eviction}, now, Preempted=(True, reason))
+    ]
+    return {**eviction, "conditions": conditions}
 
 
 def released(workload: Json, reason: str, now: float) -> Json:

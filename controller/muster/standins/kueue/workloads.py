@@ -24,8 +24,7 @@ class WorkloadController:
         if retry_at > max(now, requeue_at):
             patch: Json | None = {"status": {"requeueState": {"requeueAt": timestamp(retry_at)}}}
         elif not status.is_active(workload):
-            eviction = {} if is_true(workload, "Evicted") else status.evicted(workload, "Deactivated", now)
-            patch = {"status": {**eviction, "requeueState": None}}
+            patch = _deactivate(workload, now) or self._sync_checks(workload)
         elif requeue_at > now:  # even the eviction waits, so the Workload keeps its quota
             self._queue.add_at(requeue_at, key)
             return
@@ -70,6 +69,13 @@ def _retry_at(workload: Json) -> float:
         if check["state"] == "Retry" and "requeueAfterSeconds" in check
     )
     return float(max(delayed, default=0.0))
+
+
+def _deactivate(workload: Json, now: float) -> Json | None:
+    """An inactive Workload is evicted even if it has no quota, and loses its back-off."""
+    if not is_true(workload, "Evicted"):
+        return {"status": {**status.evicted(workload, "Deactivated", now), "requeueState": None}}
+    return {"status": {"requeueState": None}} if status.requeue_at(workload) else None
 
 
 def _requeue(workload: Json, now: float) -> Json | None:
