@@ -58,7 +58,15 @@ def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
     ]
     without, (gang, one_node) = waits
     assert (without, gang) == ((990, 0), 0)
-    assert 1000 <= one_node <= 1000 + 300  # room comes free during a requeue delay
+    assert one_node == 1000
+
+
+def test_a_size_that_only_some_policies_start_has_its_row():
+    jobs = f"{TRACE}\na,0,10,8\ngang,0,10,16"
+    code, out, _ = simulate(
+        "replay", racks(2), jobs, "--policy", "all", objects=policy(headroom={"nodes": 2})
+    )
+    assert code == 0 and "- / -" in out
 
 
 def test_an_expired_hold_lets_others_start_though_nothing_else_happens():
@@ -75,10 +83,8 @@ def test_a_job_with_a_time_limit_backfills():
 
 def test_an_evicted_job_loses_its_work_and_starts_again():
     jobs = f"{TRACE},priority\nlow,0,3600,8,0\nmiddle,0,9000,8,1\nhigh,1800,600,8,5"
-    for name, got in by_policy("replay", racks(2), jobs).items():
-        ran = 1801 if name == "muster" else 1800  # Muster gives Kueue a second to evict
-        assert (got["evictions"], got["waits"]["maxSeconds"]) == (1, 600)
-        assert got["destroyedGpuHours"] == round(8 * ran / 3600, 3)
+    for got in by_policy("replay", racks(2), jobs).values():
+        assert (got["evictions"], got["waits"]["maxSeconds"], got["destroyedGpuHours"]) == (1, 600, 4)
     for got in by_policy("replay", racks(2), jobs, objects=policy(preemption={"enabled": False})).values():
         assert (got["evictions"], got["waits"]["maxSeconds"]) == (0, 1800)
 

@@ -36,6 +36,7 @@ def queue_objects(site: Site, overrides: Json) -> list[Json]:
         "AdmissionCheck": {"controllerName": keys.CONTROLLER_NAME, "parameters": {"name": _QUEUE}},
         "PlacementPolicy": merged(_policy_spec(site), overrides),
         "ClusterQueue": {
+            "namespaceSelector": {},
             "resourceGroups": [
                 {"coveredResources": resources, "flavors": [{"name": _QUEUE, "resources": quotas}]}
             ],
@@ -79,9 +80,9 @@ def admit_pod(pod: Json) -> Json:
 
 
 def _policy_spec(site: Site) -> Json:
-    """The site's policy, less what is not simulated: deadlines, quota to give back, batches, new nodes."""
+    """The site's policy, less what is not simulated: deadlines, quota to keep, batches, new nodes."""
     changes = {
-        "waiting": {"keepQuotaSeconds": _UNLIMITED, "deadlineSeconds": None},
+        "waiting": {"keepQuotaSeconds": 0, "deadlineSeconds": None},
         "batching": Batching(window_milliseconds=0, trigger_size=1, max_size=1).to_json(),
         "provisioning": None,
         "placeholders": None,

@@ -46,13 +46,16 @@ def replay_tables(runs: Sequence[Figures]) -> list[Table]:
         ]
         for run in runs
     ]
+    by_size = [{cell["gpusUpTo"]: cell for cell in run["waitsBySize"]} for run in runs]
+    none_started = {"jobs": 0, "p50Seconds": None, "p95Seconds": None}
     waits = [
         [
-            _size(size["gpusUpTo"]),
-            size["jobs"],
-            *(f"{span(cell['p50Seconds'])} / {span(cell['p95Seconds'])}" for cell in (size, *others)),
+            _size(gpus),
+            max(cell["jobs"] for cell in cells),
+            *(f"{span(cell['p50Seconds'])} / {span(cell['p95Seconds'])}" for cell in cells),
         ]
-        for size, *others in zip(*(run["waitsBySize"] for run in runs), strict=True)
+        for gpus in sorted({gpus for sizes in by_size for gpus in sizes})
+        for cells in [[sizes.get(gpus, none_started) for sizes in by_size]]
     ]
     return [
         Table("Result", ("Policy", *headers), totals),
