@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 PLAN, POD_SET, WORKLOAD = "muster.dev/plan", "kueue.x-k8s.io/podset", "kueue.x-k8s.io/workload"
-GATE = "muster.dev/placement"
+GATE, PARKED = "muster.dev/placement", "muster.dev/parked"
 PLACEHOLDERS = "muster-placeholders"
 
 
@@ -58,6 +58,10 @@ class Checker:
         self._landing = None
         api.watch("", self._on_change)
 
+    @property
+    def is_muster_writing(self):
+        return self._landing is not None
+
     def free_gpus(self, node):
         """Infinite for a node that has gone, since nothing can be booked twice there."""
         taken = sum(claim.amounts[1] for own in self._claims[node].values() for claim in own)
@@ -72,6 +76,8 @@ class Checker:
         elif write.kind == "Workload":
             for check in write.body.get("status", {}).get("admissionChecks") or ():
                 self._judge_answer(write, check, seen)
+            if write.body.get("spec", {}).get("active") is False:
+                self._judge_parking(write)
 
     def land(self, write, process, decisions):
         """Applies a write. `decisions` says, by node and amounts, when a Placement's slots were booked."""
@@ -94,7 +100,7 @@ class Checker:
         self._counts["pod released unpinned"] += 1
         workload = self._api.get("Workload", _owner_of(pod))
         is_to_bring_a_node = self._has_autoscaler and self._stored_until.get(labels.get(PLAN), 0) > seen
-        if workload and not _is_true(workload, "Finished") and not is_to_bring_a_node:
+        if workload and not is_true(workload, "Finished") and not is_to_bring_a_node:
             raise Violation("Released unpinned", f"pod {name}, whose Workload goes on")
 
     def _judge_answer(self, write, check, seen):
@@ -110,6 +116,15 @@ class Checker:
         is_victim = check["state"] == "Retry" and "to make room" in check["message"]
         if is_victim and _reservation_of(workload) not in self._stored_until:
             raise Violation("Evicted without a stored hold", f"{write.key[1]}: {check['message']}")
+
+    def _judge_parking(self, write):
+        """One that runs is parked only as a victim."""
+        workload = self._api.get("Workload", write.key)
+        if not workload or workload["metadata"]["resourceVersion"] != write.version:
+            return
+        if is_active(workload) and is_true(workload, "Admitted") and not is_true(workload, "Evicted"):
+            if _reservation_of(workload) not in self._stored_until:
+                raise Violation("Evicted without a stored hold", f"{write.key[1]} is parked while it runs")
 
     # The cluster's changes
 
@@ -187,7 +202,8 @@ class Checker:
                 ]
                 for some in (pods, self._succeeded[spec["plan"]])
             )
-            due = pod_set["count"] - max(reclaimed.get(name, 0), len(done)) - len(present)
+            left = min(pod_set["count"] - reclaimed.get(name, 0), len(placed["nodes"]) - len(done))
+            due = left - len(present)
             for node, slots in _surely_open(placed["nodes"], present, due).items():
                 decision = self._decisions.get((spec["plan"], name, node))
                 yield from [Claim(f"a slot of {owner[1]}", node, amounts, decision)] * slots
@@ -237,16 +253,12 @@ def _contents(placement):
 
 def _reservation_of(workload):
     """A Placement's name for the Workload's reservation, which lasts until Kueue has cleared the quota."""
-    if (
-        not workload
-        or _is_true(workload, "Finished")
-        or not (reserved := _is_true(workload, "QuotaReserved"))
-    ):
+    if not workload or is_true(workload, "Finished") or not (reserved := is_true(workload, "QuotaReserved")):
         return None
     evictions = sum(
         entry["count"] for entry in workload["status"].get("schedulingStats", {}).get("evictions", ())
     )
-    earlier = evictions - bool(_is_true(workload, "Evicted"))
+    earlier = evictions - bool(is_true(workload, "Evicted"))
     return f"{workload['metadata']['uid']}/{earlier}/{reserved['lastTransitionTime']}"
 
 
@@ -254,7 +266,15 @@ def _standing(workload):
     return workload and (_reservation_of(workload), workload.get("status", {}).get("reclaimablePods"))
 
 
-def _is_true(workload, kind):
+def is_active(workload):
+    return workload["spec"].get("active") is not False
+
+
+def is_parked(workload):
+    return not is_active(workload) and PARKED in workload["metadata"].get("labels", ())
+
+
+def is_true(workload, kind):
     conditions = workload.get("status", {}).get("conditions", ())
     return next((entry for entry in conditions if entry["type"] == kind and entry["status"] == "True"), None)
 

@@ -13,7 +13,7 @@ from tests.builders import RACK
 from tests.simulation.load import GANG
 from tests.simulation.process import LANDING_SECONDS, Process
 
-_WATCHED = ["Pod", "Pod", "Workload", "Workload", "Placement", "Placement", "Node"]
+_WATCHED = ["Pod", "Pod", "Workload", "Workload", "Placement", "Placement", "Node", "Job"]
 _ORDERS = ["PodTemplate", "ProvisioningRequest"]
 _USUAL_SECONDS = {"terminating pod": 6, "pod collector": 30, "new node": 40, "autoscaler": 5, "user": 3}
 _MOST_SQUATTERS = 3
@@ -45,6 +45,8 @@ class Faults:
             self._drain_node: 400,
             self._kill_pod: 150,
             self.foreign_pod: 150,
+            self._stop_webhook: 300,
+            self._run.edits.make_one: 40,
         }
         for fault, seconds in seconds_apart.items():
             self._again(fault, seconds)
@@ -128,7 +130,9 @@ class Faults:
             process.watches[kind].disconnect(seconds)
 
     def _refuse_writes(self):
-        self.refuse(self._rng.choice(["Placement", "Placement", "Pod", "Workload"]), self._rng.uniform(1, 45))
+        self.refuse(
+            self._rng.choice(["Placement", "Placement", "Pod", "Workload", "Job"]), self._rng.uniform(1, 45)
+        )
 
     def refuse(self, target, seconds):
         """`target` is a kind, or a kind and a key."""
@@ -137,6 +141,10 @@ class Faults:
 
     def refuses(self, write):
         return any(self._clock.now < self._refused_until.get(name, 0) for name in (write.kind, write.target))
+
+    def _stop_webhook(self):
+        self.note("webhook down", f"for {(seconds := self._rng.uniform(1, 40)):.1f}s")
+        self._run.webhooks.down_until = self._clock.now + seconds
 
     # The cluster
 

@@ -1,7 +1,9 @@
 """A run's history as lines that a person can read and grep."""
 
+from muster.api import keys
 from muster.cache.writes import Write
 from muster.core.events import Changed, Written
+from muster.model.parking import SKIPPED
 from muster.scheduling.requests import SolveRequest
 from muster.workload.reports import LogRecord
 from tests.simulation.scenario import START
@@ -76,11 +78,23 @@ def _summary(kind, obj):
         parts += [
             f"check {check['state']} {check['message']!r}" for check in status.get("admissionChecks", ())
         ]
-        fields = {"reclaimable": status.get("reclaimablePods"), "inactive": spec.get("active") is False}
+        given = (status.get("admission") or {}).get("podSetAssignments", ())
+        fields = {
+            "reclaimable": status.get("reclaimablePods"),
+            "inactive": spec.get("active") is False,
+            "parked": (metadata.get("labels") or {}).get(keys.PARKED),
+            "parking": (metadata.get("annotations") or {}).get(keys.PARKING),
+            "queue": spec.get("queueName"),
+            "priority": spec.get("priority"),
+            "counts": [pod_set["count"] for pod_set in spec.get("podSets", ())],
+            "skips": SKIPPED in str(spec),
+            "given": [(entry["count"], *set(entry["flavors"].values())) for entry in given],
+        }
     elif kind == "Placement":
         fields = {name: spec.get(name) for name in ("plan", "revision", "started", "problems", "hold")}
         fields |= {pod_set["name"]: ",".join(pod_set["nodes"]) for pod_set in spec.get("podSets", ())}
     else:
-        fields = {name: spec.get(name) for name in ("suspend", "unschedulable")}
+        fields = {name: spec.get(name) for name in ("suspend", "unschedulable", "parallelism")}
+        fields["lowered"] = (metadata.get("annotations") or {}).get(keys.LOWERED)
         fields |= {name: status.get(name) for name in ("active", "succeeded")}
     return " ".join([*filter(None, parts), *(f"{name}={value}" for name, value in fields.items() if value)])

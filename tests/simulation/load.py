@@ -5,6 +5,7 @@ from functools import partial
 from muster.api import keys
 from muster.standins.clock import WorkQueue
 from muster.standins.kubelet import RUN_SECONDS
+from muster.standins.kueue.jobs import EQUAL_COMPLETIONS, MIN_PARALLELISM
 from muster.standins.kueue.status import check_states
 from muster.standins.objects import controlled_by, is_terminating, is_true, labels_of, merged, status_of
 from muster_webhooks import members, pinning
@@ -49,7 +50,9 @@ class Load:
 
     def _submit(self, name):
         rng = self._rng
-        gpus, size = rng.choice([(8, 1), (8, 2), (8, 2), (4, 1), (4, 2), (4, 3), (2, 1), (2, 3), (1, 2)])
+        gpus, size = rng.choice(
+            [(8, 1), (8, 2), (8, 2), (4, 1), (4, 2), (4, 3), (4, 4), (2, 1), (2, 3), (1, 2)]
+        )
         seconds = rng.uniform(3, 40)
         labels = {GANG: name, keys.KUEUE_QUEUE: rng.choice(QUEUES)}
         labels[keys.KUEUE_PRIORITY_CLASS] = rng.choices(list(PRIORITIES), [5, 2, 2])[0]
@@ -67,11 +70,20 @@ class Load:
         if rng.random() < 0.4:
             labels[keys.MOVABLE] = "true"
             pod_template["metadata"]["annotations"][keys.MOVABLE] = "true"
+        if rng.random() < 0.2:  # for Muster's own expressions to go beside
+            rule = {"key": NODE_NAME, "operator": "NotIn", "values": ["none"]}
+            pod_template["spec"]["affinity"] = builders.affinity(nodes=[{"matchExpressions": [rule]}])
         if kind == "Job":
             completions = size + (rng.random() < 0.15)
             mode = rng.choice(["Indexed", "Indexed", "NonIndexed"])
             spec = {"suspend": True, "completions": completions, "completionMode": mode}
-            job = builders.job(name, pod_template, size, spec=spec, labels=labels)
+            notes = None
+            if size > 1 and rng.random() < 0.5:
+                self._counts["gang: partial Job"] += 1
+                notes, spec["completions"] = {MIN_PARALLELISM: str(rng.randint(1, size - 1))}, size
+                if mode == "Indexed" and rng.random() < 0.4:
+                    notes[EQUAL_COMPLETIONS] = "true"
+            job = builders.job(name, pod_template, size, spec=spec, labels=labels, annotations=notes)
         else:
             leader = builders.template(2, annotations={RUN_SECONDS: f"{seconds * rng.uniform(0.5, 1.1):.1f}"})
             workers = Role("worker", pod_template, *rng.choice([(size, 1), (1, size)]))

@@ -159,6 +159,7 @@ class Process:
                 "Write without the Lease", f"{self.name}: {write.verb} {write.kind} {write.key[1]}"
             )
         self.run.checker.sent(write, self.watches["Placement"].version)
+        self.run.steering.sent(write, self.watches["Workload"].version)
         self._counts["writes"] += 1
         now, decisions = self._decision(), None
         if write.kind == "Placement":

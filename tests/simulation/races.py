@@ -40,6 +40,9 @@ class Races:
     def sent(self, write, *, is_in_doubt):
         if write.kind == "Placement" and is_in_doubt and self._faults.happens(0.3):
             self._break_unseen_plan(write.key, _nodes_of(write.body))
+        elif write.kind in ("Workload", "Job") and "status" not in write.body:
+            if self._faults.happens(0.03):
+                self._clock.after(self._rng.choice([0, 0.05, 1]), partial(self._meddle, write))
         elif write.pins_to and (pod := self._api.get("Pod", write.key)):
             if self._faults.happens(0.15 if is_in_doubt else 0.01):
                 self._faults.stall("Pod", self._a_while())
@@ -51,6 +54,17 @@ class Races:
             0.4
         ):
             self._clock.after(0, partial(self._faults.refuse, write.target, self._a_while()))
+
+    def _meddle(self, write):
+        """While a Workload is parked or let in, or its Job lowered or restored."""
+        key = write.key if write.kind == "Workload" else (write.key[0], f"job-{write.key[1]}")
+        races = [
+            self._faults.crash,
+            partial(self._faults.stall, self._rng.choice(["Workload", "Job"]), self._a_while()),
+            partial(self._faults.slow, "kueue", self._a_while()),
+            *[partial(self._run.edits.edit, key)] * 3,
+        ]
+        self._rng.choice(races)()
 
     def _on_placement(self, change):
         plan = change.new and change.new["spec"].get("plan")
@@ -83,19 +97,19 @@ class Races:
     def _evict_unseen_pods(self, key, nodes):
         self._faults.stall("Pod", self._rng.uniform(2, 6))
         self._clock.after(1, partial(self._faults.slow, "job controller", self._a_while()))
-        self._clock.after(1, partial(self._pause, key))
+        self._clock.after(1, partial(self._run.edits.pause, key))
 
     def _make_pod_after_eviction(self, key, nodes):
         def evict():
             job = self._api.get("Job", (key[0], key[1].removeprefix("job-")))
             if job and not job["spec"]["suspend"]:
-                self._pause(key)
+                self._run.edits.pause(key)
                 self._clock.after(0.5, partial(self._faults.duplicate, pod_for(job, "0"), self._a_while()))
 
         self._clock.after(2, evict)
 
     def _end_at_any_moment(self, key, nodes):
-        ends = [self._faults.crash, partial(self._take_away, key), partial(self._pause, key)]
+        ends = [self._faults.crash, partial(self._take_away, key), partial(self._run.edits.pause, key)]
         self._clock.after(self._rng.uniform(0, 1.5), self._rng.choice(ends))
 
     def _a_while(self):
@@ -104,16 +118,6 @@ class Races:
     def _intrude(self, nodes):
         if nodes:
             self._faults.foreign_pod(self._rng.choice(nodes), stays=self._rng.random() < 0.1)
-
-    def _pause(self, key):
-        """The user deactivates a Workload for a while."""
-        self._faults.note("workload paused", key[1])
-        self._set_active(key, False)
-        self._clock.after(self._a_while(), partial(self._set_active, key, None))
-
-    def _set_active(self, key, is_active):
-        if self._api.get("Workload", key):
-            self._api.patch("Workload", key, {"spec": {"active": is_active}})
 
     def _take_away(self, key):
         """The user deletes a job, or only its Workload, which Kueue then makes again."""

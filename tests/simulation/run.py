@@ -16,11 +16,15 @@ from muster.standins.clock import Clock
 from muster.standins.cluster import start_cluster
 from muster.standins.objects import condition, is_true
 from tests.simulation.checker import PLACEHOLDERS, Checker, Violation
+from tests.simulation.edits import Edits
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.load import Load, admit_pod
 from tests.simulation.races import Races
 from tests.simulation.scenario import START, Scenario
+from tests.simulation.steering import SteeringChecker
+from tests.simulation.stranded import Stranded
+from tests.simulation.webhooks import Webhooks
 
 GANGS = 25
 _FINISH_SECONDS = 3600.0
@@ -61,22 +65,26 @@ class Run:
         self.api = ApiServer(self.clock, admit_pod)
         self.history = History(self.api, write_line)
         self.checker = Checker(self.api, self.counts, has_autoscaler=bool(self.scenario.node_groups))
+        self.steering, self.edits = SteeringChecker(self), Edits(self)
         self.faults = Faults(self)
         self.races = Races(self)
         self.api.watch("", self._on_change)
         start_cluster(self.api, self.scenario.node_groups)
         for obj in self.scenario.objects():
             self.api.create(obj)
+        self.webhooks = Webhooks(self.api)
         self.load = Load(self.api, self.rng, self.counts, GANGS, self.scenario.seconds_apart)
 
     def play(self):
+        self.counts.update(f"seeds with {feature}" for feature in self.scenario.features())
         self.faults.start()
         self._run_until(self.load.last_arrival + 30)
         self.faults.is_on = False
         self.history.fault("none", "from here on")
-        deadline = self.clock.now + _FINISH_SECONDS
+        deadline, stranded = self.clock.now + _FINISH_SECONDS, Stranded(self)
         while self.load.unfinished and self.clock.now < deadline:
-            self._run_until(self.clock.now + 10)
+            self._run_until(self.clock.now + 5)
+            stranded.look()
         if self.load.unfinished:
             raise Violation("Not finished", ", ".join(self.load.unfinished))
         self._run_until(self.clock.now + _SETTLE_SECONDS)

@@ -1,5 +1,6 @@
 """What a seed draws before the run: the nodes, the queues, the policy and how bad the faults are."""
 
+import math
 from itertools import count
 
 from muster.api import keys
@@ -14,7 +15,8 @@ NODE_CPUS, NODE_GPUS = 32, 8
 NEW_NODES = 2
 CYCLE = 10
 """Of this many seeds, one has the worst faults and one has restarts to the end."""
-RIVALS_QUEUE, NODE_NAME = "rivals", "example.com/node"
+RIVALS_QUEUE, NODE_NAME, POOL = "rivals", "example.com/node", "example.com/pool"
+_LARGEST_GANG_NODES = 2
 
 
 class Scenario:
@@ -35,7 +37,7 @@ class Scenario:
             "unusedSlotSeconds": 40,
             "batching": {"windowMilliseconds": rng.choice([0, 100])},
             "waiting": {
-                "keepQuotaSeconds": rng.choice([15, 60]),
+                "keepQuotaSeconds": rng.choice([0, 0, 0, 15]),
                 "retryBaseSeconds": 5,
                 "retryMaxSeconds": 40,
             },
@@ -44,15 +46,23 @@ class Scenario:
             "defragmentation": {"enabled": rng.random() < 0.3},
             "placeholders": {"defend": rng.random() < 0.25},
         }
+        self.flavors = rng.choice([["first"], ["first", "second"]])
+        """The last has the second rack and all new nodes, and the first has the rest."""
+        self.reclaim = rng.choice([None, None, "Any", "Any", "LowerPriority", "Never"])
+        """None if the queues have no cohort."""
+        self.strict_queues = rng.choice([(), (), QUEUES[:1], QUEUES])
         self.node_groups = []
         if self.method != "None":
             self._add_provisioning(rng)
-        # Each queue alone asks for less than the cluster has, and the two together for more.
-        self.quota = round(self.racks * self.rack_size * rng.choice([0.6, 0.75, 1.0]) + 0.5) * NODE_GPUS
+        self._quota_share = rng.choice([0.6, 0.75, 1.0])
         self._numbers = count(1)
 
+    def features(self):
+        drawn = {"two flavors": self.flavors[1:], "a cohort": self.reclaim, "StrictFIFO": self.strict_queues}
+        return [name for name, value in drawn.items() if value]
+
     def _add_provisioning(self, rng):
-        labels = {"type": "new", RACK: "new"}
+        labels = {"type": "new", RACK: "new", POOL: self.flavors[-1]}
         shape = {"name": "new", "allocatable": {"cpu": NODE_CPUS, GPU: NODE_GPUS}, "labels": labels}
         shapes = [shape | {"maxNodes": NEW_NODES}]
         times = {"gatherSeconds": 5, "timeoutSeconds": 60, "retrySeconds": 30}
@@ -62,26 +72,40 @@ class Scenario:
 
     def node(self, rack):
         name = f"n{next(self._numbers)}"
-        return builders.node(name, NODE_CPUS, gpus=NODE_GPUS, rack=rack, labels={NODE_NAME: name})
+        labels = {NODE_NAME: name, POOL: self._flavor_of(rack)}
+        return builders.node(name, NODE_CPUS, gpus=NODE_GPUS, rack=rack, labels=labels)
+
+    def _flavor_of(self, rack):
+        return self.flavors[-1] if rack == "r1" else self.flavors[0]
+
+    def _queue(self, name):
+        """Rivals come in a queue that does not preempt, so that nothing parks them."""
+        spec = {"admissionChecksStrategy": {"admissionChecks": [{"name": "muster"}]}}
+        if name != RIVALS_QUEUE:
+            spec["preemption"] = {"withinClusterQueue": "LowerPriority"}
+            spec["queueingStrategy"] = "StrictFIFO" if name in self.strict_queues else "BestEffortFIFO"
+            if self.reclaim:
+                spec["cohortName"], spec["preemption"]["reclaimWithinCohort"] = "all", self.reclaim
+        queue = builders.cluster_queue(name, *self.flavors, covers=(GPU, "cpu"), **spec)
+        for flavor in queue["spec"]["resourceGroups"][0]["flavors"]:
+            # Each queue alone has at most the flavor's nodes, and the two together have more.
+            racks = sum(self._flavor_of(f"r{rack}") == flavor["name"] for rack in range(self.racks))
+            gpus = max(math.ceil(racks * self.rack_size * self._quota_share), _LARGEST_GANG_NODES) * NODE_GPUS
+            if "cohortName" in spec:
+                gpus = gpus * 5 // 8
+            flavor["resources"] = [{"name": GPU, "nominalQuota": gpus}, *flavor["resources"][1:]]
+        return queue
 
     def objects(self):
         check = {"spec": {"controllerName": keys.CONTROLLER_NAME}}
         yield builders.cluster_object(builders.KUEUE, "AdmissionCheck", "muster", check)
         yield builders.placement_policy(levels=[RACK], **self.policy)
-        yield builders.resource_flavor("flavor")
+        yield from (builders.resource_flavor(name, nodeLabels={POOL: name}) for name in self.flavors)
         yield builders.namespace("default")
         for name, value in PRIORITIES.items():
             yield builders.cluster_object(builders.KUEUE, "WorkloadPriorityClass", name, {"value": value})
         for name in (*QUEUES, RIVALS_QUEUE):
-            queue = builders.cluster_queue(
-                name,
-                "flavor",
-                covers=(GPU, "cpu"),
-                preemption={"withinClusterQueue": "LowerPriority"},
-                admissionChecksStrategy={"admissionChecks": [{"name": "muster"}]},
-            )
-            queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = self.quota
-            yield queue
+            yield self._queue(name)
             yield builders.local_queue(name, name)
         for rack in range(self.racks):
             yield from (self.node(f"r{rack}") for _ in range(self.rack_size))
