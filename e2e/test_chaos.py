@@ -45,7 +45,7 @@ def test_the_checker_catches_a_broken_ledger(world):
         return [each.text for each in verdict.findings if each.kind is Kind.DOUBLE_BOOKING]
 
     with stage.running():
-        for gang in load.gangs(seed=1, count=10, queue=world.queue):
+        for gang in load.gangs(seed=1, count=10, queues=[world.queue]):
             stage.submit(gang)
         site.processes.start("broken-ledger", command, cwd=REPOSITORY)
         try:
@@ -63,3 +63,4 @@ def test_a_short_run_with_every_fault_passes(world):
     print(report(result))
     assert result.problems() == []
     assert result.expired_watches and result.events["NoRoom"]
+    assert result.verdict.steering.parked and len(result.verdict.steering.flavors) == 2

@@ -9,6 +9,7 @@ from e2e.chaos.clock import Outage
 from e2e.chaos.records import Change, Job, Lease, Pod, Workload
 from e2e.chaos.spells import Kind, Spell, Spells
 from e2e.chaos.state import State
+from e2e.chaos.steering import Steering
 from muster.api import keys
 
 REQUEUE_SECONDS = 5.0
@@ -39,14 +40,16 @@ class Verdict:
     findings: list[Finding]
     spells: list[Spell]
     intrusions: int
+    steering: Steering
 
 
 def check(changes: Sequence[Change], terms: Terms) -> Verdict:
-    state, findings = State(), list[Finding]()
+    state, steering, findings = State(), Steering(), list[Finding]()
     bookings = Bookings(state, [outage.span for outage in terms.outages if outage.stops_watches])
     spells, overbooked, is_settled = Spells(state, terms.outages), set[str](), False
     for change, following in zip(changes, [*changes[1:], None], strict=True):
         findings += _lost_pods(state, change)
+        findings += [Finding(Kind.LOWERED, change.at, text) for text in steering.follow(state, change)]
         state.apply(change)
         bookings.follow(change)
         spells.follow(change)
@@ -68,7 +71,7 @@ def check(changes: Sequence[Change], terms: Terms) -> Verdict:
         for s in closed
         if s.net > terms.repair_seconds + REQUEUE_SECONDS
     ]
-    return Verdict(sorted(findings, key=lambda each: each.at), closed, bookings.intrusions)
+    return Verdict(sorted(findings, key=lambda each: each.at), closed, bookings.intrusions, steering)
 
 
 def unfinished(
@@ -100,21 +103,29 @@ def _is_stranded(group: list[Pod]) -> bool:
 
 
 def _lost_pods(state: State, change: Change) -> Iterator[Finding]:
-    """The bare pods that have never run, if this change is Muster's requeue of their Workload."""
+    """The bare pods that have never run, if by this change Muster requeues or parks their Workload."""
     old, new, placement = state.workloads.get(change.uid), change.record, state.placements.get(change.uid)
-    is_requeue = (
-        isinstance(new, Workload) and old and new.check.startswith("Retry") and old.check != new.check
-    )
-    if is_requeue and placement and placement.plan:
+    if not (isinstance(new, Workload) and old and placement and placement.plan):
+        return
+    is_requeued = new.check.startswith("Retry") and old.check != new.check
+    if is_requeued or (new.parked and not old.parked and old.reservation):
         for pod in state.of_plan[placement.plan].values():
             if pod.minimum and pod.active and pod.phase == "Pending":
-                yield Finding(Kind.LOST, change.at, f"{pod.name} had never run when {new.name} was requeued")
+                yield Finding(Kind.LOST, change.at, f"{pod.name} had never run when {new.name} was evicted")
 
 
 def _left_undone(state: State, terms: Terms) -> Iterator[Finding]:
     seen = _groups(pod for pods in state.of_gang.values() for pod in pods.values())
     for gang in unfinished(terms.gangs, state.jobs.values(), state.pods.values(), set(seen)):
         yield Finding(Kind.UNFINISHED, terms.settled_at, gang)
+    for workload in state.workloads.values():
+        if workload.parked and not workload.finished:
+            yield Finding(Kind.PARKED, terms.settled_at, f"{workload.name}: {workload.check}")
+    for job in state.jobs.values():
+        if job.suspended and job.parallelism < job.size and not job.done:
+            yield Finding(
+                Kind.LOWERED, terms.settled_at, f"{job.name} waits with {job.parallelism} of {job.size} pods"
+            )
     groups = _groups(state.pods.values())
     for pod in state.pods.values():
         if pod.gates and pod.active and not _is_stranded(groups[pod.gang]):

@@ -1,12 +1,13 @@
 """The nodes, the policy and the seeded mix of gangs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 from e2e.chaos.records import GANG, SIZE
 from e2e.cluster.api import Json, Objects, manifest
 from e2e.cluster.kwok import RUN_TIME, STOP_TIME
-from e2e.cluster.world import QUOTA, World
+from e2e.cluster.world import QUOTA, WORLD_LABEL, World
 from muster.api import keys
 from tests import builders
 from tests.builders import BLOCK, GPU, RACK, Role
@@ -17,7 +18,10 @@ GPUS_A_NODE = 8
 
 _PRIORITIES = {"low": 0, "middle": 100, "high": 1000}
 _RACK_SIZE, _BLOCK_SIZE = 4, 8
-_OVERSOLD = 1.5  # more quota than room, so that Muster preempts as well as Kueue
+_OVERSOLD = 1.5  # more quota than room, so that gangs are parked, and victims chosen for room too
+_POOL, _POOLS = "e2e.muster.dev/pool", ("even", "odd")  # racks go to the two flavors in turn
+_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+_EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
 _PATIENT = {"backoffLimit": 100}
 
 
@@ -28,9 +32,10 @@ class Gang:
 
 
 def node(position: int, name: str) -> Json:
-    block = position // _BLOCK_SIZE
-    domains = {"zone": f"z{block // 2}", "block": f"b{block}", "rack": f"r{position // _RACK_SIZE}"}
-    made: Json = builders.node(name, cpu=32, gpus=GPUS_A_NODE, **domains)
+    block, rack = position // _BLOCK_SIZE, position // _RACK_SIZE
+    domains = {"zone": f"z{block // 2}", "block": f"b{block}", "rack": f"r{rack}"}
+    labels = {_POOL: _POOLS[rack % len(_POOLS)]}
+    made: Json = builders.node(name, cpu=32, gpus=GPUS_A_NODE, labels=labels, **domains)
     return made
 
 
@@ -40,13 +45,37 @@ def furnish(world: World, nodes: int, batch_size: int = 15) -> None:
         repairTimeoutSeconds=REPAIR_SECONDS,
         unusedSlotSeconds=REPAIR_SECONDS,
         batching={"maxSize": batch_size},
-        waiting={"keepQuotaSeconds": 15, "retryBaseSeconds": 1, "retryMaxSeconds": 4},
+        waiting={"retryBaseSeconds": 1, "retryMaxSeconds": 4},
         holds={"afterSeconds": 10},
     )
-    quota = QUOTA | {GPU: str(int(nodes * GPUS_A_NODE * _OVERSOLD))}
-    world.set_quota(quota, preemption={"withinClusterQueue": "LowerPriority"})
     for name, value in _PRIORITIES.items():
         world.apply(manifest(keys.KUEUE_API_VERSION, "WorkloadPriorityClass", name, value=value))
+
+
+def share_quota(world: World, nodes: int) -> list[str]:
+    """Put the world's queue and a second into a cohort, with equal parts of two flavors. Gives their names.
+
+    Only the second reclaims from any priority, so the webhook leaves the first's lowest Workloads unparked.
+    """
+    policies = {world.queue: "LowerPriority", f"{world.queue}-second": "Any"}
+    flavors = {f"{world.name}-{pool}": pool for pool in _POOLS}
+    for flavor, pool in flavors.items():
+        world.apply(builders.resource_flavor(flavor, nodeLabels={WORLD_LABEL: world.name, _POOL: pool}))
+    quota = QUOTA | {GPU: str(int(nodes * GPUS_A_NODE * _OVERSOLD) // len(flavors) // len(policies))}
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
+    offers = [{"name": flavor, "resources": resources} for flavor in flavors]
+    for queue, reclaim in policies.items():
+        cluster_queue = builders.cluster_queue(
+            queue,
+            resourceGroups=[{"coveredResources": list(quota), "flavors": offers}],
+            admissionChecksStrategy={"admissionChecks": [{"name": world.name}]},
+            cohortName=world.name,
+            preemption={"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": reclaim},
+        )
+        world.apply(cluster_queue)
+        world.apply(builders.local_queue(queue, queue))
+        world.wait_condition("LocalQueue", queue, "Active")
+    return list(policies)
 
 
 def service(queue: str) -> Gang:
@@ -61,12 +90,15 @@ def errand(name: str, queue: str) -> Gang:
     return Gang(name, [builders.job(name, pod, spec=_PATIENT, labels=labels)])
 
 
-def gangs(seed: int, count: int, queue: str) -> list[Gang]:
-    """Every ten have each shape."""
+def gangs(seed: int, count: int, queues: Sequence[str]) -> list[Gang]:
+    """Every ten have each shape. A group names no queue, and so goes to the world's."""
     random = Random(seed)
-    shapes = ["small"] * 3 + ["wide"] * 2 + ["rack", "roles", "roles", "group", "block"]
+    shapes = ["small"] * 2 + ["wide"] * 2 + ["partial", "rack", "roles", "roles", "group", "block"]
     order = [shape for _ in range(0, count, len(shapes)) for shape in random.sample(shapes, len(shapes))]
-    return [_Maker(random, f"{shape}-{i}", queue).make(shape) for i, shape in enumerate(order[:count])]
+    return [
+        _Maker(random, f"{shape}-{i}", random.choice(queues)).make(shape)
+        for i, shape in enumerate(order[:count])
+    ]
 
 
 class _Maker:
@@ -85,6 +117,9 @@ class _Maker:
                 objects = self._job(pick([1, 2]), pick([1, 2, 4]), {})
             case "wide":
                 objects = self._job(pick([2, 3, 4]), pick([4, 8]), {})
+            case "partial":
+                notes = {_MIN_PARALLELISM: "2", _EQUAL_COMPLETIONS: pick(["true", "false"])}
+                objects = self._job(pick([3, 4]), 8, {}, notes)
             case "rack":
                 objects = self._job(pick([2, 3, 4]), 8, {keys.REQUIRED_TOPOLOGY: RACK})
             case "block":
@@ -100,10 +135,10 @@ class _Maker:
         made: Json = builders.template(2, "4Gi", gpus, labels={GANG: self._name}, annotations=annotations)
         return made
 
-    def _job(self, count: int, gpus: int, topology: Json) -> Objects:
+    def _job(self, count: int, gpus: int, topology: Json, notes: Json | None = None) -> Objects:
         labels = self._labels | {keys.KUEUE_QUEUE: self._queue}
         pod = self._template(count, gpus, topology)
-        return [builders.job(self._name, pod, count, spec=_PATIENT, labels=labels)]
+        return [builders.job(self._name, pod, count, spec=_PATIENT, labels=labels, annotations=notes)]
 
     def _jobset(self, replicas: int, gpus: int, level: str) -> Objects:
         size, topology = 1 + 2 * replicas, {keys.GANG_REQUIRED_TOPOLOGY: level}

@@ -67,6 +67,9 @@ class Workload:
     evicting: bool = False
     """Kueue has evicted it, and has yet to clear its quota."""
     admitted: bool = False
+    parked: bool = False
+    flavors: frozenset[str] = frozenset()
+    """Those of its quota."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +89,11 @@ class Job:
     gang: str
     done: bool = False
     failures: int = 0
+    size: int = 0
+    """How many pods a Job was submitted with."""
+    parallelism: int = 0
+    """How many it has now. These two are 0 for the other kinds."""
+    suspended: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +165,7 @@ def _workload(name: str, obj: Json) -> Workload:
         evictions = sum(each["count"] for each in status.get("schedulingStats", {}).get("evictions", []))
         reservation = f"{obj['metadata']['uid']}/{evictions}/{since}"
     spare = {each["name"]: each["count"] for each in status.get("reclaimablePods", [])}
+    given = status.get("admission", {}).get("podSetAssignments", [])
     return Workload(
         name,
         reservation,
@@ -166,6 +175,8 @@ def _workload(name: str, obj: Json) -> Workload:
         check="; ".join(f"{each['state']}: {each['message']}" for each in status.get("admissionChecks", [])),
         evicting=has_condition(obj, "QuotaReserved") and has_condition(obj, "Evicted") and not finished,
         admitted=has_condition(obj, "Admitted"),
+        parked=obj["spec"].get("active") is False and keys.PARKED in obj["metadata"].get("labels", {}),
+        flavors=frozenset(flavor for entry in given for flavor in entry.get("flavors", {}).values()),
     )
 
 
@@ -180,7 +191,13 @@ def _job(name: str, obj: Json) -> Job:
     done = has_condition(obj, "Complete") or has_condition(obj, "Completed")
     done |= status.get("readyReplicas", 0) == obj["spec"].get("replicas")
     gang = labels.get(GANG) or labels.get("jobset.sigs.k8s.io/jobset-name", "")
-    return Job(name, gang, done, status.get("failed", 0))
+    if obj["kind"] != "Job" or name != gang:
+        return Job(name, gang, done, status.get("failed", 0))
+    spec = obj["spec"]
+    size = int(spec["template"].get("metadata", {}).get("annotations", {}).get(SIZE, 0))
+    return Job(
+        name, gang, done, status.get("failed", 0), size, spec["parallelism"], spec.get("suspend", False)
+    )
 
 
 def _lease(name: str, obj: Json) -> Lease:

@@ -65,6 +65,9 @@ def _totals(result: Result) -> Iterator[str]:
     seconds, out = terms.settled_at - changes[0].at, covered(each.span for each in terms.outages)
     yield f"{finished} of {len(terms.gangs)} gangs finished in {seconds:.0f} s, with {out:.0f} s of outages."
     yield f"Muster's events: {', '.join(f'{count} {name}' for name, count in result.events.most_common())}."
+    steering = verdict.steering
+    yield f"Workloads were parked {steering.parked} times, and Jobs lowered {steering.lowered} times."
+    yield f"Admissions by flavor: {', '.join(f'{count} {name}' for name, count in steering.flavors.items())}."
     yield f"{verdict.intrusions} foreign pods took booked room."
     yield f"The controllers' watches met {result.expired_watches} answers of 410 after compactions."
     yield f"The history has {len(changes)} changes."

@@ -55,9 +55,9 @@ class Run:
         self._outages = Outages(self._stage, muster, Random(f"outages {seed}"))
         rounds, kinds = max(round(gangs / _GANGS_A_ROUND), 1), list(self._outages.faults)
         self._order = [kind for _ in range(rounds) for kind in self._random.sample(kinds, len(kinds))]
-        self._gangs = load.gangs(seed, gangs, world.queue)
         nodes = 8 * max(round(gangs / len(self._order) / 6), 1)
         load.furnish(world, nodes)
+        self._gangs = load.gangs(seed, gangs, load.share_quota(world, nodes))
         self._meddler = Meddler(self._stage, nodes, hurried=rounds == 1)
         self._tasks: list[Future[None]] = []
 

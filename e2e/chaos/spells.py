@@ -19,6 +19,8 @@ class Kind(StrEnum):
     GATED = "left gated"
     LEAK = "leaked Placement"
     LOST = "lost pod"
+    LOWERED = "left lowered"
+    PARKED = "left parked"
     UNFINISHED = "not finished"
 
 
@@ -119,7 +121,8 @@ class Spells:
         if minimum := pods[0].minimum:  # nothing replaces a bare pod, so only the start can be whole
             is_short = sum(bool(pod.node) or self._has_lost_its_node(pod) for pod in pods) < minimum
         else:
-            is_short = gang in state.jobs and len({pod.member for pod in running + succeeded}) < pods[0].size
+            job, members = state.jobs.get(gang), {pod.member for pod in running + succeeded}
+            is_short = job is not None and len(members) < (job.parallelism or pods[0].size)
         podless = not (minimum or any(pod.active and not pod.node for pod in pods))
         self._set(Kind.HALF_BOUND, gang, has_begun and is_short, now, podless=podless)
 

@@ -290,11 +290,65 @@ def test_the_checker_takes_only_names_from_muster():
     assert {name for name in loaded if name.startswith("muster.")} == {"muster.api", "muster.api.keys"}
 
 
+@pytest.mark.parametrize("eviction", [{"check": "Retry: Requeued for 1s"}, {"parked": True}])
 @pytest.mark.parametrize(("phase", "expected"), [("Pending", [Kind.LOST]), ("Running", [])])
-def test_a_requeue_must_not_cost_a_bare_pod_that_has_never_run(story, phase, expected):
+def test_an_eviction_must_not_cost_a_bare_pod_that_has_never_run(story, eviction, phase, expected):
     story.plan("a", "n1")
     story.pod("a", 0, 1, minimum=1, node="n1", phase=phase)
-    story.edit(Workload, "a", check="Retry: Requeued for 1s")
+    story.edit(Workload, "a", **eviction)
+    story.edit(Workload, "a", parked=False)
+    assert story.findings() == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"), [({}, [Kind.PARKED]), ({"parked": False}, []), ({"finished": True}, [])]
+)
+def test_no_workload_may_be_parked_in_the_end(story, later, expected):
+    story.put(Workload("a", "", {"main": 1}, {"main": WHOLE}, parked=True))
+    story.edit(Workload, "a", **later)
+    verdict = story.verdict()
+    assert ([finding.kind for finding in verdict.findings], verdict.steering.parked) == (expected, 1)
+
+
+def test_a_parked_victim_keeps_its_room_until_its_quota_is_cleared(story):
+    story.plan("a", "n1")
+    story.edit(Workload, "a", parked=True)
+    story.plan("b", "n1")
+    story.delete(Workload, "a")
+    assert story.findings() == [Kind.DOUBLE_BOOKING]
+
+
+LOWER, RESTORE, START, STOP = (
+    {"parallelism": 2},
+    {"parallelism": 4},
+    {"suspended": False},
+    {"suspended": True},
+)
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([LOWER, START], []),
+        ([LOWER, START, STOP, RESTORE, LOWER, START], []),
+        ([LOWER | START, STOP, RESTORE, LOWER | START], []),  # Kueue's own partial admission
+        ([LOWER, START, STOP, START], [Kind.LOWERED]),
+        ([LOWER, START, STOP], [Kind.LOWERED]),
+        ([LOWER, START, STOP, {"done": True}], []),
+    ],
+)
+def test_a_lowered_job_has_its_full_size_before_it_starts_again(story, steps, expected):
+    story.put(Job("a", "a", size=4, parallelism=4, suspended=True))
+    for step in steps:
+        story.edit(Job, "a", **step)
+    assert story.findings() == expected
+
+
+@pytest.mark.parametrize(("parallelism", "expected"), [(2, []), (3, [Kind.HALF_BOUND])])
+def test_a_partial_job_is_whole_with_the_pods_that_it_was_admitted_with(story, parallelism, expected):
+    story.put(Job("a", "a", size=4, parallelism=parallelism))
+    story.pod("a", 0, 4, node="n1")
+    story.pod("a", 1, 4, node="n2")
     assert story.findings() == expected
 
 
