@@ -9,7 +9,7 @@ imagePullSecrets: []
 # Plan and report, but change no placement.
 shadow: false
 logLevel: info
-# The ConfigMap that says which kinds and namespaces Kueue manages, as NAMESPACE/NAME.
+# The ConfigMap with Kueue's configuration, as NAMESPACE/NAME.
 kueueConfig: kueue-system/kueue-manager-config
 # Leave the CRDs, and so all policies and Placements, when the release is uninstalled.
 keepCRDs: true

@@ -7,16 +7,16 @@ from collections.abc import Collection
 from contextlib import aclosing
 from functools import partial
 
-import yaml
-
 from muster.classify.directory import WAITING_POD, Directory, Key
 from muster.classify.kueue import KueueScope
 from muster.classify.rules import Policy
 from muster.kube import resources
 from muster.kube.client import ApiError, Client, Object, Resource
+from muster.kube.kueue_config import follow_configuration
 from muster.kube.reflector import Reflector
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
+from muster.quota.queues import lowest_priority
 from muster_webhooks.shadow import GROUP_LABELS, EarlierGroups
 
 _WATCHED = {
@@ -33,11 +33,9 @@ _WATCHED = {
 }
 _CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 _FETCHED = {**_WATCHED, _CRDS.kind: _CRDS}
+_PRIORITY_KINDS = ("PriorityClass", "WorkloadPriorityClass")
 _ANSWER_SECONDS = 1.0
 _PODS_SEEN = 10
-_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", True)
-_KUEUE_CONFIG_KEY = "controller_manager_config.yaml"
-_KUEUE_POLL_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +54,7 @@ class WebhookCache:
         self._recent: dict[Key, Json] = {}
         """What those answers found. With it at hand, a request need not be decided again after a fetch."""
         self._policies: list[Policy] = []
+        self._lowest_priority = 0
         self._reflectors = [
             Reflector(client, resources.QUEUE_POLICIES, self._store_policy, optional=True),
             *(
@@ -71,15 +70,18 @@ class WebhookCache:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        await asyncio.gather(self._follow_kueue(), *(reflector.run() for reflector in self._reflectors))
+        kueue = follow_configuration(self._client, self._kueue_config, self._store_kueue)
+        await asyncio.gather(kueue, *(reflector.run() for reflector in self._reflectors))
 
     def unsynced(self) -> list[str]:
         kinds = [reflector.resource.kind for reflector in self._reflectors if not reflector.synced.is_set()]
-        return kinds if self._kueue else [*kinds, _CONFIG_MAPS.kind]
+        return kinds if self._kueue else [*kinds, resources.CONFIG_MAPS.kind]
 
     def directory(self, fresh: dict[Key, Json] | None = None) -> Directory:
         objects = ChainMap(fresh or {}, self._objects, self._recent)
-        return Directory(objects, self._policies, self._kueue or KueueScope())
+        return Directory(
+            objects, self._policies, self._kueue or KueueScope(), lowest_priority=self._lowest_priority
+        )
 
     async def fetch(self, keys: Collection[Key]) -> dict[Key, Json]:
         """Ask the API server itself, for what is not watched or may have been created a moment ago.
@@ -138,6 +140,9 @@ class WebhookCache:
                 "spec": obj.get("spec"),
                 "value": obj.get("value"),
             }
+        if kind in _PRIORITY_KINDS:
+            classes = (Fields(found) for (of, *_), found in self._objects.items() if of in _PRIORITY_KINDS)
+            self._lowest_priority = lowest_priority(classes)
 
     def _store_policy(self, key: tuple[str, str], obj: Object | None) -> None:
         policies = [policy for policy in self._policies if policy.name != key[1]]
@@ -147,24 +152,5 @@ class WebhookCache:
             log.warning("a QueuePolicy is ignored", extra={"policy": key[1], "error": str(problem)})
         self._policies = sorted(policies, key=lambda policy: policy.name)
 
-    async def _follow_kueue(self) -> None:
-        """By polling, since the right to read one ConfigMap by name is all that this needs."""
-        while True:
-            try:
-                scope, problem = await self._read_kueue(), ""
-            except ApiError as error:
-                passing = error.status not in (403, 404)
-                scope, problem = self._kueue if passing and self._kueue else KueueScope(), str(error)
-            except (InputError, yaml.YAMLError) as error:
-                scope, problem = KueueScope(), str(error)
-            if scope != self._kueue and scope.assumed:
-                log.warning(
-                    "cannot read Kueue's configuration; assuming the shipped one", extra={"error": problem}
-                )
-            self._kueue = scope
-            await asyncio.sleep(_KUEUE_POLL_SECONDS)
-
-    async def _read_kueue(self) -> KueueScope:
-        namespace, name = self._kueue_config
-        data = Fields(await self._client.get(_CONFIG_MAPS, name, namespace))["data"]
-        return KueueScope.read(Fields(yaml.safe_load(data.required_text(_KUEUE_CONFIG_KEY))), namespace)
+    def _store_kueue(self, configuration: Fields | None) -> None:
+        self._kueue = KueueScope.read(configuration, self._kueue_config[0]) if configuration else KueueScope()

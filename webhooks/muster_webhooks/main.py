@@ -61,21 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="of a certificate that it issues, which is renewed after two thirds; default: a year",
     )
-    add(
-        "--kueue-config",
-        type=_object_name,
-        default="kueue-system/kueue-manager-config",
-        metavar="NAMESPACE/NAME",
-        help="the ConfigMap that says which kinds and namespaces Kueue manages; default: %(default)s",
-    )
     return parser
-
-
-def _object_name(text: str) -> tuple[str, str]:
-    namespace, _, name = text.partition("/")
-    if not (namespace and name):
-        raise argparse.ArgumentTypeError(f"expected NAMESPACE/NAME, found {text!r}")
-    return namespace, name
 
 
 def _lifetime(text: str) -> timedelta:

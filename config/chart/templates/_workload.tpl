@@ -83,6 +83,7 @@ spec:
             capabilities: {drop: [ALL]}
           args:
             - --log-level={{ $root.Values.logLevel }}
+            - --kueue-config={{ $root.Values.kueueConfig }}
             {{- if $root.Values.shadow }}
             - --shadow
             {{- end }}

@@ -37,6 +37,11 @@ rules:
   - apiGroups: [muster.dev]
     resources: [placementpolicies]
     verbs: [get, list, watch]
+  # How Kueue counts resources and shares quota.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ base .Values.kueueConfig | quote }}]
+    verbs: [get]
   # kopf learns from these which kinds are served.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

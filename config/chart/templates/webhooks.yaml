@@ -1,7 +1,6 @@
 {{- $port := required "the values are those of an older chart; upgrade with --reset-then-reuse-values, not --reuse-values" .Values.webhooks.port | int -}}
 {{ include "muster.workload" (list . "webhooks") }}
             - --listen=:{{ $port }}
-            - --kueue-config={{ .Values.kueueConfig }}
             {{- if .Values.certManager.enabled }}
             - --cert-dir=/etc/muster/tls
             {{- end }}

@@ -29,6 +29,8 @@ class Directory:
     kueue: KueueScope = field(default_factory=KueueScope)
     unknown_kinds: frozenset[str] = frozenset()
     """Kinds of which nothing is known, as offline. Any object of these is taken to exist."""
+    lowest_priority: int = 0
+    """Of all that a job can have."""
     missed: set[Key] = field(default_factory=set)
     """What was looked for and not found. A cache may just be behind."""
 

@@ -17,5 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     configure_logging(args.log_level)
     namespace, pod = os.environ.get("POD_NAMESPACE") or "muster-system", os.environ.get("POD_NAME", "")
-    asyncio.run(Controller(Options(args.kubeconfig, args.listen, namespace, pod, args.shadow)).run())
+    options = Options(args.kubeconfig, args.listen, namespace, pod, args.shadow, args.kueue_config)
+    asyncio.run(Controller(options).run())
     return 0

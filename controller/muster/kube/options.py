@@ -2,13 +2,22 @@
 
 import argparse
 
+from muster.quota.configuration import USUAL_CONFIG_MAP
+
 
 def add_process_arguments(parser: argparse.ArgumentParser, *, listen: str) -> None:
-    """Adds --listen, which is parsed into a host and a port, --kubeconfig and --log-level."""
+    """Adds --listen, which is parsed into a host and a port, --kubeconfig, --log-level and --kueue-config."""
     add = parser.add_argument
     add("--listen", type=_address, default=listen, metavar="HOST:PORT", help="default: %(default)s")
     add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or else the pod's ServiceAccount")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="default: info")
+    add(
+        "--kueue-config",
+        type=_object_name,
+        default=USUAL_CONFIG_MAP,
+        metavar="NAMESPACE/NAME",
+        help="the ConfigMap with Kueue's configuration; default: %(default)s",
+    )
 
 
 def add_user_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,3 +31,10 @@ def _address(text: str) -> tuple[str, int]:
     if not (colon and port.isdecimal() and int(port) < 2**16):
         raise argparse.ArgumentTypeError(f"expected HOST:PORT, found {text!r}")
     return host.strip("[]"), int(port)
+
+
+def _object_name(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not (namespace and name):
+        raise argparse.ArgumentTypeError(f"expected NAMESPACE/NAME, found {text!r}")
+    return namespace, name

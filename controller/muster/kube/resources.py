@@ -3,6 +3,7 @@
 from muster.api import keys
 from muster.kube.client import Resource
 
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", True)
 EVENTS = Resource("v1", "Event", "events", True)
 JOBS = Resource("batch/v1", "Job", "jobs", True)
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)

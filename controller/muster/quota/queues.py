@@ -117,6 +117,8 @@ class QueueTree:
         classes = (*catalog.all("PriorityClass"), *catalog.all("WorkloadPriorityClass"))
         self.lowest_priority = lowest_priority(classes)
         settings = catalog.get("Configuration", CONFIGURATION_NAME)
+        self.has_unknown_rules = bool(settings and settings.flag("unread"))
+        """Without Kueue's settings, neither what a Workload counts for nor whom it may evict is certain."""
         self.strategies: tuple[str, ...] = ()
         """Those of fair sharing. There are none if it is off."""
         if any(queue.shares_fairly for queue in self.queues.values()) or (

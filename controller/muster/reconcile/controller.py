@@ -35,6 +35,8 @@ class Options:
     """Where the Lease is."""
     pod: str
     shadow: bool
+    kueue_config: tuple[str, str]
+    """The namespace and name of Kueue's ConfigMap."""
 
 
 class Controller:
@@ -72,7 +74,7 @@ class Controller:
             with Sandbox() as sandbox:
                 async with asyncio.TaskGroup() as tasks:
                     loop = self._loop = Loop(client, lease, tasks, self._metrics, sandbox, shadow=shadow)
-                    tasks.create_task(loop.run())
+                    tasks.create_task(loop.run(self._options.kueue_config))
                     await loop.has_led.wait()
                     await run_operator(self._options.kubeconfig, _HANDLERS, lease.seconds_left)
         except* Deposed as group:

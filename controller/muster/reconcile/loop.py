@@ -13,10 +13,14 @@ from muster.core.cycle import DECIDE_ROOM, KINDS, Core
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching, WriteResult, Written
 from muster.kube import resources
 from muster.kube.client import Client, Object
+from muster.kube.kueue_config import follow_configuration
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.kube.slim import DECODERS
+from muster.model.fields import Fields
 from muster.model.parking import is_partial_job
+from muster.quota.configuration import UNREAD
+from muster.quota.queues import CONFIGURATION_NAME
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
@@ -58,6 +62,7 @@ class Loop:
         self._stirred, self._solved = asyncio.Event(), asyncio.Event()
         self._pacer = Pacer()
         self._gains = 0
+        self._client, self._has_configuration = client, False
         self._reflectors = {
             kind: Reflector(
                 client,
@@ -75,11 +80,13 @@ class Loop:
         metrics.follow(lease, self._reflectors)
 
     def unsynced(self) -> list[str]:
-        return [kind for kind, reflector in self._reflectors.items() if not reflector.synced.is_set()]
+        kinds = [kind for kind, reflector in self._reflectors.items() if not reflector.synced.is_set()]
+        return kinds if self._has_configuration else [*kinds, "Configuration"]
 
-    async def run(self) -> None:
+    async def run(self, kueue_config: Key) -> None:
         """Runs until it is cancelled. It stands for election only once every kind has been listed."""
         self._watches = {kind: self._tasks.create_task(one.run()) for kind, one in self._reflectors.items()}
+        self._tasks.create_task(follow_configuration(self._client, kueue_config, self._on_configuration))
         await self._sync()
         log.info("caches are synced")
         gc.freeze()  # spares the collector from walking the libraries and the first listing again and again
@@ -181,6 +188,12 @@ class Loop:
             self._partial_jobs.add(key)
         self._changes[kind, key] = obj
         self._stirred.set()
+
+    def _on_configuration(self, configuration: Fields | None) -> None:
+        self._has_configuration = True
+        self._metrics.synced.labels("Configuration").set(configuration is not None)
+        obj = configuration.raw if configuration else UNREAD
+        self._on_change("Configuration", ("", CONFIGURATION_NAME), dict(obj))
 
     def _on_written(self, written: Written) -> None:
         """A write that the watch shows needs no step for its answer."""

@@ -60,7 +60,7 @@ def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float) -> Preem
         workload.cluster_queue,
         waited,
         workload.seconds_allowed,
-        may_preempt=not never,
+        may_preempt=not (never or snapshot.queues.has_unknown_rules),
         leaves_headroom=not is_extra(workload),  # it may replace a pod of the group's minimum
     )
 

@@ -1,0 +1,40 @@
+"""Reads Kueue's Configuration out of its ConfigMap."""
+
+import yaml
+
+from muster.model.errors import InputError
+from muster.model.fields import Fields, Json
+from muster.quota.queues import CONFIGURATION_NAME
+
+USUAL_CONFIG_MAP = "kueue-system/kueue-manager-config"
+
+_FILE = "controller_manager_config.yaml"
+_IDENTITY = {"kind": "Configuration", "metadata": {"name": CONFIGURATION_NAME}}
+
+UNREAD: Json = _IDENTITY | {"unread": True}
+"""Stands for the Configuration of a live Kueue whose ConfigMap cannot be read."""
+
+
+def read_configuration(config_map: Fields) -> Fields:
+    """Gives it a name, and the spellings of v1beta2. An InputError says what Muster cannot use."""
+    text = config_map["data"].required_text(_FILE)
+    try:
+        document = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{_FILE} is not YAML: {error}") from None
+    settings = Fields(document, _FILE)
+    _check(settings)
+    is_old = settings.text("apiVersion").endswith("/v1beta1")
+    dropped = {"fairSharing"} if is_old and not settings["fairSharing"].flag("enable") else set()
+    return Fields({key: value for key, value in settings.raw.items() if key not in dropped} | _IDENTITY)
+
+
+def _check(settings: Fields) -> None:
+    """Reads now what is used later, so that a fault is not reported against every Workload."""
+    settings["fairSharing"].texts("preemptionStrategies")
+    settings["resources"].texts("excludeResourcePrefixes")
+    for rule in settings["resources"].each("transformations"):
+        for key in ("input", "strategy", "multiplyBy"):
+            rule.text(key)
+        for output in rule["outputs"].raw:
+            rule["outputs"].amount(output, "cpu")
