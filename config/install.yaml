@@ -1245,6 +1245,11 @@ rules:
   - apiGroups: [muster.dev]
     resources: [placementpolicies]
     verbs: [get, list, watch]
+  # How Kueue counts resources and shares quota.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["kueue-manager-config"]
+    verbs: [get]
   # kopf learns from these which kinds are served.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -1588,6 +1593,7 @@ spec:
             capabilities: {drop: [ALL]}
           args:
             - --log-level=info
+            - --kueue-config=kueue-system/kueue-manager-config
             - --listen=:8080
           command: [muster, controller]
           ports:
@@ -1661,8 +1667,8 @@ spec:
             capabilities: {drop: [ALL]}
           args:
             - --log-level=info
-            - --listen=:9443
             - --kueue-config=kueue-system/kueue-manager-config
+            - --listen=:9443
           command: [muster-webhooks]
           ports:
             - name: https
@@ -1956,6 +1962,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: muster.dev/enabled, operator: In, values: ["true"]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["muster-system"]}
     rules:
       - apiGroups: [kueue.x-k8s.io]
         resources: [workloads]
@@ -1972,6 +1979,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: muster.dev/enabled, operator: NotIn, values: ["true"]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["muster-system"]}
     rules:
       - apiGroups: [kueue.x-k8s.io]
         resources: [workloads]
@@ -1997,7 +2005,9 @@ webhooks:
       - name: paused-resumed-or-moved
         expression: >-
           'muster.dev/parked' in oldObject.metadata.?labels.orValue({}) ?
-          !request.userInfo.username.startsWith('system:') :
+          'muster.dev/parked' in object.metadata.?labels.orValue({}) && (object.spec.?active.orValue(true) ||
+          !request.userInfo.username.startsWith('system:') ||
+          request.?options.?fieldManager.orValue('') == 'kubectl-patch') :
           object.spec.?active.orValue(true) && (!oldObject.spec.?active.orValue(true) ||
           object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName)
 

@@ -1,35 +1,49 @@
 """Keeps a Workload that could make Kueue evict from Kueue's scheduler, until the controller has looked."""
 
+from contextlib import suppress
+
 from muster.api import keys
-from muster.cache import checks, steering
+from muster.cache import steering
 from muster.classify.directory import Directory
+from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.parking import is_parked, may_be_parked, read_partial_job
-from muster.model.workload import Workload, read_workload
-from muster.quota.queues import lowest_priority, read_cluster_queue
+from muster.model.workload import read_workload
+from muster.quota.queues import read_cluster_queue
 from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
 from muster_webhooks.request import AdmissionRequest
 
-_PAUSING_MANAGERS = ("", "kubectl-patch")
+_ACTIVE, _MARK = ("spec", "active"), (*LABELS, keys.PARKED)
 _PAUSED = "this Workload was parked, and is now paused by you; set spec.active to true to resume it"
+_PARKED = "this Workload could preempt others, so it is parked until it can start"
 
 
 def review(request: AdmissionRequest, directory: Directory) -> list[str]:
     """A new Workload, or an update by which one comes to Kueue's queue, moves up in it, or is paused."""
     draft, old = request.draft, request.old
-    if old and is_parked(old):
-        if not _asks_to_pause(request, old):
-            return []
-        draft.remove((*LABELS, keys.PARKED))
+    was_parked = bool(old and is_parked(old))
+    if was_parked and draft.get(*_MARK) is None:  # let in by the controller, or paused by its user
+        return []
+    with suppress(InputError):  # what Muster cannot read is for Kueue to judge
+        if draft.get(*_ACTIVE) is not False and _could_preempt(draft, request.namespace, directory):
+            if was_parked:
+                draft.put(_ACTIVE, False)
+            elif not _park(draft):
+                return keep_mark_true(request, directory)
+            return [_PARKED] if old and lookup(old, _ACTIVE) is False else []
+    return keep_mark_true(request, directory)
+
+
+def keep_mark_true(request: AdmissionRequest, _: Directory) -> list[str]:
+    """Takes the label off a Workload that is active or paused, or a pause would be taken for Muster's."""
+    draft, old = request.draft, request.old
+    if draft.get(*_MARK) is None:
+        return []
+    if draft.get(*_ACTIVE) is not False:
+        draft.remove(_MARK)
+    elif old and is_parked(old) and _asks_to_pause(request, old):
+        draft.remove(_MARK)
         return [_PAUSED]
-    workload = read_workload(draft.obj)
-    is_queued = not (checks.is_deactivated(workload) or "QuotaReserved" in workload.conditions)
-    if is_queued and may_be_parked(draft.obj) and _could_preempt(workload, request.namespace, directory):
-        patch = steering.park(workload, 0).body
-        for name, marks in patch["metadata"].items():
-            for key, value in marks.items():
-                draft.put(("metadata", name, key), value)
-        draft.put(("spec", "active"), False)
     return []
 
 
@@ -55,18 +69,31 @@ def _asks_to_pause(request: AdmissionRequest, old: Json) -> bool:
         metadata = Fields(obj)["metadata"].raw
         return obj.get("spec"), {name: part for name, part in metadata.items() if name != "managedFields"}
 
-    is_person = not request.submitter.user.startswith("system:") and request.manager in _PAUSING_MANAGERS
+    is_program = request.manager or request.submitter.user.startswith("system:")
+    is_person = request.manager == "kubectl-patch" or not is_program
     return is_person and "ownerReferences" in old["metadata"] and stated(request.draft.obj) == stated(old)
 
 
-def _could_preempt(workload: Workload, namespace: str, directory: Directory) -> bool:
-    if not directory.is_checked(namespace, workload.local_queue):
+def _could_preempt(draft: Draft, namespace: str, directory: Directory) -> bool:
+    """It reads no podSet, since every Workload in the cluster comes here."""
+    local_queue = draft.root["spec"].text("queueName")
+    if not directory.is_checked(namespace, local_queue):
         return False
-    name = directory.get("LocalQueue", workload.local_queue, namespace)["spec"].text("clusterQueue")
+    name = directory.get("LocalQueue", local_queue, namespace)["spec"].text("clusterQueue")
     queue = read_cluster_queue(directory.get("ClusterQueue", name))
-    if not queue.preempts or all(
-        "topologyName" in directory.get("ResourceFlavor", name)["spec"] for name in queue.flavors
-    ):
+    priority = draft.root["spec"].integer("priority", least=-(2**31))
+    return queue.preempts_at(priority, directory.lowest_priority) and not all(
+        "topologyName" in directory.get("ResourceFlavor", flavor)["spec"] for flavor in queue.flavors
+    )
+
+
+def _park(draft: Draft) -> bool:
+    """Parks it, unless it has quota, has finished, or would lose something."""
+    workload = read_workload(draft.obj)
+    if workload.conditions.keys() & {"QuotaReserved", "Finished"} or not may_be_parked(draft.obj):
         return False
-    classes = (Fields(obj) for (kind, *_), obj in directory.objects.items() if kind.endswith("PriorityClass"))
-    return queue.preempts_at(workload.priority, lowest_priority(classes))
+    for name, marks in steering.park(workload, 0).body["metadata"].items():
+        for key, value in marks.items():
+            draft.put(("metadata", name, key), value)
+    draft.put(_ACTIVE, False)
+    return True

@@ -78,13 +78,9 @@ def application(
         if groups is not None and path in _SHADOWED:
             entry = partial(shadow.withhold, entry, groups)
         elif groups is not None and path == "/parking":
-            entry = _leave_alone
+            entry = parking.keep_mark_true
         app.router.add_post(path, partial(timed, path, entry))
     return app
-
-
-def _leave_alone(request: AdmissionRequest, directory: Directory) -> list[str]:
-    return []
 
 
 async def _review(path: str, entry: Entry, cache: WebhookCache, body: bytes) -> tuple[web.Response, str]:
@@ -104,6 +100,8 @@ async def _review(path: str, entry: Entry, cache: WebhookCache, body: bytes) -> 
         return web.Response(status=503, text="Muster cannot read from the API server; try again\n"), "error"
     except Exception:
         log.exception("cannot review an object", extra={"uid": request["uid"]})
+        if path == "/parking":  # it would fail again at each of Kueue's tries, and the job never be queued
+            return _answer(response), "error"
         return web.Response(status=500, text="internal error; see the log of muster-webhooks\n"), "error"
     if decision.withheld:
         log.info("shadow mode left an object unchanged", extra=_subject(request) | decision.withheld)
@@ -116,8 +114,12 @@ async def _review(path: str, entry: Entry, cache: WebhookCache, body: bytes) -> 
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
     if warnings:
         response["warnings"] = [_line(warning) for warning in warnings]
+    return _answer(response), result
+
+
+def _answer(response: Json) -> web.Response:
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-    return web.json_response(review), result
+    return web.json_response(review)
 
 
 def _line(text: str) -> str:

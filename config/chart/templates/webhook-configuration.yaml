@@ -99,6 +99,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: muster.dev/enabled, operator: {{ ternary "In" "NotIn" $optedIn }}, values: ["true"]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ $namespace }}]}
     rules:
       - apiGroups: [kueue.x-k8s.io]
         resources: [workloads]
@@ -125,7 +126,9 @@ webhooks:
       - name: paused-resumed-or-moved
         expression: >-
           'muster.dev/parked' in oldObject.metadata.?labels.orValue({}) ?
-          !request.userInfo.username.startsWith('system:') :
+          'muster.dev/parked' in object.metadata.?labels.orValue({}) && (object.spec.?active.orValue(true) ||
+          !request.userInfo.username.startsWith('system:') ||
+          request.?options.?fieldManager.orValue('') == 'kubectl-patch') :
           object.spec.?active.orValue(true) && (!oldObject.spec.?active.orValue(true) ||
           object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName)
 
