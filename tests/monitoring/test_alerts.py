@@ -21,6 +21,7 @@ WRITES = 'muster_api_writes_total{kind="%s", result="%s"}'
 EVICTIONS = 'muster_evictions_total{class="%s", cause="%s"}'
 PLANS = 'muster_plans_total{verdict="%s"}'
 EXPIRY = 'muster_webhook_certificate_expiry_timestamp_seconds{instance="%s"}'
+PARKED = 'muster_parked_workloads{cluster_queue="%s", reason="%s"}'
 ONE_AT_35 = "0x34 1x5"
 DAY = 86400
 
@@ -118,6 +119,16 @@ CASES = {
             "muster_waiting_workloads": "1x40",
         },
         {"muster_waiting_workloads": "0x40"},
+    ),
+    "MusterParkedForRoom": Case(
+        {PARKED % ("a", "room"): "2x40", PARKED % ("b", "quota"): "9x40"},
+        {PARKED % ("a", "room"): "2x20 0 2x18"},
+        {"cluster_queue": "a"},
+    ),
+    "MusterQueueBlocked": Case(
+        {PARKED % ("a", "room"): "1x40", PARKED % ("a", "order"): "5x40", PARKED % ("b", "room"): "1x40"},
+        {PARKED % ("a", "room"): "0x40", PARKED % ("a", "quota"): "1x40"},
+        {"cluster_queue": "a"},
     ),
 }
 

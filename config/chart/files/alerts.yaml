@@ -45,7 +45,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The controller {{ $labels.instance }} cannot watch the kind {{ $labels.kind }}.
+          summary: The controller {{ $labels.instance }} cannot read the kind {{ $labels.kind }}.
           runbook: docs/runbooks.md#mustercachestale
       - alert: MusterWritesFailing
         expr: |
@@ -148,3 +148,20 @@ groups:
         annotations:
           summary: Gangs find no room, while most free accelerators are on partly used nodes.
           runbook: docs/runbooks.md#musterfragmented
+      - alert: MusterParkedForRoom
+        # Kueue's pending counts leave out parked Workloads, so no alert on those sees them.
+        expr: max by (cluster_queue) (muster_parked_workloads{reason="room"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: For 30 minutes, ClusterQueue {{ $labels.cluster_queue }} has had Workloads parked for lack of room.
+          runbook: docs/runbooks.md#musterparkedforroom
+      - alert: MusterQueueBlocked
+        expr: |
+          max by (cluster_queue) (muster_parked_workloads{reason="order"}) > 0
+            and max by (cluster_queue) (muster_parked_workloads{reason="room"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: For 30 minutes, a gang with no room has held up the StrictFIFO ClusterQueue {{ $labels.cluster_queue }}.
+          runbook: docs/runbooks.md#musterqueueblocked

@@ -1,6 +1,8 @@
 """Reports how the cluster stands, when something has changed and not too often."""
 
+from collections import Counter
 from collections.abc import Iterable
+from itertools import product
 
 from muster.api.keys import WorkloadClass
 from muster.cache import checks
@@ -8,7 +10,8 @@ from muster.capacity.largest import fragmented_accelerators, largest_gangs
 from muster.podgroups.registry import Groups
 from muster.workload.decision import class_of
 from muster.workload.info import WorkloadInfo
-from muster.workload.reports import ClusterStats
+from muster.workload.phase import Phase
+from muster.workload.reports import ClusterStats, ParkingReason
 from muster.workload.state import ClusterState
 
 _PAUSE_SECONDS = 5.0
@@ -53,8 +56,18 @@ class Stats:
             self._oldest(waiting),
             min(drivers, default=None),
             cache.pods.gated,
+            sum(info.is_waiting and _reason(info) is ParkingReason.ROOM for info in waiting),
+            self._parked(waiting),
         )
         return [stats]
+
+    def _parked(self, waiting: Iterable[WorkloadInfo]) -> dict[tuple[str, ParkingReason], int]:
+        cache = self._state.cache
+        checked = (
+            name for name, queue in cache.queues.queues.items() if any(map(cache.is_ours, queue.checks))
+        )
+        counts = Counter((info.queue, _reason(info)) for info in waiting if info.phase is Phase.PARKED)
+        return dict.fromkeys(product(checked, ParkingReason), 0) | counts
 
     def _oldest(self, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadClass, float]:
         youngest_first = sorted(waiting, key=lambda info: -info.waiting_since)
@@ -67,3 +80,12 @@ class Stats:
 
 def _waits(info: WorkloadInfo) -> bool:
     return not (checks.is_admitted(info.workload) or checks.is_paused(info.workload))
+
+
+def _reason(info: WorkloadInfo) -> ParkingReason:
+    if info.wait is None:  # it is yet to be solved, or is not solved since Kueue would not take it
+        return ParkingReason.ORDER if info.is_blocking and not info.is_nominee else ParkingReason.OTHER
+    if info.wait.attempt.plan.lacks_quota:
+        return ParkingReason.QUOTA
+    is_let_in = info.wait.attempt.remedy.nomination and not (info.wait.shortage or info.reservation)
+    return ParkingReason.OTHER if info.wait.is_fault or is_let_in else ParkingReason.ROOM

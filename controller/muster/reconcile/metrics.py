@@ -1,4 +1,4 @@
-"""The controller's Prometheus metrics. Every label has a small, fixed set of values."""
+"""The controller's Prometheus metrics. No label names a namespace, a Workload or a node."""
 
 import time
 from collections.abc import Mapping
@@ -50,7 +50,10 @@ class Metrics:
         self.comparisons = counter("shadow_comparisons", "What shadow mode found.", ("result",))
 
         self.backlog = gauge("batch_backlog", "Workloads that wait for a batch.")
-        self.waiting = gauge("waiting_workloads", "Workloads that hold quota and found no room.")
+        self.waiting = gauge("waiting_workloads", "Workloads that found no room, parked or with quota.")
+        self.parked = gauge(
+            "parked_workloads", "Workloads kept out of Kueue's queue.", ("cluster_queue", "reason")
+        )
         self.booked = gauge("booked_slots", "Slots held for pods not yet bound.")
         self.held = gauge("held_nodes", "Nodes on which room is held.", ("reason",))
         self.gated = gauge("gated_pods", "Pods that wait to be pinned.")
@@ -88,7 +91,6 @@ class Metrics:
 
     def show_core(self, core: Core) -> None:
         self.backlog.set(core.backlog.queued)
-        self.waiting.set(core.backlog.waiting)
         self.booked.set(len(core.state.ledger))
         holds = core.state.holds.values()
         for reason in HoldReason:
@@ -97,6 +99,10 @@ class Metrics:
     def show_stats(self, stats: ClusterStats) -> None:
         self._stats = stats
         self.gated.set(stats.gated)
+        self.waiting.set(stats.without_room)
+        self.parked.clear()
+        for labels, count in stats.parked.items():
+            self.parked.labels(*labels).set(count)
         self.free.set(max((largest.accelerators for largest in stats.largest), default=0))
         self.fragmented.set(stats.fragmented)
         self.largest_nodes.clear()

@@ -97,6 +97,14 @@ class Comparison:
     detail: str
 
 
+class ParkingReason(StrEnum):
+    ROOM = "room"
+    QUOTA = "quota"
+    ORDER = "order"
+    """An earlier Workload of its StrictFIFO queue cannot start."""
+    OTHER = "other"
+
+
 @dataclass(frozen=True, slots=True)
 class ClusterStats:
     largest: tuple[Largest, ...] = ()
@@ -105,6 +113,10 @@ class ClusterStats:
     waiting_since: Mapping[WorkloadClass, float] = field(default_factory=dict)
     driver_waiting_since: float | None = None
     gated: int = 0
+    without_room: int = 0
+    """Workloads for which no room has been found, whether they are parked or keep their quota."""
+    parked: Mapping[tuple[str, ParkingReason], int] = field(default_factory=dict)
+    """By ClusterQueue and reason. Each queue that Muster checks has all reasons."""
 
 
 Report = Event | LogRecord | BatchReport | Waited | Evicted | Comparison | ClusterStats

@@ -1,0 +1,70 @@
+"""Parked Workloads in the metrics, which are the only ones that count them."""
+
+import pytest
+
+from muster.api import keys
+from muster.api.keys import WorkloadClass
+from muster.reconcile.metrics import Metrics
+from muster.workload.reports import ClusterStats
+from tests.builders import GPU, Role, cluster_queue, local_queue, template, workload
+from tests.classify.directories import CHECKED
+from tests.core.stage import Stage, merged
+
+
+@pytest.fixture
+def stage():
+    """A node of 8 GPUs, of which the queue `tight` uses one."""
+    stage = Stage("n1")
+    specs = {
+        "q": {},
+        "tight": {},
+        "strict": {"queueingStrategy": "StrictFIFO"},
+        "held": {"stopPolicy": "Hold"},
+    }
+    for name, spec in specs.items():
+        queue = cluster_queue(name, "flavor", covers=[GPU], **CHECKED, **spec)
+        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = (
+            4 if name == "tight" else 16
+        )
+        stage.put(queue)
+        stage.put(local_queue(name, name))
+    stage.start("running", template(gpus=1), queue="tight")
+    stage.run_pods("running", 1)
+    return stage
+
+
+def park(stage, name, queue, gpus, priority=0):
+    role = Role("main", template(gpus=gpus))
+    made = workload(name, role, queue=queue, priority=priority, labels={keys.PARKED: "true"})
+    stage.put(merged(made, {"spec": {"active": False}}))
+
+
+def gauges(stage):
+    """The parked counts that are not 0, how many series they have, and the gangs without room."""
+    stage.run(20)
+    metrics = Metrics()
+    for stats in filter(lambda effect: isinstance(effect, ClusterStats), stage.effects):
+        metrics.show_stats(stats)
+    samples = metrics.parked.collect()[0].samples
+    parked = {tuple(sample.labels.values()): sample.value for sample in samples if sample.value}
+    return parked, len(samples), metrics.registry.get_sample_value("muster_waiting_workloads"), stats
+
+
+def test_they_are_counted_by_queue_and_reason_and_only_those_without_room_as_such(stage):
+    park(stage, "whole-node", "q", 8)
+    park(stage, "over-quota", "tight", 4)
+    park(stage, "head", "strict", 8, priority=1)
+    park(stage, "behind", "strict", 1)
+    park(stage, "stopped", "held", 1)
+    parked, series, without_room, stats = gauges(stage)
+    reasons = [("q", "room"), ("tight", "quota"), ("strict", "room"), ("strict", "order"), ("held", "other")]
+    assert (parked, series, without_room) == (dict.fromkeys(reasons, 1), 16, 2)
+    assert WorkloadClass.BATCH in stats.waiting_since
+
+
+def test_a_paused_one_is_not_counted(stage):
+    park(stage, "whole-node", "q", 8)
+    assert gauges(stage)[0] == {("q", "room"): 1}
+    stage.patch("Workload", "whole-node", metadata={"labels": {keys.PARKED: None}})
+    parked, _, without_room, stats = gauges(stage)
+    assert (parked, without_room, stats.waiting_since) == ({}, 0, {})
