@@ -1,9 +1,11 @@
 """Several flavors and teams in one test's world, and what became of their jobs."""
 
 from e2e.cluster import objects
+from e2e.cluster.api import ApiError
 from e2e.cluster.world import WORLD_LABEL
 from e2e.placing import stops
 from muster.api import keys
+from muster.cache.writes import Verb
 from tests import builders
 from tests.builders import GPU, HOSTNAME, KUEUE, template
 
@@ -82,3 +84,23 @@ class Teams:
 
     def nodes_of(self, job):
         return sorted(pod["spec"]["nodeName"] for pod in self.world.pods(job) if objects.is_running(pod))
+
+
+def send(world, make):
+    """Sends the write that `make` gives, again if its object has changed meanwhile."""
+
+    def sent():
+        write = make()
+        part = "status" if write.verb is Verb.PATCH_STATUS else ""
+        try:
+            return world.patch(write.kind, write.key[1], write.patch, part)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return None
+
+    return world.wait(sent, "the write to land")
+
+
+def _times(event):
+    return event.get("series", {}).get("count") or event.get("count") or 1

@@ -14,10 +14,11 @@ from e2e.cluster.muster import NAMESPACE
 from e2e.cluster.processes import Processes
 from e2e.cluster.site import Site
 from e2e.cluster.steps import wait_for
-from e2e.placing import use_checks
+from e2e.placing import use_checks, wait_metric
+from e2e.queueing import Teams
 from muster.admin.decisions.diagnosis import CHECKS
 from muster.api import keys
-from tests.builders import RACK, deployment, node, placement_policy, resource_flavor
+from tests.builders import RACK, deployment, job, node, placement_policy, resource_flavor, template
 
 LABELLED = {"zone": "a", "block": "b", "rack": "r"}
 
@@ -128,12 +129,16 @@ def test_faults_of_the_webhook_and_the_controller(healthy):
         entries = world.api.get(*WEBHOOKS)["webhooks"]
         late = manifest("admissionregistration.k8s.io/v1", WEBHOOKS[0], "zz-muster", webhooks=entries)
         world.api.delete(*WEBHOOKS)
-        expect(world, 1, webhook=("error", "is missing"), webhook_order=("unknown", ""))
+        expect(
+            world, 1, webhook=("error", "is missing"), webhook_order=("unknown", ""), parking=("unknown", "")
+        )
         wrong_order = {"webhook_order": ("error", "is called before zz-muster")}
         world.apply(late)
         expect(world, 1, **wrong_order)
         world.apply(late | {"webhooks": entries[:-1]})
         expect(world, 1, webhook=("error", "gets no gate"), **wrong_order)
+        world.apply(late | {"webhooks": [e for e in entries if e["name"] != "parking-updates.muster.dev"]})
+        expect(world, 1, parking=("error", "cannot be paused"), **wrong_order)
         kueues = world.api.get(WEBHOOKS[0], "kueue-mutating-webhook-configuration")["webhooks"][0]
         wrong_ca = {"caBundle": kueues["clientConfig"]["caBundle"]}
         world.apply(
@@ -145,6 +150,7 @@ def test_faults_of_the_webhook_and_the_controller(healthy):
         expect(world, 1, webhook=("error", "cannot call the webhook"), **wrong_order)
         world.delete(WEBHOOKS[0], "zz-muster")
 
+    Teams(world).wait_parked(world.apply(job("large", template(gpus=8))))
     world.kill("controller")
     # As it will be in ten seconds.
     world.api.patch("Lease", "muster-controller", {"spec": {"leaseDurationSeconds": 1}}, NAMESPACE)
@@ -154,9 +160,24 @@ def test_faults_of_the_webhook_and_the_controller(healthy):
         world,
         1,
         leader=("error", "was last renewed"),
+        parking=("error", f"{world.namespace}/job-large-"),
         admission_checks=("error", "no controller has answered"),
         queues=("warning", f"{world.name}-new is on no queue"),
     )
+
+
+def test_a_missing_right_or_configuration_of_kueues(healthy):
+    world, role = healthy, ("ClusterRole", "muster-controller")
+    config_map = ("ConfigMap", "kueue-manager-config", "kueue-system")
+    wait_metric(world, "muster_cache_synced", 1, kind="Configuration")
+    with restoring(world, role, config_map):
+        rules = [rule for rule in world.api.get(*role)["rules"] if rule["resources"] != ["configmaps"]]
+        world.api.patch(*role, {"rules": rules})
+        world.api.patch(*config_map[:2], {"data": {"controller_manager_config.yaml": "{"}}, config_map[2])
+        no_right = {"rights": ("error", "may not get configmaps")}
+        expect(world, 1, kueue_config=("error", "is not YAML"), **no_right)
+        world.api.delete(*config_map)
+        expect(world, 1, kueue_config=("error", "does not exist"), **no_right)
 
 
 def test_what_a_user_may_not_read_is_unknown(healthy):
@@ -164,7 +185,13 @@ def test_what_a_user_may_not_read_is_unknown(healthy):
     forbidden = {check.replace("-", "_"): ("unknown", "is forbidden") for check in CHECKS if check != "crds"}
     expect(healthy, 3, kubeconfig, **forbidden)
     kubeconfig_of_user(healthy, {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]})
-    expect(healthy, 3, kubeconfig, webhook=("unknown", 'cannot create resource "pods"'))
+    expect(
+        healthy,
+        3,
+        kubeconfig,
+        webhook=("unknown", 'cannot create resource "pods"'),
+        rights=("unknown", "subjectaccessreviews"),
+    )
 
     refused = muster(kubeconfig, "uninstall")
     assert refused.code == 1 and "nothing was changed" in refused.err and "patch clusterqueues" in refused.err
@@ -211,6 +238,11 @@ def test_a_cluster_with_no_kueue_or_an_old_one(tmp_path):
         await_kueue("error: Kueue v0.16.4 is too old")
         run_kueue(site.api, "v0.17.8")
         await_kueue("error: Kueue v0.17.8 has no available pod")
+        for tag, status in (("v0.19.2", "ok"), ("v0.18.6", "warning"), ("v0.20.0", "warning")):
+            run_kueue(site.api, tag)
+            available = {"status": {"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}}
+            site.api.patch("Deployment", "kueue-controller-manager", available, "default", "status")
+            assert doctor(site.kubeconfig)[1].get("kueue", "ok").startswith(status)
         assert doctor(site.kubeconfig)[1]["admission-checks"].startswith("error: No AdmissionCheck")
     gone = muster(site.kubeconfig, "doctor")
     assert gone.code == 2 and "cannot use the cluster" in gone.err

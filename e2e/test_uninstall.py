@@ -22,8 +22,12 @@ from e2e.placing import (
     wait_check,
     wait_workload,
 )
+from e2e.queueing import POOL, Teams, send
 from e2e.submitting import kubectl
 from muster.api import keys
+from muster.cache import steering
+from muster.model.parking import is_parked, read_partial_job
+from muster.model.workload import read_workload
 from tests.builders import GPU, RACK, Role, cluster_queue, deployment, job, jobset, node, pod, taint, template
 from tests.grouped import driver, executor, member
 
@@ -74,12 +78,10 @@ def start_running(world):
     return train
 
 
-def requeue_for_an_hour(world):
-    world.set_policy(waiting={"keepQuotaSeconds": 0, "retryBaseSeconds": 3600, "retryMaxSeconds": 3600})
-    delayed = world.apply(job("delayed", WHOLE_NODE))
-    wait_check(world, delayed, "Pending", "Requeued for")
-    wait_workload(world, delayed, "QuotaReserved", "False")
-    return delayed
+def park(world):
+    parked = world.apply(job("parked", WHOLE_NODE))
+    Teams(world).wait_parked(parked, "No room")
+    return parked
 
 
 def add_room(world, count):
@@ -93,6 +95,7 @@ def assert_no_trace(world):
     assert not world.get("AdmissionCheck", world.name)
     for each in world.list("Workload"):
         assert keys.GROUP not in json.dumps(each.get("status", {}).get("admissionChecks"))
+        assert not is_parked(each) and keys.PARKING not in each["metadata"].get("annotations", {})
     assert uninstall(world).out.endswith("Nothing to do.\n")
 
 
@@ -109,7 +112,6 @@ def test_with_the_controller_alive_and_an_interruption(removable):
         },
         {"name": "all", "set": {"localQueue": world.queue}},
     )
-    delayed = requeue_for_an_hour(world)
     shape = {"name": "gpu", "allocatable": {"cpu": 16, GPU: 8}, "labels": {WORLD_LABEL: world.name}}
     provisioning = {"method": "PlaceholderPods", "shapes": [shape | {"maxNodes": 9}], "gatherSeconds": 0}
     world.set_policy(provisioning=provisioning, waiting={"keepQuotaSeconds": 600})
@@ -142,7 +144,7 @@ def test_with_the_controller_alive_and_an_interruption(removable):
     assert strategy == {"admissionChecks": [{"name": other}]}
 
     add_room(world, 2)
-    for each in (delayed, roomless, lonely):
+    for each in (roomless, lonely):
         world.wait_running(each, 1)
     assert not world.pods(over_quota)
     world.patch("ClusterQueue", world.name, {"spec": {"resourceGroups": with_memory(world, "1Ti")}})
@@ -161,7 +163,7 @@ def with_memory(world, amount):
 def test_with_both_processes_dead(removable):
     world = removable
     train = start_running(world)
-    stale = requeue_for_an_hour(world)
+    stale = park(world)
     world.set_policy(waiting={"keepQuotaSeconds": 600})
     group = [world.create(member(f"g{i}", gpus=8)) for i in range(2)]
     wait_check(world, group[0], "Pending", "No room")
@@ -190,6 +192,44 @@ def test_with_both_processes_dead(removable):
         world.wait_running(each, 1)
     world.wait_running(train, 2)
     assert before - running(world) == {lost["metadata"]["uid"]} and evictions(world, train) == 0
+
+
+def test_what_muster_has_steered_is_as_submitted_again_and_a_pause_stays(removable):
+    world, teams = removable, Teams(removable)
+    first, second = teams.add_pool("first", 1), teams.add_pool("second", 2)
+    teams.add_queue("a", {"first": 64, "second": 64})
+    partial = {"annotations": {"kueue.x-k8s.io/job-min-parallelism": "1"}}
+    teams.run_on_each(first, "small", "a", 1)
+    started = teams.submit("started", "a", 8, 3, **partial)
+    world.wait_running(started, 2)
+    parked, paused, let_in = jobs = [
+        teams.submit(name, "a", 8, 2, **partial) for name in ("parked", "paused", "let-in")
+    ]
+    for gang in jobs:
+        teams.wait_parked(gang, "No room")
+    submitted = world.workload(let_in)
+    world.patch("Workload", name_of(world.workload(paused)), {"spec": {"active": False}})
+
+    world.kill("controller")  # just after it has let one in, on the second flavor and with one pod
+    send(world, lambda: steering.lower(read_partial_job(world.get("Job", "let-in")), 1))
+    world.wait(lambda: world.workload(let_in)["spec"]["podSets"][0]["count"] == 1, "Kueue to follow")
+    skipped = {"main": frozenset({(POOL, teams.named("first"))})}
+    send(world, lambda: steering.unpark(read_workload(world.workload(let_in)), skipped, 0))
+    wait_workload(world, let_in, "QuotaReserved")
+
+    done = uninstall(world)
+
+    assert done.code == 0, done.err
+    assert_no_trace(world)
+    assert "keep a lowered parallelism: 1" in done.err and "would skip flavors" in done.err
+    assert teams.nodes_of(started) == second and teams.stops() == []
+    assert not any(keys.LOWERED in found["metadata"].get("annotations", {}) for found in world.list("Job"))
+    for gang in (parked, let_in):
+        wait_workload(world, gang, "Admitted")
+    after = world.workload(let_in)
+    assert after["metadata"]["uid"] == submitted["metadata"]["uid"]
+    assert after["spec"] == submitted["spec"] | {"active": True}
+    assert world.workload(paused)["spec"]["active"] is False
 
 
 def test_a_gated_pod_keeps_its_required_rack(removable):

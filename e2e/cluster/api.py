@@ -131,10 +131,10 @@ class Api:
                 self._await_served(obj["spec"]["names"]["kind"])
 
     def patch(
-        self, kind: str, name: str, patch: Json, namespace: str | None = None, subresource: str = ""
+        self, kind: str, name: str, patch: Json | Objects, namespace: str | None = None, subresource: str = ""
     ) -> Json:
-        """A JSON merge patch: None removes a field, and a list is replaced whole."""
-        headers = {"Content-Type": "application/merge-patch+json"}
+        """A JSON merge patch: None removes a field, and a list is replaced whole. Or a JSON patch."""
+        headers = {"Content-Type": f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"}
         return self._json("PATCH", self.path(kind, name, namespace, subresource), json=patch, headers=headers)
 
     def delete(self, kind: str, name: str, namespace: str | None = None, *, now: bool = False) -> None:

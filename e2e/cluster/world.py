@@ -108,7 +108,7 @@ class World:
     def list(self, kind: str, selector: str | None = None) -> Objects:
         return self.api.list(kind, self.namespace, selector)
 
-    def patch(self, kind: str, name: str, patch: Json, subresource: str = "") -> Json:
+    def patch(self, kind: str, name: str, patch: Json | Objects, subresource: str = "") -> Json:
         return self.api.patch(kind, name, patch, self.namespace, subresource)
 
     def delete(self, kind: str, name: str, *, now: bool = False) -> None:

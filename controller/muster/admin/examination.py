@@ -1,10 +1,12 @@
-"""Gathers what the doctor goes by. Nothing is changed: the one write is a dry run."""
+"""Gathers what the doctor goes by. Nothing is changed: its writes are reviews and a dry run."""
 
 from contextlib import suppress
+from dataclasses import asdict
 
 from muster.admin.decisions.findings import Evidence, Probe
 from muster.admin.decisions.installation import OLD_KUEUE_API_VERSION, namespace_of
 from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
+from muster.admin.decisions.steering import config_map_of, needed_rights
 from muster.admin.decisions.wiring import NAMED_BY_RULES, has_opted_in
 from muster.admin.reading import WEBHOOK_CONFIGURATIONS, Source, read, server_time
 from muster.api import keys
@@ -14,9 +16,11 @@ from muster.model.fields import Fields
 from muster.provisioning.objects import pod_spec
 
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", True)
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", False)
 _KINDS = (*NAMED_BY_RULES, "AdmissionCheck", "ResourceFlavor", "Node", "PlacementPolicy", "QueuePolicy")
 _SOURCES = {kind: Source(resources.BY_KIND[kind]) for kind in _KINDS} | {
     WEBHOOKS: Source(WEBHOOK_CONFIGURATIONS),
+    "Workload": Source(resources.WORKLOADS, label_selector=keys.PARKED),
     "KueueDeployment": Source(_DEPLOYMENTS, label_selector="app.kubernetes.io/name=kueue"),
     "MusterDeployment": Source(_DEPLOYMENTS, label_selector="app.kubernetes.io/name=muster"),
 }
@@ -33,10 +37,28 @@ async def examine(client: Client) -> Evidence:
     now = await server_time(client)  # before the Lease is read, so that no delay makes that look stale
     seen = await read(client, _SOURCES)
     namespace = namespace_of(seen)
-    await read(client, {"Lease": Source(resources.LEASES, namespace, (CONTROLLER,))}, into=seen)
+    kueue_namespace, config_map = config_map_of(seen)
+    named = {
+        "Lease": Source(resources.LEASES, namespace, (CONTROLLER,)),
+        "ConfigMap": Source(resources.CONFIG_MAPS, kueue_namespace, (config_map,)),
+    }
+    await read(client, named, into=seen)
+    await _review_rights(client, namespace, seen)
     for api_version in _API_VERSIONS:
         await _discover(client, api_version, seen)
     return Evidence(seen, now, namespace, await _probe(client, seen))
+
+
+async def _review_rights(client: Client, namespace: str, seen: ClusterObjects) -> None:
+    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+    account = {"user": f"system:serviceaccount:{namespace}:{CONTROLLER}", "groups": groups}
+    specs = (account | {"resourceAttributes": asdict(right)} for right in needed_rights(seen))
+    try:
+        reviews = [await client.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": spec}) for spec in specs]
+    except ApiError as error:
+        seen.unread[_ACCESS_REVIEWS.kind] = error.message
+    else:
+        seen.objects[_ACCESS_REVIEWS.kind] = list(map(Fields, reviews))
 
 
 async def _discover(client: Client, api_version: str, seen: ClusterObjects) -> None:

@@ -5,13 +5,15 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, RemovalStep, Stage, is_needed
+from muster.admin.decisions.removal import MANAGED_BY, RELEASE, STAGES, is_needed
 from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
+from muster.admin.decisions.steps import RemovalStep, Stage
 from muster.admin.reading import WEBHOOK_CONFIGURATIONS, Source, read
 from muster.api import keys
 from muster.kube import resources
 from muster.kube.client import ApiError, Client, Resource
 from muster.model.fields import Fields
+from muster.model.parking import is_partial_job
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 _MAY_I = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
@@ -31,6 +33,7 @@ _SOURCES = {kind: Source(resources.BY_KIND[kind]) for kind in _PLAIN} | {
         Resource(_RBAC, "RoleBinding", "rolebindings", True), keys.PLACEHOLDER_NAMESPACE, (CONTROLLER,)
     ),
     "Pod": Source(resources.PODS, keep=is_needed),
+    "Job": Source(resources.JOBS, keep=lambda job: is_partial_job(job.raw)),
     "LocalQueue": Source(resources.LOCAL_QUEUES, label_selector=f"{MANAGED_BY}=muster"),
     "PlaceholderPod": _placeholders(resources.PODS),
     "PodTemplate": _placeholders(resources.POD_TEMPLATES),
@@ -100,6 +103,8 @@ class Uninstaller:
 
     async def _make(self, change: RemovalStep, on_change: Callable[[RemovalStep], None]) -> str:
         """Returns what to say if the change turns out to be needed still."""
+        if change.awaits:
+            return f"{change}: {change.awaits}"
         resource, name, namespace = _SOURCES[change.kind].resource, name_of(change.obj), change.namespace
         try:
             async with self._calls:

@@ -43,6 +43,14 @@ class Write:
     def target(self) -> Target:
         return self.kind, self.key
 
+    @property
+    def patch(self) -> Json | list[Json]:
+        """What a patching verb sends, with the version: a merge patch, or for SET_FIELDS a JSON patch."""
+        if self.verb is Verb.SET_FIELDS:
+            fields = {**self.body, "/metadata/resourceVersion": self.version}
+            return [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+        return {**self.body, "metadata": {**self.body.get("metadata", {}), "resourceVersion": self.version}}
+
 
 @dataclass(frozen=True, slots=True)
 class PendingWrite:

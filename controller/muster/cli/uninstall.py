@@ -6,8 +6,9 @@ import math
 import sys
 from collections import Counter
 
-from muster.admin.decisions.removal import STARTS_WITHOUT_QUOTA, RemovalStep
+from muster.admin.decisions.removal import STARTS_WITHOUT_QUOTA
 from muster.admin.decisions.snapshot import name_of
+from muster.admin.decisions.steps import RemovalStep
 from muster.admin.reading import server_time
 from muster.admin.uninstaller import Unfinished, Uninstaller
 from muster.kube.connection import connect_as_user

@@ -99,17 +99,13 @@ class Writer:
                 return self._client.create(resource, write.body)
             case Verb.REPLACE:
                 return self._client.replace(resource, body)
-            case Verb.PATCH:
-                return self._client.patch(resource, name, body, namespace)
+            case Verb.PATCH | Verb.SET_FIELDS:
+                return self._client.patch(resource, name, write.patch, namespace)
             case Verb.PATCH_STATUS if write.applied_as:
                 metadata |= {"namespace": namespace, "name": name}
                 return self._client.apply_status(resource, body, write.applied_as)
             case Verb.PATCH_STATUS:
-                return self._client.patch(resource, name, body, namespace, subresource="status")
-            case Verb.SET_FIELDS:
-                fields = {**write.body, "/metadata/resourceVersion": write.version}
-                steps = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
-                return self._client.patch(resource, name, steps, namespace)
+                return self._client.patch(resource, name, write.patch, namespace, subresource="status")
             case Verb.DELETE:
                 return self._client.delete(resource, name, namespace, resource_version=write.version)
 

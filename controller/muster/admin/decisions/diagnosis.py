@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from muster.admin.decisions import installation, wiring
+from muster.admin.decisions import installation, steering, wiring
 from muster.admin.decisions.findings import Evidence, Finding, Status
 from muster.admin.decisions.snapshot import Unknown
 
@@ -10,10 +10,13 @@ Check = Callable[[Evidence], Iterator[Finding]]
 
 CHECKS: dict[str, Check] = {
     "kueue": installation.kueue,
+    "kueue-config": steering.kueue_config,
     "crds": installation.crds,
+    "rights": steering.rights,
     "leader": installation.leader,
     "webhook": installation.webhook,
     "webhook-order": installation.webhook_order,
+    "parking": steering.parking,
     "admission-checks": wiring.admission_checks,
     "queues": wiring.queues,
     "flavors": wiring.flavors,

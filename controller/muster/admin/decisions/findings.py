@@ -8,6 +8,8 @@ from muster.admin.decisions.snapshot import CONTROLLER, ClusterObjects, Unknown,
 from muster.api import keys
 from muster.model.fields import Fields
 
+REINSTALL = "Install Muster again, with `helm upgrade --install` or from config/install.yaml."
+
 _NAMES_SHOWN = 5
 
 
@@ -23,6 +25,17 @@ class Finding:
     status: Status
     message: str
     fix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Right:
+    """As the resourceAttributes of a SubjectAccessReview."""
+
+    verb: str
+    group: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +72,19 @@ class Evidence:
         return self.seen.our_checks()
 
     def in_shadow(self) -> bool:
-        pods = (controller["spec"]["template"]["spec"] for controller in controllers(self.seen))
-        containers = (container for pod in pods for container in pod.each("containers"))
-        return any(
-            "--shadow" in (*container.texts("command"), *container.texts("args")) for container in containers
-        )
+        return "--shadow" in controller_flags(self.seen)
 
 
 def controllers(seen: ClusterObjects) -> list[Fields]:
     return [deployment for deployment in seen.all("MusterDeployment") if name_of(deployment) == CONTROLLER]
+
+
+def controller_flags(seen: ClusterObjects) -> list[str]:
+    pods = (controller["spec"]["template"]["spec"] for controller in controllers(seen))
+    containers = (container for pod in pods for container in pod.each("containers"))
+    return [
+        word for container in containers for word in (*container.texts("command"), *container.texts("args"))
+    ]
 
 
 def condition_of(obj: Fields, kind: str) -> Fields:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from muster.admin.decisions.findings import Evidence, Finding, Status, controllers, listed
+from muster.admin.decisions.findings import REINSTALL, Evidence, Finding, Status, controllers, listed
 from muster.admin.decisions.snapshot import (
     CONTROLLER,
     USUAL_NAMESPACE,
@@ -20,11 +20,11 @@ from muster.model.fields import Fields
 OLD_KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta1"
 
 _PLURALS = {"placements", "placementpolicies", "queuepolicies"}
-_OLDEST_KUEUE = (0, 17)
+_TESTED_KUEUE = {(0, 17): "v0.17.8", (0, 19): "v0.19.2"}
+_OLDEST_KUEUE = min(_TESTED_KUEUE)
 _WANTED_KUEUE = "Kueue v{}.{} or newer".format(*_OLDEST_KUEUE)
 _KUEUE_IMAGE = re.compile(r"(?:.*/)?kueue:(v?(\d+)\.(\d+)\.[^@]*)(?:@.*)?")
 _FAILED_CALL = re.compile(rf'failed calling webhook "[^"]+\.{re.escape(keys.GROUP)}"')
-_REINSTALL = "Install Muster again, with `helm upgrade --install` or from config/install.yaml."
 
 
 def namespace_of(seen: ClusterObjects) -> str:
@@ -54,11 +54,15 @@ def kueue(evidence: Evidence) -> Iterator[Finding]:
     if not managers:
         yield Finding(Status.OK, f"Kueue serves {keys.KUEUE_API_VERSION}; no Deployment tells its version")
     for manager, tag in managers:
-        if (int(tag[2]), int(tag[3])) < _OLDEST_KUEUE:
+        if (series := (int(tag[2]), int(tag[3]))) < _OLDEST_KUEUE:
             yield Finding(Status.ERROR, f"Kueue {tag[1]} is too old", f"Upgrade to {_WANTED_KUEUE}.")
         elif not manager["status"].integer("availableReplicas"):
             fix = _look_at(manager["metadata"].text("namespace"), name_of(manager))
             yield Finding(Status.ERROR, f"Kueue {tag[1]} has no available pod", fix)
+        elif series not in _TESTED_KUEUE:
+            problem = f"Kueue {tag[1]} is untested, and Muster relies on more than Kueue's manual promises"
+            fix = f"Run `make compat KUEUE_VERSION={tag[1]}`, or use {' or '.join(_TESTED_KUEUE.values())}."
+            yield Finding(Status.WARNING, problem, fix)
         else:
             yield Finding(Status.OK, f"Kueue {tag[1]} is running")
 
@@ -66,7 +70,7 @@ def kueue(evidence: Evidence) -> Iterator[Finding]:
 def crds(evidence: Evidence) -> Iterator[Finding]:
     if missing := _PLURALS - evidence.served(keys.API_VERSION):
         problem = f"{keys.API_VERSION} lacks {listed(missing)}"
-        yield Finding(Status.ERROR, problem, _REINSTALL)
+        yield Finding(Status.ERROR, problem, REINSTALL)
     else:
         yield Finding(Status.OK, f"{keys.API_VERSION} is served")
 
@@ -100,10 +104,10 @@ def webhook(evidence: Evidence) -> Iterator[Finding]:
             fix += " If its pods are ready, let the API server through to their port, by default 9443."
         yield Finding(Status.ERROR, f"The API server cannot call the webhook: {probe.error}", fix)
     elif not evidence.seen.our_webhooks():
-        yield Finding(Status.ERROR, f"The {WEBHOOKS} 00-muster is missing", _REINSTALL)
+        yield Finding(Status.ERROR, f"The {WEBHOOKS} 00-muster is missing", REINSTALL)
     elif probe.pod:
         problem = f"A pod labelled {keys.PIN_LABEL}=true gets no gate: pin.muster.dev was removed or narrowed"
-        yield Finding(Status.ERROR, problem, _REINSTALL)
+        yield Finding(Status.ERROR, problem, REINSTALL)
     else:
         raise Unknown(f"the dry run of a pod was refused: {probe.error}")
 

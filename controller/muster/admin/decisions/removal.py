@@ -5,12 +5,13 @@ can stop anywhere and be run again.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from muster.admin.decisions.snapshot import WEBHOOKS, ClusterObjects, checks_on, gates_of, name_of
+from muster.admin.decisions import unsteering
+from muster.admin.decisions.snapshot import WEBHOOKS, ClusterObjects, checks_on, gates_of
+from muster.admin.decisions.steps import RemovalStep, Stage
 from muster.api import keys
 from muster.cache import checks
 from muster.gangs.groups import group_named_by
@@ -31,33 +32,6 @@ _RUNS_OUTSIDE_QUOTA = "pods of label groups that run outside quota"
 _GATES = {keys.GATE, keys.GROUP_GATE}
 _ALIVE = ("Pending", "Running")
 _IN_USE = "kueue.x-k8s.io/resource-in-use"
-
-
-@dataclass(frozen=True, slots=True)
-class RemovalStep:
-    kind: str
-    obj: Fields
-    what: str
-    patch: Json | Sequence[Json] | None = None
-    """A merge patch or a JSON patch. With none, the object is deleted."""
-    subresource: str = ""
-    caution: str = ""
-    """A consequence that the administrator should know of."""
-
-    @property
-    def namespace(self) -> str:
-        return self.obj["metadata"].text("namespace")
-
-    def __str__(self) -> str:
-        name = "/".join(filter(None, (self.namespace, name_of(self.obj))))
-        return f"{self.obj.text('kind')} {name}: {self.what}"
-
-
-@dataclass(frozen=True, slots=True)
-class Stage:
-    kinds: tuple[str, ...]
-    """What it has to see."""
-    changes: Callable[[ClusterObjects], Iterator[RemovalStep]]
 
 
 def is_marked(pod: Fields) -> bool:
@@ -227,9 +201,12 @@ def _guarded(obj: Fields, metadata: Json | None = None, **body: Json) -> Json:
 
 RELEASE = (
     Stage((WEBHOOKS, "ClusterRoleBinding", "RoleBinding"), _cut_off),
+    Stage(("Workload", "Job"), unsteering.park_steered),
     Stage(("AdmissionCheck", "ClusterQueue"), _free_queues),
     Stage(("AdmissionCheck", "Workload"), _free_workloads),
     Stage(("Pod", "Workload", "ResourceFlavor", "Node"), _free_pods),
+    Stage(("Workload", "Job"), unsteering.restore_jobs),
+    Stage(("Workload", "Job"), unsteering.release_workloads),
 )
 """After these, no job depends on Muster."""
 
