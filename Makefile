@@ -6,7 +6,7 @@ VENV := .venv/.installed
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help venv test lint unit e2e e2e-kind chaos soak generate lock demo up down bench bench-scale bench-solver
+.PHONY: help venv test lint unit e2e e2e-kind compat chaos soak generate lock demo up down bench bench-scale bench-solver
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,11 @@ e2e: venv ## The end-to-end tests, on the local cluster
 
 e2e-kind: venv ## The end-to-end tests, on kind (needs kind and Docker)
 	MUSTER_E2E_KIND=1 $(BIN)/pytest e2e --ignore e2e/test_lifetime.py $(ARGS)
+
+COMPAT := steering parking contract placement tas groups room uninstall
+compat: venv ## The main end-to-end tests on Kueue v0.17.8 or KUEUE_VERSION, and the slow ones on both versions
+	KUEUE_VERSION=$(or $(KUEUE_VERSION),v0.17.8) $(BIN)/pytest $(COMPAT:%=e2e/test_%.py) -m '' $(ARGS)
+	KUEUE_VERSION= $(BIN)/pytest e2e -m compat $(ARGS)
 
 chaos: venv ## Run 525 gangs on a local cluster that keeps failing, and check its history
 	$(BIN)/python -m e2e.chaos $(ARGS)

@@ -5,9 +5,11 @@ kubelet's part: Kueue writes its key pair to a Secret, and we copy it to the fol
 """
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from e2e.cluster.api import Api, ApiError, Json, Objects, answers, manifest, write_yaml
+from e2e.cluster.api import Api, ApiError, Json, Objects, answers, manifest, read_yaml, write_yaml
 from e2e.cluster.operators import Kinds, manager_config
 from e2e.cluster.processes import LOOPBACK
 from e2e.cluster.programs import build, kueue_program
@@ -17,6 +19,7 @@ from muster.api import keys
 NAMESPACE = "kueue-system"
 _SERVICE = "kueue-webhook-service"
 _SECRET = "kueue-webhook-server-cert"
+_CONFIG_FILE = "kueue.yaml"
 _FRAMEWORKS = ["batch/job", "pod", "deployment", "statefulset"]
 _CONCURRENCY = {"Job.batch": 5, "Pod": 5, "Workload.kueue.x-k8s.io": 5}
 
@@ -28,12 +31,28 @@ def start_kueue(site: Site, kinds: list[Kinds]) -> None:
     certificates = site.folder / "kueue-tls"
     certificates.mkdir(mode=0o700)
     site.api.apply_all(_objects(site, built.manifests / "components", port))
-    config = write_yaml(site.folder / "kueue.yaml", _config(health, port, certificates, kinds))
-    data = {"controller_manager_config.yaml": config.read_text()}  # where a real install keeps it
-    site.api.apply(manifest("v1", "ConfigMap", "kueue-manager-config", NAMESPACE, data=data))
+    config = _store(site, _config(health, port, certificates, kinds))
     site.processes.start("kueue", [built.binary, f"--config={config}", f"--kubeconfig={site.kubeconfig}"])
     site.processes.wait_until("kueue", lambda: _copy_key_pair(site.api, certificates))
-    site.processes.wait_until("kueue", lambda: answers(f"http://{health}/readyz") and admits(site.api))
+    _await_ready(site, health)
+
+
+@contextmanager
+def reconfigured(site: Site, settings: Json) -> Iterator[None]:
+    """Run Kueue with these further fields in its Configuration, for a while."""
+
+    def restart(config: Json) -> None:
+        site.processes.kill("kueue")
+        _store(site, config)
+        site.processes.start_again("kueue")
+        _await_ready(site, config["health"]["healthProbeBindAddress"])
+
+    (usual,) = read_yaml(site.folder / _CONFIG_FILE)
+    try:
+        restart(usual | settings)
+        yield
+    finally:
+        restart(usual)
 
 
 def admits(api: Api) -> bool:
@@ -43,6 +62,18 @@ def admits(api: Api) -> bool:
     except ApiError:
         return False
     return True
+
+
+def _await_ready(site: Site, health: str) -> None:
+    site.processes.wait_until("kueue", lambda: answers(f"http://{health}/readyz") and admits(site.api))
+
+
+def _store(site: Site, config: Json) -> Path:
+    """In the file that Kueue reads, and in the ConfigMap where a real install keeps it."""
+    file = write_yaml(site.folder / _CONFIG_FILE, config)
+    data = {"controller_manager_config.yaml": file.read_text()}
+    site.api.apply(manifest("v1", "ConfigMap", "kueue-manager-config", NAMESPACE, data=data))
+    return file
 
 
 def _config(health: str, port: int, certificates: Path, kinds: list[Kinds]) -> Json:
