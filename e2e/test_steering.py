@@ -65,7 +65,8 @@ class TestWithNoController:
     """The test makes the controller's writes, so that only Kueue's part is shown."""
 
     @pytest.fixture(scope="class")
-    def world(self, cluster):
+    @classmethod
+    def world(cls, cluster):
         world = World(*cluster)
         with ExitStack() as stack:
             stack.callback(world.close)
@@ -75,7 +76,8 @@ class TestWithNoController:
             yield world
 
     @pytest.fixture(scope="class")
-    def teams(self, world):
+    @classmethod
+    def teams(cls, world):
         teams = Teams(world)
         for pool in ("first", "second"):
             teams.add_pool(pool, 1)
@@ -260,7 +262,7 @@ def evict_and_start_again(world, workloads, pods):
     assert uids(kept) <= uids(found for found in world.list("Workload") if has_condition(found, "Admitted"))
 
 
-@pytest.mark.parametrize("when", ["at creation", "with quota"])
+@pytest.mark.parametrize("when", ["with quota", pytest.param("at creation", marks=pytest.mark.compat)])
 def test_the_usual_kinds_lose_nothing_by_being_parked(world, when):
     wait_and_start(world, when, usual_kinds, bare_pods)
 
@@ -273,7 +275,8 @@ def test_the_usual_kinds_run_again_after_being_parked_as_victims(world):
 @pytest.mark.compat
 class TestWithOperators:
     @pytest.fixture(scope="class", autouse=True)
-    def operators(self, all_kinds, cluster):
+    @classmethod
+    def operators(cls, all_kinds, cluster):
         with ExitStack() as stack:
             for operator in (LEADER_WORKER_SET, KUBERAY, TRAINER):
                 stack.enter_context(running(cluster[0], operator))
