@@ -122,9 +122,9 @@ class Checker:
         workload = self._api.get("Workload", write.key)
         if not workload or workload["metadata"]["resourceVersion"] != write.version:
             return
-        if is_active(workload) and is_true(workload, "Admitted") and not is_true(workload, "Evicted"):
-            if _reservation_of(workload) not in self._stored_until:
-                raise Violation("Evicted without a stored hold", f"{write.key[1]} is parked while it runs")
+        runs = is_active(workload) and is_true(workload, "Admitted") and not is_true(workload, "Evicted")
+        if runs and _reservation_of(workload) not in self._stored_until:
+            raise Violation("Evicted without a stored hold", f"{write.key[1]} is parked while it runs")
 
     # The cluster's changes
 

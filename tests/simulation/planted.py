@@ -130,6 +130,23 @@ BUGS = {
     "failed-write-not-sent-again": Bug(
         [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")], "Not finished", 5
     ),
+    "parked-without-the-label": Bug(
+        [Edit("muster.cache.steering:park", "keys.PARKED: 'true'", "")], "Unmarked change", 5
+    ),
+    "pause-taken-for-parking": Bug(
+        [Edit("muster.cache.checks:is_paused", "is_deactivated(workload)", "False")], "Pause undone", 5
+    ),
+    "webhook-parks-nothing": Bug(
+        [Edit("muster_webhooks.parking:review", "_could_preempt(", "False and _could_preempt(")],
+        "Preempted by Kueue",
+        5,
+    ),
+    "lowered-job-not-restored": Bug(
+        [Edit("muster.cache.steering:restore", "job.parallelism == job.lowered[1]", "False")], "Edit undone", 5
+    ),
+    "parked-gangs-not-woken": Bug(
+        [Edit("muster.core.waking:Waking.round", "if not self._lines:", "if True:")], "Left parked", 5
+    ),
 }
 
 

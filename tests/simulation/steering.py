@@ -1,4 +1,4 @@
-"""Judges what Muster changes on Workloads and Jobs, and what Kueue then does. It shares no code with the core."""
+"""Judges what Muster changes on Workloads and Jobs, and what Kueue then does, with no code of the core."""
 
 from muster.standins.kueue.status import check_states
 from tests.simulation.checker import PARKED, Violation, is_active, is_parked, is_true
@@ -19,7 +19,7 @@ class SteeringChecker:
         self._entries = {}
         """By Workload's uid, how it last came into Kueue's queue."""
         self._seen = {}
-        """By Workload and version, up to which version the process that wrote over it had seen all Workloads."""
+        """By Workload and version, up to which version the process that wrote over it had seen them all."""
         self._let_in_seeing = {}
         self._quota_taken_at = 0
         self._api.watch("Workload", self._on_workload)
