@@ -9,12 +9,14 @@ from muster.cache.checks import timestamp
 from muster.cache.writes import Verb, Write
 from muster.core.cycle import Core
 from muster.core.events import Changed, Leading, Solved, WriteResult, Written
+from muster.model.parking import is_parked
 from muster.scheduling.requests import SolveRequest
 from muster.standins.objects import with_fields
-from muster.workload.reports import BatchReport, Event, LogRecord
+from muster.workload.reports import BatchReport, Event, LogRecord, Outcome
 from muster_webhooks import pinning
 from muster_webhooks.draft import Draft
 from tests import builders
+from tests.core.kueue import Kueue
 
 START = 1_800_000_000.0
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -45,12 +47,15 @@ class Stage:
         self.withheld = set()
         """Kinds whose writes are sent but do not land."""
         self.tolerates_failures = False
+        self.checks_ledger = True
+        self.kueue = Kueue(self)
         self._versions, self._changes = count(1), []
         self.core, self.unsolved, self._events = Core(), [], []
         self.core.step([Leading(True)], self.now - 60)
         check = {"spec": {"controllerName": keys.CONTROLLER_NAME}}
         self.put(builders.cluster_object(builders.KUEUE, "AdmissionCheck", "muster", check))
         self.put(builders.resource_flavor("flavor"))
+        self.add_queue("default")
         self.put(builders.placement_policy(**{"batching": {"windowMilliseconds": 0}} | policy))
         self.add_nodes(*nodes)
 
@@ -60,17 +65,30 @@ class Stage:
         metadata, version = obj["metadata"], str(next(self._versions))
         obj = obj | {"metadata": {"uid": f"uid-{version}"} | metadata | {"resourceVersion": version}}
         self.objects[obj["kind"], metadata["name"]] = obj
+        self.kueue.notice(obj, obj)
         self._report(obj, obj)
 
     def patch(self, kind, name, **patch):
         self.put(merged(self.objects[kind, name], patch))
 
     def delete(self, kind, name):
+        self.kueue.notice(self.objects[kind, name], None)
         self._report(self.objects.pop((kind, name)), None)
 
     def add_nodes(self, *nodes):
         for each in nodes:
             self.put(builders.node(each, gpus=8) if isinstance(each, str) else each)
+
+    def add_queue(self, name, gpus=None, **spec):
+        """A ClusterQueue with the check, and a LocalQueue. `gpus` gives a quota, or its fields, by flavor."""
+        spec = {"admissionChecksStrategy": {"admissionChecks": [{"name": "muster"}]}} | spec
+        queue = builders.cluster_queue(name, *(gpus or ["flavor"]), **spec)
+        for flavor in queue["spec"]["resourceGroups"][0]["flavors"] if gpus else ():
+            quota = gpus[flavor["name"]]
+            fields = quota if isinstance(quota, dict) else {"nominalQuota": quota}
+            flavor["resources"] = [*flavor["resources"][:-1], {"name": builders.GPU} | fields]
+        self.put(queue)
+        self.put(builders.local_queue(name, name))
 
     def _report(self, obj, new):
         key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
@@ -79,18 +97,20 @@ class Stage:
     # Kueue, the Job controller and kube-scheduler
 
     def reserve(self, name, pod_template=WHOLE_NODE, size=1, owner="Job", **options):
-        workload = builders.workload(
-            name, builders.Role("main", pod_template, size), flavor="flavor", **options
-        )
+        self.put(self.workload(name, pod_template, size, owner, flavor="flavor", **options))
+        self.reserve_again(name)
+
+    def workload(self, name, pod_template, size, owner="Job", queue="default", **options):
+        workload = builders.workload(name, builders.Role("main", pod_template, size), queue=queue, **options)
         workload["metadata"]["creationTimestamp"] = timestamp(self.now)
         workload["metadata"]["ownerReferences"] = [
             {"apiVersion": "v1", "kind": owner, "name": name, "uid": name}
         ]
         workload["spec"]["podSets"][0]["topologyRequest"] = {"podIndexLabel": INDEX}
-        self.put(workload)
-        self.reserve_again(name)
+        return workload
 
     def reserve_again(self, name):
+        assert not is_parked(self.objects["Workload", name])
         reserved = builders.condition("QuotaReserved") | {"lastTransitionTime": timestamp(self.now)}
         pending = {"name": "muster", "state": "Pending", "message": ""}
         self.patch("Workload", name, status={"conditions": [reserved], "admissionChecks": [pending]})
@@ -150,7 +170,7 @@ class Stage:
         """One step, whose writes land unless they are withheld. Its solves are left for `solve`."""
         events, self._changes, self._events = [*self._changes, *self._events, *events], [], []
         actions = self.core.step(events, self.now)
-        if self.core.state.current_since is not None and not self.tolerates_failures:
+        if self.core.state.current_since is not None and self.checks_ledger and not self.tolerates_failures:
             assert Counter(map(_room, self.core.state.ledger.all())) == Counter(
                 map(_room, self.core.rebuilt_bookings())
             )
@@ -161,18 +181,30 @@ class Stage:
         requests, self.unsolved = self.unsolved, []
         self._events += [Solved(request, request.run(lambda: self.now)) for request in requests]
 
+    def react(self):
+        self.kueue.step()
+
     def run(self, seconds=0.0):
         """Let time pass, waking the core only when something has changed or it has asked for it."""
         end = self.now + seconds
-        for _ in range(2000):
-            self.solve()
-            if not (self._changes or self._events):
-                if (alarm := self.core.wake_at) is None or alarm > end:
-                    self.now = end
-                    return
-                self.now = max(self.now, alarm)
-            self.step()
+        for _ in range(4000):
+            if not self.advance(end):
+                self.now = end
+                return
         raise AssertionError("the core does not come to rest")
+
+    def advance(self, end):
+        """Take the next step. False if none is due by `end`."""
+        self.solve()
+        for _ in range(3):  # Kueue may need a few turns before it writes
+            if not self._changes:  # so that the core sees each state that Kueue passes through
+                self.react()
+        if not (self._changes or self._events):
+            if (alarm := self.core.wake_at) is None or alarm > end:
+                return False
+            self.now = max(self.now, alarm)
+        self.step()
+        return True
 
     def restart(self, leads=True, **options):
         self.core, self._changes, self.unsolved = Core(**options), [], []
@@ -217,10 +249,20 @@ class Stage:
         return self.objects["Workload", name]["status"]["admissionChecks"][0]
 
     def state(self, name):
+        """That of its check, unless it is inactive."""
+        workload = self.objects["Workload", name]
+        if workload["spec"].get("active") is False:
+            return "Parked" if is_parked(workload) else "Paused"
         return self.check(name)["state"]
 
     def nodes(self, name):
         return self.objects["Placement", name]["spec"]["podSets"][0]["nodes"]
+
+    def pods_of(self, name):
+        pods = (obj for (kind, _), obj in self.objects.items() if kind == "Pod")
+        return [
+            pod for pod in pods if pod["metadata"].get("annotations", {}).get(keys.KUEUE_WORKLOAD) == name
+        ]
 
     def pin_of(self, name):
         """None while the pod is gated, and "" if it was released unpinned."""
@@ -236,6 +278,11 @@ class Stage:
 
     def writes(self, kind):
         return [each for each in self.effects if isinstance(each, Write) and each.kind == kind]
+
+    def parkings(self, name):
+        """The reason for each time that it has given its quota back for want of room."""
+        records = (effect for effect in self.effects if isinstance(effect, LogRecord))
+        return [one.detail for one in records if (one.outcome, one.key[1]) == (Outcome.PARKED, name)]
 
     def warnings(self):
         return [each.reason for each in self.effects if isinstance(each, Event) and each.is_warning]

@@ -50,7 +50,7 @@ def test_priority_and_then_age_decide_across_batches():
         stage.reserve(name, priority=priority)
         stage.now += 1
     stage.run()
-    assert [stage.state(name) for name in ("old", "young", "urgent")] == ["Ready", "Pending", "Ready"]
+    assert [stage.state(name) for name in ("old", "young", "urgent")] == ["Ready", "Parked", "Ready"]
 
 
 def test_a_workload_that_goes_before_its_batch_is_not_solved():

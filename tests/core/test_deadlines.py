@@ -85,11 +85,12 @@ def test_a_gang_is_requeued_in_time_although_the_controller_restarts_every_20_se
     began = stage.now
     for second in range(1, limit + 5):
         stage.run(1)
-        if stage.state("gang") == "Retry":
+        if stage.state("gang") in ("Retry", "Parked"):
             break
         if second % 20 == 0:
             stage.restart()
-    assert stage.state("gang") == "Retry" and stage.now - began >= limit
+    assert stage.state("gang") == ("Parked" if trouble is without_room else "Retry")
+    assert stage.now - began >= limit
 
 
 @pytest.mark.parametrize("trouble", TROUBLES[:5])

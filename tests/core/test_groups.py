@@ -17,6 +17,10 @@ APP = "group-spark-app"
 
 
 class GroupStage(Stage):
+    def __init__(self, *nodes, **policy):
+        super().__init__(*nodes, **policy)
+        self.add_queue("a")
+
     def create(self, *pods, queue="a"):
         for each in pods:
             made = admit_member(each, queue_policy(rule(queue)))

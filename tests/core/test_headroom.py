@@ -22,7 +22,7 @@ def test_a_job_that_only_headroom_stops_gives_its_quota_back_at_once():
     occupy(stage, "n1", "n2")
     stage.reserve("w")
     stage.run()
-    assert stage.state("w") == "Retry" and "headroom.nodes" in stage.check("w")["message"]
+    assert stage.state("w") == "Parked" and "headroom.nodes" in stage.check("w")["message"]
 
 
 @pytest.mark.parametrize("seconds", [1, 650], ids=["in time", "after the hold has expired"])
@@ -32,16 +32,10 @@ def test_a_job_that_preempts_has_the_node_that_it_cleared(seconds):
     occupy(stage, *{*NODES} - {*stage.nodes("low")})
     stage.reserve("high", batch(8), priority=5)
     stage.run()
-    assert stage.state("low") == "Retry"
-    stage.evict("low")
+    assert stage.state("low") == "Parked"
     stage.patch("Pod", "low-0", metadata={"deletionTimestamp": timestamp(stage.now + 900)})
-    stage.clear_quota("low")
     stage.run(seconds)
     stage.delete("Pod", "low-0")
-    if stage.state("high") == "Retry":
-        stage.evict("high")
-        stage.run()
-        stage.reserve_again("high")
     stage.run(1)
     assert stage.state("high") == "Ready"
 
@@ -56,7 +50,7 @@ def test_a_node_that_comes_free_by_itself_is_headroom():
     stage.reserve("high", batch(8), priority=5)
     stage.run()
     stage.delete("Pod", "leaving-0")
-    stage.run(1)
+    stage.run(6)
     assert stage.state("low") == "Ready" and "headroom.nodes" in stage.check("high")["message"]
 
 

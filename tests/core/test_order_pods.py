@@ -267,7 +267,7 @@ def test_an_order_whose_pods_are_deleted_again_and_again_times_out_and_the_quota
         for name in pending(stage):
             stage.delete("Pod", name)
     assert endings(stage) == ["the order for 1 x gpu failed: the nodes did not join within 300s"]
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == "Parked"
 
 
 def test_a_pod_that_a_finalizer_keeps_is_replaced():
@@ -340,7 +340,7 @@ def test_a_lost_pod_does_not_turn_the_choice_back_to_a_shape_that_has_failed():
     stage.run(30)
     assert shapes_pending(stage) == ["dear"]
     stage.run(150)
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == "Parked"
 
 
 @pytest.mark.parametrize("most", [1, 2])

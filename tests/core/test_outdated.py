@@ -60,7 +60,7 @@ def test_a_cluster_that_never_rests_does_not_put_a_preemption_off():
         stage.solve()
         stage.now += 0.01
         stage.step()
-    assert stage.state("low") == "Retry"
+    assert stage.state("low") == "Parked"
 
 
 def refused_preemption():
@@ -86,7 +86,7 @@ def test_it_is_carried_out_if_it_is_still_wanted():
     stage.run(40)
     stage.withheld = set()
     stage.run(20)
-    assert stage.state("low") == "Retry"
+    assert stage.state("low") == "Parked"
 
 
 def refused_requeue():

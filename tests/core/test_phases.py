@@ -79,6 +79,7 @@ def test_nothing_is_preempted_for_room_that_is_about_to_come_free():
     run_job(stage, "low")
     stage.start("old", batch(8), priority=9)
     stage.evict("old")
+    stage.kueue.is_stopped = True
     stage.reserve("high", batch(8), priority=5)
     stage.run(10)
     assert (stage.state("low"), stage.state("high")) == ("Ready", "Pending")

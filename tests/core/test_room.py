@@ -4,7 +4,7 @@ import pytest
 
 from muster.cache.checks import timestamp
 from muster.workload.reports import ClusterStats
-from tests.builders import cluster_queue, node, pod, taint, template
+from tests.builders import node, pod, taint, template
 from tests.core.stage import START, Stage
 
 MOVABLE = {"muster.dev/movable": "true"}
@@ -16,7 +16,7 @@ def batch(gpus, **fields):
 
 def preempting(*nodes, **policy):
     stage = Stage(*nodes, **policy)
-    stage.put(cluster_queue("default", "flavor", preemption={"withinClusterQueue": "LowerPriority"}))
+    stage.add_queue("default", preemption={"withinClusterQueue": "LowerPriority"})
     return stage
 
 
@@ -27,7 +27,8 @@ def run_job(stage, name, gpus=8, **options):
 
 def stop(stage, name):
     """Kueue evicts the job, whose pod begins to terminate."""
-    stage.evict(name)
+    if stage.state(name) != "Parked":
+        stage.evict(name)
     stage.patch("Pod", f"{name}-0", metadata={"deletionTimestamp": timestamp(stage.now + 300)})
     stage.run()
 
@@ -54,25 +55,23 @@ def test_nodes_are_held_once_the_gang_is_old_enough_though_nothing_else_changes(
     assert "holding 2 nodes" in stage.check("gang")["message"]
 
 
-def test_a_hold_outlasts_a_requeue_and_a_restart_and_then_serves_its_gang():
+def test_a_hold_outlasts_a_restart_and_then_serves_its_gang():
     stage = blocked_gang()
-    stage.run(61)
-    assert stage.state("gang") == "Retry"
-    stage.evict("gang", times=6)
-    stage.run()
+    stage.run(31)
+    assert stage.state("gang") == "Parked"
     stage.restart()
     stage.reserve("small", batch(1))
+    stage.run(1)
+    assert "held for default/gang" in stage.check("small")["message"]
     stage.delete("Pod", "running-0")
     stage.delete("Workload", "running")
     stage.run(1)
-    assert "held for default/gang" in stage.check("small")["message"]
-    stage.reserve_again("gang")
-    stage.run()
     assert (stage.state("gang"), hold_of(stage, "gang")) == ("Ready", None)
 
 
 def test_a_gang_with_a_hold_is_never_out_of_the_queue_for_long():
-    stage = blocked_gang()
+    stage = blocked_gang(waiting={"keepQuotaSeconds": 60})
+    stage.delete("LocalQueue", "default")  # so that it cannot be parked
     stage.evict("gang", times=6)
     stage.reserve_again("gang")
     stage.run(61)
@@ -106,9 +105,9 @@ def test_a_hold_ends_with_its_workload():
 def test_a_deadline_rejects_with_the_reason():
     stage = blocked_gang(waiting={"deadlineSeconds": 45})
     stage.run(44)
-    assert stage.state("gang") == "Pending"
+    assert stage.state("gang") == "Parked"
     stage.run(1)
-    assert stage.state("gang") == "Rejected"
+    assert stage.state("gang") == "Paused"
     assert "deadline of 45s. No room" in stage.check("gang")["message"]
 
 
@@ -117,12 +116,13 @@ def test_the_deadline_of_a_job_that_has_run_starts_when_it_stops():
     run_job(stage, "job")
     stage.run(100)
     stop(stage, "job")
+    stage.put(pod("foreign", template(gpus=1), node="n1"))
     stage.restart()
     stage.reserve_again("job")
     stage.run(44)
-    assert stage.state("job") == "Pending"
+    assert stage.state("job") == "Parked"
     stage.run(2)
-    assert stage.state("job") == "Rejected"
+    assert stage.state("job") == "Paused"
 
 
 def test_no_victim_is_evicted_before_the_room_is_stored():
@@ -136,7 +136,7 @@ def test_no_victim_is_evicted_before_the_room_is_stored():
     stage.land(stage.writes("Placement")[-1])
     stage.restart()
     stage.run()
-    assert stage.state("low") == "Retry"
+    assert stage.state("low") == "Parked"
     assert "default/high, of priority 9 against 0" in stage.check("low")["message"]
     assert "Preempted" in stage.warnings()
 
@@ -159,10 +159,9 @@ def test_freed_room_waits_for_the_preemptor_which_evicts_no_more_and_keeps_its_q
     stage.reserve("high", batch(8), priority=9)
     stage.run()
     stop(stage, "low")
-    stage.reserve_again("low")
     stage.restart()
     stage.run(50)
-    assert [stage.state(each) for each in ("high", "low", "other")] == ["Pending", "Pending", "Ready"]
+    assert [stage.state(each) for each in ("high", "low", "other")] == ["Pending", "Parked", "Ready"]
     stage.run(200)
     assert [stage.state(each) for each in ("high", "other")] == ["Pending", "Ready"]
     stage.delete("Pod", "low-0")
@@ -177,15 +176,13 @@ def test_a_moved_job_has_its_new_place_kept_and_counts_against_the_budget_after_
     stage.put(pod("foreign", template(gpus=5), node="n2"))
     stage.reserve("gang", batch(8))
     stage.run()
-    assert (stage.state("a"), hold_of(stage, "a")["reason"]) == ("Retry", "Moving")
+    assert (stage.state("a"), hold_of(stage, "a")["reason"]) == ("Parked", "Moving")
     stop(stage, "a")
     stage.reserve("thief", batch(3))
     stage.delete("Pod", "a-0")
     stage.run(1)
-    stage.reserve_again("a")
-    stage.run(1)
     assert (stage.nodes("gang"), stage.nodes("a")) == (["n1"], ["n2"])
-    assert "held for default/a" in stage.check("thief")["message"]
+    assert stage.state("thief") == "Parked"
     assert stage.objects["Placement", "a"]["spec"]["movedAt"] == [timestamp(START)]
 
     stage.admit("a")
@@ -199,10 +196,7 @@ def test_a_moved_job_has_its_new_place_kept_and_counts_against_the_budget_after_
     stage.run(5)
     assert stage.state("a") == "Ready"
     stage.run(3600)
-    stage.evict("second")
-    stage.reserve_again("second")
-    stage.run(1)
-    assert stage.state("a") == "Retry"
+    assert stage.state("a") == "Parked"
 
 
 def test_the_largest_gang_is_reported_when_it_changes():
@@ -223,14 +217,13 @@ def slow_neighbour(grace, **policy):
     stage.run()
     stop(stage, "low")
     stage.delete("Pod", "low-0")
-    stage.reserve_again("low")
     return stage
 
 
 def test_the_freed_room_is_kept_while_any_pod_in_the_way_is_still_leaving():
     stage = slow_neighbour(300, waiting={"keepQuotaSeconds": 999})
     stage.run(290)
-    assert (stage.state("low"), hold_of(stage, "gang")["reason"]) == ("Pending", "Preempting")
+    assert (stage.state("low"), hold_of(stage, "gang")["reason"]) == ("Parked", "Preempting")
 
 
 def test_a_stuck_pod_is_given_up_on_and_nothing_is_evicted_for_it_again():
@@ -246,21 +239,6 @@ def test_freed_room_that_is_not_used_in_time_is_let_go_and_the_deadline_holds():
     stage = slow_neighbour(9999, preemption={"timeoutSeconds": 100}, waiting={"deadlineSeconds": 50})
     stage.run(101)
     assert (stage.state("gang"), hold_of(stage, "gang")) == ("Rejected", None)
-
-
-def test_jobs_that_a_hold_blocks_give_their_quota_to_its_gang():
-    stage = blocked_gang(holds={"afterSeconds": 0})
-    stage.run(1)
-    stage.reserve("small", batch(1))
-    stage.evict("gang")
-    stage.patch("Workload", "gang", status={"requeueState": {"requeueAt": timestamp(stage.now + 10)}})
-    stage.run(12)
-    assert stage.state("small") == "Pending"
-    stage.run(2)
-    assert (stage.state("small"), "default/gang needs the quota" in stage.check("small")["message"]) == (
-        "Retry",
-        True,
-    )
 
 
 def test_a_higher_priority_job_leaves_held_room_alone_if_it_fits_elsewhere():
@@ -293,4 +271,4 @@ def test_gangs_that_share_a_victim_leave_its_eviction_to_the_foremost():
     stage.reserve("high", batch(4), priority=9)
     stage.reserve("low", batch(4), priority=1)
     stage.run()
-    assert (stage.state("victim"), hold_of(stage, "high")["reason"]) == ("Retry", "Preempting")
+    assert (stage.state("victim"), hold_of(stage, "high")["reason"]) == ("Parked", "Preempting")

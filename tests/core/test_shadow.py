@@ -12,9 +12,7 @@ def pods(stage):
 
 def test_a_hold_from_before_the_switch_ends_with_its_placeholders():
     stage = blocked_gang(placeholders={"defend": True})
-    stage.run(61)
-    stage.evict("gang", times=6)
-    stage.run()
+    stage.run(31)
     assert hold_of(stage, "gang") and len(pods(stage)) > 1
 
     stage.restart(shadow=True)

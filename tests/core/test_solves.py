@@ -172,6 +172,7 @@ def test_a_gang_that_gives_way_may_lose_its_check_as_the_search_ends(stage):
     stage.reserve("hard", HARD, priority=9)
     stage.reserve("later", HARD)
     stage.run()
+    stage.add_queue("default", admissionChecksStrategy={})
     stage.patch("Workload", "later", status={"admissionChecks": []})
     stage.end_search()
     assert ("Placement", "later") not in stage.objects and not stage.core.backlog.queued
@@ -183,14 +184,14 @@ def test_all_that_is_tried_for_a_gang_shares_one_time_limit(monkeypatch):
     left, solves = [], []
     monkeypatch.setattr("muster.core.solves.FIRST_LOOK_SECONDS", 60)
     monkeypatch.setattr(
-        "muster.scheduling.postfilter.displace", lambda *args: left.append(args[-1].seconds_left())
+        "muster.scheduling.preemption.displace", lambda *args: left.append(args[4].seconds_left())
     )
     monkeypatch.setattr(batch, "solve", lambda *_, **__: solves.append(1) or Plan(Verdict.NO_FIT))
     stage.reserve("high", batch_pod(8), priority=5)
     stage.step()
     (request,) = stage.unsolved
     request.run(lambda: 1.5 * len(solves))
-    assert left == [0.5]
+    assert set(left) == {0.5}
 
 
 def test_a_solve_sees_the_cluster_as_it_was_asked_for():

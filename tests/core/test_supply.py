@@ -112,8 +112,7 @@ def test_an_order_leaves_nothing_behind(method, ending, restarts):
     stage.run(20)
     assert ours(stage) == []
     if ending == "timeout":
-        assert stage.state("gang") == "Retry"
-        assert "did not join within 300s" in stage.check("gang")["message"]
+        assert "did not join within 300s" in stage.parkings("gang")[0]
 
 
 def test_after_a_failure_the_next_cheapest_shape_is_asked_for_and_later_the_first_again():
@@ -150,8 +149,18 @@ def test_no_shape_that_would_do_means_the_usual_wait():
     stage = pool(REQUEST)
     stage.reserve("gang", template(gpus=16))
     stage.run(70)
-    assert (stage.state("gang"), ours(stage)) == ("Retry", [])
+    assert (stage.state("gang"), ours(stage)) == ("Parked", [])
     assert "were empty; no nodes are asked for" in stage.check("gang")["message"]
+
+
+def test_a_gang_for_which_no_nodes_can_be_had_asks_for_quota_ever_less_often():
+    stage = pool(REQUEST)
+    stage.reserve("gang", template(gpus=16))
+    stage.run(1000)
+    assert 4 <= len(stage.parkings("gang")) <= 9
+    stage.add_nodes(node("large", gpus=16))
+    stage.run(2)
+    assert stage.state("gang") == "Ready"
 
 
 def test_a_slot_is_defended_until_its_pod_is_nominated():
@@ -345,25 +354,26 @@ def test_every_shape_gets_its_turn_and_then_the_quota_goes_back(method):
             stage.run(450)
             assert (shapes(stage), stage.state("gang")) == ([name], "Pending")
             stage.run(450)
-        stage.run(20)
-        assert (ours(stage), stage.state("gang")) == ([], "Retry")
-        assert "the order for 1 x c failed" in stage.check("gang")["message"]
-        stage.run(120)
-        stage.reserve_again("gang")
+        stage.kueue.is_stopped = True
+        stage.run(15)
+        assert (ours(stage), stage.state("gang")) == ([], "Parked")
+        assert "the order for 1 x c failed" in stage.parkings("gang")[-1]
+        stage.run(125)
+        stage.kueue.is_stopped = False
 
 
 def test_the_orders_for_later_gangs_do_not_let_the_first_keep_its_quota():
     stage = pool(REQUEST)
+    stage.kueue.is_stopped = True
     for name in "ab":
         stage.reserve(name)
         stage.run(160)
     # The second order was open when the first failed, so it is waited for.
-    assert (stage.state("a"), stage.state("b"), asked(stage)) == ("Pending", "Retry", 1)
+    assert (stage.state("a"), stage.state("b"), asked(stage)) == ("Pending", "Parked", 1)
     stage.run(115)
-    stage.reserve_again("b")
+    stage.kueue.is_stopped = False
     stage.run(40)
-    assert (stage.state("a"), asked(stage)) == ("Retry", 1)
-    assert "the order for 1 x gpu failed" in stage.check("a")["message"]
+    assert "the order for 1 x gpu failed" in stage.parkings("a")[0] and asked(stage) == 1
 
 
 def test_a_failure_costs_a_gang_of_another_shape_nothing():
@@ -371,7 +381,7 @@ def test_a_failure_costs_a_gang_of_another_shape_nothing():
     for name in "ab":
         stage.reserve(name, template(gpus=8, nodeSelector={"type": name}))
         stage.run(160)
-    assert (stage.state("a"), stage.state("b"), shapes(stage)) == ("Retry", "Pending", ["b"])
+    assert (stage.state("a"), stage.state("b"), shapes(stage)) == ("Parked", "Pending", ["b"])
 
 
 # Orders that are no longer wanted
@@ -473,12 +483,10 @@ def test_a_gang_gives_its_quota_back_if_daemons_leave_the_new_node_too_small():
     stage.put(pod("agent", template("100m"), node="n1"))
     stage.patch("Pod", "agent", metadata={"ownerReferences": [owner]})
     stage.run(60)
-    assert (stage.state("gang"), ours(stage)) == ("Retry", [])
+    assert (stage.state("gang"), ours(stage)) == ("Parked", [])
     assert "such as n1, have too little room" in stage.check("gang")["message"]
-    stage.run(200)
-    stage.reserve_again("gang")
-    stage.run(30)
-    assert ours(stage) == []
+    stage.run(230)
+    assert len(stage.parkings("gang")) > 1 and len(stage.writes(REQUEST)) == 2  # it was made, and deleted
 
 
 def test_a_gang_whose_new_node_was_taken_is_ordered_for_again():

@@ -7,20 +7,26 @@ from tests.builders import pod, template
 from tests.core.stage import Stage
 
 
-def test_a_gang_keeps_its_quota_for_the_set_time_which_no_restart_resets():
+def unable_to_park():
+    """Without its LocalQueue, Muster could not tell when to let a Workload in again."""
     stage = Stage("n1")
+    stage.delete("LocalQueue", "default")
+    return stage
+
+
+def test_a_gang_keeps_its_quota_for_the_set_time_which_no_restart_resets():
+    stage = Stage("n1", waiting={"keepQuotaSeconds": 60})
     stage.reserve("gang", size=2)
     stage.run(40)
     stage.restart()
     stage.run(19)
     assert stage.state("gang") == "Pending"
     stage.run(1)
-    assert stage.state("gang") == "Retry"
-    assert 8 <= stage.check("gang")["requeueAfterSeconds"] <= 10
+    assert stage.state("gang") == "Parked"
 
 
 def test_the_reason_is_put_back_after_kueue_resets_the_check():
-    stage = Stage("n1", waiting={"keepQuotaSeconds": 0})
+    stage = unable_to_park()
     stage.reserve("gang", size=2)
     stage.run()
     stage.evict("gang")
@@ -36,7 +42,7 @@ def test_delays_double_up_to_the_limit_and_are_jittered(retries, ceiling):
 
 
 def test_the_delay_grows_with_the_evictions_that_kueue_has_counted():
-    stage = Stage("n1", waiting={"keepQuotaSeconds": 0})
+    stage = unable_to_park()
     stage.reserve("gang", size=2)
     stage.evict("gang", times=2)
     stage.reserve_again("gang")
@@ -45,14 +51,14 @@ def test_the_delay_grows_with_the_evictions_that_kueue_has_counted():
 
 
 def test_nothing_is_solved_or_written_again_while_nothing_changes():
-    stage = Stage("n1")
+    stage = Stage("n1", waiting={"keepQuotaSeconds": 60})
     stage.reserve("gang", size=2)
     stage.run(59)
     assert (len(stage.batches()), len(stage.writes("Workload")), stage.warnings()) == (1, 1, ["NoRoom"])
 
 
 def test_a_changed_reason_is_written_but_not_too_often():
-    stage = Stage("n1")
+    stage = Stage("n1", waiting={"keepQuotaSeconds": 60})
     stage.reserve("gang", size=4)
     stage.run()
     first = stage.check("gang")["message"]
@@ -73,7 +79,7 @@ def test_freed_room_goes_to_the_foremost_of_those_that_wait():
     stage.delete("Pod", "foreign")
     stage.reserve("newcomer")
     stage.run(1)
-    assert [stage.state(name) for name in ("low", "high", "newcomer")] == ["Pending", "Ready", "Pending"]
+    assert [stage.state(name) for name in ("low", "high", "newcomer")] == ["Parked", "Ready", "Parked"]
 
 
 def test_room_that_a_booking_gives_up_is_offered_too():
@@ -101,7 +107,7 @@ def test_gangs_that_keep_failing_do_not_starve_a_new_one():
 
 
 def test_an_eviction_that_kueue_puts_off_is_completed():
-    stage = Stage("n1", waiting={"keepQuotaSeconds": 0})
+    stage = unable_to_park()
     stage.reserve("gang", size=2)
     stage.run()
     other = {"name": "other", "state": "Ready", "message": "", "podSetUpdates": [{"name": "main"}]}

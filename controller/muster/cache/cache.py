@@ -114,9 +114,10 @@ class Cache(Snapshot):
                 self.workloads.pop(key, None)
             self._follow_slices(key, old)
         elif kind == "Job":
-            self.jobs.pop(key, None)
+            known = self.jobs.pop(key, None)
             if obj and is_partial_job(obj):
                 self.jobs[key] = read_partial_job(obj)
+                self.cluster.version += known is None  # its Workload may have been solved without it
         elif kind == "Placement":
             self.placements.pop(key, None)
             if obj:

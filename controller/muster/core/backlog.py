@@ -11,6 +11,7 @@ from muster.cache.writes import Key
 from muster.core.waking import Waking
 from muster.model.plan import Verdict
 from muster.scheduling.batching import Batcher
+from muster.scheduling.needs import Needs
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
@@ -27,7 +28,7 @@ class Backlog:
     """
 
     def __init__(self, state: ClusterState) -> None:
-        self.waking = Waking(state)
+        self._waking = Waking(state)
         self._state = state
         self._batchers: dict[str, Batcher] = {}
         self._unbounded: dict[Key, None] = {}
@@ -49,27 +50,29 @@ class Backlog:
 
     @property
     def waiting(self) -> int:
-        return len(self._unbounded) + len(self._undecided) + len(self.waking)
+        return len(self._waking) + sum(
+            key not in self._waking for key in (*self._unbounded, *self._undecided)
+        )
 
     def put(self, key: Key, info: WorkloadInfo | None, *, wants_plan: bool = False) -> None:
         """After each decision, or with None when the Workload has gone."""
         wait = info.wait if info and info.is_waiting else None
         is_undecided = wait and wait.attempt.plan.verdict is Verdict.UNDECIDED and not wait.is_fault
-        needs = wait.attempt.remedy.needs if info and wait and not (info.reservation or info.hold) else None
-        is_new = self.waking.put(key, needs)
+        needs = _needs_to_await(info) if info and wait else None
+        is_new = self._waking.put(key, needs)
         for table, belongs in (
             (self._undecided, is_undecided),
-            (self._unbounded, wait and not (is_undecided or needs)),
+            (self._unbounded, info and wait and not is_undecided and (info.hold or not needs)),
         ):
             if not belongs:
                 table.pop(key, None)
             elif key not in table:
                 table[key], is_new = None, True
-        if wait and (
-            wait.attempt.generation < 0
-            or (is_new and wait.attempt.generation != self._state.capacity_generation)
-        ):
-            self._screened = None
+        if info and wait:
+            is_outdated = is_new and wait.attempt.generation != self._state.capacity_generation
+            may_now_hold = needs and wait.attempt.at < info.may_hold_at <= self._state.now
+            if is_outdated or may_now_hold or wait.attempt.generation < 0:
+                self._screened = None
         if info and wants_plan and not self._is_under_way(key):
             self._add(info, at_once=info.hold is not None)
         elif not (wants_plan or wait):
@@ -141,13 +144,13 @@ class Backlog:
         return False
 
     def _start_round(self) -> None:
-        now, found = self._state.now, self.waking.round(self._is_scheduled)
+        now, found = self._state.now, self._waking.round(self._is_scheduled)
         self._screened = None if found.has_more else self._state.capacity_generation
         self._next_round_at = now + (0.0 if found.has_more else _SHORTEST_PAUSE_SECONDS)
         retries = [*found.others, *self._outdated(self._unbounded)]
         self._has_retries = bool(retries)
         if now < self._retries_at():
-            retries = [info for info in retries if info.hold and info.hold.clears and info.reservation]
+            retries = [info for info in retries if info.hold and info.hold.clears]
         for info in (*found.urgent, *retries):
             self._add(info, at_once=True)
 
@@ -189,7 +192,7 @@ class Backlog:
         ]
 
     def _round_at(self) -> float | None:
-        if not (self._unbounded or self.waking):
+        if not (self._unbounded or self._waking):
             return None
         if self._screened != self._state.capacity_generation:
             return self._next_round_at
@@ -198,6 +201,13 @@ class Backlog:
     def _retries_at(self) -> float:
         is_behind = any(batcher.left_over for batcher in self._batchers.values())
         return self._next_retries_at + (_LONGEST_QUEUE_JUMP_SECONDS if is_behind else 0.0)
+
+
+def _needs_to_await(info: WorkloadInfo) -> Needs | None:
+    """None if it is to be solved again whether or not they are met."""
+    assert info.wait is not None
+    attempt = info.wait.attempt
+    return None if info.reservation or attempt.generation < 0 else attempt.remedy.needs
 
 
 def _retry_at(info: WorkloadInfo) -> float:

@@ -73,8 +73,8 @@ class Core:
             return None
         if self.has_work:
             return self.state.now
-        parts = (self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
-        times = [self._workloads.timers.next, self._orphans.timers.next, *(part.alarm for part in parts)]
+        parts = (self._workloads, self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
+        times = [self._orphans.timers.next, *(part.alarm for part in parts)]
         times.append(None if self._unwatched else self._solves.alarm)
         return min((when for when in times if when is not None), default=None)
 
@@ -106,6 +106,7 @@ class Core:
         due, workloads.dirty = workloads.dirty, {}
         for key in due:
             workloads.refresh(key)
+        workloads.forget_old_moves()
         self._step_orphans()
         # 3. Verify finished solves against the room as it is.
         while self._solved:

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from muster.api.placement import HoldReason
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
 from muster.core.workloads import Workloads
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
+from muster.scheduling.postfilter import Request
 from muster.scheduling.remedies import Remedy
 from muster.scheduling.repair import RepairTask
 from muster.scheduling.requests import Lane, SolveRequest, SolveTask
@@ -110,7 +112,7 @@ class Solves:
         if not requests:
             return []
         admitted = partial(holding.admitted_workloads, dict(state.workloads))
-        known = state.now, dict(state.holds), admitted, workloads.moves_made()
+        known = state.now, dict(state.holds), admitted, workloads.moves_made
         task = BatchTask(list(requests.values()), *known, first_look, dict(state.settled.by_queue))
         return [self._request(lane, task, list(requests))]
 
@@ -122,8 +124,9 @@ class Solves:
         for i in batch_order(task.requests):
             key, plan = task.requests[i].gang.key, result.plans[i]
             info = self._current(under_way.infos[key])
-            may_give_way = plan.placed and not task.requests[i].gang.assignments  # Kueue has found it room
-            if not (info and info.is_waiting) or (may_give_way and backlog.gives_way(key, plan.node_names)):
+            if not (info and info.is_waiting) or self._gives_way(
+                task.requests[i], plan, info, task.holds.get(key)
+            ):
                 backlog.solved(key)
             elif plan.deferred:
                 backlog.defer(key, result.contested[key])
@@ -136,7 +139,8 @@ class Solves:
                     lane, info, attempt, is_outdated=is_outdated, is_overtaken=is_overtaken
                 ):
                     continue
-                is_wasted = plan.verdict is Verdict.NO_FIT and not attempt.remedy.nomination
+                is_repeated = info.wait and bool(info.nomination) == bool(attempt.remedy.nomination)
+                is_wasted = plan.verdict is Verdict.NO_FIT and is_repeated
                 backlog.solved(key, plan.seconds if is_wasted else 0.0)
             if plan.placed and not (key in state.workloads and state.workloads[key].assumed):
                 state.changes += 1  # the rest of the batch was solved around room that is free after all
@@ -146,6 +150,19 @@ class Solves:
             if not (plan.deferred or request.lacks_quota)
         )
         self._reports.append(BatchReport(len(task.requests), backlog.queued, result.seconds, plans))
+
+    def _gives_way(self, request: Request, plan: Plan, info: WorkloadInfo, old_hold: Hold | None) -> bool:
+        """Whether the room that it has just found must wait for the search of an earlier gang."""
+        backlog, hold = self._workloads.backlog, info.hold
+        if plan.placed:  # on a topology assignment, Kueue has found it the room
+            return not request.gang.assignments and backlog.gives_way(info.key, plan.node_names)
+        is_new = (
+            hold is not old_hold and hold and hold.reason in (HoldReason.NOMINATED, HoldReason.PREEMPTING)
+        )
+        if not (hold and is_new and backlog.gives_way(info.key, hold.nodes)):
+            return False
+        self._workloads.put(info.key, replace(info, hold=None, wait=None))
+        return True
 
     def _take_answer(
         self, lane: Lane, info: WorkloadInfo, attempt: Attempt, *, is_outdated: bool, is_overtaken: bool
@@ -182,7 +199,7 @@ class Solves:
             return False
         for key, hold in changed.items():
             info = self._current(asked[key]) if key in asked else state.workloads.get(key)
-            if info and info.hold is task.holds.get(key):
+            if info and info.hold is task.holds.get(key) and (info.is_waiting or key not in asked):
                 self._workloads.put(key, replace(info, hold=hold))
                 self._workloads.dirty[key] = None
         return True

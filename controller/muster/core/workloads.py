@@ -41,10 +41,21 @@ class Workloads:
         self._arrivals = count()
         self._moves: list[float] = []
 
+    @property
     def moves_made(self) -> int:
         """In the last hour, also of Workloads that have ended since."""
-        self._moves = [at for at in self._moves if at > self._state.now - MOVE_WINDOW_SECONDS]
         return len(self._moves)
+
+    @property
+    def alarm(self) -> float | None:
+        times = (self.timers.next, min(self._moves) + MOVE_WINDOW_SECONDS if self._moves else None)
+        return min((when for when in times if when is not None), default=None)
+
+    def forget_old_moves(self) -> None:
+        """A gang that waits may then have jobs moved again."""
+        recent = [at for at in self._moves if self._state.now < at + MOVE_WINDOW_SECONDS]
+        self._state.changes += len(recent) < len(self._moves)
+        self._moves = recent
 
     def refresh(self, key: Key) -> None:
         workload, known = self._state.cache.workloads.get(key), self._state.workloads.get(key)
@@ -103,6 +114,7 @@ class Workloads:
         """Deleting the Placement of a Workload that has no plan is how a user asks for that."""
         if (info := self._state.workloads.get(key)) and info.history.observed and not info.assumed:
             self._state.workloads[key] = replace(info, history=replace(info.history, observed={}))
+            self._state.cache.queues_version += 1  # the needs with which it is parked are too large
             self._state.changes += 1
 
     def rebuilt_bookings(self, but: Container[Key]) -> Iterator[Booking]:
@@ -122,6 +134,7 @@ class Workloads:
                 self._carry_out(lifecycle.decide_after_error(self._state, self._state.workloads[key], error))
             except Exception as again:
                 self._reports.append(LogRecord(Outcome.FAILED, key, str(again), again))
+                self.backlog.put(key, None)
 
     def _carry_out(self, decision: Decision) -> None:
         """The Placement goes first. Ready, pins and evictions follow once it has been seen."""

@@ -86,9 +86,13 @@ class AdmittedWorkloads:
     def has_reservation(self, key: Key, reservation: str) -> bool:
         return key in self.by_key and reservation_of(self.by_key[key].workload) == reservation != ""
 
+    def quota_of(self, key: Key) -> Reservation | None:
+        """None unless the Workload stays."""
+        return self.by_key[key].quota if key in self.by_key and not self.is_leaving(key) else None
+
     def reservations(self) -> list[Reservation]:
         """The quota of those that stay."""
-        return [found.quota for key, found in self.by_key.items() if found.quota and not self.is_leaving(key)]
+        return list(filter(None, map(self.quota_of, self.by_key)))
 
     def staying(self, key: Key) -> list[NodePod]:
         """The Workload's pods and bookings that are not on their way out."""

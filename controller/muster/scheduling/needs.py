@@ -111,8 +111,10 @@ def _unlabelled(shape: PodShape) -> PodShape:
 
 
 def _without_pod_rules(shape: PodShape) -> PodShape:
-    """An obstacle, such as a claim that does not exist, can go without the shape being made again."""
-    return replace(_unlabelled(shape), affinity=(), spread=(), pod_preferences=(), obstacle="")
+    """Nor those of volumes, which change without the shape being made again."""
+    return replace(
+        _unlabelled(shape), affinity=(), spread=(), pod_preferences=(), obstacle="", volume_rules=()
+    )
 
 
 @lru_cache(maxsize=4096)

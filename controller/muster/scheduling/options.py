@@ -74,9 +74,15 @@ class Options:
         self._assigner = self._queue and FlavorAssigner(queueing.workload, self._queue, snapshot.catalog)
         self._found: dict[tuple[int, ...], list[Option]] = {}
         self.full = tuple(pod_set.wanted_count for pod_set in self._pod_sets)
+        self.least = self.full
+        """The fewest pods with which it could ever start."""
+        if self._queue:
+            self.least = tuple(
+                min(one.min_count or one.wanted_count, one.wanted_count) for one in self._pod_sets
+            )
 
     def smaller(self, quota: Quota) -> Sequence[tuple[int, ...]]:
-        """The counts that partial admission allows, largest first."""
+        """The counts that partial admission allows, largest first. Nodes are ordered before any is tried."""
         queue, assigner = self._queue, self._assigner
         counts = [
             (*self.full[:index], count, *self.full[index + 1 :])
@@ -84,9 +90,9 @@ class Options:
             if pod_set.min_count
             for count in range(pod_set.wanted_count - 1, pod_set.min_count - 1, -1)
         ]
-        if not (queue and assigner):
+        if not (queue and assigner) or (self._queueing.may_order and self._queueing.reserved):
             return []
-        if self._queueing.may_lower:
+        if self._queueing.may_lower and not self._queueing.may_order:
             return counts
         # Kueue takes the largest for which it has quota.
         for size in [self.full, *counts] if counts else ():

@@ -16,7 +16,7 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.solver.reasons.shortage import counted
 from muster.solver.verify import violations
-from muster.workload import parking, tas, waiting
+from muster.workload import queue_order, tas, waiting
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since, gang_to_place, pods_are_missing
 from muster.workload.info import Attempt, WorkloadInfo
@@ -31,7 +31,7 @@ def quota_reserved(decision: Decision) -> None:
     state, info = decision.state, decision.info
     if info.checks[0] not in info.workload.checks:  # Kueue is about to list it
         return
-    if reason := parking.reason_to_give_way(state, info):
+    if reason := queue_order.reason_to_give_way(state, info):
         decision.update(wait=None)
         decision.give_back(reason)
         return
@@ -113,7 +113,11 @@ def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
     if not info.reservation:
         waiting.defer(decision, attempt, "")
         return True
-    if unready_checks(info) or parking.reason_to_give_way(state, info) or (gang := prepare(decision)) is None:
+    if (
+        unready_checks(info)
+        or queue_order.reason_to_give_way(state, info)
+        or (gang := prepare(decision)) is None
+    ):
         return True
     levels, yielding = state.cache.levels(info.policy), list(state.ledger.yielding.values())
     if not plan.placed:

@@ -57,6 +57,11 @@ class Decision:
     def remember(self, **changes: Any) -> None:
         self.update(history=replace(self.info.history, **changes))
 
+    def outdate_attempt(self) -> None:
+        """Has it solved again, even if the cluster stays as it is."""
+        if wait := self.info.wait:
+            self.update(wait=replace(wait, attempt=replace(wait.attempt, generation=-1)))
+
     def drop_hold(self) -> None:
         """A nomination goes with the hold."""
         wait = self.info.wait

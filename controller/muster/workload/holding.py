@@ -44,7 +44,7 @@ def admitted_workloads(
             quota=info.quota if info.is_settled else None,
         )
         for key, info in infos.items()
-        if info.assumed or info.is_settled or info.workload.conditions.keys() & {"Admitted", "Evicted"}
+        if info.assumed or info.is_settled or _has_pods_left(snapshot, info)
     }
 
 
@@ -61,9 +61,11 @@ def review(decision: Decision) -> None:
             decision.update(hold_backoff={**info.hold_backoff, hold.clears: hold.backoff_until(state.now)})
     info = decision.info
     if (wait := info.wait) and not wait.attempt.plan.unresolvable and not wait.is_fault:
+        if state.now < info.may_hold_at:  # of those that are parked, the backlog then solves the foremost
+            decision.wake(info.may_hold_at)
         for moment in _turning_points(info, state.now):
             if wait.attempt.at < moment <= state.now:
-                decision.update(wait=replace(wait, attempt=replace(wait.attempt, generation=-1)))
+                decision.outdate_attempt()
             elif moment > state.now:
                 decision.wake(moment)
 
@@ -105,6 +107,14 @@ def keeps_quota_until(info: WorkloadInfo) -> float:
     return info.hold.expires if info.hold and info.hold.clears else -math.inf
 
 
+def _has_pods_left(snapshot: Snapshot, info: WorkloadInfo) -> bool:
+    """Whether it is admitted, or was evicted and may still take room."""
+    conditions = info.workload.conditions
+    if "Evicted" in conditions and info.quota is None:
+        return bool(snapshot.cluster.node_pods.of_workload(*info.key))
+    return "Admitted" in conditions or "Evicted" in conditions
+
+
 def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
     if state.shadow or not info.checks or checks.is_paused(info.workload):
         return False
@@ -115,8 +125,8 @@ def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
 
 def _turning_points(info: WorkloadInfo, now: float) -> list[float]:
     moments, hold = list(info.hold_backoff.values()), info.hold
-    if info.policy.holds.enabled:
-        moments.append(info.workload.created + info.policy.holds.after_seconds)
+    if info.reservation:
+        moments.append(info.may_hold_at)
     if hold and hold.clears:  # pods that are leaving can get stuck, which no event tells
         rounds = (now - hold.since) // COOL_DOWN_SECONDS
         moments += [hold.since + COOL_DOWN_SECONDS * number for number in (rounds, rounds + 1) if number]

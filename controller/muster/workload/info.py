@@ -17,10 +17,13 @@ from muster.model.plan import Plan
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssignment
 from muster.quota.preemption import Reservation
+from muster.scheduling.options import Nomination
 from muster.scheduling.remedies import Remedy
 from muster.workload.phase import Phase, phase
 
 _DEFAULT_POLICY = PlacementPolicySpec.model_construct()
+
+Position = tuple[int, float, int]
 
 Search = tuple[frozenset[Slot], frozenset[str]]
 """The slots that need other room, and the nodes that they may not have."""
@@ -112,6 +115,10 @@ class WorkloadInfo:
     """Gangs that share its quota have had no room while it waited."""
     is_passed_over: bool = False
     """Its nomination has run out."""
+    why_no_nodes: str = ""
+    """Why no nodes were added for it while it last had quota."""
+    is_left_to_kueue: bool = False
+    """Muster has failed on it. Kueue's own choice is better than none."""
 
     # The rest ends with the quota reservation.
     reservation: str = ""
@@ -156,6 +163,23 @@ class WorkloadInfo:
         return self.is_nominee or self.awaits_plan
 
     @property
+    def nomination(self) -> Nomination | None:
+        return self.wait.attempt.remedy.nomination if self.wait else None
+
+    @property
+    def is_nominated_otherwise(self) -> bool:
+        """Whether it is to start with other flavors or counts than those of its quota."""
+        wanted = self.nomination.assignment if self.nomination else None
+        return bool(wanted and self.assignment and not wanted.is_like(self.assignment))
+
+    @property
+    def may_hold_at(self) -> float:
+        """From when nodes may be held for it."""
+        if not self.policy.holds.enabled:
+            return math.inf
+        return max(self.workload.created + self.policy.holds.after_seconds, self.hold_backoff.get(False, 0.0))
+
+    @property
     def is_settled(self) -> bool:
         """Whether its quota counts as used. That of an unsolved gang may yet go to an earlier one."""
         if self.quota is None or self.is_leaving:
@@ -164,7 +188,7 @@ class WorkloadInfo:
         return not self.awaits_plan or (keeps_quota and not (self.hold and self.hold.clears))
 
     @property
-    def position(self) -> tuple[int, float, int]:
+    def position(self) -> Position:
         """Its place in its ClusterQueue."""
         return -self.workload.priority, self.workload.queued_at, self.arrival
 

@@ -7,7 +7,7 @@ from muster.cache.checks import State
 from muster.gangs import required
 from muster.model.fields import Fields
 from muster.model.parking import is_parked
-from muster.workload import admission, eviction, former_tas, holding, parking, running, waiting
+from muster.workload import admission, eviction, former_tas, holding, parking, running, steered, waiting
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
@@ -23,14 +23,14 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
     decision = Decision(state, info)
     if _withdraws_verdict(decision):
         return decision
-    parking.drop_stale_label(decision)
     holding.review(decision)
+    steered.drop_stale_label(decision)
     if info.checks and State.REJECTED not in _states(info):
         _BY_PHASE[info.phase](decision)
     else:
-        parking.release(decision)
+        steered.release(decision)
     holding.evict_victims(decision)
-    parking.keep_requeues(decision)
+    steered.keep_requeues(decision)
     _wake_to_store_problems(decision)
     return decision
 
@@ -46,8 +46,9 @@ def decide_after_error(state: ClusterState, info: WorkloadInfo, error: Exception
             decision.answer(State.READY, verdict.message)
         else:
             waiting.keep_waiting(decision)
-    elif info.phase is Phase.PARKED:  # Kueue's own choice is better than none
-        parking.release(decision)
+    elif info.phase in (Phase.PARKED, Phase.PENDING):
+        decision.update(is_left_to_kueue=True, hold=None)
+        steered.release(decision)
     elif info.assumed and decision.has_lasted(PlanProblem.INTERNAL_ERROR, info.policy.repair_timeout_seconds):
         pods = [*state.pods_of(info), *stale_pods(state, info)]
         free = (pod for pod in pods if pod.gated and not required.needs_pin(pod.raw))

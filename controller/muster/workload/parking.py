@@ -4,138 +4,92 @@ Kueue chooses flavors, counts and victims by quota alone. So Muster looks first 
 parked, could make Kueue evict, or waits where gangs lack room. It stays parked until it is nominated.
 """
 
-from dataclasses import replace
-
-from muster.api import keys
 from muster.api.provisioning import Method
 from muster.cache import checks, steering
 from muster.cache.checks import State
 from muster.gangs.build import Unplannable
 from muster.model.errors import InputError
-from muster.model.fields import Fields
-from muster.model.parking import Parking, PartialJob, is_parked, read_parking
+from muster.model.parking import is_parked, read_parking
 from muster.quota.assignments import has_only_topologies
-from muster.quota.queues import is_stopped
-from muster.scheduling.admitted import name_of
 from muster.scheduling.options import Nomination
-from muster.workload import gangs, holding, queue_order, waiting
+from muster.workload import gangs, holding, queue_order, steered, waiting
 from muster.workload.decision import Decision, requeue_delay
+from muster.workload.eligibility import why_kueue_waits
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
 _FREE_TRIES = 2
 """How often in a row a Workload may be let in in vain before it has to wait between tries."""
 _CALM_SECONDS = 30.0
+"""After this long without a nomination, its tries are forgotten."""
+_ORDERING_DELAY_SECONDS = 2.0
+"""The wait between tries where nodes are ordered, which has a back-off of its own."""
 
 
 def without_quota(decision: Decision) -> None:
     state, info = decision.state, decision.info
     decision.update(is_nominee=False, is_blocking=False)
-    if checks.is_paused(info.workload) or not state.may_park(info):
-        release(decision)
+    if checks.is_paused(info.workload) or info.is_left_to_kueue or not state.may_park(info):
+        steered.release(decision)
     elif is_parked(info.workload.raw):
         _parked(decision)
-    elif _has_outdated_steering(state, info):
+    elif steered.is_outdated(state, info):
         decision.writes.append(steering.park(info.workload, state.now))
-    elif keys.PARKED in Fields(info.workload.raw)["metadata"]["labels"]:  # its user has let it in
-        decision.writes.append(steering.unpark(info.workload, {}, 0))
-    elif _is_let_in(info) or info.is_among_parked or could_preempt(state, info):
+    elif steered.is_let_in(info) or info.is_among_parked or _could_preempt(state, info):
         _in_kueues_queue(decision)
-
-
-def release(decision: Decision) -> None:
-    """Leaves no trace of Muster's on a Workload that is not Muster's to steer. A user's pause stays."""
-    info, job = decision.info, decision.state.cache.job_of(decision.info.workload)
-    has_quota = "QuotaReserved" in info.workload.conditions
-    decision.update(is_nominee=False, is_blocking=False)
-    if not info.awaits_plan:
-        decision.update(wait=None)
-    if job and job.lowered and not has_quota:
-        decision.writes += [steering.restore(job)] if job.is_suspended else []
-    elif is_parked(info.workload.raw) or (
-        not has_quota and any(pod_set.skipped for pod_set in info.workload.pod_sets)
-    ):
-        decision.writes.append(steering.release(info.workload, active=not checks.is_paused(info.workload)))
 
 
 def before_requeue(decision: Decision) -> None:
     """One that has been evicted is parked before Kueue queues it again, if it must be looked at."""
     state, info = decision.state, decision.info
-    needs_a_look = _is_steered(state, info) or could_preempt(state, info)
+    needs_a_look = steered.is_steered(state, info) or _could_preempt(state, info)
     if needs_a_look and not checks.is_deactivated(info.workload) and state.may_park(info):
         decision.writes.append(steering.park(info.workload, state.now))
 
 
-def reason_to_give_way(state: ClusterState, info: WorkloadInfo) -> str:
-    """Why a Workload must give back the quota that it has just got, even if it has room."""
-    if not (state.blocking.get(info.queue) or state.holds or _is_steered(state, info)) or not state.may_park(
-        info
-    ):
-        return ""
-    if _has_outdated_steering(state, info):
-        return "its flavors and its number of pods are to be chosen again"
-    if queue_order.blocker_of(state, info):
-        return _behind(info)
-    if claimant := queue_order.claimant_of(state, info):
-        return f"{name_of(claimant)} comes first, and needs the quota"
-    return ""
-
-
-def could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:
-    """Whether Kueue might evict for it without a look at the nodes."""
-    tree = state.cache.queues
-    queue = tree.queues.get(info.queue)
-    if queue is None or not queue.preempts_at(info.workload.priority, tree.lowest_priority):
-        return False
-    return not has_only_topologies(queue, state.cache.catalog)
-
-
-def drop_stale_label(decision: Decision) -> None:
-    """From one that has got quota since its user activated it."""
-    workload = decision.info.workload
-    is_labelled = keys.PARKED in Fields(workload.raw)["metadata"]["labels"]
-    if is_labelled and "QuotaReserved" in workload.conditions and not checks.is_deactivated(workload):
-        decision.writes.append(steering.drop_label(workload))
-
-
-def keep_requeues(decision: Decision) -> None:
-    info = decision.info
-    if _is_let_in(info) and not checks.is_deactivated(info.workload):
-        decision.writes += filter(None, [steering.restore_requeues(info.workload)])
-
-
 def _parked(decision: Decision) -> None:
     state, info = decision.state, decision.info
-    job, parking = state.cache.job_of(info.workload), read_parking(info.workload.raw)
     decision.update(verdict=None)
-    if why := _why_kueue_waits(decision, parking):
+    if why := why_kueue_waits(decision):
         _rest(decision, why)
         return
     decision.update(is_blocking=True)
-    if queue_order.blocker_of(state, info):
-        _rest(decision, _behind(info))
+    if why := queue_order.why_it_is_blocked(state, info):
+        _rest(decision, why)
+    elif _awaits_job(decision):
         return
-    nomination = info.wait.attempt.remedy.nomination if info.wait else None
-    if job and job.lowered and not (nomination and job.parallelism == job.lowered[1]):
+    elif not _is_plannable(decision):
+        decision.writes.append(steering.unpark(info.workload, {}, 0))
+    elif _is_solved(decision):
+        if nomination := info.nomination:
+            _let_in(decision, nomination)
+        else:
+            waiting.stay_parked(decision)
+
+
+def _awaits_job(decision: Decision) -> bool:
+    """Whether its Job is to get its full size back, or Kueue has yet to give the Workload the Job's size."""
+    info = decision.info
+    if (job := decision.state.cache.job_of(info.workload)) is None:
+        return False
+    is_to_start = info.nomination or (info.wait is None and info.hold and info.hold.clears)
+    if job.lowered and not (is_to_start and job.parallelism == job.lowered[1]):
         decision.update(wait=None, hold=None)
         decision.writes += [steering.restore(job)] if job.is_suspended else []
-    elif job and job.pods != info.workload.pod_sets[0].spec_count:  # Kueue is about to follow the Job
-        decision.update(is_nominee=bool(nomination), is_blocking=not nomination)
-    elif not _seek_nomination(decision):
-        decision.writes += [] if decision.info.is_nominee else [steering.release(info.workload, active=True)]
-    elif nomination is None:
-        waiting.stay_parked(decision)
-    else:
-        decision.update(is_blocking=False)
-        _let_in(decision, nomination, job, parking)
+        return True
+    if job.pods == info.workload.pod_sets[0].spec_count:
+        return False
+    decision.update(is_nominee=info.nomination is not None)
+    return True
 
 
-def _let_in(decision: Decision, nomination: Nomination, job: PartialJob | None, parking: Parking) -> None:
+def _let_in(decision: Decision, nomination: Nomination) -> None:
     state, info = decision.state, decision.info
-    not_before = parking.at + _delay(info, parking)
+    job, parking = state.cache.job_of(info.workload), read_parking(info.workload.raw)
+    not_before = parking.at + _delay(info, parking.tries)
     if not _has_free_quota(state, info, nomination) or holding.has_victims_to_evict(state, info):
         waiting.stay_parked(decision)
-    elif state.now < not_before:
+    elif state.now < not_before and not (info.hold and info.hold.victims):
         decision.wake(not_before)
     elif job and (pods := _lowered_count(info, nomination)):
         decision.writes += [steering.lower(job, pods)] if job.is_suspended else []
@@ -147,44 +101,40 @@ def _let_in(decision: Decision, nomination: Nomination, job: PartialJob | None, 
 def _in_kueues_queue(decision: Decision) -> None:
     """It stays there while it is nominated just as it stands."""
     state, info = decision.state, decision.info
-    may_evict = could_preempt(state, info)
-    if _why_kueue_waits(decision, Parking()) or queue_order.blocker_of(state, info):
-        decision.update(wait=None)
-        is_right = not may_evict and not _is_steered(state, info)
-    elif not _seek_nomination(decision):
+    may_evict = _could_preempt(state, info)
+    if why_kueue_waits(decision) or queue_order.why_it_is_blocked(state, info):
+        decision.update(wait=None, hold=None)
+        may_stay = not (may_evict or steered.is_steered(state, info))
+    elif not (_is_plannable(decision) and _is_solved(decision)):
         return
-    elif info.wait and (nomination := info.wait.attempt.remedy.nomination):
-        is_as_nominated = not (
-            state.cache.job_of(info.workload) and _lowered_count(info, nomination)
-        ) and all(
-            pod_set.skipped == nomination.skipped.get(pod_set.name, frozenset())
-            for pod_set in info.workload.pod_sets
-        )
-        is_right = is_as_nominated and (not may_evict or _has_free_quota(state, info, nomination))
+    elif nomination := info.nomination:
+        is_harmless = not may_evict or _has_free_quota(state, info, nomination)
+        may_stay = is_harmless and _is_as_nominated(state, info, nomination)
+        decision.update(is_blocking=nomination.assignment is None)  # its quota can never suffice
     else:
-        is_right = False
-    if not is_right:
-        decision.update(is_passed_over=False)
+        may_stay = False
+    if not may_stay:
         decision.writes.append(steering.park(info.workload, state.now))
 
 
-def _seek_nomination(decision: Decision) -> bool:
-    """Whether it has been solved. One that Muster would not plan is no nominee."""
-    state, info = decision.state, decision.info
-    decision.update(is_nominee=True)
-    if info.wait:
-        if (due := gangs.may_order_at(info)) > info.wait.attempt.at and decision.is_past(due):
-            decision.update(wait=replace(info.wait, attempt=replace(info.wait.attempt, generation=-1)))
-        return True
+def _is_plannable(decision: Decision) -> bool:
+    """False if it would pass through. One that cannot be read is solved, which says why."""
     try:
-        gangs.gang_to_place(state, info)
+        return bool(decision.info.wait or gangs.gang_to_place(decision.state, decision.info))
     except Unplannable:
-        decision.update(is_nominee=False)
         return False
-    except InputError:  # the solve says so
-        pass
-    decision.wants_plan = not gangs.pods_are_missing(decision)
-    return False
+    except InputError:
+        return True
+
+
+def _is_solved(decision: Decision) -> bool:
+    """Makes it a nominee, and asks for a solve if it has had none."""
+    decision.update(is_nominee=True)
+    if (wait := decision.info.wait) is None:
+        decision.wants_plan = not gangs.pods_are_missing(decision)
+    elif (due := gangs.may_order_at(decision.info)) > wait.attempt.at and decision.is_past(due):
+        decision.outdate_attempt()
+    return wait is not None
 
 
 def _rest(decision: Decision, why: str) -> None:
@@ -192,33 +142,13 @@ def _rest(decision: Decision, why: str) -> None:
     decision.answer(State.PENDING, f"Parked: {why}")
 
 
-def _why_kueue_waits(decision: Decision, parking: Parking) -> str:
-    """What would keep it from quota whatever is free, so that nothing may be evicted for it."""
-    cache, info = decision.state.cache, decision.info
-    root, queue = Fields(info.workload.raw), cache.queues.queues[info.queue]
-    local = cache.catalog.get("LocalQueue", info.workload.local_queue, info.key[0]) or Fields(None)
-    labels = {
-        **cache.cluster.node_pods.namespace_labels.get(info.key[0], {}),
-        "kubernetes.io/metadata.name": info.key[0],
-    }
-    reasons = {
-        condition.text("type"): condition.text("reason") for condition in root["status"].each("conditions")
-    }
-    if queue.is_stopped or is_stopped(local["spec"]):
-        return "its queue is not active"
-    if not queue.namespaces.matches(labels):
-        return f"ClusterQueue {queue.name} does not select its namespace"
-    is_held = (
-        reasons.get("QuotaReserved") == "OnHold" or "WaitingForReplacementPods" in info.workload.conditions
-    )
-    if is_held or root["metadata"]["annotations"].text(keys.KUEUE_ADMISSION_GATE):
-        return "Kueue is told not to admit it yet"
-    if decision.state.now < (
-        due := parking.requeue_at or root["status"]["requeueState"].timestamp("requeueAt") or 0
-    ):
-        decision.wake(due)
-        return f"it may be queued again at {checks.timestamp(due)}"
-    return ""
+def _could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether Kueue might evict for it without a look at the nodes."""
+    tree = state.cache.queues
+    queue = tree.queues.get(info.queue)
+    if queue is None or not queue.preempts_at(info.workload.priority, tree.lowest_priority):
+        return False
+    return not has_only_topologies(queue, state.cache.catalog)
 
 
 def _has_free_quota(state: ClusterState, info: WorkloadInfo, nomination: Nomination) -> bool:
@@ -228,40 +158,28 @@ def _has_free_quota(state: ClusterState, info: WorkloadInfo, nomination: Nominat
     return state.reserved.quota(state.cache.queues).fits(info.queue, nomination.assignment.usage)
 
 
+def _is_as_nominated(state: ClusterState, info: WorkloadInfo, nomination: Nomination) -> bool:
+    if state.cache.job_of(info.workload) and _lowered_count(info, nomination):
+        return False
+    skipped = nomination.skipped
+    return all(
+        pod_set.skipped == skipped.get(pod_set.name, frozenset()) for pod_set in info.workload.pod_sets
+    )
+
+
 def _lowered_count(info: WorkloadInfo, nomination: Nomination) -> int:
     """The pods that it is nominated with, if they are fewer than it asks for now."""
     pods = nomination.assignment.counts[0] if nomination.assignment else 0
     return pods if pods < info.workload.pod_sets[0].wanted_count else 0
 
 
-def _delay(info: WorkloadInfo, parking: Parking) -> float:
-    if parking.tries <= _FREE_TRIES:
+def _delay(info: WorkloadInfo, tries: int) -> float:
+    if tries <= _FREE_TRIES:
         return 0.0
-    return (
-        2.0
-        if _orders_nodes(info)
-        else requeue_delay(info.policy.waiting, parking.tries - _FREE_TRIES - 1, info.workload.uid)
-    )
+    if _orders_nodes(info):
+        return _ORDERING_DELAY_SECONDS
+    return requeue_delay(info.policy.waiting, tries - _FREE_TRIES - 1, info.workload.uid)
 
 
 def _orders_nodes(info: WorkloadInfo) -> bool:
     return info.policy.provisioning.method is not Method.NONE
-
-
-def _is_let_in(info: WorkloadInfo) -> bool:
-    """Whether Muster has let it in for the reservation that it has, or is to get."""
-    has_mark = keys.PARKING in Fields(info.workload.raw)["metadata"]["annotations"]
-    return has_mark and read_parking(info.workload.raw).evictions == checks.evictions(info.workload)
-
-
-def _is_steered(state: ClusterState, info: WorkloadInfo) -> bool:
-    job = state.cache.job_of(info.workload)
-    return bool(job and job.lowered) or any(pod_set.skipped for pod_set in info.workload.pod_sets)
-
-
-def _has_outdated_steering(state: ClusterState, info: WorkloadInfo) -> bool:
-    return _is_steered(state, info) and not _is_let_in(info)
-
-
-def _behind(info: WorkloadInfo) -> str:
-    return f"an earlier Workload cannot start, and ClusterQueue {info.queue} is StrictFIFO"

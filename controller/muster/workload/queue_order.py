@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from muster.api.placement import HoldReason
 from muster.cache.writes import Key
+from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.quota.queues import CONFIGURATION_NAME, ClusterQueue, Usage, weight_of
 from muster.quota.usage import Quota
+from muster.scheduling.admitted import name_of
+from muster.workload import steered
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
@@ -33,16 +37,37 @@ def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, S
     return found
 
 
-def blocker_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
-    """An earlier Workload of its StrictFIFO queue that cannot start. Kueue sees none that is parked."""
-    waiting = state.blocking.get(info.queue)
-    if not waiting or (info.hold and info.hold.clears):
-        return None
-    head = min(waiting, key=waiting.__getitem__)
-    return head if waiting[head] < info.position else None
+def reason_to_give_way(state: ClusterState, info: WorkloadInfo) -> str:
+    """Why a Workload must give back the quota that it has just got, even if it has room."""
+    if steered.is_outdated(state, info):
+        reason = "its flavors and its number of pods are to be chosen again"
+    elif claimant := _claimant_of(state, info):
+        reason = f"{name_of(claimant)} comes first, and needs the quota"
+    else:
+        reason = why_it_is_blocked(state, info)
+    return reason if reason and state.may_park(info) else ""
 
 
-def claimant_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
+def why_it_is_blocked(state: ClusterState, info: WorkloadInfo) -> str:
+    """Empty unless an earlier Workload of its StrictFIFO queue cannot start. Kueue sees no parked one."""
+    line = state.blocking.get(info.queue)
+    if not line or line[0][0] >= info.position or _has_stopped_jobs(state, info):
+        return ""
+    return f"an earlier Workload cannot start, and ClusterQueue {info.queue} is StrictFIFO"
+
+
+def _has_stopped_jobs(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether a job has been stopped for the start that its hold stands for."""
+    if info.hold is None:
+        return False
+    return info.hold.reason is HoldReason.MOVING or any(
+        (victim := state.workloads.get(key)) is None or victim.is_leaving or victim.reservation != reservation
+        for key, reservation in info.hold.victims.items()
+        if reservation
+    )
+
+
+def _claimant_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
     """A Workload that has been nominated for the quota which Kueue has since given to this one."""
     tree, own = state.cache.queues, info.quota
     kept = info.hold if info.hold and info.hold.clears else None
@@ -52,6 +77,7 @@ def claimant_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
         if own and hold.clears and hold.assignment and not state.workloads[key].reservation
         if tree.share_quota(hold.queue, own.queue) and not own.usage.keys().isdisjoint(hold.assignment.usage)
         if not hold.yields_to(replace(hold.gang, priority=own.priority), own.queue)
+        if hold.victims or hold.queue != own.queue or state.workloads[key].position < info.position
         if kept is None or kept.yields_to(hold.gang, hold.queue)
     ]
     if not (own and claims):
@@ -97,5 +123,8 @@ def _past_usage(state: ClusterState, info: WorkloadInfo) -> float:
     weights = (catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["admissionFairSharing"][
         "resourceWeights"
     ]
-    total = sum(consumed.amount(name, "cpu") * float(weights.text(name, "1")) for name in consumed.raw)
-    return total / max(weight_of(local["spec"]), 1e-9)
+    try:
+        total = sum(consumed.amount(name, "cpu") * float(weights.text(name, "1")) for name in consumed.raw)
+        return total / max(weight_of(local["spec"]), 1e-9)
+    except (InputError, ValueError):  # one unreadable queue must not keep all Workloads from being ordered
+        return 0.0

@@ -13,7 +13,7 @@ from muster.gangs import tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
 from muster.model.workload import Workload
-from muster.quota.assignments import has_only_topologies, reserved_assignment
+from muster.quota.assignments import FlavorAssignment, has_only_topologies, reserved_assignment
 from muster.quota.preemption import Reservation
 from muster.workload.decision import Decision, class_of
 from muster.workload.info import WorkloadInfo
@@ -90,7 +90,10 @@ def _count_quota(decision: Decision) -> None:
         before.workload is not workload and _given(before.workload) != _given(workload)
     ):
         queue, since = workload.cluster_queue, reserved.timestamp("lastTransitionTime") or 0.0
-        assignment = reserved_assignment(workload, cache.queues.queues.get(queue), cache.catalog)
+        try:
+            assignment = reserved_assignment(workload, cache.queues.queues.get(queue), cache.catalog)
+        except InputError:  # planning reports that
+            assignment = FlavorAssignment((), (), ())
         times = workload.queued_at, since
         quota = Reservation(workload.key, queue, assignment.usage, workload.priority, *times, workload.uid)
         decision.update(assignment=assignment, quota=quota)
@@ -118,10 +121,10 @@ def _follow_edits(decision: Decision) -> None:
     if not (info.is_nominee or info.hold) or (before == after and asked(old) == asked(new)):
         return
     decision.update(asks=info.asks + 1)
-    nomination = info.wait.attempt.remedy.nomination if info.wait else None
-    if asked(old) != asked(new) or not (
-        nomination and nomination.assignment and nomination.assignment.counts == after
-    ):
+    nominated = info.nomination.assignment if info.nomination else None
+    # Kueue follows a lowered Job with the count first, and with the pods that have finished after.
+    sizes = after, tuple(pod_set.spec_count for pod_set in new.pod_sets)
+    if asked(old) != asked(new) or not (nominated and nominated.counts in sizes):
         decision.update(wait=None, hold=None)
 
 
@@ -156,4 +159,6 @@ def _begin(decision: Decision, reservation: str) -> None:
             is_blocking=False,
             is_among_parked=False,
             is_passed_over=False,
+            is_left_to_kueue=False,
+            why_no_nodes="",
         )

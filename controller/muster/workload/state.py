@@ -12,7 +12,7 @@ from muster.capacity.reservations import Reservations
 from muster.model.cluster import Cluster
 from muster.model.parking import may_be_parked
 from muster.quota.usage import Quota
-from muster.workload.info import WorkloadInfo
+from muster.workload.info import Position, WorkloadInfo
 
 WATCH_GRACE_SECONDS = 3.0
 
@@ -43,8 +43,8 @@ class ClusterState:
     settled: Reservations = field(default_factory=Reservations)
     unsolved: dict[Key, None] = field(default_factory=dict)
     """The Workloads whose quota is neither settled nor on its way back."""
-    blocking: dict[str, dict[Key, tuple[int, float, int]]] = field(default_factory=dict)
-    """By StrictFIFO queue, the positions of the Workloads that cannot start."""
+    blocking: dict[str, list[tuple[Position, Key]]] = field(default_factory=dict)
+    """By StrictFIFO queue, the Workloads that cannot start, the foremost first."""
     plans: dict[Key, Key] = field(default_factory=dict)
     """By namespace and plan id, the Workload."""
     provisioning: dict[str, ProvisioningStatus] = field(default_factory=dict)

@@ -37,6 +37,8 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     plan, earlier, info = attempt.plan, decision.info.wait, decision.info
     seconds = info.policy.waiting.keep_quota_seconds
     shortage = bool(earlier and earlier.shortage and info.reservation)
+    if not attempt.remedy.nomination:
+        decision.update(is_passed_over=False)
     if plan.awaits_release:
         reason = earlier.reason if earlier and shortage else _RELEASING
         _wait(decision, Wait(attempt, reason, max(seconds, _RELEASE_SECONDS), shortage))
@@ -67,15 +69,10 @@ def keep_waiting(decision: Decision) -> None:
     status = state.provisioning.get(info.reservation) if wait.shortage else None
     reason = told(wait.reason, status.text, hopeful=status.hopeful) if status else wait.reason
     shown, cleared_by = _show(decision, wait, reason), holding.keeps_quota_until(info)
-    limit, nomination = info.policy.waiting.deadline_seconds, wait.attempt.remedy.nomination
+    limit = info.policy.waiting.deadline_seconds
     if elastic.grows_running_job(info.workload):
         decision.answer(State.PENDING, f"{shown}; the job runs on at its present size")
-    elif (
-        nomination
-        and nomination.assignment
-        and info.assignment
-        and not nomination.assignment.is_like(info.assignment)
-    ):
+    elif info.is_nominated_otherwise:
         decision.give_back(reason)
     elif limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
         decision.reject(f"it has waited longer than the deadline of {limit}s. {reason}")
@@ -84,6 +81,7 @@ def keep_waiting(decision: Decision) -> None:
     elif wait.is_fault:
         decision.requeue(reason)
     else:
+        decision.update(why_no_nodes=status.text if status else "")
         decision.give_back(reason)
 
 
@@ -92,13 +90,14 @@ def stay_parked(decision: Decision) -> None:
     info, wait = decision.info, decision.info.wait
     assert wait is not None
     limit = info.policy.waiting.deadline_seconds
+    reason = told(wait.reason, info.why_no_nodes, hopeful=False) if wait.shortage else wait.reason
     if (
         limit
         and wait.shortage
         and decision.is_past(max(holding.keeps_quota_until(info), info.waiting_since + limit))
     ):
         problem = f"it has waited longer than the deadline of {limit}s"
-        decision.answer(State.PENDING, message := f"Rejected: {problem}. {wait.reason}")
+        decision.answer(State.PENDING, message := f"Rejected: {problem}. {reason}")
         if not decision.writes:
             decision.writes.append(steering.release(info.workload, active=False))
         if "Rejected" not in info.warned:
@@ -107,12 +106,12 @@ def stay_parked(decision: Decision) -> None:
     elif (
         wait.shown
         and not info.hold
-        and _kind_of(wait.shown) == _kind_of(wait.reason)
+        and _kind_of(wait.shown) == _kind_of(reason)
         and wait.attempt.at < wait.shown_at + _PARKED_MESSAGE_SECONDS
     ):
         decision.answer(State.PENDING, wait.shown)
     else:
-        decision.answer(State.PENDING, _show(decision, wait, wait.reason))
+        decision.answer(State.PENDING, _show(decision, wait, reason))
 
 
 def goes_unpinned(method: Method, gang: Gang) -> bool:
@@ -136,8 +135,9 @@ def _has_kept_quota(decision: Decision, wait: Wait, cleared_by: float) -> bool:
     return decision.is_past(max(cleared_by, could_act_since(decision.info) + wait.keeps_quota_seconds))
 
 
-def _kind_of(reason: str) -> tuple[str, int]:
-    return reason.partition(":")[0], reason.count(";")
+def _kind_of(reason: str) -> tuple[list[str], int]:
+    """Its first words and its number of parts, which are the same while only names and numbers change."""
+    return reason.split()[:3], reason.count(";")
 
 
 def _wait(decision: Decision, wait: Wait) -> None:

@@ -1,0 +1,73 @@
+"""What is known of the options of one gang that cannot start. Its remedies share this."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from muster.cache.writes import Key
+from muster.capacity.holds import Hold, bookings_of
+from muster.model.plan import Plan, Verdict
+from muster.quota.assignments import FlavorAssignment
+from muster.quota.usage import Quota
+from muster.scheduling.options import Option, Options
+from muster.scheduling.postfilter import PostFilter, Request
+from muster.solver.settings import Settings
+from muster.solver.solve import solve
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """How the gang is to start."""
+
+    assignment: FlavorAssignment | None
+    """None if that is left to Kueue."""
+    hold: Hold | None = None
+    by_kueue: bool = False
+    """Kueue is to preempt for it."""
+
+
+class Prospects:
+    def __init__(self, post_filter: PostFilter, request: Request, settings: Settings) -> None:
+        assert request.queueing is not None
+        self.post_filter, self.request, self.settings = post_filter, request, settings
+        self.queueing, self.admitted = request.queueing, post_filter.admitted
+        self.cluster = post_filter.snapshot.cluster
+        self.queue = post_filter.snapshot.queues.queues.get(request.preemptor.queue)
+        self.quota = post_filter.quota_for(request)
+        self.options = Options(post_filter.snapshot, self.queue, request.queueing, request.gang)
+        self.held = bookings_of(post_filter.against([request]))
+        self.failures: dict[Option, Plan] = {}
+        """The options that have quota, and for which no plan was found."""
+        self._hopeless: dict[Option, bool] = {}
+
+    def request_for(self, option: Option) -> Request:
+        return replace(self.request, gang=option.gang or self.request.gang)
+
+    def has_quota(self, option: Option) -> bool:
+        return self.options.has_quota(option, self.quota)
+
+    def quota_without(self, workloads: Iterable[Key]) -> Quota:
+        quota = self.quota.copy()
+        for key in workloads:
+            if reservation := self.admitted.quota_of(key):
+                quota.add(reservation.queue, reservation.usage, -1)
+        return quota
+
+    def lacks_only_room(self, option: Option) -> bool:
+        """Whether it has the quota, is proved to lack room, and would fit an empty cluster."""
+        return option in self.failures and self.may_gain_by_clearing(option) and not self.is_hopeless(option)
+
+    def may_gain_by_clearing(self, option: Option) -> bool:
+        """Not if its search was undecided, or only the headroom is in its way."""
+        plan = self.failures.get(option)
+        return plan is None or (plan.verdict is Verdict.NO_FIT and not plan.blocked_by_headroom)
+
+    def is_hopeless(self, option: Option) -> bool:
+        """Whether it would not fit an empty cluster."""
+        if option.gang is None:
+            return False
+        if option not in self._hopeless:
+            plan = solve(
+                self.cluster.emptied(), option.gang.for_an_empty_cluster(), self.settings, any_fit=True
+            )
+            self._hopeless[option] = plan.verdict is Verdict.NO_FIT
+        return self._hopeless[option]
