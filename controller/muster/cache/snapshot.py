@@ -1,5 +1,6 @@
 """What a plan depends on: the nodes with their pods and bookings, and the objects that pods refer to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from muster.api import keys
@@ -17,6 +18,7 @@ from muster.model.node_shapes import read_policy
 from muster.model.resources import read_limit_ranges
 from muster.model.shape import PodShape, read_shape
 from muster.model.taints import read_tolerations
+from muster.model.workload import Workload
 from muster.quota.queues import QueueTree
 
 
@@ -25,8 +27,8 @@ class Snapshot:
     cluster: Cluster = field(default_factory=Cluster)
     catalog: Catalog = field(default_factory=Catalog)
     _policies: dict[str, PlacementPolicySpec] = field(default_factory=dict)
-    predicted: dict[tuple[str, str], Gang] = field(default_factory=dict)
-    """By Workload, the gangs of jobs in files, whose pods and claims no controller has made."""
+    predicted: dict[tuple[str, str], Callable[[Workload], Gang]] = field(default_factory=dict)
+    """For jobs in files, whose pods and claims no controller has made: the gang on a Workload's flavors."""
 
     _queues: QueueTree | None = None
 

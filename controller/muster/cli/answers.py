@@ -45,6 +45,9 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "podSets": [
             {
                 "name": pod_set.name,
+                "flavors": answer.flavors.get(pod_set.name, ()),
+                "count": answer.count(pod_set.name),
+                "fullCount": answer.full_counts[pod_set.name],
                 "nodes": plan.nodes.get(pod_set.name, ()),
                 "waves": plan.waves.get(pod_set.name, ()),
             }
@@ -85,12 +88,13 @@ def _as_text(report: Report) -> list[str]:
             "yes" if plan.optimal else "-",
         ]
         for pod_set in gang.pod_sets:
+            name, nodes = pod_set.name, _nodes(plan.nodes.get(pod_set.name, ()))
             rows.append(
-                [*lead, pod_set.name, str(len(pod_set.shapes)), _nodes(plan.nodes.get(pod_set.name, ()))]
+                [*lead, name, answer.size(name), ", ".join(answer.flavors.get(name, ())) or "-", nodes]
             )
             lead = [""] * len(lead)
         if not gang.pod_sets:
-            rows.append([*lead, "-", "-", "-"])
+            rows.append([*lead, "-", "-", "-", "-"])
         if plan.reason:
             reasons.append(printable(f"{name_of(gang.key)}: {plan.reason}"))
     moves = [
@@ -103,8 +107,12 @@ def _as_text(report: Report) -> list[str]:
         for w in map(_wanted_as_json, report.wanted)
         for n in w["nodes"]
     ]
+    headers = ["WORKLOAD", "CLASS", "VERDICT", "OPTIMAL", "PODSET", "PODS", "FLAVORS", "NODES"]
+    if not any(flavors for answer in answers for flavors in answer.flavors.values()):
+        for row in (headers, *rows):
+            del row[-2]
     return [
-        render(("WORKLOAD", "CLASS", "VERDICT", "OPTIMAL", "PODSET", "PODS", "NODES"), rows),
+        render(headers, rows),
         "\n".join(reasons),
         render(("MOVE", "FROM", "TO", "FOR"), moves) if moves else "",
         render(("SHAPE", "NEW", "COMING", "COST", "POLICY", "METHOD"), orders) if orders else "",

@@ -126,6 +126,7 @@ def _as_json(story: Story) -> Json:
         {
             "name": chapter.workload,
             "state": chapter.state.value,
+            "parked": chapter.is_parked,
             "podSets": [{"name": name, "nodes": nodes} for name, nodes in chapter.nodes.items()],
             "why": chapter.why,
             "unblock": chapter.unblock,

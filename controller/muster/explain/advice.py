@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from muster.api import keys
 from muster.model.wishes import KUEUE_SPELLING
+from muster.offline.report import NEVER_ENOUGH
 from muster.scheduling.wording import HOPELESS
 from muster.solver.problem.filters import TAINTED
 
@@ -16,7 +17,7 @@ _QUOTA: Remedies = (
     (r"ClusterQueue (\S+) (?:doesn't exist|not found)", r"Ask an administrator for the ClusterQueue \1."),
     (r"(\w+Queue \S+) is (?:inactive|stopped)", r"Ask an administrator to make the \1 active again."),
     (
-        r"doesn't match ClusterQueue selector",
+        r"doesn't match ClusterQueue selector|does not select its namespace",
         "Use another queue, or ask for this namespace to be added to the ClusterQueue's namespaceSelector.",
     ),
     (
@@ -28,6 +29,21 @@ _QUOTA: Remedies = (
         r"It needs \3 more \1 of quota in the flavor \2: wait for jobs to end, ask for less, or have the "
         "quota raised.",
     ),
+    (rf"is short of ([^;]+), {NEVER_ENOUGH}", r"Ask for less, or have the quota raised by \1."),
+    (
+        rf"is short of ((?:(?!{NEVER_ENOUGH})[^;])+)$",
+        r"It lacks \1: wait for jobs to end, ask for less, or have the quota raised.",
+    ),
+    (r"No quota: no flavor of (ClusterQueue \S+)", r"Use another queue, or make it suit a flavor of the \1."),
+    (r"its queue is not active", "Ask an administrator to make its queue active again."),
+    (r"Kueue is told not to admit it", "Whoever has put it on hold must release it."),
+    (r"it may be queued again at (\S+)", r"Wait until \1."),
+    (
+        r"is StrictFIFO",
+        "It gets its turn once the Workloads ahead of it have started, or are paused or deleted. A higher "
+        "priority class moves it forward.",
+    ),
+    (r"^Nominated: ", "Nothing is needed: it has room, and Kueue is about to give it quota."),
     (r"Pending the preemption of", "Kueue is already preempting others for it."),
     (r"resource (\S+) unavailable in ClusterQueue", r"Use a queue that has quota for \1."),
     (r"untolerated taint .*? in flavor ([^\s,;]+)", r"To use the flavor \1, tolerate its taint."),

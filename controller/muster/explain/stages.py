@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from muster.api import keys
 from muster.api.placement import PlacementSpec
 from muster.cache import checks
 from muster.explain import advice
 from muster.explain.placed import tell_placement, tell_pods, where
 from muster.explain.story import Chapter, JobState, Permissions, sentence
 from muster.model.fields import Fields
+from muster.model.parking import is_parked, may_be_parked
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
 from muster.offline import kueue
@@ -20,6 +22,11 @@ from muster.workload.phase import Phase, phase
 from muster.workload.placements import stored_for
 
 _NO_ROOM = ("No room: ", "Undecided: ", "Cannot plan: ", "Waiting for room ")
+_WHILE_PARKED = (*_NO_ROOM, "No quota: ", "Nominated: ", "Parked: ")
+_PARKED = (
+    "Muster has parked it: it holds no quota, keeps its place in the queue, and goes in once it can start."
+)
+_UNANSWERED = "Muster's controller must answer. If it does not, an administrator can run `muster doctor`."
 _REQUEUED = re.compile(r"Requeued for \d+s: ")
 _PASSED = "Passed through unpinned: "
 _RETRIES = "Muster tries again whenever the cluster changes, so it starts as other jobs end."
@@ -35,13 +42,20 @@ def chapter_of(
         chapter = Chapter(workload.name, JobState.FINISHED, [why])
         _add_placement(chapter, manifests, workload, permissions)
         return chapter
-    if checks.is_deactivated(workload):
+    if checks.is_paused(workload):
         return _deactivated(workload)
+    if is_parked(workload.raw) and "Admitted" not in conditions:
+        return _parked(manifests, workload, permissions)
     if current is Phase.PENDING:
         return _queued(manifests, workload, permissions)
     if current is Phase.EVICTING and conditions.keys() & {"Evicted", "Admitted"}:
         unready = (check for check in workload.checks.values() if check.text("state") != checks.State.READY)
         why = _said("It is being evicted", conditions.get("Evicted") or next(unready, Fields(None)))
+        why = (
+            "It is being evicted by Muster, and keeps its place in the queue."
+            if is_parked(workload.raw)
+            else why
+        )
         return Chapter(
             workload.name, JobState.STOPPING, [why], ["It is queued again once its pods have gone."]
         )
@@ -68,11 +82,37 @@ def _deactivated(workload: Workload) -> Chapter:
     rejections = [message for message in messages if "Rejected: " in message]
     why = [_said("Its Workload is not active", workload.conditions.get("Evicted", Fields(None)))]
     why += [sentence(message) for message in rejections if message not in why[0]]
+    if not rejections and may_be_parked(workload.raw):
+        why.append("Somebody has paused it. Muster has not parked it, and will not resume it.")
     patch = """--type merge -p '{"spec":{"active":true}}'"""
     again = (
         f"Create the job again, or: kubectl patch workload -n {workload.namespace} {workload.name} {patch}"
     )
     return Chapter(workload.name, JobState.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
+
+
+def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) -> Chapter:
+    messages = (check.text("message") for check in workload.checks.values())
+    said = next((message for message in messages if message.startswith(_WHILE_PARKED)), "")
+    is_for_room = said.startswith(_NO_ROOM)
+    state = JobState.WAITING_FOR_ROOM if is_for_room else JobState.WAITING_FOR_QUOTA
+    chapter = Chapter(workload.name, state, [_PARKED], is_parked=True)
+    chapter.why.append(sentence(said.removeprefix("Parked: ")) if said else "Muster has yet to look at it.")
+    chapter.why[-1] = chapter.why[-1][0].upper() + chapter.why[-1][1:]
+    if (full := kueue.as_queued(manifests, workload).pod_sets[0].spec_count) > workload.pod_sets[
+        0
+    ].spec_count:
+        chapter.why.append(
+            f"Muster has lowered its Job from {full} to {workload.pod_sets[0].spec_count} pods."
+        )
+    if not is_for_room:
+        chapter.why += _queue_facts(manifests, workload, said, permissions)
+    chapter.unblock += [*advice.for_quota(said), *advice.for_room(said)] or [
+        _RETRIES if said else _UNANSWERED
+    ]
+    pause = f"kubectl label workload -n {workload.namespace} {workload.name} {keys.PARKED}-"
+    chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
+    return chapter
 
 
 def _admitted(
@@ -165,7 +205,7 @@ def _queue_facts(manifests: Manifests, workload: Workload, said: str, permission
         other
         for other in manifests.workloads.values()
         if (other.namespace, Fields(other.raw)["spec"].text("queueName")) == (workload.namespace, name)
-        and not (checks.is_over(other) or checks.is_deactivated(other))
+        and not (checks.is_over(other) or checks.is_paused(other))
     ]
     if holders := [job_name(other) for other in others if "QuotaReserved" in other.conditions]:
         found.append(f"In its LocalQueue, quota is held by {some(holders, 5)}.")
@@ -175,20 +215,18 @@ def _queue_facts(manifests: Manifests, workload: Workload, said: str, permission
         "ClusterQueue", loss="the quota"
     ):
         return found
-    queue = cluster_queue(manifests, workload.namespace, name)
-    if queue["spec"].text("queueingStrategy") == "StrictFIFO":
+    if (queue := cluster_queue(manifests, workload.namespace, name)) is None:
+        return found
+    if queue.is_strict and "StrictFIFO" not in said:
         found.append("Its ClusterQueue is StrictFIFO: nothing passes a Workload that waits at its head.")
     reserved = {
         (flavor.text("name"), entry.text("name")): entry.amount("total", entry.text("name"))
-        for flavor in queue["status"].each("flavorsReservation")
+        for flavor in manifests.get("ClusterQueue", queue.name)["status"].each("flavorsReservation")
         for entry in flavor.each("resources")
     }
-    for flavor in (
-        listed for group in queue["spec"].each("resourceGroups") for listed in group.each("flavors")
-    ):
-        for quota in flavor.each("resources"):
-            key = label, resource = flavor.text("name"), quota.text("name")
-            if f"{resource} in flavor {label}," in said and key in reserved:
-                taken, most = format_amount(resource, reserved[key]), quota.text("nominalQuota")
-                found.append(f"Of its ClusterQueue's {most} {resource} in {label}, {taken} are reserved.")
+    for (flavor, resource), quota in queue.quotas.items():
+        is_named = re.search(rf"{re.escape(resource)} (in|of) flavor {re.escape(flavor)}(,|;|$)", said)
+        if is_named and (flavor, resource) in reserved:
+            taken, most = (format_amount(resource, n) for n in (reserved[flavor, resource], quota.nominal))
+            found.append(f"Of its ClusterQueue's {most} {resource} in {flavor}, {taken} are reserved.")
     return found

@@ -31,6 +31,7 @@ class Chapter:
     unblock: list[str] = field(default_factory=list)
     nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By podSet, in rank order."""
+    is_parked: bool = False
 
 
 @dataclass(slots=True)

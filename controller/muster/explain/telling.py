@@ -29,9 +29,7 @@ _TOLD_BY_EVENTS = (JobState.NOT_QUEUED, JobState.STARTING, JobState.DEACTIVATED)
 def waits(manifests: Manifests, family: Family) -> bool:
     """Whether its story has a trial plan, for which the whole cluster must have been read."""
     workloads = (manifests.workloads[item.ref] for item in family.workloads)
-    return any(
-        not (checks.is_admitted(w) or checks.is_over(w) or checks.is_deactivated(w)) for w in workloads
-    )
+    return any(not (checks.is_admitted(w) or checks.is_over(w) or checks.is_paused(w)) for w in workloads)
 
 
 def tell(

@@ -34,7 +34,7 @@ _DECISIVE = (
     *("ResourceFlavor", "ClusterQueue", "AdmissionCheck", "PlacementPolicy"),
 )
 _BEARING = (
-    *("LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
+    *("Cohort", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
     *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "NodeResourceTopology", "Topology"),
 )
 
@@ -65,16 +65,16 @@ class Trial:
         request = request_for(self._run.state, info, answer.gang) if info else None
         self._run.withdraw()
         if not (is_partial and "does not exist" in answer.plan.reason):
-            self._tell(chapter, answer, request)
+            self._tell(chapter, answer, request, knows_quota=bool(drafts[0].local_queue or not request))
 
     @cached_property
     def _run(self) -> DryRun:
         return DryRun(self._manifests)
 
-    def _tell(self, chapter: Chapter, answer: Answer, request: Request | None) -> None:
+    def _tell(self, chapter: Chapter, answer: Answer, request: Request | None, *, knows_quota: bool) -> None:
         plan = answer.plan
         lead = "Tried alone just now"
-        if chapter.state is not JobState.WAITING_FOR_ROOM:
+        if not knows_quota and chapter.state is not JobState.WAITING_FOR_ROOM:
             lead += ", quota aside"
         if plan.placed and request:
             levels = self._manifests.cache.levels(request.policy)
@@ -82,15 +82,26 @@ class Trial:
             leaving = [*answer.victims, *(move.workload for move in answer.moves)]
             verb = "preempting" if answer.victims else "moving"
             after = f", after {verb} {some(list(map(self._name, leaving)), 5)}" if leaving else ""
-            chapter.why.append(f"{lead}, it fits on {where(self._manifests, levels, nodes)}{after}.")
+            flavors = list(dict.fromkeys(name for names in answer.flavors.values() for name in names))
+            size = answer.size(*answer.full_counts)
+            terms = [f"the flavor {some(flavors, 5)}"] if flavors else []
+            terms += [] if size.isdigit() else [f"{size} pods"]
+            given = f", with {' and '.join(terms)}" if terms else ""
+            chapter.why.append(f"{lead}, it fits on {where(self._manifests, levels, nodes)}{given}{after}.")
             if chapter.state in _SHORT_OF_ROOM and not leaving:
-                chapter.unblock = ["There is room now, so it starts at its next try unless another takes it."]
+                when = "at its next try" if chapter.state is JobState.REQUEUED else "soon"
+                chapter.unblock = [f"There is room now, so it starts {when} unless another takes it."]
             return
-        if chapter.state not in _SHORT_OF_ROOM:  # or the controller has said why
+        is_told = chapter.state in _SHORT_OF_ROOM or (
+            chapter.is_parked and plan.verdict is not Verdict.NO_FIT
+        )
+        if not (chapter.state is JobState.WAITING_FOR_QUOTA if plan.lacks_quota else is_told):
             outcome = "it does not fit" if plan.verdict is Verdict.NO_FIT else "it gets no plan"
             chapter.why.append(sentence(f"{lead}, {outcome}: {plan.reason}"))
-            chapter.unblock += advice.for_room(plan.reason)
-        if not request or plan.verdict is not Verdict.NO_FIT or plan.unresolvable or plan.blocked_by_headroom:
+            chapter.unblock += [*advice.for_quota(plan.reason), *advice.for_room(plan.reason)]
+        if not request or plan.verdict is not Verdict.NO_FIT:
+            return
+        if plan.unresolvable or plan.blocked_by_headroom or plan.lacks_quota:
             return
         if headroom := self._post_filter()[1].headroom(request):
             kept = counted(headroom.nodes, "whole free node")

@@ -19,7 +19,7 @@ from muster.model.shape import PodShape
 from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
 
-__all__ = ["HeldBack", "Unplannable", "gang_of", "our_check", "with_shapes"]
+__all__ = ["HeldBack", "Unplannable", "gang_of", "our_check", "read_gang", "with_shapes"]
 
 _APP_LABELS = ("app", "app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/component")
 _OWN_LABEL_PREFIXES = ("kueue.x-k8s.io/", "muster.dev/", "statefulset.kubernetes.io/", "apps.kubernetes.io/")
@@ -39,8 +39,15 @@ def gang_of(
     with a Topology the shapes may go to any of its nodes, and `assignments` has what Kueue has chosen.
     Raises Unplannable if it passes through, and InputError if it must wait.
     """
-    if predicted := snapshot.predicted.get(workload.key):
-        return predicted
+    if predict := snapshot.predicted.get(workload.key):
+        return predict(workload)
+    return read_gang(workload, snapshot, pods, check=check)
+
+
+def read_gang(
+    workload: Workload, snapshot: Snapshot, pods: Sequence[Json] = (), *, check: str | None = None
+) -> Gang:
+    """As `gang_of`, whatever has been predicted under the Workload's name."""
     placers.leave_to_others(workload, snapshot)
     try:
         return _checked_gang(

@@ -13,8 +13,8 @@ from muster.model.podrules import REQUIRED
 SKIPPED = "skipped-by-muster"
 """The last value of a NotIn expression that Muster has added. No node has it, so it changes nothing."""
 
-_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
-_EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ def may_be_parked(workload: Json) -> bool:
 
 
 def is_partial_job(job: Json) -> bool:
-    return not {_MIN_PARALLELISM, keys.LOWERED}.isdisjoint(job["metadata"].get("annotations") or ())
+    return not {MIN_PARALLELISM, keys.LOWERED}.isdisjoint(job["metadata"].get("annotations") or ())
 
 
 def read_partial_job(job: Json) -> PartialJob:
@@ -99,7 +99,7 @@ def read_partial_job(job: Json) -> PartialJob:
         parallelism=parallelism,
         pods=min(parallelism, spec.integer("completions", parallelism)),
         is_suspended=spec.flag("suspend"),
-        completions_follow=metadata["annotations"].text(_EQUAL_COMPLETIONS).lower() in ("true", "t", "1"),
+        completions_follow=metadata["annotations"].text(EQUAL_COMPLETIONS).lower() in ("true", "t", "1"),
         lowered=lowered,
     )
 

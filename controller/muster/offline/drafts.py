@@ -3,37 +3,46 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from muster.api import keys
 from muster.cache.writes import Key
 from muster.classify import classify
 from muster.gangs import placers, required
-from muster.gangs.build import HeldBack, Unplannable, gang_of, with_shapes
+from muster.gangs.build import HeldBack, Unplannable, read_gang, with_shapes
 from muster.model import operators
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import MOST_PODS, Gang, PodSetSlice
 from muster.model.kinds import templates_of
+from muster.model.plan import Verdict
 from muster.model.podrules import PodQuery
 from muster.model.workload import Owner, Workload, WorkloadPodSet
-from muster.offline import claims, groups, queues
+from muster.offline import claims, groups, kueue, queues
 from muster.offline.manifests import WORKLOAD, Item, Manifests
 from muster.offline.pending import REPLICATED, Pending, replica_selector
 from muster.podgroups.manifests import minimum_name, queue_of
 from muster.podgroups.minimum import Incomplete
 from muster.podgroups.pods import GroupPod
+from muster.quota.assignments import FlavorAssigner
+from muster.quota.queues import ClusterQueue
 
 _TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 _REVISION = "pod-template-hash"
 _LWS = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
+
+Choice = tuple[tuple[tuple[str, ...], int], ...]
+"""For each podSet, its flavors and its number of pods."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PendingWorkload:
     kind: str
     gang: Gang
+    """With the quota that it has, or else on the first of its flavors."""
     workload: Workload | None = None
     """None if it would pass through, or wait without a plan. The note then says why."""
     check: str = ""
@@ -42,6 +51,27 @@ class PendingWorkload:
     """Its pods are queued one by one, so some may start without the others."""
     extra_of: tuple[GroupPod, Key] | None = None
     """For an extra pod of a group, that pod and the Workload that must start first."""
+    verdict: Verdict = Verdict.UNDECIDED
+    """If it has no Workload."""
+    local_queue: str = ""
+    """Empty unless the files have it and its ClusterQueue."""
+    gang_with: Callable[[Choice], Gang] | None = None
+
+    def changed(self, change: Callable[[Gang], Gang]) -> "PendingWorkload":
+        """With its gang changed, on whichever flavors."""
+        make = self.gang_with
+        return replace(self, gang=change(self.gang), gang_with=make and cache(lambda one: change(make(one))))
+
+    def gang_for(self, given: Workload) -> Gang:
+        """On the flavors of this Workload, and with its count where partial admission may lower that."""
+        if not (self.workload and self.gang_with):
+            return self.gang
+        return self.gang_with(
+            tuple(
+                (other.flavors, other.count if own.min_count else own.count)
+                for own, other in zip(self.workload.pod_sets, given.pod_sets, strict=True)
+            )
+        )
 
 
 def drafts_of(manifests: Manifests, pending: Pending) -> list[PendingWorkload]:
@@ -79,12 +109,15 @@ def _group_drafts(manifests: Manifests, pending: Pending) -> Iterator[PendingWor
         created = first.root["metadata"].timestamp("creationTimestamp") or 0.0
         workload = replace(workload, pod_sets=bare, created=created)
         draft = _draft(manifests, Pending(first), workload, queue_of(workload))
-        gang = draft.gang
-        shapes = {
-            pod_set.name: claims.with_volumes_of(manifests, own[pod_set.name], pod_set.shapes)
-            for pod_set in gang.pod_sets
-        }
-        return replace(draft, gang=with_shapes(gang, shapes))
+
+        def with_volumes(gang: Gang) -> Gang:
+            shapes = {
+                pod_set.name: claims.with_volumes_of(manifests, own[pod_set.name], pod_set.shapes)
+                for pod_set in gang.pod_sets
+            }
+            return with_shapes(gang, shapes)
+
+        return draft.changed(with_volumes)
 
     minimum = groups.stored_minimum(manifests, members[0])
     if roles := groups.roles_of(manifests, members):
@@ -98,7 +131,7 @@ def _group_drafts(manifests: Manifests, pending: Pending) -> Iterator[PendingWor
 def _drafts(manifests: Manifests, pending: Pending) -> Iterator[PendingWorkload]:
     item = pending.item
     if item.kind == WORKLOAD:
-        workload = manifests.workloads[item.ref]
+        workload = kueue.as_queued(manifests, manifests.workloads[item.ref])
         yield _draft(manifests, pending, workload, item.root["spec"].text("queueName"))
         return
     for name, pod_sets in _pod_sets(pending):
@@ -189,45 +222,76 @@ def _amended(template: Fields, labels: Mapping[str, str], notes: Mapping[str, st
 
 
 def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_name: str) -> PendingWorkload:
-    item, cache = pending.item, manifests.cache
-    queue = queues.cluster_queue(manifests, item.namespace, queue_name)
-    if admitting := item.root["status"]["admission"].text("clusterQueue"):
-        queue = manifests.get("ClusterQueue", admitting)
-    elif queue:
-        workload = replace(
-            workload, pod_sets=tuple(_flavored(manifests, queue, item, p) for p in workload.pod_sets)
-        )
-    all_checks = dict.fromkeys((*workload.checks, *queues.checks_of(queue)), Fields(None))
-    check = next(filter(cache.is_ours, all_checks), "")
-    kind = item.root.text("kind")
-    cache.policy_for(check)
-    pods = [pod.root.raw for pod in pending.pods] if item.kind == WORKLOAD else []
+    item, kind = pending.item, pending.item.root.text("kind")
+    named = queues.cluster_queue(manifests, item.namespace, queue_name)
+    queue = manifests.cache.queues.queues.get(workload.cluster_queue) if workload.cluster_queue else named
+    if queue and item.kind != WORKLOAD:
+        pod_sets = (kueue.pod_set_in(manifests, queue, item.root, one) for one in workload.pod_sets)
+        workload = replace(workload, pod_sets=tuple(pod_sets))
+    all_checks = dict.fromkeys((*workload.checks, *(queue.checks if queue else ())), Fields(None))
+    check = next(filter(manifests.cache.is_ours, all_checks), "")
+    manifests.cache.policy_for(check)
+    gang_with = cache(partial(_gang, manifests, pending, workload, check))
+    empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
     try:
-        placers.leave_to_others(replace(workload, checks=workload.checks or all_checks), cache)
-        gang = gang_of(workload, cache, pods, check=check)
+        placers.leave_to_others(replace(workload, checks=workload.checks or all_checks), manifests.cache)
+        gang = _first_gang(gang_with, _choices(manifests, workload, queue))
     except Unplannable as why:
-        empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
         return PendingWorkload(kind, empty, note=f"it would pass through unpinned: {why}")
+    if gang is None:
+        note = (
+            f"No quota: no flavor of ClusterQueue {queue.name if queue else ''} suits its node selector, "
+            "affinity, tolerations and topology request"
+        )
+        return PendingWorkload(kind, empty, note=note, verdict=Verdict.NO_FIT)
+    note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
+    draft = PendingWorkload(kind, gang, workload, check, note if item.kind in REPLICATED else "")
+    if queue and queue is named:
+        draft = replace(draft, local_queue=queue_name or queues.DEFAULT_QUEUE, gang_with=gang_with)
+    if not _is_pod_by_pod(item, workload, gang):
+        return draft
+    levels = required.levels_of(gang)
+    alone = f"each pod is queued alone, so they need not share a {levels[0]}" if levels else ""
+    return replace(
+        draft.changed(_queued_alone), note="; ".join(filter(None, (note, alone))), is_pod_by_pod=True
+    )
+
+
+def _choices(manifests: Manifests, workload: Workload, queue: ClusterQueue | None) -> list[Choice]:
+    """The flavors that it has, or else those that suit it, in the queue's order."""
+    if workload.cluster_queue or queue is None:
+        return [tuple((pod_set.flavors, pod_set.count) for pod_set in workload.pod_sets)]
+    counts = [pod_set.count for pod_set in workload.pod_sets]
+    return [
+        tuple((pod_set.flavors, count) for pod_set, count in zip(given.pod_sets, counts, strict=True))
+        for assignment in FlavorAssigner(workload, queue, manifests.cache.catalog).assignments(counts)
+        for given in [assignment.given_to(workload)]
+    ]
+
+
+def _first_gang(gang_with: Callable[[Choice], Gang], choices: Sequence[Choice]) -> Gang | None:
+    """The first that Muster would plan. Raises Unplannable if there are choices and it would plan none."""
+    for choice in choices[:-1]:
+        with suppress(Unplannable):
+            return gang_with(choice)
+    return gang_with(choices[-1]) if choices else None
+
+
+def _gang(manifests: Manifests, pending: Pending, workload: Workload, check: str, choice: Choice) -> Gang:
+    def given(pod_set: WorkloadPodSet, flavors: tuple[str, ...], count: int) -> WorkloadPodSet:
+        if (pod_set.flavors, pod_set.count) == (flavors, count):
+            return pod_set
+        remaining = min(count, pod_set.wanted_count or pod_set.remaining_count)
+        return replace(pod_set, flavors=flavors, count=count, remaining_count=remaining, assignment=None)
+
+    item, pairs = pending.item, zip(workload.pod_sets, choice, strict=True)
+    workload = replace(workload, pod_sets=tuple(given(pod_set, *chosen) for pod_set, chosen in pairs))
+    pods = [pod.root.raw for pod in pending.pods] if item.kind == WORKLOAD else []
+    gang = read_gang(workload, manifests.cache, pods, check=check)
     gang = replace(gang, created=workload.created or math.inf)
-    note = ""
     if item.kind in REPLICATED:
         gang = replace(gang, siblings=PodQuery(replica_selector(item), (item.namespace,)))
-        gang = claims.with_own_claims(manifests, pending, gang) if item.kind == "StatefulSet.apps" else gang
-        note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
-    workload = replace(workload, cluster_queue=workload.cluster_queue or queue["metadata"].text("name"))
-    if _is_pod_by_pod(item, workload, gang):
-        if levels := required.levels_of(gang):
-            note = "; ".join(
-                filter(None, (note, f"each pod is queued alone, so they need not share a {levels[0]}"))
-            )
-        return PendingWorkload(kind, _queued_alone(gang), workload, check, note, is_pod_by_pod=True)
-    return PendingWorkload(kind, gang, workload, check, note)
-
-
-def _flavored(manifests: Manifests, queue: Fields, item: Item, pod_set: WorkloadPodSet) -> WorkloadPodSet:
-    labels = pod_set.template["metadata"].labels("labels")
-    shape = manifests.cache.shape_to_be(pod_set.template, item.namespace, labels, claims_exist=False)
-    return replace(pod_set, flavors=queues.flavors_for(manifests, queue, shape))
+    return claims.with_own_claims(manifests, pending, gang) if item.kind == "StatefulSet.apps" else gang
 
 
 def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:

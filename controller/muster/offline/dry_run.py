@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, filterfalse
+from functools import partial
+from itertools import count
 from typing import cast
 
 from muster.api import keys
@@ -12,14 +13,16 @@ from muster.cache import checks
 from muster.cache.writes import Key, Write
 from muster.capacity.bookings import Kind
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching
-from muster.gangs.build import Unplannable, gang_of
-from muster.model.fields import Json
+from muster.gangs.build import Unplannable, read_gang
+from muster.model.fields import Fields, Json
+from muster.model.gang import Gang
 from muster.model.plan import Plan
 from muster.model.workload import Workload
-from muster.offline import kueue, queues
+from muster.offline import kueue, reserving
 from muster.offline.drafts import PendingWorkload
 from muster.offline.manifests import Manifests, Ref, blaming, has_version
 from muster.provisioning.choice import NodeChoice, NodesTask
+from muster.quota.assignments import FlavorAssignment, reserved_assignment
 from muster.scheduling.admitted import name_of
 from muster.scheduling.batch import BatchResult, BatchTask
 from muster.scheduling.requests import Clock, SolveRequest
@@ -29,6 +32,7 @@ from muster.workload.reports import LogRecord
 from muster.workload.state import WATCH_GRACE_SECONDS
 
 _GATHER_SECONDS = 4  # longer than the grace, so that nodes are chosen once, for all gangs
+_WAITING = (Phase.PENDING, Phase.PARKED, Phase.QUOTA_RESERVED)
 _OVERRIDES: Mapping[str, Json] = {
     "batching": {"windowMilliseconds": 0, "maxSize": 2**31 - 1},
     "provisioning": {"gatherSeconds": _GATHER_SECONDS},
@@ -39,7 +43,7 @@ _OVERRIDES: Mapping[str, Json] = {
 class DryRun:
     """Making it has the core take over as a new leader would, and book what the files' Workloads have.
 
-    No Workload that waits for a plan has quota until it is submitted. `settings` override every policy's.
+    No Workload that waits has quota, or is solved, until it is submitted. `settings` override every policy's.
     If `keeps_plans`, a stored plan stays booked even if the core would make it again.
     """
 
@@ -54,48 +58,49 @@ class DryRun:
         self._numbers = count(1_000_000)  # beyond those of any stored reservation
         self._submitted: dict[Key, Json | None] = {}
         """Each Workload as it was before."""
+        self._queued: dict[Key, Workload] = {}
+        """Each as it was submitted, without quota."""
         began = manifests.now - WATCH_GRACE_SECONDS
         self._step([*self._policies({**_OVERRIDES, **(settings or {})}), *self._checks()], began)
+        self._step(list(self._cluster_queues()), began)
         writes = self._step([*self._written_by_hand(), Watching("Pod", False), Leading(True)], began)
         answers = {write.key: write for write in writes if write.kind == "Workload"}
         unplanned = [
-            Changed("Workload", key, kueue.without_quota(info.workload))
+            Changed("Workload", key, kueue.set_aside(info.workload))
             for key, info in self.state.workloads.items()
-            if info.phase is Phase.QUOTA_RESERVED or _is_withdrawn(info, answers.get(key))
+            if info.phase in _WAITING or _is_withdrawn(info, answers.get(key))
             if not (keeps_plans and any(one.kind is not Kind.ASSIGNED for one in self.state.ledger.of(key)))
         ]
         self._step([*unplanned, Watching("Pod", True)], began)
         self._step([], manifests.now)
 
     def submit(self, drafts: Sequence[PendingWorkload], clock: Clock) -> list[Key]:
-        """Gives them quota, and runs the core until it has decided. Returns their Workloads' keys."""
+        """Queues them in this order, and runs the core until it has decided. Returns their Workloads' keys."""
         self._settle([], clock)
-        events: dict[Key, Changed | None] = {}
+        found: dict[Key, PendingWorkload | None] = {}
         for draft in drafts:
             assert draft.workload is not None
             key, info = draft.gang.key, self.state.workloads.get(draft.gang.key)
             if draft.kind == "Workload" and info and info.phase in (Phase.PLANNED, Phase.READY):
-                events[key] = None
+                found[key] = None
                 continue
             if draft.extra_of:  # its name tells the core what it is
                 key = key[0], draft.workload.raw["metadata"]["name"]
-            while draft.kind != "Workload" and (key in events or key in self.state.workloads):
+            while draft.kind != "Workload" and (key in found or key in self.state.workloads):
                 key = key[0], f"{draft.gang.name}-{next(self._numbers)}"
-            gang = self.state.cache.predicted[key] = replace(draft.gang, name=key[1])
-            queue = self.manifests.get("ClusterQueue", draft.workload.cluster_queue)
-            others = filterfalse(self.state.cache.is_ours, draft.workload.checks or queues.checks_of(queue))
-            names = [draft.check or kueue.CHECK, *others]
-            body = kueue.with_quota(draft.workload, gang, names, self.state.now, next(self._numbers))
-            events[key] = Changed("Workload", key, body)
+            found[key] = draft.changed(partial(_renamed, key[1]))
             self._submitted[key] = info.workload.raw if info and info.key == key else None
-        self._settle(filter(None, events.values()), clock)
-        return list(events)
+        self._settle(list(self._arrivals({key: draft for key, draft in found.items() if draft})), clock)
+        tried: set[tuple[Key, FlavorAssignment]] = set()
+        while events := list(self._follow_core(tried)):
+            self._settle(events, clock)
+        return list(found)
 
     def withdraw(self, workloads: Collection[Key] | None = None) -> None:
         """Leaves these Workloads, or all, as they were before they were submitted."""
         gone = [key for key in self._submitted if workloads is None or key in workloads]
         for key in gone:
-            del self.state.cache.predicted[key]
+            del self.state.cache.predicted[key], self._queued[key]
         self._step([Changed("Workload", key, None) for key in gone], self.state.now)
         self._step([Changed("Workload", key, self._submitted.pop(key)) for key in gone], self.state.now)
 
@@ -104,6 +109,41 @@ class DryRun:
         if self.state.provisioning:
             self._step([], self.state.now + _GATHER_SECONDS)
             self._settle([], clock)
+
+    def _arrivals(self, drafts: Mapping[Key, PendingWorkload]) -> Iterator[Changed]:
+        """Each with the quota that it has in the files or that Kueue would give it at once, or else parked."""
+        state, cache, quota = self.state, self.state.cache, self.state.quota(but=drafts)
+        for own in (draft.workload for draft in drafts.values() if draft.workload):
+            if queue := cache.queues.queues.get(own.cluster_queue):
+                quota.add(queue.name, reserved_assignment(own, queue, cache.catalog).usage)
+        for key, draft in drafts.items():
+            assert draft.workload is not None
+            cache.predicted[key] = draft.gang_for
+            workload = self._queued[key] = reserving.workload_of(draft, key[1], state)
+            yield from reserving.jobs_of(workload)
+            if draft.workload.cluster_queue:
+                yield self._reserved(key, Fields(draft.workload.raw)["status"]["admission"].raw)
+            elif not draft.local_queue:
+                yield self._reserved(key, {})
+            elif assignment := reserving.first_assignment(state, draft, workload, quota):
+                quota.add(name := cache.cluster_queue_of(workload), assignment.usage)
+                yield self._reserved(key, reserving.admission_of(workload, name, assignment))
+            else:
+                yield Changed("Workload", key, reserving.parked(workload))
+
+    def _follow_core(self, tried: set[tuple[Key, FlavorAssignment]]) -> Iterator[Changed]:
+        """What Kueue does once the core has parked a Workload or let it in. No nomination is tried twice."""
+        for key, workload in self._queued.items():
+            info = self.state.workloads[key]
+            if (assignment := reserving.nominated_assignment(info)) and (key, assignment) not in tried:
+                tried.add((key, assignment))
+                yield self._reserved(key, reserving.admission_of(workload, info.queue, assignment))
+            elif reserving.gives_way(info):
+                yield Changed("Workload", key, reserving.parked(workload))
+
+    def _reserved(self, key: Key, admission: Json) -> Changed:
+        body = reserving.with_quota(self._queued[key], admission, self.state.now, next(self._numbers))
+        return Changed("Workload", key, body)
 
     def _settle(self, events: Iterable[CoreEvent], clock: Clock) -> None:
         self._step(events, self.state.now)
@@ -153,6 +193,20 @@ class DryRun:
                 check = {"metadata": {"name": name}, "spec": {"controllerName": keys.CONTROLLER_NAME}}
                 yield Changed("AdmissionCheck", ("", name), check)
 
+    def _cluster_queues(self) -> Iterator[Changed]:
+        """Each has a check of Muster's. If the files have no Namespaces, each is open to all."""
+        cache = self.state.cache
+        for queue in cache.catalog.all("ClusterQueue"):
+            name, spec = queue["metadata"].text("name"), dict[str, object]()
+            if not any(map(cache.is_ours, cache.queues.queues[name].checks)):
+                others = (
+                    check.raw for check in queue["spec"]["admissionChecksStrategy"].each("admissionChecks")
+                )
+                spec["admissionChecksStrategy"] = {"admissionChecks": [*others, {"name": kueue.CHECK}]}
+            if not cache.cluster.node_pods.namespace_labels:
+                spec["namespaceSelector"] = {}
+            yield Changed("ClusterQueue", ("", name), kueue.amended(queue.raw, spec=spec))
+
     def _written_by_hand(self) -> Iterator[Changed]:
         """Such Workloads, with what Kueue and Muster would have written on them."""
         manifests, cache = self.manifests, self.state.cache
@@ -166,7 +220,8 @@ class DryRun:
                 # The core moves only what it has planned itself, or is told the gang of.
                 is_job = all(owner.kind != "Pod" for owner in workload.owners)
                 if is_job and workload.is_marked(keys.MOVABLE) and checks.is_admitted(workload):
-                    cache.predicted[workload.key] = gang_of(workload, cache)
+                    read_gang(workload, cache)  # so that a fault is told of its object
+                    cache.predicted[workload.key] = partial(read_gang, snapshot=cache)
 
     def _own_placement(self, workload: Workload) -> Iterator[Changed]:
         """Ties the Placement of the same name, and the running pods, to the Workload's reservation."""
@@ -182,6 +237,10 @@ class DryRun:
                 labels = {keys.KUEUE_PODSET: workload.pod_sets[0].name, **pod.labels.raw}
                 labels[keys.PLAN_LABEL] = plan
                 yield Changed("Pod", pod.key, kueue.amended(pod.body, metadata={"labels": labels}))
+
+
+def _renamed(name: str, gang: Gang) -> Gang:
+    return replace(gang, name=name)
 
 
 def _is_withdrawn(info: WorkloadInfo, answer: Write | None) -> bool:

@@ -1,16 +1,16 @@
-"""Stands in for Kueue: the status that it would give a Workload in the files, quota aside."""
+"""Stands in for Kueue: what it would have written on the Workloads in the files."""
 
-import math
-from collections.abc import Sequence
+from dataclasses import replace
 
 from muster.api import keys
-from muster.cache.checks import State, timestamp
+from muster.cache.checks import State, is_leaving
 from muster.model.fields import Fields, Json
-from muster.model.gang import Gang
-from muster.model.workload import Workload, is_marked, read_workload
+from muster.model.parking import MIN_PARALLELISM, read_partial_job
+from muster.model.workload import Workload, WorkloadPodSet, is_marked, read_workload
 from muster.offline import queues
 from muster.offline.manifests import Manifests, has_version
-from muster.workload.gangs import PODS_LAG_SECONDS
+from muster.quota.assignments import has_topology
+from muster.quota.queues import ClusterQueue
 
 CHECK = "(muster)"
 """Muster's check, for a Workload whose queue has none in the files."""
@@ -37,7 +37,7 @@ def completed(manifests: Manifests, workload: Workload) -> Workload:
     body = amended(workload.raw, status={"admissionChecks": checks})
     if runs:
         queue = queues.cluster_queue(manifests, workload.namespace, root["spec"].text("queueName"))
-        admission = {"clusterQueue": queue["metadata"].text("name"), **root["status"]["admission"].raw}
+        admission = {"clusterQueue": queue.name if queue else "", **root["status"]["admission"].raw}
         conditions = [{"type": name, "status": "True"} for name in ("QuotaReserved", "Admitted")]
         conditions += [dict(condition.raw) for condition in workload.conditions.values()]
         jobs = [manifests.get(owner.kind, owner.name, workload.namespace) for owner in workload.owners]
@@ -49,39 +49,46 @@ def completed(manifests: Manifests, workload: Workload) -> Workload:
     return read_workload(body)
 
 
-def without_quota(workload: Workload) -> Json:
-    return amended(workload.raw, status={"conditions": []})
-
-
-def with_quota(workload: Workload, gang: Gang, checks: Sequence[str], now: float, number: int) -> Json:
-    """The Workload for this gang, with its `number`th reservation. Only the first of `checks` is Pending."""
-    root = Fields(workload.raw if workload.raw.get("kind") == "Workload" else None)
-    sizes = {pod_set.name: len(pod_set.shapes) for pod_set in gang.pod_sets}
-    pod_sets = root["spec"].raw.get("podSets") or [
-        {"name": pod_set.name, "count": sizes[pod_set.name], "template": pod_set.template.raw}
-        for pod_set in workload.pod_sets
-    ]
-    spec = {"podSets": pod_sets, "priority": workload.priority}
-    if not root and math.isfinite(workload.seconds_allowed):
-        spec["maximumExecutionTimeSeconds"] = int(workload.seconds_allowed)
-    has_waited = workload.created and workload.conditions.keys() & {"QuotaReserved", "Evicted"}
-    created = timestamp(workload.created if has_waited else now)
-    entries: list[Json] = [{"name": checks[0], "state": State.PENDING.value}]
-    for name in checks[1:]:
-        updates = workload.checks.get(name, Fields(None)).raw.get("podSetUpdates")
-        entries.append({"name": name, "state": State.READY.value, "podSetUpdates": updates})
-    since = timestamp(now - PODS_LAG_SECONDS)  # so that no pod is waited for
-    return amended(
-        {**root.raw, "apiVersion": keys.KUEUE_API_VERSION, "kind": "Workload"},
-        metadata={"namespace": gang.namespace, "name": gang.name, "creationTimestamp": created},
-        spec=spec,
-        status={
-            "admission": {**root["status"]["admission"].raw, "clusterQueue": workload.cluster_queue},
-            "admissionChecks": entries,
-            "conditions": [{"type": "QuotaReserved", "status": "True", "lastTransitionTime": since}],
-            "schedulingStats": {"evictions": [{"count": number}]},
-        },
+def set_aside(workload: Workload) -> Json:
+    """Without quota, and such that the core does not nominate it. It keeps any nodes held for it."""
+    stated = (
+        [] if "QuotaReserved" in workload.conditions else Fields(workload.raw)["status"].each("conditions")
     )
+    conditions = [*(condition.raw for condition in stated), {"type": "DeactivationTarget", "status": "True"}]
+    return amended(workload.raw, status={"conditions": conditions})
+
+
+def as_queued(manifests: Manifests, workload: Workload) -> Workload:
+    """A Workload with the full size of its Job, and without an admission that it is about to lose."""
+    body, root = workload.raw, Fields(workload.raw)
+    if workload.cluster_queue and is_leaving(workload):
+        body = amended(body, status={"admission": None, "conditions": []})
+    for job in (manifests.get("Job", owner.name, workload.namespace) for owner in workload.owners):
+        partial = read_partial_job(job.raw) if keys.LOWERED in job["metadata"]["annotations"] else None
+        if partial and partial.lowered and partial.parallelism == partial.lowered[1]:
+            full = partial.lowered[0]
+            if not partial.completions_follow:
+                full = min(full, job["spec"].integer("completions", full))
+            body = amended(body, spec={"podSets": [{**root["spec"].each("podSets")[0].raw, "count": full}]})
+    return workload if body is workload.raw else read_workload(body)
+
+
+def pod_set_in(
+    manifests: Manifests, queue: ClusterQueue, job: Fields, pod_set: WorkloadPodSet
+) -> WorkloadPodSet:
+    """A job's podSet with what narrows Kueue's choice: its least count, and whether it needs a Topology."""
+    notes, own = pod_set.template["metadata"]["annotations"], job["metadata"]["annotations"]
+    asked = {ours: notes.text(theirs) for theirs, ours in keys.FROM_KUEUE_TOPOLOGY.items() if theirs in notes}
+    if asked and any(has_topology(flavor, manifests.cache.catalog) for flavor in queue.flavors):
+        request = {"unconstrained": True, "podSetGroupName": asked.get(keys.PODSET_GROUP)}
+        pod_set = replace(pod_set, request=Fields(request))
+    if job.text("kind") != "Job" or MIN_PARALLELISM not in own:
+        return pod_set
+    text = own.text(MIN_PARALLELISM)
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) < pod_set.count):
+        problem = f"expected a whole number above 0 and below its {pod_set.count} pods, found {text[:60]!r}"
+        raise own.error(MIN_PARALLELISM, problem)
+    return replace(pod_set, min_count=int(text))
 
 
 def amended(obj: Json, **sections: Json) -> Json:

@@ -12,6 +12,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.gang import MOST_PODS
 from muster.model.kinds import templates_of
+from muster.model.parking import is_parked
 from muster.model.selectors import Selector, read_selector
 from muster.model.workload import Owner
 from muster.offline.kueue import is_running
@@ -162,7 +163,9 @@ class _Finder:
 
     def _workload(self, item: Item) -> Pending | None:
         workload, spec = self._manifests.workloads[item.ref], item.root["spec"]
-        if is_over(workload) or ("active" in spec and not spec.flag("active")):
+        if is_over(workload) or (
+            "active" in spec and not spec.flag("active") and not is_parked(workload.raw)
+        ):
             return None
         if is_running(self._manifests, workload):
             return None

@@ -11,7 +11,7 @@ from muster.capacity.holds import Hold
 from muster.capacity.largest import Largest, largest_gangs
 from muster.gangs.build import with_shapes
 from muster.model.cluster import Cluster
-from muster.model.fields import Json
+from muster.model.fields import Fields, Json
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.offline.drafts import PendingWorkload, drafts_of
@@ -21,9 +21,15 @@ from muster.offline.pending import Pending, pending_in
 from muster.offline.warnings import warnings_about
 from muster.podgroups.topology import required_domains
 from muster.provisioning.choice import NodeChoice
+from muster.quota.assignments import FlavorAssigner
+from muster.scheduling import wording
 from muster.scheduling.requests import Clock
-from muster.workload import waiting
+from muster.workload import lifecycle, waiting
+from muster.workload.info import Wait, WorkloadInfo
 from muster.workload.phase import Phase
+from muster.workload.state import ClusterState
+
+NEVER_ENOUGH = "even if nothing else had quota"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +51,19 @@ class Answer:
     moves: list[Move] = field(default_factory=list)
     hold: Hold | None = None
     """The nodes that are held for a gang that is not placed."""
+    flavors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By podSet, those with which it starts or has nodes held. None unless its queue is in the files."""
+    full_counts: Mapping[str, int] = field(default_factory=dict)
+    """By podSet, the pods that it asks for."""
+
+    def count(self, pod_set: str) -> int:
+        """The pods that it starts with, which partial admission can make fewer than it asks for."""
+        return len(self.plan.nodes.get(pod_set, ())) if self.plan.placed else self.full_counts[pod_set]
+
+    def size(self, *pod_sets: str) -> str:
+        """Such as `4` or `3 of 4`."""
+        count, full = sum(map(self.count, pod_sets)), sum(self.full_counts[name] for name in pod_sets)
+        return f"{count} of {full}" if count < full else str(count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +126,7 @@ def answers_for(run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock) ->
     queue = [draft for draft in drafts if draft.workload and not draft.extra_of]
     queue.sort(key=lambda draft: (-draft.gang.priority, draft.gang.created))
     submitted = dict(zip(queue, run.submit(queue, clock), strict=True))
-    in_part: dict[PendingWorkload, Plan] = {}
+    in_part: dict[PendingWorkload, tuple[Plan, list[Answer]]] = {}
     for position, draft in enumerate(queue):
         if (
             draft.is_pod_by_pod
@@ -116,12 +135,11 @@ def answers_for(run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock) ->
         ):
             later = queue[position + 1 :]
             run.withdraw({submitted[other] for other in (draft, *later)})
-            count = _start_some(run, draft, clock)
-            rest = [_pods(draft, count, _size(draft)), *later]
+            started = _start_some(run, draft, clock)
+            rest = [_pods(draft, _pod_count(started), _size(draft)), *later]
             submitted.update(zip((draft, *later), run.submit(rest, clock), strict=True))
-            if count:
-                note = f"its pods are queued one by one, and {count:,} of the {_size(draft):,} would start"
-                in_part[draft] = replace(plan, reason=f"{plan.reason}; {note}")
+            if started:
+                in_part[draft] = plan, started
 
     minimums = {
         draft.gang.key: _read(run, draft, submitted.get(draft)) for draft in drafts if not draft.extra_of
@@ -138,31 +156,26 @@ def answers_for(run: DryRun, drafts: Sequence[PendingWorkload], clock: Clock) ->
             verdict = minimums[key].plan.verdict if key in minimums else Verdict.UNDECIDED
             reason = f"it waits until {key[1]}, the minimum of its group, has started"
             return replace(found, plan=Plan(verdict, reason))
-        return replace(found, plan=_with_nodes_ordered(run, found.key, in_part.get(draft, found.plan)))
+        if draft in in_part:
+            found = _pod_by_pod(found, *in_part[draft])
+        return replace(found, plan=_with_nodes_ordered(run, found.key, found.plan))
 
     return list(map(answer, drafts))
 
 
 def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     """What the core has booked or holds for the draft's Workload, or why it waits."""
-    if key is None:
-        return Answer(draft.kind, draft.gang, Plan(Verdict.UNDECIDED, draft.note))
+    full = {pod_set.name: len(pod_set.shapes) for pod_set in draft.gang.pod_sets}
+    if key is None or draft.workload is None:
+        return Answer(draft.kind, draft.gang, Plan(draft.verdict, draft.note), full_counts=full)
+    full |= {pod_set.name: pod_set.spec_count for pod_set in draft.workload.pod_sets if pod_set.spec_count}
     state, info = run.state, run.state.workloads[key]
-    if info.assumed:
-        plan = run.plans.get(key) or replace(info.assumed.plan, optimal=info.assumed.spec.optimal)
-        waves = {name: plan.waves.get(name) or (0,) * len(nodes) for name, nodes in plan.nodes.items()}
-        plan = replace(plan, waves=waves)
-    elif info.wait:
-        plan = Plan(Verdict.UNDECIDED, info.wait.reason) if info.wait.is_fault else info.wait.attempt.plan
-    elif info.verdict and info.phase is Phase.PASS_THROUGH:
-        plan = run.plans[key]
-        passing = info.verdict.message.replace("Passed", "it would pass", 1)
-        verdict = Verdict.UNDECIDED if plan.placed else plan.verdict
-        plan = Plan(verdict, waiting.told(plan.reason, passing, hopeful=True))
-    else:
-        plan = Plan(Verdict.UNDECIDED, "its plan does not hold beside the others, and would be made again")
+    plan, hold = _plan_of(run, info), info.hold
     plan = replace(plan, reason="; ".join(filter(None, (plan.reason, draft.note))))
-    answer, hold = Answer(draft.kind, draft.gang, plan, key), info.hold
+    assignment = info.assignment if info.assumed else hold.assignment if hold else None
+    given = assignment.given_to(info.workload).pod_sets if assignment and draft.local_queue else ()
+    flavors = {pod_set.name: pod_set.flavors for pod_set in given}
+    answer = Answer(draft.kind, draft.gang, plan, key, flavors=flavors, full_counts=full)
     if hold is None or not hold.victims:
         return replace(answer, hold=hold)
     answer = replace(answer, plan=replace(hold.plan, reason=plan.reason, optimal=False))
@@ -179,6 +192,65 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     return replace(answer, moves=moves)
 
 
+def _plan_of(run: DryRun, info: WorkloadInfo) -> Plan:
+    if info.assumed:
+        plan = run.plans.get(info.key) or replace(info.assumed.plan, optimal=info.assumed.spec.optimal)
+        waves = {name: plan.waves.get(name) or (0,) * len(nodes) for name, nodes in plan.nodes.items()}
+        return replace(plan, waves=waves)
+    if info.wait:
+        return _unplaced(run.state, info, info.wait)
+    if info.verdict and info.phase is Phase.PASS_THROUGH:
+        plan = run.plans.get(info.key, Plan(Verdict.UNDECIDED))
+        passing = info.verdict.message.replace("Passed", "it would pass", 1)
+        verdict = Verdict.UNDECIDED if plan.placed else plan.verdict
+        return Plan(verdict, waiting.told(plan.reason, passing, hopeful=True))
+    for write in lifecycle.decide(run.state, info).writes if info.phase is Phase.PARKED else ():
+        for check in Fields(write.body)["status"].each("admissionChecks")[:1]:
+            return Plan(Verdict.UNDECIDED, check.text("message").replace("Parked: ", "it would wait: ", 1))
+    return Plan(Verdict.UNDECIDED, "its plan does not hold beside the others, and would be made again")
+
+
+def _unplaced(state: ClusterState, info: WorkloadInfo, wait: Wait) -> Plan:
+    plan, nomination = wait.attempt.plan, wait.attempt.remedy.nomination
+    if wait.is_fault:
+        return Plan(Verdict.UNDECIDED, wait.reason)
+    if nomination and nomination.by_kueue and not info.hold:
+        return Plan(Verdict.UNDECIDED, "Kueue would preempt for its quota before Muster has found it room")
+    if nomination and nomination.assignment is None:
+        queue, empty = state.cache.queues.queues[info.queue], state.quota().emptied()
+        least = [pod_set.min_count or pod_set.wanted_count for pod_set in info.workload.pod_sets]
+        first = FlavorAssigner(info.workload, queue, state.cache.catalog).assignments(least)[0]
+        reason = f"{wording.shortfall(queue.name, empty.shortfall(queue.name, first.usage))}, {NEVER_ENOUGH}"
+        plan = Plan(Verdict.NO_FIT, reason, unresolvable=True, lacks_quota=True)
+    return replace(plan, reason=f"No quota: {plan.reason}") if plan.lacks_quota else plan
+
+
+def _pod_by_pod(rest: Answer, whole: Plan, started: Sequence[Answer]) -> Answer:
+    """The answer for pods that do not fit as one gang. On several flavors they may yet all start."""
+    if not rest.plan.placed:
+        count, size = _pod_count(started), sum(rest.full_counts.values())
+        note = f"its pods are queued one by one, and {count:,} of the {size:,} would start"
+        return replace(rest, plan=replace(whole, reason=f"{whole.reason}; {note}"))
+    parts, names = [*started, rest], list(rest.full_counts)
+    nodes = {name: tuple(node for part in parts for node in part.plan.nodes.get(name, ())) for name in names}
+    waves = {name: tuple(wave for part in parts for wave in part.plan.waves.get(name, ())) for name in names}
+    flavors = {
+        name: tuple(dict.fromkeys(flavor for part in parts for flavor in part.flavors.get(name, ())))
+        for name in names
+    }
+    return replace(
+        rest,
+        plan=replace(rest.plan, nodes=nodes, waves=waves, optimal=False),
+        victims=tuple(victim for part in parts for victim in part.victims),
+        moves=[move for part in parts for move in part.moves],
+        flavors=flavors,
+    )
+
+
+def _pod_count(answers: Iterable[Answer]) -> int:
+    return sum(count for answer in answers for count in answer.full_counts.values())
+
+
 def _with_nodes_ordered(run: DryRun, key: Key | None, plan: Plan) -> Plan:
     status = run.state.provisioning.get(run.state.workloads[key].reservation) if key else None
     return (
@@ -188,15 +260,15 @@ def _with_nodes_ordered(run: DryRun, key: Key | None, plan: Plan) -> Plan:
     )
 
 
-def _start_some(run: DryRun, draft: PendingWorkload, clock: Clock) -> int:
-    """Submits its pods in ever smaller runs, until not even one starts. Returns how many do."""
-    started, step = 0, _size(draft) // 2
-    while step := min(step, _size(draft) - started - 1):
-        part = _pods(draft, started, started + step)
-        part = replace(part, gang=replace(part.gang, name=f"{part.gang.name}-{started}"))
+def _start_some(run: DryRun, draft: PendingWorkload, clock: Clock) -> list[Answer]:
+    """Submits its pods in ever smaller runs, until not even one starts. Returns the runs that do."""
+    started, step = list[Answer](), _size(draft) // 2
+    while step := min(step, _size(draft) - (first := _pod_count(started)) - 1):
+        part = _pods(draft, first, first + step)
+        part = replace(part, gang=replace(part.gang, name=f"{part.gang.name}-{first}"))
         [key] = run.submit([part], clock)
-        if _read(run, part, key).plan.placed:
-            started += step
+        if (answer := _read(run, part, key)).plan.placed:
+            started.append(answer)
         else:
             run.withdraw([key])
             step //= 2
@@ -208,12 +280,15 @@ def _size(draft: PendingWorkload) -> int:
 
 
 def _pods(draft: PendingWorkload, first: int, end: int) -> PendingWorkload:
-    slots = list(islice(draft.gang.open_slots(), first, end))
-    shapes = {
-        pod_set.name: tuple(shape for (name, _), shape in slots if name == pod_set.name)
-        for pod_set in draft.gang.pod_sets
-    }
-    return replace(draft, gang=with_shapes(draft.gang, shapes))
+    def part_of(gang: Gang) -> Gang:
+        slots = list(islice(gang.open_slots(), first, end))
+        shapes = {
+            pod_set.name: tuple(shape for (name, _), shape in slots if name == pod_set.name)
+            for pod_set in gang.pod_sets
+        }
+        return with_shapes(gang, shapes)
+
+    return draft.changed(part_of)
 
 
 def _beside_minimum(
@@ -230,5 +305,5 @@ def _beside_minimum(
     ):
         return None
     selector = required_domains(pod, minimum.workload, run.state)
-    gang = draft.gang.reshaped(lambda shape: shape.narrowed(selector, "its group's required topology"))
-    return replace(draft, gang=gang)
+    source = "its group's required topology"
+    return draft.changed(lambda gang: gang.reshaped(lambda shape: shape.narrowed(selector, source)))

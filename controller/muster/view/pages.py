@@ -46,7 +46,8 @@ def plan_page(report: Report) -> str:
             name_of(answer.gang.key),
             answer.gang.workload_class.value,
             answer.plan.verdict.value + (", optimal" if answer.plan.optimal else ""),
-            sum(len(pod_set.shapes) for pod_set in answer.gang.pod_sets),
+            answer.size(*answer.full_counts),
+            some(list(dict.fromkeys(name for names in answer.flavors.values() for name in names)), 4) or "-",
             some(list(dict.fromkeys(node for nodes in answer.plan.nodes.values() for node in nodes)), 8)
             or "-",
             answer.plan.reason,
@@ -59,7 +60,7 @@ def plan_page(report: Report) -> str:
         for shape, count in wanted.choice.purchase.nodes.items()
     ]
     placed = f"{sum(answer.plan.placed for answer in answers):,} of {len(answers):,}"
-    headers = ("Workload", "Class", "Verdict", "Pods", "Nodes", "Reason")
+    headers = ("Workload", "Class", "Verdict", "Pods", "Flavors", "Nodes", "Reason")
     return page(
         "Muster plan",
         figures({"Workloads placed": placed, **_headlines(after)}),

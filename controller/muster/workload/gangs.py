@@ -101,6 +101,8 @@ def pods_are_missing(decision: Decision) -> bool:
         return True
     if not (pods_come_first(workload) or lacks_details(workload, state.cache)):
         return False
+    if workload.key in state.cache.predicted:  # files have no watch that could be behind
+        return False
     seen = {pod.uid for pod in state.cache.pods.queued_for(workload)}
     owners = {owner.uid for owner in workload.owners if owner.kind == "Pod"}
     is_complete = len(seen) >= sum(pod_set.remaining_count for pod_set in workload.pod_sets) or (

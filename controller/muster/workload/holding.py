@@ -167,5 +167,6 @@ def _is_still_right(state: ClusterState, info: WorkloadInfo, hold: Hold, due: li
 def _movable_gang(snapshot: Snapshot, info: WorkloadInfo) -> Gang | None:
     """Not if Kueue would evict it by deleting pods, since their successors would be other Workloads."""
     is_pods = any(owner.kind == "Pod" for owner in info.workload.owners) or not info.workload.owners
-    gang = snapshot.predicted.get(info.key) if is_pods or not info.assumed else gang_to_be(snapshot, info, [])
+    is_known = info.key in snapshot.predicted or (info.assumed and not is_pods)
+    gang = gang_to_be(snapshot, info, []) if is_known and info.checks else None
     return replace(gang, fixed_slots=info.workload.spare_slots()) if gang else None
