@@ -14,10 +14,9 @@ from tests.builders import (
     template,
 )
 from tests.plan.harness import NO_FIT, busy, cases, nodes_of, only, plan
-from tests.plan.tenancy import ago, disruption_budget, flat, gpu_nodes, queue, running, victims_of, waiting
+from tests.plan.tenancy import ago, disruption_budget, flat, gpu_nodes, queue, queue_with, running, victims_of, waiting
 
 BIG = waiting("big", 1, 8, 100)
-ACROSS = placement_policy(preemption={"acrossQueues": True})
 RECLAIM = {"reclaimWithinCohort": "Any"}
 
 
@@ -114,27 +113,19 @@ def test_choice(others, want):
     assert outcome(others, BIG) == want
 
 
-def usage(borrowed):
-    reserved = {"name": "any", "resources": [{"name": "nvidia.com/gpu", "total": "16", "borrowed": borrowed}]}
-    return {"flavorsReservation": [reserved]}
-
-
-@pytest.mark.parametrize(
-    "policy, preemption, cohort, borrowed, want",
-    [
-        (ACROSS, RECLAIM, "shared", "8", "a"),
-        (placement_policy(), RECLAIM, "shared", "8", None),
-        (ACROSS, {"withinClusterQueue": "LowerPriority"}, "shared", "8", None),
-        (ACROSS, RECLAIM, "another", "8", None),
-        (ACROSS, RECLAIM, "shared", "0", None),
-    ],
-    ids=["all allow it", "not the admin", "not the queue", "another cohort", "it borrows nothing"],
+@cases(
+    "preemption, cohort, others_quota, want",
+    {
+        "all allow it": (RECLAIM, "shared", 8, "a"),
+        "not the queue": ({"withinClusterQueue": "LowerPriority"}, "shared", 8, None),
+        "another cohort": (RECLAIM, "another", 8, None),
+        "it borrows nothing": (RECLAIM, "shared", 16, None),
+    },
 )
-def test_another_queue(policy, preemption, cohort, borrowed, want):
-    other = queue("other", cohortName=cohort)
-    other[1]["status"] = usage(borrowed)
+def test_another_queue(preemption, cohort, others_quota, want):
+    other = queue_with({"any": others_quota}, "other", cohortName=cohort)
     own = queue(preemption=preemption, cohortName="shared")
-    assert outcome(own, other, policy, running("a", "n0 n1", 8, 1, queue="other"), BIG) == want
+    assert outcome(own, other, running("a", "n0 n1", 8, 1, queue="other"), BIG) == want
 
 
 def test_a_gang_that_never_preempts():
@@ -191,17 +182,18 @@ def test_the_extra_pods_of_a_group_go_alone_or_with_their_minimum():
 
 
 def test_reclaiming_stops_once_the_other_queue_is_within_its_quota():
-    def taken(borrowed, own_loan="0", **preemption):
-        other, own = queue("other", cohortName="c"), queue(preemption=RECLAIM | preemption, cohortName="c")
-        other[1]["status"], own[1]["status"] = usage(borrowed), usage(own_loan)
-        jobs = [running(name, at, 4, 1, queue="other") for name, at in (("a", "n0"), ("b", "n0"))]
-        return outcome(own, other, ACROSS, jobs, busy("n1", gpus=8), BIG)
+    def taken(others_quota, own_quota=8, **preemption):
+        other = queue_with({"any": others_quota}, "other", cohortName="c")
+        own = queue_with({"any": own_quota}, preemption=RECLAIM | preemption, cohortName="c")
+        lender = queue_with({"any": 8}, "lender", cohortName="c")
+        jobs = [running(name, "n0", 4, 1, queue="other") for name in "ab"]
+        return outcome(own, other, lender, jobs, busy("n1", gpus=8), BIG)
 
-    assert (taken("8"), taken("1")) == ("a b", None)
-    assert taken("8", own_loan="8") is None
-    assert taken("8", own_loan="8", borrowWithinCohort={"policy": "LowerPriority"}) == "a b"
+    assert (taken(0), taken(7)) == ("a b", None)
+    assert taken(0, own_quota=0) is None
+    assert taken(0, own_quota=0, borrowWithinCohort={"policy": "LowerPriority"}) == "a b"
     limited = {"policy": "LowerPriority", "maxPriorityThreshold": 0}
-    assert taken("8", own_loan="8", borrowWithinCohort=limited) is None
+    assert taken(0, own_quota=0, borrowWithinCohort=limited) is None
 
 
 def test_among_equal_victims_the_gang_gets_its_preferred_topology():

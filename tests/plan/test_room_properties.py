@@ -76,11 +76,26 @@ def harm(jobs):
     return max((j.priority for j in jobs), default=0), accelerators, pods, sum(j.ran for j in jobs)
 
 
-def best_victims(seed):
+def kueues_victims(jobs, candidates, gang):
+    """It takes the lowest priority and then the youngest until the gang fits, and spares from the back."""
+    taken = []
+    for job in sorted(candidates, key=lambda job: (job.priority, job.ran)):
+        if not fit(set(jobs) - set(taken), [gang]):
+            taken.append(job)
+    for job in reversed(taken[:]):
+        if fit(set(jobs) - set(taken) | {job}, [gang]):
+            taken.remove(job)
+    return taken
+
+
+def best_victims(seed, *, bounded=True):
+    """The least harm, in no more jobs than Kueue would take if the budget allows its choice."""
     rng, jobs, gang = instance(seed, 0.85)
     allowed = rng.choice([2, 3, 99, 99])
-    lower = [job for job in jobs if job.priority < PRIORITY]
-    within_budget = (each for each in subsets(lower, len(lower)) if harm(each)[2] <= allowed)
+    lower = [job for job in jobs if job.priority < PRIORITY and len(job.nodes) <= allowed]
+    kueues = kueues_victims(jobs, lower, gang)
+    most = len(kueues) if bounded and harm(kueues)[2] <= allowed else len(lower)
+    within_budget = (each for each in subsets(lower, most) if harm(each)[2] <= allowed)
     best = next((e for e in sorted(within_budget, key=harm) if fit(set(jobs) - set(e), [gang])), None)
     return jobs, gang, allowed, best
 
@@ -96,6 +111,7 @@ def test_the_instances_have_every_kind_of_answer():
     )
     moves = Counter(None if best is None else min(best, 2) for *_, best in map(fewest_moves, range(60)))
     assert min(found[kind] for found in (victims, moves) for kind in (None, 1, 2)) >= 4, (victims, moves)
+    assert sum(best_victims(seed) != best_victims(seed, bounded=False) for seed in range(60)) >= 2
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -7,6 +7,7 @@ import pytest
 from muster.api import keys
 from tests.builders import (
     BLOCK,
+    GPU,
     HOSTNAME,
     RACK,
     ZONE,
@@ -23,7 +24,8 @@ from tests.builders import (
     template,
     workload,
 )
-from tests.plan.harness import busy, cases, muster, racked
+from tests.plan import tenancy
+from tests.plan.harness import busy, cases, muster, only, racked
 from tests.view.scenery import holding, placement, running
 
 CLUSTER = [placement_policy(), *racked("abc1 abd1 axe1", 96, "768Gi", gpus=8)]
@@ -234,3 +236,80 @@ def test_a_reason_that_no_longer_holds_gives_no_advice(explain):
 def test_a_job_outside_the_opted_in_namespaces_is_told_so(explain):
     story = explain([namespace("default"), workload("other", ROLE), job("j", uid="1")], "j")
     assert story["state"] == "NotQueued" and keys.ENABLED_LABEL in story["workloads"][0]["why"][1]
+
+
+SHORT = f"No quota: ClusterQueue main is short of 8 {GPU} of flavor a"
+BEHIND = "Parked: an earlier Workload cannot start, and ClusterQueue main is StrictFIFO"
+FULL = tenancy.running("old", "a0", 8, flavor="a")
+
+
+def in_queue(*objects, quota=16, **spec):
+    return tenancy.flat(tenancy.pools(a=1), tenancy.queue_with({"a": quota}, **spec), *objects)
+
+
+@cases(
+    "objects, state, why, unblock",
+    {
+        "room": (
+            in_queue(FULL, tenancy.parked("w", 1, 8, said="No room: it is full")),
+            "WaitingForRoom",
+            "No room: it is full.",
+            "It fits once default/old has ended.",
+        ),
+        "quota": (
+            in_queue(FULL, tenancy.parked("w", 1, 8, said=SHORT), quota=8),
+            "WaitingForQuota",
+            "quota is held by default/old",
+            f"It lacks 8 {GPU} of flavor a: wait for jobs to end",
+        ),
+        "order": (
+            in_queue(
+                tenancy.parked("head", 2, 8, age=9),
+                tenancy.parked("w", 1, 8, said=BEHIND),
+                queueingStrategy="StrictFIFO",
+            ),
+            "WaitingForQuota",
+            "is StrictFIFO. It is behind 1 waiting Workload",
+            "It gets its turn once the Workloads ahead of it have started",
+        ),
+        "no answer yet": (in_queue(tenancy.parked("w", 1, 8)), "WaitingForQuota", "yet to look", "muster doctor"),
+    },
+)
+def test_a_parked_job_is_told_why_it_waits_and_how_to_pause_it(explain, objects, state, why, unblock):
+    (told,) = explain(objects, "w")["workloads"]
+    text = " ".join(told["why"])
+    assert (told["state"], told["parked"]) == (state, True)
+    assert why in text and unblock in told["unblock"][0], told
+    assert f"kubectl label workload -n default w {keys.PARKED}-" in text
+    assert "It has quota" not in text and "returns to the queue at" not in text and "quota aside" not in text
+
+
+def test_a_paused_job_is_not_taken_for_a_parked_one(explain):
+    paused = tenancy.parked("w", 1, 8, said="No room: it was full")
+    del paused["metadata"]["labels"][keys.PARKED]
+    (told,) = explain(in_queue(paused), "w")["workloads"]
+    assert (told["state"], told["parked"]) == ("Deactivated", False)
+    assert "Somebody has paused it" in told["why"][-1] and '"active":true' in told["unblock"][-1]
+
+
+def test_a_trial_has_the_flavor_and_the_count_of_the_plan(explain):
+    own = tenancy.queue_with({"a": 99, "b": 99})
+    lowered = job("j", template(gpus=8), 2, spec={"completions": 4}, annotations={keys.LOWERED: "4 to 2"}, uid="u")
+    objects = tenancy.flat(tenancy.pools(a=1, b=3), own, lowered, tenancy.parked("w", 2, 8, least=2, job="j"))
+    (pod_set,) = only(*objects)["podSets"]
+    assert (pod_set["flavors"], sorted(pod_set["nodes"])) == (["b"], ["b0", "b1", "b2"])
+    why = explain(objects, "j")["workloads"][0]["why"]
+    assert "Muster has lowered its Job from 4 to 2 pods." in why
+    assert why[-1] == "Tried alone just now, it fits on b0, b1, b2, with the flavor b and 3 of 4 pods."
+
+
+def test_a_trial_leaves_out_the_other_parked_jobs(explain):
+    objects = in_queue(tenancy.parked("other", 1, 8, age=9), tenancy.parked("w", 1, 8, said="No room: x"))
+    assert "it fits on a0" in explain(objects, "w")["workloads"][0]["why"][-1]
+
+
+def test_a_job_that_is_not_submitted_is_told_that_its_quota_is_too_small(explain):
+    new = job("j", template(gpus=8), labels={keys.KUEUE_QUEUE: "main"})
+    (told,) = explain(in_queue(new, quota=6), "j")["workloads"]
+    assert "No quota: " in told["why"][-1]
+    assert told["unblock"] == [f"Ask for less, or have the quota raised by 2 {GPU} of flavor a."]

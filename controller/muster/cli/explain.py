@@ -10,7 +10,7 @@ from typing import Any
 
 from muster.classify.known import KINDS as JOB_KINDS
 from muster.cli.documents import Document, add_file_arguments
-from muster.cli.live import ask_cluster, placed, plurals, read_cluster, refuse_both_sources
+from muster.cli.live import ask_cluster, placed, plurals, read_for_plan, refuse_both_sources
 from muster.cli.manifests import read_manifests
 from muster.cli.submission import as_submitted, directory_of
 from muster.explain.family import Lineage, NotFound
@@ -19,7 +19,7 @@ from muster.explain.telling import TOLD_IN_FULL, tell, waits
 from muster.kube import resources
 from muster.kube.client import Resource
 from muster.kube.connection import context_namespace
-from muster.kube.options import add_user_arguments
+from muster.kube.options import add_kueue_config_argument, add_user_arguments
 from muster.kube.reading import Reading
 from muster.model.errors import InputError
 from muster.model.fields import Json
@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_file_arguments(parser, required=False)
     add_user_arguments(parser)
+    add_kueue_config_argument(parser)
     parser.epilog = "Exits 0 if the job was found, whatever its state, and 2 if not."
 
 
@@ -108,7 +109,7 @@ def _from_cluster(args: argparse.Namespace) -> Story:
             raise
         if "Node" not in hidden and waits(manifests, family):
             reading.forbidden.clear()
-            objects = await read_cluster(reading) + own
+            objects = await read_for_plan(reading, args.kueue_config) + own
             manifests = Manifests(placed(objects), time.time())
             hidden |= {
                 Permissions.everywhere(r.kind) if r.kind in _BESIDE_THEM else r.kind

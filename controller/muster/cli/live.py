@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
@@ -12,14 +13,15 @@ from muster.api import keys
 from muster.kube.client import ApiError, Resource
 from muster.kube.connection import connect_as_user
 from muster.kube.reading import Reading
-from muster.kube.resources import ADMISSION_CHECKS, BY_KIND, NODES, PODS
+from muster.kube.resources import ADMISSION_CHECKS, BY_KIND, CONFIG_MAPS, JOBS, NODES, PODS
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.operators import DETAILED_IN
 from muster.model.text import printable
 from muster.model.workload import read_owners
-from muster.offline.snapshot import KINDS, cut_down
+from muster.offline.snapshot import KINDS, cut_down, cut_down_configuration
 from muster.provisioning import objects as orders
+from muster.quota.configuration import read_configuration
 
 T = TypeVar("T")
 
@@ -69,18 +71,40 @@ async def read_cluster(reading: Reading, kinds: Sequence[str] = KINDS) -> list[J
     ]
 
 
-def whole_cluster(args: argparse.Namespace, kinds: Sequence[str] = KINDS) -> list[Json]:
-    """Nodes and pods are required. Other kinds that are forbidden get a warning."""
+async def read_for_plan(reading: Reading, config_map: tuple[str, str]) -> list[Json]:
+    """A snapshot's kinds, the Jobs that Muster has lowered, and Kueue's Configuration if it can be read."""
+    found = await read_cluster(reading)
+    owners = {
+        owner.uid
+        for root in map(Fields, found)
+        if root.text("kind") == "Workload" and any("minCount" in entry for entry in root["spec"].each("podSets"))
+        for owner in read_owners(root["metadata"])
+    }
+    for job in await reading.list([JOBS] if owners else [], keep=cut_down):
+        if job["metadata"]["uid"] in owners and keys.LOWERED in Fields(job)["metadata"]["annotations"]:
+            found.append(job)
+    namespace, name = config_map
+    if stored := await reading.get(CONFIG_MAPS, name, namespace):
+        with suppress(InputError):  # the controller cannot use it either, and `doctor` says why
+            found.append(cut_down_configuration(read_configuration(Fields(stored)), namespace))
+    return found
+
+
+def whole_cluster(args: argparse.Namespace, kinds: Sequence[str] | None = None) -> list[Json]:
+    """These kinds, or all that a plan depends on. Nodes and pods are required; others get a warning."""
 
     async def read(reading: Reading) -> list[Json]:
-        found = await read_cluster(reading, kinds)
+        found = await (read_cluster(reading, kinds) if kinds else read_for_plan(reading, args.kueue_config))
         if needed := reading.forbidden & {NODES, PODS}:
             raise InputError(
                 f"you may not list {plurals(needed)} across the cluster; `muster explain JOB` needs less"
             )
-        if reading.forbidden:
-            problem = f"you may not list {plurals(reading.forbidden)}, so they are left out"
+        if unlisted := reading.forbidden - {CONFIG_MAPS}:
+            problem = f"you may not list {plurals(unlisted)}, so they are left out"
             print(f"warning: {printable(problem)}", file=sys.stderr)
+        if not kinds and all(obj["kind"] != "Configuration" for obj in found):
+            problem = f"cannot read Kueue's configuration in ConfigMap {'/'.join(args.kueue_config)}"
+            print(f"warning: {printable(problem)}, so it is left out; see --kueue-config", file=sys.stderr)
         return found
 
     return ask_cluster(args, read)

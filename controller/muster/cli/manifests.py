@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from muster.cli.configuration import unwrapped
 from muster.cli.documents import Document, read_documents
 from muster.cli.validation.kinds import Definitions, defined_by
 from muster.cli.validation.problems import Validator
@@ -17,7 +18,7 @@ def read_manifests(paths: Sequence[str], validate: str) -> list[Document]:
     """The objects in the files, less other projects' namesakes of Muster's kinds, such as Longhorn's Node."""
     documents: list[Document] = []
     for path in paths:
-        documents += (found := read_documents([path]))
+        documents += map(unwrapped, found := read_documents([path]))
         if not found:  # as a command that failed leaves it
             print(printable(f"warning: {'stdin' if path == '-' else path} holds no object"), file=sys.stderr)
     validator = Validator(_definitions_in(documents))

@@ -4,11 +4,12 @@ import argparse
 import json
 
 from muster.cli.live import whole_cluster
-from muster.kube.options import add_user_arguments
+from muster.kube.options import add_kueue_config_argument, add_user_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_user_arguments(parser)
+    add_kueue_config_argument(parser)
     parser.epilog = "Prints one JSON list, for -f of plan, map and explain: muster snapshot > cluster.json"
 
 

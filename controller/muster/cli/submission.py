@@ -18,7 +18,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds import kind_of, templates_of
 from muster.model.text import printable
-from muster.offline.manifests import was_stored
+from muster.offline.manifests import KUEUE_CONFIGURATION, was_stored
 from muster_webhooks import members, unread
 from muster_webhooks.applied import apply_route
 from muster_webhooks.draft import ANNOTATIONS, Draft
@@ -126,7 +126,7 @@ def directory_of(documents: list[Document]) -> Directory:
             if document.kind == "QueuePolicy":
                 policy = Policy.read(document.body)
                 policies[policy.name] = policy
-            elif kind_of(document.body) == "Configuration.config.kueue.x-k8s.io":
+            elif kind_of(document.body) == KUEUE_CONFIGURATION:
                 kueue = KueueScope.read(root, root.text("namespace", "kueue-system"))
             elif document.kind in ("Namespace", "ClusterQueue", "AdmissionCheck", *_NAMED_BY_RULES):
                 root["metadata"].labels("labels")

@@ -30,11 +30,11 @@ from muster.workload.holding import admitted_workloads
 _LOSS = "whether it would fit right now, and which jobs are in its way"
 _SHORT_OF_ROOM = (JobState.WAITING_FOR_ROOM, JobState.REQUEUED)
 _DECISIVE = (
-    *map(Permissions.everywhere, ("Workload", "Placement")),
+    *map(Permissions.everywhere, ("Workload", "Placement", "LocalQueue")),
     *("ResourceFlavor", "ClusterQueue", "AdmissionCheck", "PlacementPolicy"),
 )
 _BEARING = (
-    *("Cohort", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
+    *("Cohort", "ConfigMap", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
     *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "NodeResourceTopology", "Topology"),
 )
 

@@ -36,9 +36,9 @@ class Reading:
             raise failures.exceptions[0] from None
         return [obj for task in tasks for obj in task.result()]
 
-    async def get(self, resource: Resource, name: str) -> Json | None:
+    async def get(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         try:
-            return await self._client.get(resource, name)
+            return await self._client.get(resource, name, namespace)
         except ApiError as error:
             self._note(resource, error)
             return None

@@ -23,9 +23,12 @@ from muster.model.node_shapes import read_policy
 from muster.model.workload import Owner, Workload, read_owners, read_workload
 from muster.podgroups.registry import Groups
 from muster.provisioning.objects import is_ours
+from muster.quota.configuration import read_settings
+from muster.quota.queues import CONFIGURATION_NAME
 from muster.workload.reports import LogRecord
 
 WORKLOAD = "Workload.kueue.x-k8s.io"
+KUEUE_CONFIGURATION = "Configuration.config.kueue.x-k8s.io"
 _FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
 _SPELLINGS = {kind.lower(): kind for kind in (*Cache.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
 _TENANTS_KINDS = (*Cache.NAMESPACED, "Workload", "Placement")
@@ -185,6 +188,8 @@ class Manifests:
             self.group_catalog.put(kind, item.name, "", item.root)
         elif item.kind in _FOR_GROUPS:
             self.group_catalog.put(_FOR_GROUPS[item.kind], item.name, item.namespace, item.root)
+        elif item.kind == KUEUE_CONFIGURATION:
+            self.cache.put(kind, ("", CONFIGURATION_NAME), read_settings(item.root).raw)
         elif kind == "PlacementPolicy":
             read_policy(item.root)
         elif kind == "Placement":

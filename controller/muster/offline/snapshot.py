@@ -14,6 +14,7 @@ from muster.model.declared import DECLARED, Field, Mark
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds.spark import is_size_setting
+from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
 
 KINDS = tuple(kind for kind in DECLARED if kind != "Job")
 
@@ -30,6 +31,9 @@ _ANNOTATIONS = frozenset(
         keys.KUEUE_SUSPENDING_PARENT,
         "batch.kubernetes.io/job-index-failure-count",
         keys.KUEUE_ELASTIC,
+        keys.KUEUE_ADMISSION_GATE,
+        MIN_PARALLELISM,
+        EQUAL_COMPLETIONS,
         keys.KUEUE_SLICE_REPLACES,
         "kueue.x-k8s.io/pod-group-total-count",
         "kueue.x-k8s.io/pod-index-offset",
@@ -40,16 +44,34 @@ _ANNOTATIONS = frozenset(
 )
 # Other conditions can quote a job's own output.
 _TOLD_BY_SCHEDULERS = ("QuotaReserved", "PodScheduled")
+_SETTINGS = {
+    "integrations": ("frameworks", "externalFrameworks"),
+    "fairSharing": ("preemptionStrategies",),
+    "admissionFairSharing": ("resourceWeights",),
+    "resources": ("excludeResourcePrefixes", "transformations"),
+}
+_WHOLE_SETTINGS = ("kind", "metadata", "namespace", "manageJobsWithoutQueueName", "managedJobsNamespaceSelector")
 
 
 def cut_down(obj: Json, own_checks: Container[str] = ()) -> Json:
-    """An object of one of `KINDS`. Only the AdmissionChecks in `own_checks` keep their messages."""
+    """A Job, or an object of one of `KINDS`. Only the AdmissionChecks in `own_checks` keep their messages."""
     kept: dict[str, Any] = _declared_part(obj, DECLARED[obj["kind"]], own_checks)
     with suppress(InputError):  # it is as malformed as before
         if (told := _class_of(obj)) != _class_of(kept):
             # The class was told from something that is gone, such as a command.
             kept["metadata"]["labels"] = {**Fields(kept)["metadata"]["labels"].raw, keys.CLASS_LABEL: told}
     return kept
+
+
+def cut_down_configuration(settings: Fields, namespace: str) -> Json:
+    """What a plan depends on of the Configuration of a Kueue that runs in `namespace`."""
+    sections = {
+        section: {name: settings[section].raw[name] for name in names if name in settings[section]}
+        for section, names in _SETTINGS.items()
+        if section in settings
+    }
+    whole = {name: settings.raw[name] for name in _WHOLE_SETTINGS if name in settings}
+    return {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "namespace": namespace, **whole, **sections}
 
 
 def _declared_part(value: Any, field: Field, own_checks: Container[str]) -> Any:

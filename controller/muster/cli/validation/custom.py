@@ -15,6 +15,7 @@ from muster.cli.validation.built_in import model
 from muster.cli.validation.schema import WHOLE_OBJECT, Schema, from_openapi
 from muster.model.fields import Fields
 from muster.model.kinds import Kind
+from muster.offline.manifests import KUEUE_CONFIGURATION
 
 EVERY_OBJECT: dict[str, Schema | None] = {
     "apiVersion": None,
@@ -98,9 +99,23 @@ KINDS: dict[Kind, Schema] = {
                 borrowWithinCohort=_outline("policy maxPriorityThreshold"),
             ),
             resourceGroups=_QUOTAS,
+            flavorFungibility=_outline("whenCanBorrow whenCanPreempt preference"),
+            fairSharing=_outline("weight"),
+            admissionScope=_outline("admissionMode"),
         )
     ),
-    "LocalQueue.kueue.x-k8s.io": _object(spec=_outline("clusterQueue stopPolicy")),
+    "Cohort.kueue.x-k8s.io": _object(
+        spec=_outline("parentName", resourceGroups=_QUOTAS, fairSharing=_outline("weight"))
+    ),
+    KUEUE_CONFIGURATION: _outline(
+        "apiVersion kind metadata namespace manageJobsWithoutQueueName",
+        managedJobsNamespaceSelector=model("v1_label_selector"),
+        integrations=_outline("frameworks externalFrameworks"),
+        fairSharing=_outline("enable preemptionStrategies"),
+        admissionFairSharing=_outline("resourceWeights"),
+        resources=_outline("excludeResourcePrefixes", transformations=_outline("input strategy multiplyBy outputs")),
+    ),
+    "LocalQueue.kueue.x-k8s.io": _object(spec=_outline("clusterQueue stopPolicy", fairSharing=_outline("weight"))),
     "ResourceFlavor.kueue.x-k8s.io": _object(
         spec=_outline("nodeLabels topologyName", nodeTaints=model("v1_taint"), tolerations=_TOLERATION)
     ),
