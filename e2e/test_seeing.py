@@ -24,6 +24,7 @@ from e2e.placing import (
     wait_check,
     wait_workload,
 )
+from e2e.queueing import Teams
 from e2e.submitting import kubectl, set_rule
 from muster.api import keys
 from tests.builders import GPU, RACK, Role, deployment, job, jobset, template
@@ -182,9 +183,8 @@ def test_a_snapshot_has_no_secret_and_gives_the_plan_that_the_controller_then_ma
     assert explain(world, "job/next-workers-0")["state"] == "Running"
 
 
-def test_a_service_a_requeued_job_and_jobs_that_are_stuck_are_explained(world):
+def test_a_service_a_parked_job_and_jobs_that_are_stuck_are_explained(world):
     world.add_nodes(*gpu_nodes("n1"))
-    world.set_policy(waiting={"keepQuotaSeconds": 0, "retryBaseSeconds": 300})
     web = world.create(deployment("web", replicas=2))
     huge = world.create(job("huge", WHOLE_NODE, 2))
     lost = world.create(job("lost", labels={keys.KUEUE_QUEUE: "nowhere"}))
@@ -195,9 +195,8 @@ def test_a_service_a_requeued_job_and_jobs_that_are_stuck_are_explained(world):
     world.wait_running(web, 2)
     world.wait_running(spark, 1)
     world.wait_running(world.create(executor(spark, 1)), 1)
-    world.wait(lambda: "requeueState" in world.workload(huge).get("status", {}), "the requeue")
-    for each in (huge, lost):
-        wait_workload(world, each, "QuotaReserved", "False")
+    Teams(world).wait_parked(huge, "No room")
+    wait_workload(world, lost, "QuotaReserved", "False")
     world.wait(lambda: any(e["reason"] == "FailedCreate" for e in world.events(refused)), "the Job's warning")
 
     story = explain(world, "group/half")
@@ -207,8 +206,12 @@ def test_a_service_a_requeued_job_and_jobs_that_are_stuck_are_explained(world):
     story = explain(world, "deploy/web")
     assert story["class"] == "service" and [each["state"] for each in story["workloads"]] == ["Running"] * 2
     story = explain(world, "huge")
-    assert story["state"] == "Requeued" and "returns to the queue at" in told(story, "why")
+    assert (story["state"], story["workloads"][0]["parked"]) == ("WaitingForRoom", True)
     assert "will not help" in told(story, "unblock") and "down to 1 pod." in told(story, "unblock")
+    pause = re.search(r"To pause it.*?: kubectl (label .*?parked-)", told(story, "why"))[1]
+    world.site.kubectl(*pause.split())
+    story = explain(world, "huge")
+    assert story["state"] == "Deactivated" and "Somebody has paused it" in told(story, "why")
     assert "Have the LocalQueue nowhere created" in told(explain(world, "lost"), "unblock")
     story = explain(world, "paused")
     assert story["state"] == "NotQueued" and f"resumed, it goes to {world.queue}" in told(story, "why")

@@ -61,7 +61,9 @@ def configuration(**settings):
     return {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", **settings}
 
 
-def running(name, nodes, gpus, priority=0, *, ran=60, limit=None, queue="main", kind="batch", flavor="any", **fields):
+def running(
+    name, nodes, gpus, priority=0, *, ran=60, limit=None, queue="main", kind="batch", flavor="any", **fields
+):
     """An admitted Workload with one pod on each of `nodes`, which are separated by spaces."""
     labels = {"muster.dev/class": kind, "app": name} | fields.pop("labels", {})
     role = Role("main", template(gpus=gpus, labels=labels, **fields), len(nodes.split()))
@@ -99,7 +101,9 @@ def parked(name, pods, gpus, priority=0, *, least=None, job=None, said=None, **f
     if least:
         made["spec"]["podSets"][0]["minCount"] = least
     if job:
-        made["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": "u"}]
+        made["metadata"]["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": "u"}
+        ]
     return made
 
 

@@ -14,7 +14,17 @@ from tests.builders import (
     template,
 )
 from tests.plan.harness import NO_FIT, busy, cases, nodes_of, only, plan
-from tests.plan.tenancy import ago, disruption_budget, flat, gpu_nodes, queue, queue_with, running, victims_of, waiting
+from tests.plan.tenancy import (
+    ago,
+    disruption_budget,
+    flat,
+    gpu_nodes,
+    queue,
+    queue_with,
+    running,
+    victims_of,
+    waiting,
+)
 
 BIG = waiting("big", 1, 8, 100)
 RECLAIM = {"reclaimWithinCohort": "Any"}

@@ -81,7 +81,9 @@ def test_every_flavor_is_tried_within_quota(preemption, quota, others, want):
 def test_a_flavor_that_need_not_borrow_comes_first_if_the_queue_says_so():
     def flavor(**spec):
         own = queue_with({"a": 0, "b": 8}, cohortName="c", **spec)
-        return given(only(*flat(pools(a=1, b=1), own, queue_with({"a": 8}, "lender", cohortName="c"), queued("j", 1))))
+        return given(
+            only(*flat(pools(a=1, b=1), own, queue_with({"a": 8}, "lender", cohortName="c"), queued("j", 1)))
+        )
 
     assert flavor() == "a: a0"
     assert flavor(flavorFungibility={"whenCanBorrow": "TryNextFlavor"}) == "b: b0"
@@ -197,18 +199,24 @@ def test_a_strict_queue_goes_on_once_its_head_has_another_flavor(preemption):
     },
 )
 def test_a_queue_that_admits_nothing(spec, others, reason):
-    assert only(*flat(gpu_nodes(1), queue_with({"any": 8}, **spec), others, queued("j", 1)))["reason"] == reason
+    assert (
+        only(*flat(gpu_nodes(1), queue_with({"any": 8}, **spec), others, queued("j", 1)))["reason"] == reason
+    )
 
 
 def test_gangs_that_fit_only_together_are_still_arranged():
     sizes = [node("n0", gpus=4), node("n1", gpus=6)]
-    got = plan(*flat(sizes, queue_with({"any": 10}), *(queued(f"j{i}", 1, gpus=g) for i, g in enumerate((3, 4, 3)))))
+    got = plan(
+        *flat(sizes, queue_with({"any": 10}), *(queued(f"j{i}", 1, gpus=g) for i, g in enumerate((3, 4, 3))))
+    )
     assert [nodes_of(answer) for answer in got.values()] == [["n1"], ["n0"], ["n1"]]
 
 
 def test_replicas_are_spread_over_flavors_and_stop_at_the_quota():
     def replicas(quota):
-        return only(*flat(pools(a=2, b=2), queue_with(quota), deployment("d", template(gpus=8), 3, labels=IN_MAIN)))
+        return only(
+            *flat(pools(a=2, b=2), queue_with(quota), deployment("d", template(gpus=8), 3, labels=IN_MAIN))
+        )
 
     assert given(replicas({"a": 16, "b": 16})) in ("a b: a0 a1 b0", "a b: a0 a1 b1")
     assert "2 of the 3 would start" in replicas({"a": 8, "b": 8})["reason"]
@@ -251,7 +259,9 @@ def test_a_cohorts_own_quota_and_its_parents_are_lent():
 
 
 def in_config_map(settings):
-    data = {"controller_manager_config.yaml": settings if isinstance(settings, str) else yaml.safe_dump(settings)}
+    data = {
+        "controller_manager_config.yaml": settings if isinstance(settings, str) else yaml.safe_dump(settings)
+    }
     return namespaced_object("v1", "ConfigMap", "kueue-manager-config", {"data": data}, "kueue-system")
 
 
@@ -269,7 +279,11 @@ FAIR = {"preemptionStrategies": ["LessThanOrEqualToFinalShare"]}
         "v1beta1, off": ([configuration(fairSharing={"enable": False}) | OLD], 0),
         "the last counts": ([configuration(fairSharing=FAIR), in_config_map(configuration())], 0),
         "another project's": (
-            [in_config_map(configuration(fairSharing=FAIR) | {"apiVersion": "config.jobset.x-k8s.io/v1alpha1"})],
+            [
+                in_config_map(
+                    configuration(fairSharing=FAIR) | {"apiVersion": "config.jobset.x-k8s.io/v1alpha1"}
+                )
+            ],
             0,
         ),
     },
@@ -290,7 +304,10 @@ def test_a_resource_that_kueue_is_set_to_ignore_needs_no_quota():
 @cases(
     "obj, problem",
     {
-        "a Cohort's field": (cohort("c", parentname="all"), "Cohort c: spec.parentname: unknown field; did you mean parentName?"),
+        "a Cohort's field": (
+            cohort("c", parentname="all"),
+            "Cohort c: spec.parentname: unknown field; did you mean parentName?",
+        ),
         "a Cohort's quota": (cohort("c", "lots"), "Cohort c: spec.resourceGroups[0]"),
         "a Cohort's kind": (cohort("c") | {"kind": "Cohorts"}, "did you mean Cohort of"),
         "a queue's field": (queue_with({}, flavourFungibility={})[0], "did you mean flavorFungibility?"),
@@ -303,8 +320,14 @@ def test_a_resource_that_kueue_is_set_to_ignore_needs_no_quota():
             configuration(fairSharing={"preemptionStrategies": ["Fairest"]}),
             "fairSharing.preemptionStrategies: expected",
         ),
-        "a type": (configuration(resources={"transformations": 3}), "resources.transformations: expected a list"),
-        "no YAML": (in_config_map("apiVersion: config.kueue.x-k8s.io/v1beta2\nx: ["), "controller_manager_config.yaml: line"),
+        "a type": (
+            configuration(resources={"transformations": 3}),
+            "resources.transformations: expected a list",
+        ),
+        "no YAML": (
+            in_config_map("apiVersion: config.kueue.x-k8s.io/v1beta2\nx: ["),
+            "controller_manager_config.yaml: line",
+        ),
     },
 )
 def test_a_mistake_in_a_cohort_or_the_configuration_is_named(obj, problem):
@@ -345,7 +368,9 @@ def test_a_lowered_job_has_its_full_size(parallelism, completions, notes, full):
 
 
 def test_a_parked_workload_that_has_waited_has_nodes_held():
-    got = only(*flat(gpu_nodes(1), queue_with({"any": 16}), running("old", "n0", 8), parked("w", 1, 8, age=999)))
+    got = only(
+        *flat(gpu_nodes(1), queue_with({"any": 16}), running("old", "n0", 8), parked("w", 1, 8, age=999))
+    )
     assert (got["verdict"], got["hold"]["nodes"], got["podSets"][0]["flavors"]) == (NO_FIT, ["n0"], ["any"])
 
 

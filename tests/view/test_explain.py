@@ -272,7 +272,12 @@ def in_queue(*objects, quota=16, **spec):
             "is StrictFIFO. It is behind 1 waiting Workload",
             "It gets its turn once the Workloads ahead of it have started",
         ),
-        "no answer yet": (in_queue(tenancy.parked("w", 1, 8)), "WaitingForQuota", "yet to look", "muster doctor"),
+        "no answer yet": (
+            in_queue(tenancy.parked("w", 1, 8)),
+            "WaitingForQuota",
+            "yet to look",
+            "muster doctor",
+        ),
     },
 )
 def test_a_parked_job_is_told_why_it_waits_and_how_to_pause_it(explain, objects, state, why, unblock):
@@ -294,7 +299,9 @@ def test_a_paused_job_is_not_taken_for_a_parked_one(explain):
 
 def test_a_trial_has_the_flavor_and_the_count_of_the_plan(explain):
     own = tenancy.queue_with({"a": 99, "b": 99})
-    lowered = job("j", template(gpus=8), 2, spec={"completions": 4}, annotations={keys.LOWERED: "4 to 2"}, uid="u")
+    lowered = job(
+        "j", template(gpus=8), 2, spec={"completions": 4}, annotations={keys.LOWERED: "4 to 2"}, uid="u"
+    )
     objects = tenancy.flat(tenancy.pools(a=1, b=3), own, lowered, tenancy.parked("w", 2, 8, least=2, job="j"))
     (pod_set,) = only(*objects)["podSets"]
     assert (pod_set["flavors"], sorted(pod_set["nodes"])) == (["b"], ["b0", "b1", "b2"])

@@ -6,8 +6,10 @@ import re
 import pytest
 from rich.cells import cell_len
 
+from muster.api import keys
 from muster.cli.main import main
 from tests.builders import RACK, Role, node, placement_policy, pod, template, workload
+from tests.plan import tenancy
 from tests.plan.harness import busy, cases, muster, racked
 from tests.view.scenery import busy_cluster, holding, placement, running
 
@@ -161,3 +163,21 @@ def test_control_characters_never_reach_the_terminal(run, command, broken):
     _, out, err = run(objects, *command[1:], command=command[0])
     assert (out + err).replace("\n", "").isprintable()
     assert "\\x1b]0;title\\x07" in out + err or command[-1] == "typo"
+
+
+@pytest.mark.parametrize("queues", [[], tenancy.queue()], ids=["as read from a cluster", "with queues"])
+def test_a_parked_gang_has_only_its_hold_and_a_paused_one_nothing(run, queues):
+    def listed(*objects):
+        lines = run(tenancy.flat(tenancy.gpu_nodes(2), queues, objects)).out.splitlines()
+        return [line.split()[:2] for line in lines if line.startswith("default/")]
+
+    (victim, its_pod), (_, hold) = tenancy.running("old", "n0", 8), holding("big", "default", ["n0"])
+    big, other = tenancy.parked("big", 1, 8), tenancy.parked("other", 1, 8)
+    assert listed(victim, its_pod, big, hold, other) == [
+        ["default/big", "waiting"],
+        ["default/old", "running"],
+    ]
+
+    victim["metadata"]["labels"], victim["spec"]["active"] = big["metadata"].pop("labels"), False
+    assert keys.PARKED in victim["metadata"]["labels"]
+    assert listed(victim, its_pod, big, hold) == [["default/old", "stopping"]]

@@ -6,11 +6,15 @@ from copy import deepcopy
 
 import pytest
 
+from muster.api import keys
 from muster.cache.cache import Cache
+from muster.model.fields import Fields
 from muster.model.kinds import templates_of
-from muster.offline.snapshot import KINDS, cut_down
-from tests.builders import RACK, Role, jobset, node, placement_policy, pod, template, workload
-from tests.plan.harness import plan, run
+from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
+from muster.offline.snapshot import KINDS, cut_down, cut_down_configuration
+from tests.builders import RACK, Role, job, jobset, node, placement_policy, pod, template, workload
+from tests.plan import tenancy
+from tests.plan.harness import nodes_of, only, plan, run
 from tests.plan.instances import random_cluster, random_gang
 
 SECRET = "hunter2"
@@ -57,6 +61,7 @@ def test_no_secret_is_kept():
         of_kind("PlacementPolicy", spec={"provisioning": {"parameters": NOTES}}),
         of_kind("PlacementPolicy", spec={"placeholders": {"image": SECRET}}),
         of_kind("ProvisioningRequest", spec={"parameters": NOTES}, status={"conditions": said}),
+        job("j", secretive(), annotations=NOTES),
         of_kind("PodTemplate", template=secretive()),
         *(of_kind(kind, tomorrow=SECRET, status={"tomorrow": SECRET}) for kind in KINDS),
     ]
@@ -70,6 +75,25 @@ def test_every_kind_and_setting_that_the_planner_reads_is_kept():
     assert set(Cache.KINDS) <= set(KINDS)
     policy = placement_policy(levels=[RACK], holds={"enabled": False}, timeLimitMilliseconds=5)
     assert cut_down(policy) == policy
+
+
+def test_of_kueues_configuration_only_what_bears_on_a_plan_is_kept():
+    kept = {"fairSharing": {}, "resources": {"excludeResourcePrefixes": ["example.com/"]}}
+    whole = tenancy.configuration(**kept, multiKueue={"origin": SECRET}, integrations={"tomorrow": SECRET})
+    expected = tenancy.configuration(**kept, integrations={}, namespace="batch")
+    assert cut_down_configuration(Fields(whole), "batch") == expected
+
+
+def test_a_parked_workload_of_a_lowered_job_is_planned_the_same():
+    notes = {keys.LOWERED: "4 to 2", MIN_PARALLELISM: "2", EQUAL_COMPLETIONS: "true"}
+    lowered, parked = (
+        job("j", count=2, annotations=notes, uid="u"),
+        tenancy.parked("w", 2, 8, least=2, job="j"),
+    )
+    parked["metadata"]["annotations"] = {keys.PARKING: '{"at": 5}'}
+    objects = tenancy.flat(tenancy.pools(a=4), tenancy.queue_with({"a": 24}), lowered, parked)
+    assert cut_down(parked)["metadata"]["annotations"] == parked["metadata"]["annotations"]
+    assert len(nodes_of(only(*map(cut_down, objects)))) == 3
 
 
 def test_a_spark_application_keeps_its_size_and_no_address():

@@ -77,7 +77,8 @@ async def read_for_plan(reading: Reading, config_map: tuple[str, str]) -> list[J
     owners = {
         owner.uid
         for root in map(Fields, found)
-        if root.text("kind") == "Workload" and any("minCount" in entry for entry in root["spec"].each("podSets"))
+        if root.text("kind") == "Workload"
+        and any("minCount" in entry for entry in root["spec"].each("podSets"))
         for owner in read_owners(root["metadata"])
     }
     for job in await reading.list([JOBS] if owners else [], keep=cut_down):

@@ -50,7 +50,13 @@ _SETTINGS = {
     "admissionFairSharing": ("resourceWeights",),
     "resources": ("excludeResourcePrefixes", "transformations"),
 }
-_WHOLE_SETTINGS = ("kind", "metadata", "namespace", "manageJobsWithoutQueueName", "managedJobsNamespaceSelector")
+_WHOLE_SETTINGS = (
+    "kind",
+    "metadata",
+    "namespace",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
+)
 
 
 def cut_down(obj: Json, own_checks: Container[str] = ()) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.api.placement import HoldReason
-from muster.cache.checks import timestamp
+from muster.cache.checks import is_leaving, timestamp
 from muster.cache.writes import Key
 from muster.capacity.bookings import Kind
 from muster.capacity.holds import Hold
@@ -86,6 +86,7 @@ def _map(
         ),
         names=names,
         remarks={key: _remark(run.state.holds[key], names) for key in held},
+        stopping={key for key, workload in run.state.cache.workloads.items() if is_leaving(workload)},
     )
 
 

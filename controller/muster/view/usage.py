@@ -1,7 +1,7 @@
 """What a map shows: how each node is used, the domains that the nodes form, and the gangs on them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -105,7 +105,7 @@ class GangUse:
     key: Key
     name: str
     state: str
-    """running, starting, planned or held."""
+    """running, starting, stopping, planned or held."""
     pods: int
     gpus: int
     nodes: tuple[NodeUse, ...]
@@ -153,6 +153,7 @@ def map_of(
     held: Iterable[NodePod] = (),
     names: Mapping[Key, str] | None = None,
     remarks: Mapping[Key, str] | None = None,
+    stopping: Container[Key] = (),
 ) -> ClusterMap:
     """The cluster as it is now; later changes do not reach the map.
 
@@ -176,7 +177,7 @@ def map_of(
         return GangUse(
             key,
             (names or {}).get(key, "/".join(key)),
-            state or ("starting" if Use.BOOKED in uses else "running"),
+            state or ("stopping" if key in stopping else "starting" if Use.BOOKED in uses else "running"),
             len(pods),
             sum(pod.shape.accelerators for _, pod in pods),
             tuple(nodes[name] for name in sorted({pod.node for _, pod in pods}, key=natural)),

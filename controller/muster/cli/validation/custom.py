@@ -113,9 +113,13 @@ KINDS: dict[Kind, Schema] = {
         integrations=_outline("frameworks externalFrameworks"),
         fairSharing=_outline("enable preemptionStrategies"),
         admissionFairSharing=_outline("resourceWeights"),
-        resources=_outline("excludeResourcePrefixes", transformations=_outline("input strategy multiplyBy outputs")),
+        resources=_outline(
+            "excludeResourcePrefixes", transformations=_outline("input strategy multiplyBy outputs")
+        ),
     ),
-    "LocalQueue.kueue.x-k8s.io": _object(spec=_outline("clusterQueue stopPolicy", fairSharing=_outline("weight"))),
+    "LocalQueue.kueue.x-k8s.io": _object(
+        spec=_outline("clusterQueue stopPolicy", fairSharing=_outline("weight"))
+    ),
     "ResourceFlavor.kueue.x-k8s.io": _object(
         spec=_outline("nodeLabels topologyName", nodeTaints=model("v1_taint"), tolerations=_TOLERATION)
     ),
