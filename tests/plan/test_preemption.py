@@ -1,7 +1,5 @@
 """What `muster plan` evicts for a gang that has no room, and what it never does."""
 
-import pytest
-
 from tests.builders import (
     HOSTNAME,
     RACK,

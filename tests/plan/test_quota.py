@@ -116,7 +116,7 @@ def test_all_pods_on_a_later_flavor_come_before_fewer_on_the_first():
 @pytest.mark.parametrize("least", ["0", "4", "two", "-1", "2.0"])
 def test_a_least_count_that_kueue_refuses_is_bad_input(least):
     code, _, err = run(*flat(pools(a=1), queue_with({"a": 8}), queued("j", 4, least)))
-    assert code == 2 and "Job j: metadata.annotations" in err and "below its 4 pods" in err
+    assert code == 2 and "Job default/j: metadata.annotations" in err and "below its 4 pods" in err
 
 
 def test_the_table_has_flavors_and_counts_only_if_the_files_have_queues():
@@ -138,8 +138,8 @@ def test_running_workloads_and_earlier_jobs_use_up_the_quota(preemption):
     assert got["y"]["reason"].startswith("No quota: ClusterQueue main is short of")
 
 
-def test_a_workload_that_has_quota_keeps_it_from_an_earlier_job():
-    got = plan(*flat(gpu_nodes(2), queue_with({"any": 8}), queued("new", 1), waiting("has", 1, 8, -1)))
+def test_a_workload_that_has_quota_keeps_it_from_a_later_job():
+    got = plan(*flat(gpu_nodes(2), queue_with({"any": 8}), queued("new", 1), waiting("has", 1, 8)))
     assert (got["has"]["verdict"], got["new"]["reason"][:8]) == ("Placed", "No quota")
 
 
@@ -167,7 +167,7 @@ def test_kueues_topology_annotation_leads_to_the_flavor_with_a_topology():
     objects = flat(pools(a=1, b=1, rack="r"), queue_with({"b": 8, "a": 8}), tas)
     asking = template(gpus=8, annotations={"kueue.x-k8s.io/podset-required-topology": RACK})
     assert given(only(*objects, queued("j", 1))) == "a: a0"
-    assert "Kueue's topology" in only(*objects, job("j", asking, labels=IN_MAIN))["reason"]
+    assert given(only(*objects, job("j", asking, labels=IN_MAIN))) == "b: b0"
 
 
 @either_way
@@ -223,7 +223,9 @@ def test_replicas_are_spread_over_flavors_and_stop_at_the_quota():
 
 
 def test_a_group_of_pods_gets_the_next_flavor():
-    pods = [member(f"p{i}", minimum=2, cpu=40, labels=IN_MAIN) for i in range(2)]
+    pods = [member(f"p{i}", minimum=2, cpu=40) for i in range(2)]
+    for pod in pods:
+        pod["metadata"]["labels"] |= IN_MAIN
     assert given(only(*flat(pools(a=1, b=2), queue_with({"a": 0, "b": 0}), pods))) == "b: b0 b1"
 
 

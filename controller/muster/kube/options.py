@@ -11,7 +11,11 @@ def add_process_arguments(parser: argparse.ArgumentParser, *, listen: str) -> No
     add("--listen", type=_address, default=listen, metavar="HOST:PORT", help="default: %(default)s")
     add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or else the pod's ServiceAccount")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="default: info")
-    add(
+    add_kueue_config_argument(parser)
+
+
+def add_kueue_config_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--kueue-config",
         type=_object_name,
         default=USUAL_CONFIG_MAP,

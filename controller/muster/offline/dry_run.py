@@ -75,7 +75,7 @@ class DryRun:
         self._step([], manifests.now)
 
     def submit(self, drafts: Sequence[PendingWorkload], clock: Clock) -> list[Key]:
-        """Queues them in this order, and runs the core until it has decided. Returns their Workloads' keys."""
+        """Queues them in this order, and runs the core until it has decided. Gives their Workloads' keys."""
         self._settle([], clock)
         found: dict[Key, PendingWorkload | None] = {}
         for draft in drafts:
@@ -111,7 +111,7 @@ class DryRun:
             self._settle([], clock)
 
     def _arrivals(self, drafts: Mapping[Key, PendingWorkload]) -> Iterator[Changed]:
-        """Each with the quota that it has in the files or that Kueue would give it at once, or else parked."""
+        """Each with the quota that it has in the files or that Kueue would give at once, or else parked."""
         state, cache, quota = self.state, self.state.cache, self.state.quota(but=drafts)
         for own in (draft.workload for draft in drafts.values() if draft.workload):
             if queue := cache.queues.queues.get(own.cluster_queue):
