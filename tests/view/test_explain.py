@@ -5,6 +5,7 @@ import json
 import pytest
 
 from muster.api import keys
+from muster.offline.snapshot import cut_down
 from tests.builders import (
     BLOCK,
     GPU,
@@ -305,7 +306,7 @@ def test_a_trial_has_the_flavor_and_the_count_of_the_plan(explain):
     objects = tenancy.flat(tenancy.pools(a=1, b=3), own, lowered, tenancy.parked("w", 2, 8, least=2, job="j"))
     (pod_set,) = only(*objects)["podSets"]
     assert (pod_set["flavors"], sorted(pod_set["nodes"])) == (["b"], ["b0", "b1", "b2"])
-    why = explain(objects, "j")["workloads"][0]["why"]
+    why = explain(list(map(cut_down, objects)), "j")["workloads"][0]["why"]
     assert "Muster has lowered its Job from 4 to 2 pods." in why
     assert why[-1] == "Tried alone just now, it fits on b0, b1, b2, with the flavor b and 3 of 4 pods."
 

@@ -16,7 +16,7 @@ from muster.model.parking import is_parked
 from muster.model.selectors import Selector, read_selector
 from muster.model.workload import Owner
 from muster.offline.kueue import is_running
-from muster.offline.manifests import WORKLOAD, Item, Manifests, Ref, blaming
+from muster.offline.manifests import WORKLOAD, Item, Manifests, Ref, blaming, was_stored
 
 REPLICATED = ("Deployment.apps", "ReplicaSet.apps", "StatefulSet.apps", "ReplicationController")
 _ENDED = ("Complete", "Completed", "Succeeded", "Failed")
@@ -93,6 +93,8 @@ class _Finder:
             return self._group(item, group)
         if item.kind == "Pod":
             return self._pod(item)
+        if item.ref in self._queued and was_stored(item.root.raw):  # a snapshot has no template of it
+            return None
         if item.kind == "DaemonSet.apps" or not templates_of(item.root.raw) or self._is_covered(item):
             return None
         if item.kind in REPLICATED:

@@ -35,7 +35,7 @@ def workload_of(draft: PendingWorkload, name: str, state: ClusterState) -> Workl
         spec["maximumExecutionTimeSeconds"] = int(workload.seconds_allowed)
     has_waited = draft.local_queue or workload.conditions.keys() & {"QuotaReserved", "Evicted"}
     stored = root["metadata"]
-    metadata = {
+    metadata: dict[str, object] = {
         "namespace": workload.namespace,
         "name": name,
         "creationTimestamp": timestamp((has_waited and workload.created) or state.now),
