@@ -1,16 +1,18 @@
 """Typed reading of decoded Kubernetes objects, with errors that name the field."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from muster.model.errors import InputError
 from muster.model.frozen import FrozenMap, Labels, Resources
-from muster.model.quantity import parse_amount
+from muster.model.quantity import parse_amount, parse_quantity
 
 Json = Mapping[str, Any]
+N = TypeVar("N", int, Fraction)
 M = TypeVar("M", bound=BaseModel)
 
 _NOTHING: FrozenMap[Any] = FrozenMap()
@@ -113,8 +115,15 @@ class Fields:
 
     def amount(self, key: str, resource: str) -> int:
         """The quantity under `key`, in the units of `resource`."""
+        return self._parsed(key, lambda text: parse_amount(resource, text))
+
+    def quantity(self, key: str) -> Fraction:
+        """The quantity under `key`, for a weight or a factor."""
+        return self._parsed(key, parse_quantity)
+
+    def _parsed(self, key: str, parse: Callable[[str], N]) -> N:
         try:
-            return parse_amount(resource, self.text(key, "0"))
+            return parse(self.text(key, "0"))
         except InputError:
             raise
         except ValueError as problem:

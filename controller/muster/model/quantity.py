@@ -13,9 +13,8 @@ _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num 
 _LARGEST = Fraction(2**63 - 1)
 
 
-@lru_cache(maxsize=8192)
-def parse_amount(resource: str, text: str) -> int:
-    """Thousandths of `cpu` or whole units of anything else, rounded up and capped as Kubernetes does."""
+def parse_quantity(text: str) -> Fraction:
+    """Its exact value, capped as Kubernetes does. It may be negative."""
     match = _GRAMMAR.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text[:60]!r} is not a quantity (examples: 2, 500m, 1.5Gi, 1e3)")
@@ -23,9 +22,14 @@ def parse_amount(resource: str, text: str) -> int:
     value = Fraction(number) * Fraction(10) ** int(exponent or 0)
     if suffix:
         value *= _BINARY.get(suffix) or _DECIMAL[suffix]
-    if value < 0:
+    return max(min(value, _LARGEST), -_LARGEST)
+
+
+@lru_cache(maxsize=8192)
+def parse_amount(resource: str, text: str) -> int:
+    """Thousandths of `cpu` or whole units of anything else, rounded up."""
+    if (value := parse_quantity(text)) < 0:
         raise ValueError(f"{text!r} is negative")
-    value = min(value, _LARGEST)
     return math.ceil(value * 1000 if resource == "cpu" else value)
 
 

@@ -1,8 +1,10 @@
 """The flavors that Kueue could give a Workload, and the quota that it would then use."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import islice, product
 
@@ -23,6 +25,7 @@ _ASKS_FOR_TOPOLOGY = (
     "preferred",
     "unconstrained",
     "podSetSliceRequiredTopology",
+    "podSetSliceSize",
     "podsetSliceRequiredTopologyConstraints",
 )
 
@@ -126,7 +129,10 @@ class FlavorAssigner:
             (self._catalog.get("ResourceFlavor", name) or Fields(None))["spec"],
             pod_set.template["spec"],
         )
-        asks_for_topology = any(key in (pod_set.request or Fields(None)) for key in _ASKS_FOR_TOPOLOGY)
+        request = pod_set.request or Fields(None)
+        if not _has_levels(self._catalog.get("Topology", flavor.text("topologyName")), request):
+            return False
+        asks_for_topology = any(key in request for key in _ASKS_FOR_TOPOLOGY)
         if asks_for_topology != ("topologyName" in flavor) and not has_only_topologies(
             self._queue, self._catalog
         ):
@@ -194,15 +200,28 @@ def _requests(pod_set: WorkloadPodSet, namespace: str, catalog: Catalog) -> dict
 
 
 def _transformed(requests: Mapping[str, int], settings: Fields) -> dict[str, int]:
-    def units(name: str) -> float:
-        return requests[name] / 1000 if name == "cpu" else requests[name]
+    """Negative outputs cancel other outputs, and never what the pod itself requests."""
 
-    result = Counter(requests)
+    def scale(name: str) -> int:
+        return 1000 if name == "cpu" else 1
+
+    kept, generated = Counter(requests), dict[str, Fraction]()
     for rule in settings.each("transformations"):
         if (name := rule.text("input")) in requests:
-            factor = units(name) * (units(other) if (other := rule.text("multiplyBy")) in requests else 1)
-            result[name] -= requests[name] if rule.text("strategy") == "Replace" else 0
+            units = Fraction(requests[name], scale(name))
+            if (other := rule.text("multiplyBy")) in requests:
+                units *= Fraction(requests[other], scale(other))
+            if rule.text("strategy") == "Replace":
+                del kept[name]
             for output in rule["outputs"].raw:
-                thousandths = rule["outputs"].amount(output, "cpu") * factor
-                result[output] += round(thousandths if output == "cpu" else thousandths / 1000)
-    return dict(+result)
+                generated[output] = generated.get(output, 0) + rule["outputs"].quantity(output) * units
+    kept.update({name: math.ceil(units * scale(name)) for name, units in generated.items() if units > 0})
+    return dict(+kept)
+
+
+def _has_levels(topology: Fields | None, request: Fields) -> bool:
+    """Whether the Topology has every level that the request names. One that is not known may."""
+    named = {request.text(key) for key in ("required", "preferred", "podSetSliceRequiredTopology")}
+    named |= {layer.text("topology") for layer in request.each("podsetSliceRequiredTopologyConstraints")}
+    levels = topology["spec"].each("levels") if topology else ()
+    return not levels or named <= {"", *(level.text("nodeLabel") for level in levels)}

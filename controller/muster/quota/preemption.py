@@ -33,7 +33,7 @@ class PreemptionRules:
         self._quota, self._incoming, self._contested = quota, incoming, contested
         self._tree, self._queue = quota.tree, quota.tree.queues[incoming.queue]
         self._path = self._tree.path(self._queue)
-        self._advantage_from = quota.borrowing_height(self._queue, incoming.usage)
+        self._advantage_from = quota.steps_up(self._queue, incoming.usage)
 
     def candidates(self, reservations: Iterable[Reservation]) -> list[Reservation]:
         """In the order in which Kueue takes them."""
@@ -122,7 +122,7 @@ class PreemptionRules:
         )
         return is_told or all(
             usage[key] <= queue.quotas[key].nominal
-            or quota.borrowing_height(queue, {key: usage[key]}) < len(self._path) - 1
+            or quota.steps_up(queue, {key: usage[key]}) < len(self._path) - 1
             for key in quota.shortfall(queue.name, usage)
         )
 
@@ -205,11 +205,12 @@ class PreemptionRules:
                 waiting[self._tree.queues[other.queue]].append(other)
             candidates = spared = []
             while queue := self._with_highest_share(quota, self._path[-1], waiting):
-                other = waiting[queue].pop(0)
-                if queue is self._queue or is_entitled or self._is_fairer(quota, other, strategy):
-                    quota.add(other.queue, other.usage, -1)
-                    yield other
-                else:
+                while waiting[queue]:  # Kueue stays with a queue until it has found a victim in it
+                    other = waiting[queue].pop(0)
+                    if queue is self._queue or is_entitled or self._is_fairer(quota, other, strategy):
+                        quota.add(other.queue, other.usage, -1)
+                        yield other
+                        break
                     spared.append(other)
                 if turn:
                     waiting[queue].clear()

@@ -113,6 +113,7 @@ class QueueTree:
         for node, parent in self._parents.items():
             self.children[parent].append(node)
         self._subtree_quotas: dict[Cohort, Usage] = {}
+        self._heights: dict[Cohort, int] = {}
 
         classes = (*catalog.all("PriorityClass"), *catalog.all("WorkloadPriorityClass"))
         self.lowest_priority = lowest_priority(classes)
@@ -139,6 +140,14 @@ class QueueTree:
 
     def root(self, node: Cohort) -> Cohort:
         return self.path(node)[-1]
+
+    def height(self, node: Cohort) -> int:
+        """How far below it its deepest queue is."""
+        if node not in self._heights:
+            self._heights[node] = max(
+                (self.height(child) + 1 for child in self.children.get(node, ())), default=0
+            )
+        return self._heights[node]
 
     def queues_under(self, node: Cohort) -> Iterator[ClusterQueue]:
         if isinstance(node, ClusterQueue):
@@ -230,7 +239,7 @@ def is_stopped(spec: Fields) -> bool:
 
 def weight_of(spec: Fields) -> float:
     sharing = spec["fairSharing"]
-    return sharing.amount("weight", "cpu") / 1000 if "weight" in sharing else 1.0
+    return float(max(sharing.quantity("weight"), 0)) if "weight" in sharing else 1.0
 
 
 def _quotas(spec: Fields) -> dict[FlavorResource, ResourceQuota]:

@@ -77,7 +77,12 @@ class Quota:
     def emptied(self) -> "Quota":
         return Quota(self.tree, {})
 
-    def borrowing_height(self, queue: ClusterQueue, usage: Usage) -> int:
+    def borrowing_level(self, queue: ClusterQueue, usage: Usage) -> int:
+        """The height of the cohort from which the queue must borrow. Kueue prefers the least."""
+        steps = max((self.steps_up(queue, {key: amount}) for key, amount in usage.items()), default=0)
+        return self.tree.height(self.tree.path(queue)[steps])
+
+    def steps_up(self, queue: ClusterQueue, usage: Usage) -> int:
         """How many levels up the tree the queue must go for this. 0 if it need not borrow."""
         path = self.tree.path(queue)
         for height, node in enumerate(path):

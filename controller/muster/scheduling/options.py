@@ -126,7 +126,7 @@ class Options:
 
         def preference(entry: tuple[int, Mode]) -> tuple[int, ...]:
             index, mode = entry
-            height = quota.borrowing_height(queue, options[index].assignment.usage) if queue.parent else 0
+            height = quota.borrowing_level(queue, options[index].assignment.usage) if queue.parent else 0
             stops = (queue.stops_at_preemption or mode is Mode.FIT) and (
                 queue.stops_at_borrowing or not height
             )

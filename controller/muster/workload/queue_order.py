@@ -104,7 +104,7 @@ def _usage(info: WorkloadInfo) -> Usage:
 
 
 def _standing(quota: Quota, queue: ClusterQueue, usage: Usage) -> tuple[object, ...]:
-    height = quota.borrowing_height(queue, usage)
+    height = quota.borrowing_level(queue, usage)
     quota.add(queue.name, usage)
     if not (height and quota.tree.strategies):
         return (height,) if height else ()
