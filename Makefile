@@ -6,7 +6,7 @@ VENV := .venv/.installed
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help venv test lint unit e2e e2e-kind compat chaos soak generate lock demo up down bench bench-scale bench-solver
+.PHONY: help venv test lint unit e2e e2e-kind compat chaos versus soak generate lock demo up down bench bench-scale bench-solver
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -49,6 +49,9 @@ compat: venv ## The main end-to-end tests on Kueue v0.17.8 or KUEUE_VERSION, and
 
 chaos: venv ## Run 525 gangs on a local cluster that keeps failing, and check its history
 	$(BIN)/python -m e2e.chaos $(ARGS)
+
+versus: venv ## Play 200 seeded scenarios under Kueue TAS and under Muster, and compare each job
+	@$(BIN)/python -m e2e.versus $(ARGS)
 
 soak: venv ## Run the core against models of a failing cluster, for a range of seeds
 	@$(BIN)/python -m tests.simulation $(ARGS)

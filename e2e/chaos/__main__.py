@@ -12,7 +12,7 @@ from e2e.chaos.cluster import chaos_cluster
 from e2e.chaos.report import report, summary
 from e2e.chaos.run import FEWEST_GANGS, Result, Run
 from e2e.cluster.local import fetch_programs, run_folder, start_muster
-from e2e.cluster.steps import SetupError, WaitTimeout, run_command, say
+from e2e.cluster.steps import SetupError, WaitTimeout, run_command, say, seed_range
 from e2e.cluster.world import World
 
 
@@ -34,13 +34,6 @@ def main() -> None:
         result = _play(folder, args.gangs, args.seed)
     print(f"\n{report(result)}")
     sys.exit(bool(result.problems()))
-
-
-def seed_range(text: str) -> range:
-    first, _, end = text.partition(":")
-    if not (first.isdecimal() and end.isdecimal() and int(first) < int(end)):
-        raise argparse.ArgumentTypeError(f"{text!r} is no range such as 1:11, which has the seeds 1 to 10")
-    return range(int(first), int(end))
 
 
 def _play(folder: Path, gangs: int, seed: int) -> Result:

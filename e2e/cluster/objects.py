@@ -29,8 +29,11 @@ def in_namespace(obj: Json, namespace: str) -> Json:
 
 def add_nodes(api: Api, nodes: Objects) -> None:
     """Create KWOK nodes, and wait until their taints tell the truth about their readiness."""
-    fakes = [with_metadata(_with_heartbeat(node), "annotations", FAKE_NODE) for node in nodes]
-    await_node_taints(api, {api.create(node)["metadata"]["name"] for node in fakes})
+    await_node_taints(api, {api.create(fake_node(node))["metadata"]["name"] for node in nodes})
+
+
+def fake_node(node: Json) -> Json:
+    return with_metadata(_with_heartbeat(node), "annotations", FAKE_NODE)
 
 
 def _with_heartbeat(node: Json) -> Json:

@@ -1,5 +1,6 @@
 """Set-up steps that show progress and, when they fail, say which one and why."""
 
+import argparse
 import signal
 import sys
 import threading
@@ -62,6 +63,13 @@ def tail(log: Path, lines: int = 20) -> str:
     """The end of a log file, headed by its path."""
     text = log.read_text(errors="replace") if log.exists() else ""
     return "\n".join([f"--- end of {log} ---", *(line[:1000] for line in text.splitlines()[-lines:])])
+
+
+def seed_range(text: str) -> range:
+    first, _, end = text.partition(":")
+    if not (first.isdecimal() and end.isdecimal() and int(first) < int(end)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no range such as 1:11, which has the seeds 1 to 10")
+    return range(int(first), int(end))
 
 
 def run_command(main: Callable[[], None]) -> None:

@@ -1,0 +1,1 @@
+"""Seeded scenarios, each played under Kueue's topology-aware scheduling and under Muster."""
