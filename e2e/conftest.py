@@ -12,8 +12,13 @@ import pytest
 from e2e.cluster.kind import kind_cluster, start_pod_muster
 from e2e.cluster.local import joined_cluster, local_cluster, run_folder, start_muster
 from e2e.cluster.muster import PARTS
-from e2e.cluster.steps import SetupError, tail
+from e2e.cluster.steps import SetupError, seed_range, tail
 from e2e.cluster.world import World
+
+
+def pytest_addoption(parser):
+    explanation = "the seeds on which the model of Kueue's quota rules is compared with Kueue"
+    parser.addoption("--quota-seeds", type=seed_range, default="1:7", metavar="A:B", help=explanation)
 
 
 def start_cluster(stack, all_kinds):
