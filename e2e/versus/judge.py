@@ -162,8 +162,8 @@ class _Loss:
         history, scenario, job = self._history, self._scenario, self._job
         if history.tas.before != history.muster.before or other in self._theirs:
             return True
-        if other not in history.muster.starts():
-            return False
+        if other not in history.muster.starts():  # TAS has evicted it for another job
+            return any(eviction.job == other for eviction in history.tas.evictions)
         if scenario.jobs[other].queue == job.queue:
             return scenario.rank(other) < scenario.rank(job.name)
         # Kueue takes the head of each ClusterQueue in turn, and of those first one that need not borrow.
