@@ -43,4 +43,4 @@ def _check(settings: Fields) -> None:
         for key in ("input", "strategy", "multiplyBy"):
             rule.text(key)
         for output in rule["outputs"].raw:
-            rule["outputs"].amount(output, "cpu")
+            rule["outputs"].quantity(output)
