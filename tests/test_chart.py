@@ -59,6 +59,28 @@ def test_no_role_has_a_wildcard_or_reaches_any_secret_but_the_webhooks_own(every
     assert not with_cert_manager & {"secrets", "mutatingwebhookconfigurations"}
 
 
+def test_both_parts_are_told_of_kueues_config_map_and_may_read_no_other():
+    objects = load_yaml(render("--set=kueueConfig=batch/settings"))
+    assert all("--kueue-config=batch/settings" in container["args"] for container in containers(objects))
+    rules = [rule for obj in objects for rule in obj.get("rules", []) if "configmaps" in rule["resources"]]
+    assert [(rule["resourceNames"], rule["verbs"]) for rule in rules] == [(["settings"], ["get"])] * 2
+
+
+def test_only_an_opted_in_namespace_waits_for_parking_and_none_in_shadow_mode(everything):
+    def failing_closed(objects):
+        entries = of_kind(objects, "MutatingWebhookConfiguration")[0]["webhooks"]
+        parking = [entry for entry in entries if entry["name"].startswith("parking")]
+        assert len(parking) == 3
+        return [entry for entry in parking if entry["failurePolicy"] == "Fail"]
+
+    [entry] = failing_closed(read_yaml(INSTALL))
+    assert [tuple(rule.values()) for rule in entry["namespaceSelector"]["matchExpressions"]] == [
+        ("muster.dev/enabled", "In", ["true"]),
+        ("kubernetes.io/metadata.name", "NotIn", ["muster-system"]),
+    ]
+    assert failing_closed(everything) == []
+
+
 def test_each_part_has_two_confined_replicas_and_a_budget():
     objects = read_yaml(INSTALL)
     deployments = [each["spec"] for each in of_kind(objects, "Deployment")]

@@ -94,3 +94,19 @@ def test_a_job_is_not_resized_under_its_quota_nor_its_workload_let_in_at_the_old
     assert restoring.what == "restore parallelism 4" and restoring.awaits
     restored = job("j", count=4, spec={"suspend": True}, uid="j")
     assert [bool(changes(restored, parked(count=count))[0].awaits) for count in (3, 4)] == [True, False]
+
+
+def test_nothing_is_awaited_of_a_workload_whose_quota_kueue_never_takes_back():
+    no_job = {"metadata": {"ownerReferences": None}}
+    for obj in (
+        parked("QuotaReserved", "Finished", pods=SKIPPING),
+        merged(parked("QuotaReserved", pods=SKIPPING), no_job),
+        merged(queued("QuotaReserved", pods=SKIPPING), no_job),
+    ):
+        [change] = changes(obj)
+        assert not change.awaits and change.patch["spec"] == {"active": True}
+
+
+def test_a_job_that_has_ended_gets_no_warning():
+    [change] = changes(lowered(suspend=False) | {"status": {"conditions": [condition("Complete")]}})
+    assert (change.patch["spec"], change.caution) == ({}, "")

@@ -11,6 +11,7 @@ from muster.admin.decisions.findings import (
     Right,
     Status,
     controller_flags,
+    controllers,
     listed,
 )
 from muster.admin.decisions.installation import leader
@@ -54,6 +55,7 @@ def rights(evidence: Evidence) -> Iterator[Finding]:
     account = f"The ServiceAccount {evidence.namespace}/{CONTROLLER}"
     for (right, harm), is_allowed in zip(needed_rights(evidence.seen).items(), allowed, strict=True):
         if not is_allowed:
+            controllers(evidence.seen)  # if those cannot be read, it may just be in another namespace
             yield Finding(
                 Status.ERROR, f"{account} may not {right.verb} {right.resource}, so {harm}", REINSTALL
             )
@@ -65,6 +67,7 @@ def kueue_config(evidence: Evidence) -> Iterator[Finding]:
     where = "ConfigMap {}/{}".format(*config_map_of(evidence.seen))
     fix = "Set the chart's kueueConfig to the ConfigMap that Kueue is configured from."
     if not (found := evidence.seen.all("ConfigMap")):
+        controllers(evidence.seen)  # if those cannot be read, it may just have another name
         yield Finding(Status.ERROR, f"{where} does not exist, so {_NO_PREEMPTION}", fix)
         return
     try:

@@ -7,6 +7,7 @@ is resized. So a Workload that has yet to start is parked first, and made active
 from collections.abc import Iterator
 from dataclasses import replace
 
+from muster.admin.decisions.findings import condition_of
 from muster.admin.decisions.snapshot import ClusterObjects
 from muster.admin.decisions.steps import RemovalStep
 from muster.api import keys
@@ -22,35 +23,26 @@ _STILL_SKIPS = "running Workloads that would skip flavors if they were queued ag
 _QUOTA_BACK = "Kueue has yet to take its quota back"
 
 
-def is_lowered(job: Fields) -> bool:
-    return keys.LOWERED in job["metadata"]["annotations"]
-
-
 def park_steered(seen: ClusterObjects) -> Iterator[RemovalStep]:
+    what = "park, to undo Muster's choice of flavors or pods"
     for workload, job in _workloads(seen):
-        is_settled = (
-            checks.is_admitted(workload) or checks.is_deactivated(workload) or checks.is_over(workload)
-        )
-        if (_skips(workload) or (job and job.lowered)) and not is_settled and may_be_parked(workload.raw):
-            yield _step(
-                workload, "park, to undo Muster's choice of flavors or pods", steering.park(workload, 0)
-            )
+        is_steered = _skips(workload) or bool(job and job.lowered)
+        is_waiting = not (checks.is_admitted(workload) or checks.is_deactivated(workload))
+        if is_steered and is_waiting and _can_lose_quota(workload) and may_be_parked(workload.raw):
+            yield _step(workload, what, steering.park(workload, 0))
 
 
 def restore_jobs(seen: ClusterObjects) -> Iterator[RemovalStep]:
-    stopping = {
-        job.uid
-        for workload, job in _workloads(seen)
-        if job and checks.is_deactivated(workload) and _has_quota(workload)
-    }
-    for obj in filter(is_lowered, seen.all("Job")):
+    stopping = {job.uid for workload, job in _workloads(seen) if job and _is_losing_quota(workload)}
+    for obj in (obj for obj in seen.all("Job") if keys.LOWERED in obj["metadata"]["annotations"]):
         job = read_partial_job(obj.raw)
         write, what, caution = steering.restore(job), f"remove the annotation {keys.LOWERED}", ""
         if write.body["spec"] and (job.is_suspended or job.uid in stopping):
             what = f"restore parallelism {write.body['spec']['parallelism']}"
         elif write.body["spec"]:  # Kueue refuses to resize it
             what += f", and leave parallelism {job.parallelism} of {write.body['spec']['parallelism']}"
-            write, caution = steering.restore(replace(job, lowered=None)), _STAYS_LOWERED
+            write = steering.restore(replace(job, lowered=None))
+            caution = "" if any(condition_of(obj, end) for end in ("Complete", "Failed")) else _STAYS_LOWERED
         awaits = _QUOTA_BACK if job.uid in stopping else ""
         yield RemovalStep("Job", obj, what, write.patch, caution=caution, awaits=awaits)
 
@@ -67,7 +59,7 @@ def release_workloads(seen: ClusterObjects) -> Iterator[RemovalStep]:
 def _release(workload: Workload, job: PartialJob | None) -> RemovalStep:
     parking, is_inactive = read_parking(workload.raw), checks.is_deactivated(workload)
     write = steering.release(workload, active=not checks.is_paused(workload))
-    awaits = _QUOTA_BACK if is_inactive and _skips(workload) and _has_quota(workload) else ""
+    awaits = _QUOTA_BACK if _skips(workload) and _is_losing_quota(workload) else ""
     if is_parked(workload.raw) and not checks.is_over(workload):
         if job and job.is_suspended and job.pods != workload.pod_sets[0].spec_count:
             awaits = "Kueue has yet to give it its Job's size"
@@ -98,6 +90,15 @@ def _skips(workload: Workload) -> bool:
 
 def _has_quota(workload: Workload) -> bool:
     return "QuotaReserved" in workload.conditions
+
+
+def _can_lose_quota(workload: Workload) -> bool:
+    """Kueue takes none back from one that has finished, or has no job behind it."""
+    return bool(workload.owners) and not checks.is_over(workload)
+
+
+def _is_losing_quota(workload: Workload) -> bool:
+    return checks.is_deactivated(workload) and _has_quota(workload) and _can_lose_quota(workload)
 
 
 def _step(workload: Workload, what: str, write: Write, *, awaits: str = "", caution: str = "") -> RemovalStep:
