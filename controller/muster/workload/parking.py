@@ -35,14 +35,14 @@ def without_quota(decision: Decision) -> None:
         _parked(decision)
     elif steered.is_outdated(state, info):
         decision.writes.append(steering.park(info.workload, state.now))
-    elif steered.is_let_in(info) or info.is_among_parked or _could_preempt(state, info):
+    elif steered.is_let_in(info) or info.is_among_parked or could_preempt(state, info):
         _in_kueues_queue(decision)
 
 
 def before_requeue(decision: Decision) -> None:
     """One that has been evicted is parked before Kueue queues it again, if it must be looked at."""
     state, info = decision.state, decision.info
-    needs_a_look = steered.is_steered(state, info) or _could_preempt(state, info)
+    needs_a_look = steered.is_steered(state, info) or could_preempt(state, info)
     if needs_a_look and not checks.is_deactivated(info.workload) and state.may_park(info):
         decision.writes.append(steering.park(info.workload, state.now))
 
@@ -101,7 +101,7 @@ def _let_in(decision: Decision, nomination: Nomination) -> None:
 def _in_kueues_queue(decision: Decision) -> None:
     """It stays there while it is nominated just as it stands."""
     state, info = decision.state, decision.info
-    may_evict = _could_preempt(state, info)
+    may_evict = could_preempt(state, info)
     if why_kueue_waits(decision) or queue_order.why_it_is_blocked(state, info):
         decision.update(wait=None, hold=None)
         may_stay = not (may_evict or steered.is_steered(state, info))
@@ -142,7 +142,7 @@ def _rest(decision: Decision, why: str) -> None:
     decision.answer(State.PENDING, f"Parked: {why}")
 
 
-def _could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:
+def could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:
     """Whether Kueue might evict for it without a look at the nodes."""
     tree = state.cache.queues
     queue = tree.queues.get(info.queue)
