@@ -10,7 +10,7 @@ from muster.standins.clock import Clock
 from muster.standins.cluster import start_cluster
 from muster.standins.kubelet import RUN_SECONDS
 from muster.standins.kueue.jobs import MIN_PARALLELISM
-from muster.standins.objects import condition, is_true, timestamp
+from muster.standins.objects import condition, is_true, merged, timestamp
 from tests import builders
 
 START = 1_800_000_000.0
@@ -156,6 +156,20 @@ def test_node_affinity_rules_a_flavor_out_only_by_its_own_labels(terms, flavor):
     terms = [{"matchExpressions": [builders.expression(*term)]} for term in terms]
     cluster.submit("a", affinity=builders.affinity(nodes=terms))
     assert cluster.given("a") == (1, flavor)
+
+
+def test_an_affinity_on_the_workload_never_reaches_its_job():
+    cluster, key = Cluster(flavors=("other", "flavor"), checked=True), ("default", "a")
+    cluster.submit("a")
+    cluster.edit("Workload", "a", active=False)
+    submitted, (pod_set,) = cluster.api.get("Job", key)["spec"], cluster.workload("a")["spec"]["podSets"]
+    skipping = builders.affinity(nodes=[{"matchExpressions": [builders.expression(POOL, "NotIn", "other")]}])
+    edited = merged(pod_set, {"template": {"spec": {"affinity": skipping}}})
+    cluster.edit("Workload", "a", active=True, podSets=[edited])
+    cluster.answer("a", "Ready")
+    assert cluster.given("a") == (1, "flavor") and cluster.nodes_taken() == ["n0"]
+    cluster.edit("Workload", "a", active=False)
+    assert cluster.api.get("Job", key)["spec"] == submitted
 
 
 def test_free_quota_in_a_later_flavor_goes_before_preemption():

@@ -158,9 +158,12 @@ class JobReconciler:
         return updates
 
     def _stop(self, job: Json, workload: Json) -> None:
-        """Suspends the job, and gives it back the templates and the count that its Workload has kept."""
+        """Suspends the job, and undoes what its start has changed."""
         if not job["spec"].get("suspend"):
-            templates = [pod_set["template"] for pod_set in workload["spec"]["podSets"]]
+            templates = [
+                _restored(spec["template"], pod_set["template"])
+                for (_, _, spec), pod_set in zip(_roles(job), workload["spec"]["podSets"], strict=True)
+            ]
             self._set_templates(job, templates, workload["spec"]["podSets"][0]["count"], suspend=True)
 
     def _set_templates(self, job: Json, templates: Sequence[Json], pods: int, *, suspend: bool) -> None:
@@ -223,6 +226,13 @@ def _reclaimable(job: Json, workload: Json) -> list[Json]:
     for entry in status_of(workload).get("reclaimablePods", ()) if is_true(workload, "QuotaReserved") else ():
         counts[entry["name"]] = max(counts[entry["name"]], entry["count"])
     return [{"name": name, "count": count} for name, count in counts.items() if count > 0]
+
+
+def _restored(template: Json, kept: Json) -> Json:
+    """Only what a start can change comes back from the Workload, so its affinity does not."""
+    names = ("nodeSelector", "tolerations")
+    spec = {name: part for name, part in template["spec"].items() if name not in names}
+    return {**kept, "spec": spec | {name: kept["spec"][name] for name in names if name in kept["spec"]}}
 
 
 def _updated(template: Json, updates: Sequence[Json]) -> Json:
