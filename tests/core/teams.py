@@ -60,8 +60,9 @@ class TeamStage(Stage):
         self.run(1)
 
     def occupy(self, *nodes, gpus=1):
+        pod_template = builders.template(gpus=gpus, labels={keys.CLASS_LABEL: "batch"})
         for node in nodes:
-            self.put(builders.pod(f"foreign-{node}", builders.template(gpus=gpus), node=node))
+            self.put(builders.pod(f"foreign-{node}", pod_template, node=node))
 
     def vacate(self, *nodes):
         for node in nodes:

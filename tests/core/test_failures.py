@@ -5,7 +5,7 @@ import pytest
 from muster.api.keys import WorkloadClass
 from muster.cache.checks import timestamp
 from muster.cache.writes import Write
-from muster.workload import holding
+from muster.workload import gangs
 from muster.workload.reports import Cause, ClusterStats, Evicted, Waited
 from tests.builders import pod, template
 from tests.core.stage import START, Stage
@@ -213,14 +213,14 @@ def test_after_a_long_outage_the_scheduler_still_gets_a_moment():
 
 
 def test_an_error_in_getting_one_workload_ready_to_solve_spares_the_rest_of_its_batch(monkeypatch):
-    request_for = holding.request_for
+    request_for = gangs.request_for
 
     def failing(books, record, gang):
         if record.key[1] == "bad":
             raise RuntimeError("a bug")
         return request_for(books, record, gang)
 
-    monkeypatch.setattr(holding, "request_for", failing)
+    monkeypatch.setattr(gangs, "request_for", failing)
     stage = Stage("n1", "n2")
     stage.tolerates_failures = True
     stage.reserve("bad")

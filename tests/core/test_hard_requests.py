@@ -137,7 +137,7 @@ def test_a_gang_that_cannot_be_pinned_waits_if_it_requires_a_topology():
     rule = spread(HOSTNAME, {"app": "x"}, minDomains=2)
     pods = template(labels={"app": "x"}, annotations=IN_ONE_RACK, topologySpreadConstraints=[rule])
     stage.reserve("gang", pods, 4)
-    assert said(stage).startswith("Pending: No room") and "nodeAffinityPolicy: Ignore" in said(stage)
+    assert said(stage).startswith("Parked: No room") and "nodeAffinityPolicy: Ignore" in said(stage)
 
 
 def ungated_group(stage, *annotations):
@@ -165,7 +165,7 @@ def test_pods_without_the_gate_are_booked_and_kept_to_a_level_that_any_of_them_r
 )
 def test_pods_without_the_gate_wait_if_they_cannot_have_what_they_ask(stage, annotations, saying):
     ungated_group(stage, *annotations)
-    assert said(stage).startswith("Pending") and saying in said(stage)
+    assert said(stage).startswith("Parked" if saying == "No room" else "Pending") and saying in said(stage)
 
 
 def test_kueue_places_a_gang_whose_requirements_it_knows(stage):
@@ -243,7 +243,7 @@ def test_a_listed_level_that_no_node_has_is_reported_whether_or_not_the_gang_fit
     asks = {keys.REQUIRED_TOPOLOGY: "example.com/rakc"}
     stage.reserve("gang", template(gpus=8, annotations=asks), 2)
     stage.reserve("small", template(gpus=1, annotations=asks), 2)
-    assert said(stage).startswith("Pending: No room") and "no node has the label example.com/rakc" in said(
+    assert said(stage).startswith("Parked: No room") and "no node has the label example.com/rakc" in said(
         stage
     )
     assert stage.state("small") == "Ready"

@@ -39,6 +39,8 @@ def test_a_foreign_pod_does_not_take_a_jobs_slot():
     ],
 )
 def test_descent_as_far_as_a_pod_tells(owner, metadata, plausible):
-    member = read_managed_pod(pod("p", template(labels={keys.PLAN_LABEL: "1"}), **metadata))
+    member = read_managed_pod(
+        pod("p", template(labels={keys.PLAN_LABEL: "1"}), **metadata), lambda _, name: name
+    )
     owning = workload("w", Role("main", template()), ownerReferences=owned_by(*owner))
     assert member.may_be_of(read_workload(owning)) == plausible

@@ -518,7 +518,7 @@ def test_a_bare_pod_is_preempted_only_once_it_has_run():
 
     stage.bind("low")
     stage.run(10)
-    assert stage.state("low") == "Retry"
+    assert stage.state("low") == "Parked"
 
 
 def test_a_pod_whose_pin_has_failed_gets_other_room_when_that_node_goes():

@@ -8,6 +8,12 @@ from tests import builders
 from tests.core.teams import LOWER, TeamStage
 
 
+def with_claims(stage, name):
+    """Muster lets such a Workload pass through."""
+    spec = stage.objects["Workload", name]["spec"]["podSets"][0]["template"]["spec"]
+    spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+
+
 def test_quota_goes_back_at_once_and_a_later_job_uses_it():
     stage = TeamStage(a=2)
     stage.add_queue("default", {"a": 16})
@@ -69,10 +75,36 @@ def test_parked_gangs_cost_nothing_while_nothing_changes_and_a_freed_node_solves
     assert stage.take_work()[0] <= 2
 
 
+def test_many_return_at_once_if_there_is_room_for_many():
+    stage = TeamStage(a=0)
+    stage.checks_ledger = False
+    for number in range(48):
+        stage.create(f"w{number}", 1, parked=True)
+    stage.run(1)
+    stage.kueue.is_stopped = True
+    stage.add_nodes(*(stage.node(f"a{number}") for number in range(6)))
+    stage.run()
+    assert {stage.state(f"w{number}") for number in range(48)} == {"Pending"}
+
+
+def test_one_for_which_no_room_is_kept_is_let_in_when_an_unsolved_gang_gives_its_quota_back():
+    stage = TeamStage(a=1)
+    stage.add_queue("default", {"a": 8})
+    stage.submit("owner", owner="Pod")  # it keeps the quota while its pods are waited for
+    stage.patch("PlacementPolicy", "default", spec={"provisioning": {"method": "AdmitUnpinned"}})
+    stage.occupy("a1")
+    stage.submit("job", parked=True)
+    assert stage.state("job") == "Parked"
+    stage.react = stage.kueue.step  # it is never admitted
+    stage.finish("owner")
+    assert stage.has_quota("job")
+
+
 def test_the_gang_with_a_hold_does_not_wait_for_the_pause_that_failed_solves_have_earned():
     stage = TeamStage({"holds": {"enabled": True, "afterSeconds": 0, "maxClusterShare": 1}}, a=2)
     stage.occupy("a1")
     stage.submit("gang", size=2)
+    assert "holding 2 nodes" in stage.message("gang")
     stage.core.backlog.solved(("default", "other"), seconds_wasted=100)
     stage.vacate("a1")
     assert stage.running("gang") == ["a1", "a2"]
@@ -213,6 +245,18 @@ def test_nothing_is_evicted_for_a_job_behind_a_head_that_can_never_have_its_quot
     assert stage.victims() == [] and "StrictFIFO" in stage.message("later")
 
 
+def test_nor_behind_one_that_passes_through_and_lacks_quota():
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 16}, queueingStrategy="StrictFIFO", preemption=LOWER)
+    stage.submit("low")
+    stage.submit("kept", priority=5)
+    stage.create("head", size=2, priority=5)
+    with_claims(stage, "head")
+    stage.run(1)
+    stage.submit("later", priority=5)
+    assert stage.victims() == [] and "StrictFIFO" in stage.message("later")
+
+
 # waitForPodsReady
 
 
@@ -241,8 +285,7 @@ def test_that_count_is_also_kept_for_one_that_passes_through():
     stage = TeamStage(a=1)
     stage.add_queue("default", {"a": 8}, preemption=LOWER)
     stage.create("job", priority=5)
-    spec = stage.objects["Workload", "job"]["spec"]["podSets"][0]["template"]["spec"]
-    spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    with_claims(stage, "job")
     stage.react = stage.kueue.step  # it is never admitted
     stage.run(1)
     time_out(stage, "job", 2)

@@ -26,7 +26,7 @@ def doubled():
 
 def test_a_second_pod_of_one_index_is_booked_on_the_node_that_it_is_tied_to():
     stage = doubled()
-    assert (stage.free("n1"), stage.state("next")) == (2, "Pending")
+    assert (stage.free("n1"), stage.state("next")) == (2, "Parked")
     stage.bind("second")
     stage.run()
     assert stage.free("n1") == 2
@@ -86,7 +86,7 @@ def test_a_second_pod_is_preempted_with_its_job():
     stage.run(100)
     stage.reserve("urgent", batch(8), priority=9)
     stage.run(5)
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == "Parked"
 
 
 @pytest.mark.parametrize("owner", ["Job", "JobSet"])

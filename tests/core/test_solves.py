@@ -2,12 +2,13 @@
 
 import pytest
 
+from muster.api import keys
 from muster.core.events import Solved, Watching
 from muster.model.plan import Plan, Verdict
 from muster.scheduling import batch
 from muster.scheduling.requests import Lane
 from tests.builders import node, template
-from tests.core.stage import Stage
+from tests.core.stage import Stage, merged
 from tests.core.test_commit import take
 from tests.core.test_room import batch as batch_pod
 from tests.core.test_room import preempting, run_job
@@ -94,6 +95,18 @@ def test_a_later_gang_does_not_take_the_room_of_one_that_is_being_searched(stage
     assert stage.state("later") == "Pending" and stage.free("h1") == 8
     stage.end_search()
     assert stage.state("hard") == "Ready" and stage.check("later")["message"].startswith("No room")
+
+
+def test_nor_is_a_later_one_that_is_parked_nominated_for_that_room(stage):
+    stage.is_solvable = True
+    for name, priority in [("hard", 9), ("later", 0)]:
+        marks = {"labels": {keys.PARKED: "true"}, "priority": priority}
+        stage.put(merged(stage.workload(name, HARD, 1, **marks), {"spec": {"active": False}, "status": {}}))
+    stage.run(1)
+    assert stage.state("later") == "Parked"
+    while stage.searches:
+        stage.end_search()
+    assert (stage.state("hard"), stage.state("later")) == ("Ready", "Parked")
 
 
 @pytest.mark.parametrize("ending", ["undecided", "deleted"])

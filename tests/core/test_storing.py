@@ -183,9 +183,9 @@ def test_a_gang_keeps_its_quota_for_a_minute_while_another_placement_has_its_roo
     stage.patch("Pod", f"foreign-on-{taken}", status={"phase": "Succeeded"})
     stage.reserve("small", template(gpus=4))
     stage.run(59)
-    assert stage.state("small") == "Pending"
+    assert (stage.state("small"), stage.parkings("small")) == ("Pending", [])
     stage.run(2)
-    assert stage.state("small") == "Retry" and "is giving up" in stage.check("small")["message"]
+    assert stage.parkings("small") == ["Waiting for room that another Workload is giving up"]
 
 
 def vacate_n1_slowly():

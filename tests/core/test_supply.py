@@ -163,6 +163,19 @@ def test_a_gang_for_which_no_nodes_can_be_had_asks_for_quota_ever_less_often():
     assert stage.state("gang") == "Ready"
 
 
+def test_nodes_are_ordered_for_a_parked_gang_when_quota_alone_comes_free():
+    stage = pool(REQUEST)
+    stage.add_queue("default", {"flavor": 16})
+    stage.reserve("gang", template(gpus=16))
+    stage.run(15)
+    stage.reserve("other", size=2)
+    stage.run(100)
+    assert stage.check("gang")["message"].startswith("No room") and len(stage.parkings("gang")) == 1
+    stage.delete("Workload", "other")
+    stage.run(1)
+    assert stage.kueue.reserved == ["gang"]
+
+
 def test_a_slot_is_defended_until_its_pod_is_nominated():
     stage = Stage("n1", "n2", placeholders={"defend": True})
     stage.start("gang", size=2)

@@ -83,7 +83,7 @@ class QueueIndex:
             return False
         is_being_parked = info.verdict is not None and info.verdict.state is checks.State.PENDING
         if info.quota is None:
-            return info.is_blocking
+            return info.is_blocking or (is_being_parked and info.phase is Phase.PARKED)
         lacks_room = info.wait is not None and (info.nomination is None or info.is_nominated_otherwise)
         return is_being_parked or (info.awaits_plan and lacks_room and self._state.may_park(info))
 

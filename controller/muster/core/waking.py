@@ -97,7 +97,7 @@ class Waking:
         for line, count in copies.items():
             line.has_failed &= count > 0
             if count and not line.has_failed:
-                urgent += filter(is_outdated, self._first(line, min(count, _ROUND_SIZE)))
+                urgent += filter(is_outdated, self._first(line, min(count, _ROUND_SIZE + 1)))
             elif is_outdated(head := self._first(line)[0]):
                 (others if count or may_start(head, line.needs) else rest).append(head)
         chosen = in_kueues_order(state, urgent)[:_ROUND_SIZE]

@@ -148,6 +148,8 @@ class Remedies:
 
     def _needs(self) -> Needs:
         request, least = self._request, self._options.at(self._options.least)
+        if self._queueing.may_order:  # quota is enough for it to have nodes added
+            least = [replace(option, gang=None) for option in least]
         rights = replace(request.preemptor, waited=0.0, settled=None), self._queueing.may_lower
         likeness = rights, request.avoided_nodes
         return needs_of(self._prospects.cluster, request.preemptor.queue, request.gang, least, likeness)

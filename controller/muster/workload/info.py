@@ -110,7 +110,7 @@ class WorkloadInfo:
     is_nominee: bool = False
     """It is solved, to see whether Kueue's scheduler may have it."""
     is_blocking: bool = False
-    """It would hold up a StrictFIFO queue, if Kueue saw it."""
+    """In a StrictFIFO queue, no later Workload can start before it."""
     is_among_parked: bool = False
     """Gangs that share its quota have had no room while it waited."""
     is_passed_over: bool = False

@@ -105,7 +105,10 @@ def _in_kueues_queue(decision: Decision) -> None:
     if why_kueue_waits(decision) or queue_order.why_it_is_blocked(state, info):
         decision.update(wait=None, hold=None)
         may_stay = not (may_evict or steered.is_steered(state, info))
-    elif not (_is_plannable(decision) and _is_solved(decision)):
+    elif not _is_plannable(decision):
+        decision.update(is_blocking=True)
+        return
+    elif not _is_solved(decision):
         return
     elif nomination := info.nomination:
         is_harmless = not may_evict or _has_free_quota(state, info, nomination)
