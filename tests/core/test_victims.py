@@ -3,6 +3,7 @@
 import pytest
 
 from muster.api import keys
+from muster.cache.checks import timestamp
 from tests import builders
 from tests.core.teams import LOWER, RECLAIMS, TeamStage
 
@@ -180,3 +181,51 @@ def test_kueue_evicts_for_quota_what_muster_may_not_although_the_cluster_changes
     stage.kueue.is_stopped = False
     stage.run(1)
     assert (stage.running("gang"), stage.kueue.evicted) == (["a1"], [("low", "Preempted")])
+
+
+@pytest.mark.parametrize(("is_deleted", "victims"), [(True, []), (False, ["low-a2"])])
+def test_a_job_whose_pods_are_leaving_gets_a_moment_to_give_its_quota_back(is_deleted, victims):
+    stage = TeamStage(a=3)
+    stage.add_queue("default", {"a": 16}, preemption=LOWER)
+    fill(stage, "done", ["a1"], priority=9)
+    fill(stage, "low", ["a2"])
+    stage.submit("job", on="a1", priority=5)
+    stage.patch("Pod", "done-a1-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    stage.run(1)
+    if is_deleted:
+        stage.delete("Workload", "done-a1")
+    stage.run(1.5)
+    assert stage.victims() == victims
+
+
+def test_a_victim_whose_quota_is_no_longer_needed_is_spared():
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 12}, preemption=LOWER)
+    fill(stage, "done", ["a1"], 4, priority=9)
+    fill(stage, "low", ["a1", "a2"], 4)
+    stage.patch("Pod", "done-a1-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    stage.submit("job", on="a1", priority=5)
+    stage.finish("done-a1")
+    assert (stage.running("job"), stage.victims()) == (["a1"], ["low-a1"])
+
+
+def test_of_flavors_that_need_victims_the_one_with_quota_is_taken_as_under_tas():
+    stage = TeamStage(a=1, b=1)
+    stage.add_queue("default", {"a": 8, "b": 16}, preemption=LOWER)
+    fill(stage, "one", ["a1", "b1"], 4)
+    fill(stage, "two", ["a1"], 4)
+    stage.submit("job", priority=5)
+    assert (stage.running("job"), stage.victims()) == (["b1"], ["one-b1"])
+
+
+def test_under_admission_fair_sharing_the_local_queue_that_has_used_most_loses_first():
+    stage = TeamStage(a=2)
+    scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
+    stage.add_queue("default", {"a": 16}, preemption=LOWER, admissionScope=scope)
+    fill(stage, "heavy", ["a1"], priority=1)
+    fill(stage, "light", ["a2"])
+    consumed = {"admissionFairSharingStatus": {"consumedResources": {builders.GPU: "5"}}}
+    stage.put(builders.local_queue("heavy", "default") | {"status": {"fairSharing": consumed}})
+    stage.patch("Workload", "heavy-a1", spec={"queueName": "heavy"})
+    stage.submit("job", priority=5)
+    assert stage.victims() == ["heavy-a1"]

@@ -1,5 +1,7 @@
 """Whom Kueue evicts for a new Workload of queue x."""
 
+from dataclasses import replace
+
 import pytest
 
 from muster.quota.preemption import PreemptionRules
@@ -89,6 +91,11 @@ def test_a_branch_takes_back_what_its_queues_lend_to_other_branches():
 def test_a_queue_that_borrows_only_within_its_branch_is_safe_from_outside():
     tree = [cohort("right", 4), preemptor(4, reclaim="Any"), queue("y", 0, parent="right"), queue("z", 0)]
     assert targets(tree, [uses("y1", 4), uses("z1", 4, 9)], uses("x", 4)) == "z1"
+
+
+def test_under_admission_fair_sharing_the_local_queue_that_has_used_most_goes_first():
+    running = [uses("x1", 4), replace(uses("x2", 4, 1), past_usage=1.0)]
+    assert targets([preemptor(8, LOWER)], running, uses("x", 4, 5)) == "x2"
 
 
 def test_more_go_until_there_is_room_too():

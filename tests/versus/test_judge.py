@@ -158,7 +158,8 @@ def test_a_job_that_tas_would_have_evicted_is_no_excuse():
 def test_a_job_that_tas_evicted_for_another_explains_a_loss():
     jobs, before = (OLD, JobSpec("job", "q", 4), JobSpec("new", "q", 4, priority=1)), {"old": on("a0")}
     tas = side((2, "new", "a0"), (3, "job", "a0"), before=before, evictions=[(1, "old", "new")])
-    assert of_job(tas, side((1, "new", "b0"), before=before), jobs) == (Result.CHOICE, Difference.START, "old")
+    muster = side((1, "new", "b0"), before=before)
+    assert of_job(tas, muster, jobs) == (Result.CHOICE, Difference.START, "old", "new")
 
 
 def test_a_different_state_before_the_step_is_no_excuse_by_itself():

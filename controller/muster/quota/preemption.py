@@ -20,6 +20,8 @@ class Reservation:
     queued_at: float = 0.0
     reserved_at: float = 0.0
     uid: str = ""
+    past_usage: float = 0.0
+    """Its LocalQueue's, under admission fair sharing."""
 
 
 class PreemptionRules:
@@ -163,9 +165,18 @@ class PreemptionRules:
         is_low = threshold is not None and other.priority <= min(threshold, self._incoming.priority - 1)
         return is_low or self._has_advantage(other)
 
-    def _order(self, other: Reservation) -> tuple[bool, bool, int, float, str]:
+    def _order(self, other: Reservation) -> tuple[bool, bool, float, int, float, str]:
         is_second = not self._tree.strategies and not self._has_advantage(other)
-        return other.queue == self._queue.name, is_second, other.priority, -other.reserved_at, other.uid
+        is_own = other.queue == self._queue.name
+        # Between Workloads of other queues Kueue's comparison by usage is no order, so that is left out.
+        return (
+            is_own,
+            is_second,
+            -other.past_usage if is_own else 0.0,
+            other.priority,
+            -other.reserved_at,
+            other.uid,
+        )
 
     def _sequences(self, candidates: Sequence[Reservation]) -> Iterator[tuple[list[Reservation], bool]]:
         """For each of Kueue's attempts, all that it would evict in turn, and whether the queue may borrow."""

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 
@@ -18,6 +18,7 @@ from muster.model.node_pods import NodePod
 from muster.model.victims import Victim
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssignment
+from muster.quota.local_queues import past_usage
 from muster.quota.preemption import Reservation
 
 GONE_ANYWAY = -math.inf
@@ -92,7 +93,12 @@ class AdmittedWorkloads:
 
     def reservations(self) -> list[Reservation]:
         """The quota of those that stay."""
-        return list(filter(None, map(self.quota_of, self.by_key)))
+        found, snapshot = [], self.snapshot
+        for quota in filter(None, map(self.quota_of, self.by_key)):
+            queue = snapshot.queues.queues.get(quota.queue)
+            usage = past_usage(self.by_key[quota.key].workload, queue, snapshot.catalog)
+            found.append(replace(quota, past_usage=usage) if usage else quota)
+        return found
 
     def staying(self, key: Key) -> list[NodePod]:
         """The Workload's pods and bookings that are not on their way out."""

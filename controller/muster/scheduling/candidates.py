@@ -65,11 +65,15 @@ class Candidates:
         """
         rules = PreemptionRules(quota, incoming, incoming.usage.keys())
         shortfall, offer = quota.shortfall(incoming.queue, incoming.usage), PreemptionCandidates(rules=rules)
-        found: dict[Reservation, tuple[Victim, tuple[bool, bool, int]]] = {}
+        found: dict[Reservation, tuple[Victim, tuple[bool, bool, float, int]]] = {}
         for other in rules.usable(rules.candidates(self._workloads.reservations())):
             victim = self._victim(other.key, self._workloads.by_key[other.key])
             if victim and ((is_spared := self._is_service_for_batch(victim)) <= bool(shortfall)):
-                found[other] = victim, (is_spared, other.queue == incoming.queue, other.priority)
+                is_own = other.queue == incoming.queue
+                found[other] = (
+                    victim,
+                    (is_spared, is_own, -other.past_usage if is_own else 0.0, other.priority),
+                )
         tiers = {rank: tier for tier, rank in enumerate(sorted({rank for _, rank in found.values()}))}
         loans = {queue: loan for queue in {other.queue for other in found} if (loan := rules.loan_of(queue))}
         for other, (victim, rank) in sorted(found.items(), key=lambda entry: entry[1][1][0]):

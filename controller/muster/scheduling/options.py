@@ -1,6 +1,6 @@
 """The flavors and counts with which a Workload could start, in the order in which Kueue prefers them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -13,6 +13,7 @@ from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssigner, FlavorAssignment, has_topology
+from muster.quota.flavors import QuotaFit, QuotaMode, flavor_rank
 from muster.quota.queues import ClusterQueue
 from muster.quota.usage import Quota
 
@@ -120,27 +121,42 @@ class Options:
             self._queue and quota.fits(self._queue.name, option.assignment.usage)
         )
 
-    def in_order(self, counts: tuple[int, ...], quota: Quota) -> list[tuple[Option, Mode]]:
-        """As `flavorFungibility` has it. Left out are those to which Kueue cannot be brought."""
+    def in_order(
+        self, counts: tuple[int, ...], quota: Quota, fit_of: Callable[[FlavorAssignment], QuotaFit]
+    ) -> Iterator[tuple[Option, Mode]]:
+        """As `flavorFungibility` has it. Left out are those to which Kueue cannot be brought.
+
+        Where each needs victims, the one that Kueue prefers by quota alone is first, as it is under TAS.
+        `fit_of` looks for victims, so it is asked only about those that lack quota, and as late as can be.
+        """
         queue, options = self._queue or ClusterQueue(""), self.at(counts)
-
-        def preference(entry: tuple[int, Mode]) -> tuple[int, ...]:
-            index, mode = entry
-            height = quota.borrowing_level(queue, options[index].assignment.usage) if queue.parent else 0
-            stops = (queue.stops_at_preemption or mode is Mode.FIT) and (
-                queue.stops_at_borrowing or not height
-            )
-            if stops:
-                return 0, index, mode
-            return (1, height, mode, index) if queue.prefers_preemption else (1, mode, height, index)
-
-        entries = [
-            (index, mode)
-            for index in range(len(options))
-            if self._is_reachable(options, index, quota)
-            for mode in Mode
+        reachable = [
+            option for index, option in enumerate(options) if self._is_reachable(options, index, quota)
         ]
-        return [(options[index], mode) for index, mode in sorted(entries, key=preference)]
+        fits = {
+            option: QuotaFit(QuotaMode.FIT, quota.borrowing_level(queue, option.assignment.usage))
+            for option in reachable
+            if self.has_quota(option, quota)
+        }
+        first = [
+            option
+            for option, fit in fits.items()
+            if not (queue.stops_at_preemption or flavor_rank(queue, fit))
+        ]
+        yield from ((option, Mode.FIT) for option in first)
+        entries = [(option, mode) for option in reachable for mode in Mode if mode or option not in first]
+        if len(reachable) > 1:
+            fits |= {option: fit_of(option.assignment) for option in reachable if option not in fits}
+
+            def preference(entry: tuple[Option, Mode]) -> tuple[object, ...]:
+                fit, mode = fits[entry[0]], entry[1]
+                rank = flavor_rank(queue, fit)
+                if not rank and (queue.stops_at_preemption or mode is Mode.FIT):
+                    return ()
+                return fit.borrowing_level if queue.prefers_preemption else 0, mode, rank
+
+            entries.sort(key=preference)
+        yield from entries
 
     def nomination(self, assignment: FlavorAssignment, *, by_kueue: bool = False) -> Nomination:
         """Other flavors are skipped unless Kueue would come to this one first."""

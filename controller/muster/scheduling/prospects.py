@@ -7,6 +7,7 @@ from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
 from muster.model.plan import Plan, Verdict
 from muster.quota.assignments import FlavorAssignment
+from muster.quota.flavors import QuotaFit, quota_fit
 from muster.quota.usage import Quota
 from muster.scheduling.options import Option, Options
 from muster.scheduling.postfilter import PostFilter, Request
@@ -44,6 +45,9 @@ class Prospects:
 
     def has_quota(self, option: Option) -> bool:
         return self.options.has_quota(option, self.quota)
+
+    def fit_of(self, assignment: FlavorAssignment) -> QuotaFit:
+        return quota_fit(self.quota, self.request.reservation(assignment), self.admitted.reservations)
 
     def quota_without(self, workloads: Iterable[Key]) -> Quota:
         quota = self.quota.copy()

@@ -71,7 +71,7 @@ class Remedies:
 
     def _with(self, counts: tuple[int, ...], under_way: Start | None = None) -> Start | None:
         """Victims that have been chosen stay chosen, unless the gang can now do without any."""
-        for option, mode in self._options.in_order(counts, self._prospects.quota):
+        for option, mode in self._options.in_order(counts, self._prospects.quota, self._prospects.fit_of):
             if mode is Mode.FIT:
                 start = self._as_it_is(option)
             elif mode is Mode.AWAIT_PODS:

@@ -1,7 +1,7 @@
 """The life of a hold: it is stored first, then its victims are evicted, and in the end it expires."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.victims import node_pods_of
 from muster.scheduling import wording
-from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
+from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, key_of
 from muster.scheduling.candidates import Candidates
 from muster.scheduling.postfilter import COOL_DOWN_SECONDS, PostFilter
 from muster.solver.verify import violations
@@ -26,6 +26,9 @@ from muster.workload.queue_order import count_unsolved
 from muster.workload.recovery import gang_to_be
 from muster.workload.reports import Cause
 from muster.workload.state import ClusterState
+
+_DELETION_SECONDS = 2.0
+"""How long a deleted job may keep its quota. Its pods are often seen to go before its Workload is."""
 
 
 def admitted_workloads(
@@ -79,13 +82,23 @@ def evict_victims(decision: Decision) -> None:
         return
     is_moving = hold.reason is HoldReason.DEFRAGMENTING
     has_places = not is_moving or all(victim.hold for victim in victims)
-    if not (info.wait and info.is_waiting and has_places and _is_still_right(state, info, hold, victims)):
+    if (
+        not (info.wait and info.is_waiting and has_places)
+        or (needed := _needed(state, info, hold, victims)) is None
+    ):
         decision.drop_hold()
         return
     if info.wait.attempt.generation != state.capacity_generation and info.wait.attempt.at <= hold.since:
         decision.wants_plan = True  # room may have come free during the search for victims
         return
-    for victim in victims:
+    if state.now < hold.since + _DELETION_SECONDS and _awaits_quota(state, hold, needed):
+        decision.wake(hold.since + _DELETION_SECONDS)
+        return
+    if spared := {victim.key for victim in victims} - {victim.key for victim in needed}:
+        decision.update(
+            hold=replace(hold, victims={key: hold.victims[key] for key in hold.victims if key not in spared})
+        )
+    for victim in needed:
         eviction, reason = Decision(state, victim), wording.eviction(hold, victim.workload.priority)
         if is_moving:
             eviction.remember(moved_at=(*victim.history.moved_at, state.now))
@@ -142,7 +155,10 @@ def _still_to_evict(infos: Mapping[Key, WorkloadInfo], hold: Hold) -> list[Workl
     ]
 
 
-def _is_still_right(state: ClusterState, info: WorkloadInfo, hold: Hold, due: list[WorkloadInfo]) -> bool:
+def _needed(
+    state: ClusterState, info: WorkloadInfo, hold: Hold, due: list[WorkloadInfo]
+) -> list[WorkloadInfo] | None:
+    """The victims, less those whose quota it no longer needs. None if evicting them is no longer right."""
     load = partial(admitted_workloads, state.workloads, state.cache, info.key)
     admitted, victims = AdmittedWorkloads(state.cache, load, state.now), [victim.key for victim in due]
     request = request_for(state, info, replace(hold.gang, priority=info.workload.priority))
@@ -156,12 +172,40 @@ def _is_still_right(state: ClusterState, info: WorkloadInfo, hold: Hold, due: li
         count_unsolved(state, info, quota)
         offer = candidates.to_preempt(quota, request.reservation(hold.assignment))
     else:
-        return False
+        return None
     if (chosen := offer.named(victims)) is None or not offer.permits(chosen):
+        return None
+    fewest = chosen
+    if hold.reason is HoldReason.PREEMPTING and info.wait and info.wait.attempt.at > hold.since:
+        taken = {name for victim in chosen for name in victim.takes}
+        for victim in reversed(chosen):
+            is_for_quota = victim.name not in taken and _is_elsewhere(hold, victim.node_pods)
+            if is_for_quota and offer.permits(fewer := [other for other in fewest if other is not victim]):
+                fewest = fewer
+    for choice in [fewest] if fewest is chosen else [fewest, chosen]:
+        admitted.evicting = set(filter(None, map(key_of, choice)))
+        cleared = state.cluster.without(node_pods_of(admitted.departing()))
+        if not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy)):
+            return [victim for victim in due if victim.key in admitted.evicting]
+    return None
+
+
+def _awaits_quota(state: ClusterState, hold: Hold, victims: list[WorkloadInfo]) -> bool:
+    """Whether a victim is to go for quota alone, while a job whose pods are all leaving still has some."""
+    pods_of, tree = state.cluster.node_pods.of_workload, state.cache.queues
+    if not (hold.assignment and any(_is_elsewhere(hold, pods_of(*victim.key)) for victim in victims)):
         return False
-    admitted.evicting.update(victims)
-    cleared = state.cluster.without(node_pods_of(admitted.departing()))
-    return not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy))
+    return any(
+        {pod.terminating for pod in pods_of(*key)} == {True}
+        for key, info in state.workloads.items()
+        if info.quota and info.phase is Phase.ADMITTED and key not in hold.victims and not info.is_leaving
+        if tree.share_quota(info.quota.queue, hold.queue)
+        if not info.quota.usage.keys().isdisjoint(hold.assignment.usage)
+    )
+
+
+def _is_elsewhere(hold: Hold, pods: Iterable[NodePod]) -> bool:
+    return all(pod.node not in hold.nodes for pod in pods)
 
 
 def _movable_gang(snapshot: Snapshot, info: WorkloadInfo) -> Gang | None:

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
-from muster.model.errors import InputError
-from muster.model.fields import Fields
-from muster.quota.queues import CONFIGURATION_NAME, ClusterQueue, Usage, weight_of
+from muster.quota.local_queues import past_usage
+from muster.quota.queues import ClusterQueue, Usage
 from muster.quota.usage import Quota
 from muster.scheduling.admitted import name_of
 from muster.workload import steered
@@ -26,7 +25,9 @@ def in_kueues_order(state: ClusterState, infos: Iterable[WorkloadInfo]) -> list[
 def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, Standing]:
     """How each one's queue would stand in its cohort with it and those before it. The least goes first."""
     tree, found, quotas = state.cache.queues, {}, dict[str, Quota]()
-    usages = {info: _past_usage(state, info) for info in infos}
+    usages = {
+        info: past_usage(info.workload, tree.queues.get(info.queue), state.cache.catalog) for info in infos
+    }
     for info in sorted(usages, key=lambda info: (usages[info], info.position)):
         queue, in_cohort = tree.queues.get(info.queue), tuple[object, ...]()
         if queue and queue.parent:
@@ -109,22 +110,3 @@ def _standing(quota: Quota, queue: ClusterQueue, usage: Usage) -> tuple[object, 
     if not (height and quota.tree.strategies):
         return (height,) if height else ()
     return 1, *map(quota.share, reversed(quota.tree.path(queue)[:-1]))
-
-
-def _past_usage(state: ClusterState, info: WorkloadInfo) -> float:
-    """Under admission fair sharing, what its LocalQueue has consumed."""
-    catalog, queue = state.cache.catalog, state.cache.queues.queues.get(info.queue)
-    local = (
-        queue and queue.orders_by_usage and catalog.get("LocalQueue", info.workload.local_queue, info.key[0])
-    )
-    if not local:
-        return 0.0
-    consumed = local["status"]["fairSharing"]["admissionFairSharingStatus"]["consumedResources"]
-    weights = (catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["admissionFairSharing"][
-        "resourceWeights"
-    ]
-    try:
-        total = sum(consumed.amount(name, "cpu") * float(weights.text(name, "1")) for name in consumed.raw)
-        return total / max(weight_of(local["spec"]), 1e-9)
-    except (InputError, ValueError):  # one unreadable queue must not keep all Workloads from being ordered
-        return 0.0
