@@ -16,6 +16,7 @@ from tests.builders import (
     deployment,
     expression,
     job,
+    local_queue,
     namespace,
     namespaced_object,
     node,
@@ -326,6 +327,7 @@ def test_a_resource_that_kueue_is_set_to_ignore_needs_no_quota():
             configuration(resources={"transformations": 3}),
             "resources.transformations: expected a list",
         ),
+        "a ConfigMap's kind": (in_config_map(configuration()) | {"kind": "Configmap"}, "expected ConfigMap"),
         "no YAML": (
             in_config_map("apiVersion: config.kueue.x-k8s.io/v1beta2\nx: ["),
             "controller_manager_config.yaml: line",
@@ -335,6 +337,12 @@ def test_a_resource_that_kueue_is_set_to_ignore_needs_no_quota():
 def test_a_mistake_in_a_cohort_or_the_configuration_is_named(obj, problem):
     code, _, err = run(node("n"), obj, job("j"))
     assert code == 2 and problem in err, err
+
+
+def test_a_cluster_queue_that_the_files_lack_is_told():
+    objects = flat(gpu_nodes(1), queue_with({"any": 0}), local_queue("main", "mian"), queued("j", 1))
+    code, _, err = run(*objects)
+    assert code == 0 and "ClusterQueue mian is not in the files, so no quota" in err
 
 
 def test_a_parked_workload_waits_and_a_paused_one_does_not():

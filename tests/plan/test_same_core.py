@@ -91,7 +91,7 @@ def test_room_that_the_controller_has_booked_is_not_given_away(situation, answer
     stage.run()
     stage.reserve("next", batch(2), priority=1)
     stage.run()
-    assert stage.state("next") in ("Pending", "Retry")
+    assert stage.state("next") in ("Pending", "Parked")
 
     assert plan(*objects_of(stage))["next"]["verdict"] == NO_FIT
     assert not gpus_on_map(answer_of(stage, "map"), "free")

@@ -12,10 +12,12 @@ _GROUP = KUEUE_CONFIGURATION.partition(".")[2]
 
 def unwrapped(document: Document) -> Document:
     """The Configuration if this is Kueue's ConfigMap, else the document. Other projects use the same key."""
-    data = document.body.get("data") if document.kind == "ConfigMap" else None
+    data = document.body.get("data")
     text = data.get(FILE_NAME) if isinstance(data, dict) else None
     if not (isinstance(text, str) and _GROUP in text):
         return document
+    if document.kind != "ConfigMap":
+        raise InputError(f"{document.place}: kind: expected ConfigMap, since it holds Kueue's configuration")
     with blaming(place := f"{document.place}: {FILE_NAME}"):
         values = [value for _, value in parse_yaml(text) if value]
         if len(values) != 1:

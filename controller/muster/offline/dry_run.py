@@ -29,7 +29,7 @@ from muster.scheduling.requests import Clock, SolveRequest
 from muster.workload.info import WorkloadInfo
 from muster.workload.phase import Phase
 from muster.workload.reports import LogRecord
-from muster.workload.state import WATCH_GRACE_SECONDS
+from muster.workload.state import WATCH_GRACE_SECONDS, ProvisioningStatus
 
 _GATHER_SECONDS = 4  # longer than the grace, so that nodes are chosen once, for all gangs
 _WAITING = (Phase.PENDING, Phase.PARKED, Phase.QUOTA_RESERVED)
@@ -54,6 +54,8 @@ class DryRun:
         self.plans: dict[Key, Plan] = {}
         """The solver's last answer for each Workload, of which a Placement keeps only a part."""
         self.choices: list[tuple[NodesTask, NodeChoice]] = []
+        self.provisioning: dict[str, ProvisioningStatus] = {}
+        """By reservation, the last that was said. The core forgets it once the quota is given back."""
         self._solves: list[SolveRequest] = []
         self._numbers = count(1_000_000)  # beyond those of any stored reservation
         self._submitted: dict[Key, Json | None] = {}
@@ -166,6 +168,7 @@ class DryRun:
         actions = core.step(events, now)
         while core.has_work:
             actions += core.step([], now)
+        self.provisioning |= self.state.provisioning
         self._solves += [action for action in actions if isinstance(action, SolveRequest)]
         for record in (action for action in actions if isinstance(action, LogRecord)):
             if isinstance(record.error, MemoryError):

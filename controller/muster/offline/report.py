@@ -252,7 +252,7 @@ def _pod_count(answers: Iterable[Answer]) -> int:
 
 
 def _with_nodes_ordered(run: DryRun, key: Key | None, plan: Plan) -> Plan:
-    status = run.state.provisioning.get(run.state.workloads[key].reservation) if key else None
+    status = run.provisioning.get(run.state.workloads[key].reservation) if key else None
     return (
         replace(plan, reason=waiting.told(plan.reason, status.text, hopeful=status.hopeful))
         if status

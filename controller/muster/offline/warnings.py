@@ -55,6 +55,9 @@ def _assumptions(manifests: Manifests, item: Item, has_queues: bool) -> Iterator
     queue = item.labels.text(keys.KUEUE_QUEUE)
     if queue and has_queues and not manifests.get("LocalQueue", queue, item.namespace):
         yield f"LocalQueue {item.namespace}/{queue} is not in the files, so no flavor or policy of it applies"
+    named = manifests.get("LocalQueue", queue, item.namespace)["spec"].text("clusterQueue")
+    if named and manifests.cache.queues.queues and not manifests.get("ClusterQueue", named):
+        yield f"ClusterQueue {named} is not in the files, so no quota, flavor or policy of it applies"
     specs = [role.template["spec"] for role in templates_of(item.root.raw)]
     for name in sorted({spec.text("priorityClassName") for spec in specs if "priority" not in spec} - {""}):
         if not manifests.get("PriorityClass", name):
