@@ -78,6 +78,8 @@ def surroundings():
         builders.cluster_queue("default", "flavor") | {"status": {"flavorsReservation": borrowed}},
         builders.cluster_object("scheduling.k8s.io/v1", "PriorityClass", "low", {"value": -1}),
         builders.cluster_object(builders.KUEUE, "WorkloadPriorityClass", "high", {"value": 9}),
+        builders.cluster_object(builders.KUEUE, "Cohort", "team", {"spec": {"parentName": "all"}}),
+        builders.job("partial", count=2, annotations={keys.LOWERED: "4 to 2"}),
         namespaced_object("policy/v1", "PodDisruptionBudget", "budget", budget),
         *objects.bound_claim("data", "z"),
         objects.claim("new", storageClassName="local"),

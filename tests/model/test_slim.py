@@ -60,7 +60,7 @@ def rich_pod(name="p", **options):
 def known_of(a_pod):
     cache = Cache()
     cache.apply(a_pod)
-    member, in_group = read_managed_pod(a_pod), read_group_pod(a_pod)
+    member, in_group = read_managed_pod(a_pod, lambda _, name: name), read_group_pod(a_pod)
     told = [{f: getattr(each, f) for f in each.__slots__ if f != "root"} for each in (member, in_group)]
     return list(cache.cluster.node_pods.all()), told
 

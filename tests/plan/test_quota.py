@@ -13,6 +13,7 @@ from tests.builders import (
     RACK,
     affinity,
     cluster_object,
+    cluster_queue,
     deployment,
     expression,
     job,
@@ -157,6 +158,15 @@ def test_quota_that_can_never_suffice_is_named():
     assert (got["verdict"], got["reason"]) == (NO_FIT, f"No quota: {short}, even if nothing else had quota")
 
 
+def test_a_resource_that_the_queue_does_not_cover_has_no_quota_unless_kueue_ignores_such():
+    objects = flat(gpu_nodes(1), queue_with({"any": 8}), job("j", template(1, "1Gi"), labels=IN_MAIN))
+    assert only(*objects)["reason"] == "No quota: ClusterQueue main does not cover memory"
+    assert (
+        given(only(*objects, configuration(resources={"quotaCheckStrategy": "IgnoreUndeclared"})))
+        == "any: n0"
+    )
+
+
 def test_a_job_that_no_flavor_suits_has_no_quota():
     tainted = resource_flavor("a", nodeTaints=[taint("team", "x")])
     got = only(*flat(pools(a=1), queue_with({"a": 8}), tainted, queued("j", 1)))
@@ -227,7 +237,12 @@ def test_a_group_of_pods_gets_the_next_flavor():
     pods = [member(f"p{i}", minimum=2, cpu=40) for i in range(2)]
     for pod in pods:
         pod["metadata"]["labels"] |= IN_MAIN
-    assert given(only(*flat(pools(a=1, b=2), queue_with({"a": 0, "b": 0}), pods))) == "b: b0 b1"
+    assert (
+        given(
+            only(*flat(pools(a=1, b=2), queue_with({"a": 0, "b": 0}), cluster_queue("main", "a", "b"), pods))
+        )
+        == "b: b0 b1"
+    )
 
 
 def test_victims_are_chosen_for_quota_where_nodes_are_free():

@@ -181,7 +181,7 @@ class Cache(Snapshot):
                     self._policies.pop(name, None)
                 old = self.catalog.get(kind, name, namespace)
                 self.catalog.put(kind, name, namespace, obj)
-                if _essence(old) != _essence(obj):
+                if _essence(kind, old) != _essence(kind, obj):
                     self.cluster.version += 1
                     self.queues_version += kind in _BEAR_ON_NEEDS
                     self._queues = None if kind in TREE_KINDS else self._queues
@@ -232,17 +232,19 @@ class Cache(Snapshot):
         self.catalog.put("ResourceSlice", name, "", new)
 
 
-def _essence(obj: Fields | None) -> object:
+def _essence(kind: str, obj: Fields | None) -> object:
     """What a plan can depend on. The ever-changing status of a queue or a JobSet does not count."""
     if obj is None:
         return None
     body = {key: value for key, value in obj.raw.items() if key not in ("metadata", "status")}
     marks = [obj["metadata"].raw.get(key) for key in ("labels", "annotations", "deletionTimestamp")]
     status = obj["status"]
+    if kind != "ClusterQueue":
+        return body, marks, status.raw.get("disruptionsAllowed")
     is_active = [
         entry.text("status") for entry in status.each("conditions") if entry.text("type") == "Active"
     ]
-    return body, marks, status.raw.get("disruptionsAllowed"), is_active, "fairSharing" in status
+    return body, marks, is_active, "fairSharing" in status
 
 
 def _check(kind: str, obj: Fields) -> None:

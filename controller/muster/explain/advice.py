@@ -35,6 +35,7 @@ _QUOTA: Remedies = (
         r"It lacks \1: wait for jobs to end, ask for less, or have the quota raised.",
     ),
     (r"No quota: no flavor of (ClusterQueue \S+)", r"Use another queue, or make it suit a flavor of the \1."),
+    (r"does not cover ([^;]+)", r"Use a queue that has quota for \1."),
     (r"its queue is not active", "Ask an administrator to make its queue active again."),
     (r"Kueue is told not to admit it", "Whoever has put it on hold must release it."),
     (r"it may be queued again at (\S+)", r"Wait until \1."),

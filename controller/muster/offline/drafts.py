@@ -235,15 +235,11 @@ def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_nam
     empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
     try:
         placers.leave_to_others(replace(workload, checks=workload.checks or all_checks), manifests.cache)
+        if queue and not workload.cluster_queue and (lack := _lack_of_quota(manifests, workload, queue)):
+            return PendingWorkload(kind, empty, note=f"No quota: {lack}", verdict=Verdict.NO_FIT)
         gang = _first_gang(gang_with, _choices(manifests, workload, queue))
     except Unplannable as why:
         return PendingWorkload(kind, empty, note=f"it would pass through unpinned: {why}")
-    if gang is None:
-        note = (
-            f"No quota: no flavor of ClusterQueue {queue.name if queue else ''} suits its node selector, "
-            "affinity, tolerations and topology request"
-        )
-        return PendingWorkload(kind, empty, note=note, verdict=Verdict.NO_FIT)
     note = f"{len(pending.replicas)} of its replicas have a place already" if pending.replicas else ""
     draft = PendingWorkload(kind, gang, workload, check, note if item.kind in REPLICATED else "")
     if queue and queue is named:
@@ -255,6 +251,16 @@ def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_nam
     return replace(
         draft.changed(_queued_alone), note="; ".join(filter(None, (note, alone))), is_pod_by_pod=True
     )
+
+
+def _lack_of_quota(manifests: Manifests, workload: Workload, queue: ClusterQueue) -> str:
+    """Why no amount of quota in the queue's flavors would do. Empty if some would."""
+    assigner = FlavorAssigner(workload, queue, manifests.cache.catalog)
+    if uncovered := assigner.uncovered():
+        return f"ClusterQueue {queue.name} does not cover {', '.join(uncovered)}"
+    if assigner.assignments([pod_set.count for pod_set in workload.pod_sets]):
+        return ""
+    return f"no flavor of ClusterQueue {queue.name} suits its selectors, tolerations and topology request"
 
 
 def _choices(manifests: Manifests, workload: Workload, queue: ClusterQueue | None) -> list[Choice]:
@@ -269,12 +275,12 @@ def _choices(manifests: Manifests, workload: Workload, queue: ClusterQueue | Non
     ]
 
 
-def _first_gang(gang_with: Callable[[Choice], Gang], choices: Sequence[Choice]) -> Gang | None:
-    """The first that Muster would plan. Raises Unplannable if there are choices and it would plan none."""
+def _first_gang(gang_with: Callable[[Choice], Gang], choices: Sequence[Choice]) -> Gang:
+    """The first that Muster would plan. Raises Unplannable if it would plan none."""
     for choice in choices[:-1]:
         with suppress(Unplannable):
             return gang_with(choice)
-    return gang_with(choices[-1]) if choices else None
+    return gang_with(choices[-1])
 
 
 def _gang(manifests: Manifests, pending: Pending, workload: Workload, check: str, choice: Choice) -> Gang:

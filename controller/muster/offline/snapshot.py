@@ -48,7 +48,7 @@ _SETTINGS = {
     "integrations": ("frameworks", "externalFrameworks"),
     "fairSharing": ("preemptionStrategies",),
     "admissionFairSharing": ("resourceWeights",),
-    "resources": ("excludeResourcePrefixes", "transformations"),
+    "resources": ("quotaCheckStrategy", "excludeResourcePrefixes", "transformations"),
 }
 _WHOLE_SETTINGS = (
     "kind",

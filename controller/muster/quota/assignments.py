@@ -86,6 +86,14 @@ class FlavorAssigner:
             if all(name in suitable for name, suitable in zip(pick, choices.values(), strict=True))
         ]
 
+    def uncovered(self) -> list[str]:
+        """The resources for which the queue has no quota at all, unless Kueue is set to ignore such."""
+        settings = (self._catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["resources"]
+        if settings.text("quotaCheckStrategy") == "IgnoreUndeclared":
+            return []
+        covered = {name for group in self._queue.groups for name in group.resources}
+        return sorted({name for requests in self._requests for name in requests} - covered - {"pods"})
+
     def assignment(self, flavors: Sequence[Labels], counts: Sequence[int]) -> FlavorAssignment:
         usage: Counter[FlavorResource] = Counter()
         for requests, chosen, count in zip(self._requests, flavors, counts, strict=True):

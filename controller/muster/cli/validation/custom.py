@@ -114,7 +114,8 @@ KINDS: dict[Kind, Schema] = {
         fairSharing=_outline("enable preemptionStrategies"),
         admissionFairSharing=_outline("resourceWeights"),
         resources=_outline(
-            "excludeResourcePrefixes", transformations=_outline("input strategy multiplyBy outputs")
+            "excludeResourcePrefixes quotaCheckStrategy",
+            transformations=_outline("input strategy multiplyBy outputs"),
         ),
     ),
     "LocalQueue.kueue.x-k8s.io": _object(
