@@ -15,8 +15,8 @@ from muster.model.workload import Workload, read_workload
 from muster.offline.drafts import PendingWorkload
 from muster.offline.kueue import CHECK, amended
 from muster.quota.assignments import FlavorAssigner, FlavorAssignment
+from muster.quota.flavors import QuotaFit, QuotaMode, flavor_rank
 from muster.quota.usage import Quota
-from muster.scheduling.options import Mode, Options, Queueing
 from muster.workload import lifecycle
 from muster.workload.gangs import PODS_LAG_SECONDS
 from muster.workload.info import WorkloadInfo
@@ -105,21 +105,20 @@ def first_assignment(
     """The quota that it gets before Muster has looked at it. None if Muster is to look first."""
     info = refresh(state, read_workload(parked(workload)), None).info
     queue = state.cache.queues.queues[info.queue]
+    counts = [pod_set.wanted_count for pod_set in workload.pod_sets]
+    assignments = FlavorAssigner(workload, queue, state.cache.catalog).assignments(counts)
     if not state.may_park(info):
-        counts = [pod_set.wanted_count for pod_set in workload.pod_sets]
-        return FlavorAssigner(workload, queue, state.cache.catalog).assignments(counts)[0]
+        return assignments[0]
     if (draft.workload and is_parked(draft.workload.raw)) or could_preempt(state, info):
         return None
     if not lifecycle.decide(state, info).info.is_nominee:
         return None
-    queueing = Queueing(workload, lambda _, given: draft.gang_for(given), may_park=True)
-    options = Options(state.cache, queue, queueing, draft.gang)
-    fitting = (
-        option.assignment
-        for option, mode in options.in_order(options.full, quota)
-        if mode is Mode.FIT and options.has_quota(option, quota)
-    )
-    return next(fitting, None)
+    ranks = {
+        found: flavor_rank(queue, QuotaFit(QuotaMode.FIT, quota.borrowing_level(queue, found.usage)))
+        for found in assignments
+        if quota.fits(queue.name, found.usage)
+    }
+    return min(ranks, key=ranks.__getitem__, default=None)
 
 
 def nominated_assignment(info: WorkloadInfo) -> FlavorAssignment | None:
