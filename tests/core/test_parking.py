@@ -310,3 +310,15 @@ def test_gangs_that_kueue_does_not_take_for_a_long_time_cause_no_writes_and_star
     stage.kueue.is_stopped = False
     stage.run(1)
     assert (stage.running("first"), stage.state("second")) == (["a1"], "Parked")
+
+
+def test_a_job_that_has_never_been_solved_does_not_pass_an_earlier_one_that_borrows():
+    stage = TeamStage(a=1)
+    stage.add_queue("default", {"a": 4}, cohortName="all")
+    stage.add_queue("lender", {"a": 4}, cohortName="all")
+    stage.occupy("a1")
+    stage.submit("earlier")
+    stage.delete("Pod", "foreign-a1")
+    stage.create("later", parked=True)
+    stage.run(1)
+    assert (stage.running("earlier"), stage.running("later")) == (["a1"], [])

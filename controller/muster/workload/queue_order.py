@@ -1,10 +1,13 @@
 """Kueue's order among Workloads that wait, and who must give way so that it is kept."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
+from muster.model.errors import InputError
+from muster.quota.assignments import FlavorAssigner
 from muster.quota.local_queues import past_usage
 from muster.quota.queues import ClusterQueue, Usage
 from muster.quota.usage import Quota
@@ -25,6 +28,7 @@ def in_kueues_order(state: ClusterState, infos: Iterable[WorkloadInfo]) -> list[
 def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, Standing]:
     """How each one's queue would stand in its cohort with it and those before it. The least goes first."""
     tree, found, quotas = state.cache.queues, {}, dict[str, Quota]()
+    latest: dict[str, tuple[object, ...]] = {}
     usages = {
         info: past_usage(info.workload, tree.queues.get(info.queue), state.cache.catalog) for info in infos
     }
@@ -33,7 +37,9 @@ def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, S
         if queue and queue.parent:
             if info.queue not in quotas:
                 quotas[info.queue] = state.quota()
-            in_cohort = _standing(quotas[info.queue], queue, _usage(info))
+            own = _standing(quotas[info.queue], queue, _usage(state, queue, info))
+            # Kueue compares only the heads of queues, so none goes before an earlier one of its own.
+            in_cohort = latest[info.queue] = max(own, latest.get(info.queue, ()))
         found[info.key] = in_cohort, usages[info]
     return found
 
@@ -97,11 +103,18 @@ def count_unsolved(state: ClusterState, info: WorkloadInfo, quota: Quota) -> Non
             quota.add(other.queue, other.quota.usage)
 
 
-def _usage(info: WorkloadInfo) -> Usage:
+def _usage(state: ClusterState, queue: ClusterQueue, info: WorkloadInfo) -> Usage:
+    """What it has reserved, or would use of the first flavor that suits it."""
     needs = info.wait.attempt.remedy.needs if info.wait else None
     if needs and needs.any_of:
         return dict(needs.any_of[0].amounts)
-    return info.assignment.usage if info.assignment else {}
+    if info.assignment:
+        return info.assignment.usage
+    with suppress(InputError):  # its solve says so
+        counts = [pod_set.wanted_count for pod_set in info.workload.pod_sets]
+        for assignment in FlavorAssigner(info.workload, queue, state.cache.catalog).assignments(counts):
+            return assignment.usage
+    return {}
 
 
 def _standing(quota: Quota, queue: ClusterQueue, usage: Usage) -> tuple[object, ...]:
