@@ -31,11 +31,6 @@ class Observer:
         self._holds: dict[str, HeldRoom] = {}
         self.begin_step(0.0)
 
-    @property
-    def has_evicted(self) -> bool:
-        """In this step."""
-        return bool(self._evictions)
-
     def begin_step(self, now: float) -> None:
         self._began, self._before = now, dict(self.running)
         self._transitions: list[Transition] = []
@@ -84,17 +79,21 @@ class Observer:
         return [pod for pod in self._of("Pod", job) if pod["status"]["phase"] not in ("Succeeded", "Failed")]
 
     def is_at_rest(self, job: str) -> bool:
-        """Whether it runs, or has been told why it waits and has neither quota nor pods."""
+        """Whether it runs, or waits with neither quota nor pods."""
         workload = self._workload(job)
         if job in self.running or workload is None:
             return job in self.running
-        return bool(self.reason(job)) and not has_condition(workload, "QuotaReserved") and not self.pods(job)
+        return not has_condition(workload, "QuotaReserved") and not self.pods(job)
+
+    def is_answered(self, job: str) -> bool:
+        """Whether it runs or has been told why it waits, and this step has evicted nothing."""
+        return (job in self.running or bool(self.reason(job))) and not self._evictions
 
     def is_over(self, job: str) -> bool:
         return self._workload(job) is None and not self.pods(job)
 
     def reason(self, job: str) -> str:
-        """Why it waits, in Muster's words if it is parked and else in Kueue's."""
+        """Why it waits, in Muster's words if it is parked. Kueue says nothing behind a StrictFIFO head."""
         workload = self._workload(job) or {"metadata": {}}
         status = workload.get("status", {})
         entries = [entry for entry in status.get("conditions", []) if entry["type"] == "QuotaReserved"]

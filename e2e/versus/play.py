@@ -186,7 +186,9 @@ class Play:
             quiet = LATE_SECONDS + _TICK_SECONDS
         elif tas == self._living:
             quiet = 0.0
-        elif step.action is Action.SUBMIT and not any(side.observer.has_evicted for side in self._sides):
+        elif step.action is Action.SUBMIT and all(
+            side.observer.is_answered(*step.names) for side in self._sides
+        ):
             quiet = _TICK_SECONDS
         changed_at = max(began, *(side.observer.changed_at for side in self._sides))
         reserved_at = max(side.observer.reserved_at for side in self._sides)
