@@ -113,6 +113,8 @@ class Kueue:
                 blocked.add(queue)
 
     def _try(self, workload, queue, quota, reservations):
+        if FlavorAssigner(workload, queue, self._catalog).uncovered():
+            return False
         first, *others = workload.pod_sets
         for count in range(first.wanted_count, (first.min_count or first.wanted_count) - 1, -1):
             choices = self._choices(workload, queue, [count, *(other.wanted_count for other in others)])

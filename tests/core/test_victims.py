@@ -1,5 +1,7 @@
 """Victims are chosen once, for quota and nodes, under the ClusterQueue's own rules."""
 
+from copy import deepcopy
+
 import pytest
 
 from muster.api import keys
@@ -229,3 +231,17 @@ def test_under_admission_fair_sharing_the_local_queue_that_has_used_most_loses_f
     stage.patch("Workload", "heavy-a1", spec={"queueName": "heavy"})
     stage.submit("job", priority=5)
     assert stage.victims() == ["heavy-a1"]
+
+
+@pytest.mark.parametrize("resource, victims", [("cpu", ["low"]), ("example.com/other", [])])
+def test_nothing_is_evicted_for_a_gang_with_a_resource_that_its_queue_does_not_cover(resource, victims):
+    stage = TeamStage(a=1)
+    stage.patch("Node", "a1", status={"allocatable": {resource: "64"}})
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    stage.submit("low")
+    stage.create("high", priority=5)
+    (pod_set,) = deepcopy(stage.objects["Workload", "high"]["spec"]["podSets"])
+    pod_set["template"]["spec"]["containers"][0]["resources"]["requests"][resource] = "1"
+    stage.patch("Workload", "high", spec={"podSets": [pod_set]})
+    stage.run(1)
+    assert stage.victims() == victims

@@ -82,6 +82,12 @@ class Options:
                 min(one.min_count or one.wanted_count, one.wanted_count) for one in self._pod_sets
             )
 
+    @property
+    def is_uncovered(self) -> bool:
+        """Whether Kueue refuses it for a resource of which the queue has no quota at all."""
+        is_known = not self._snapshot.queues.has_unknown_rules
+        return bool(is_known and self._assigner and self._assigner.uncovered())
+
     def smaller(self, quota: Quota) -> Sequence[tuple[int, ...]]:
         """The counts that partial admission allows, largest first. Nodes are ordered before any is tried."""
         queue, assigner = self._queue, self._assigner

@@ -54,6 +54,8 @@ class Remedies:
     def find(self) -> tuple[Plan, Remedy]:
         """The plan is never Placed: it says why the gang cannot start now, and what is done about that."""
         holds, key = self._post_filter.holds, self._request.gang.key
+        if self._request.lacks_quota and self._options.is_uncovered:
+            return self._nominate(Start(None))
         own = holds.get(key)
         under_way = clearing.under_way(self._prospects, own) if own else None
         if own and under_way and all(map(self._prospects.admitted.is_leaving, self._still_admitted(own))):
