@@ -123,13 +123,13 @@ def test_another_projects_node_is_no_node():
 
 
 def test_a_definition_in_the_files_gives_the_whole_schema():
-    spec = {"type": "object", "properties": {"clusterQueue": {"type": "string"}, "fairSharing": {}}}
+    spec = {"type": "object", "properties": {"clusterQueue": {"type": "string"}, "tomorrow": {}}}
     version = {"name": "v1beta2", "schema": {"openAPIV3Schema": {"properties": {"spec": spec}}}}
     body = {"spec": {"group": "kueue.x-k8s.io", "names": {"kind": "LocalQueue"}, "versions": [version]}}
     definition = cluster_object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "queues", body)
-    queue = namespaced_object("kueue.x-k8s.io/v1beta2", "LocalQueue", "q", {"spec": {"fairSharng": {}}})
+    queue = namespaced_object("kueue.x-k8s.io/v1beta2", "LocalQueue", "q", {"spec": {"tomorow": {}}})
     assert run(queue).code == 0
-    assert "spec.fairSharng: unknown field; did you mean fairSharing?" in run(queue, definition).err
+    assert "spec.tomorow: unknown field; did you mean tomorrow?" in run(queue, definition).err
 
 
 @pytest.mark.parametrize(

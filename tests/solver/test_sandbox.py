@@ -73,7 +73,7 @@ def test_a_lost_child_costs_one_gang_one_try(stage, blow, told):
         stage.reserve("other", template(0))
         run_with(failing, stage)
         assert stage.state("other") == "Ready"
-        assert stage.state("gang") == "Pending" and told in stage.check("gang")["message"]
+        assert stage.state("gang") == "Parked" and told in stage.check("gang")["message"]
 
         stage.add_nodes(node("small", cpu=1))
         stage.now += 1
