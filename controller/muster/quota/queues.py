@@ -239,7 +239,7 @@ def is_stopped(spec: Fields) -> bool:
 
 def weight_of(spec: Fields) -> float:
     sharing = spec["fairSharing"]
-    return float(max(sharing.quantity("weight"), 0)) if "weight" in sharing else 1.0
+    return max(float(sharing.quantity("weight")), 0.0) if "weight" in sharing else 1.0
 
 
 def _quotas(spec: Fields) -> dict[FlavorResource, ResourceQuota]:
