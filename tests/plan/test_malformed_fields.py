@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from tests import builders as make
-from tests.plan import objects
+from tests.plan import objects, tenancy
 from tests.plan.harness import run
 
 WRONG = [None, "", "word", -1, 1.5, 10**30, True, [], [None], ["word"], {}, {"key": ["word"]}]
@@ -30,6 +30,7 @@ RULED = make.template(
         nodes=[{"matchExpressions": [make.expression("gen", "Gt", "1")]}],
     ),
 )
+TRANSFORMATION = {"input": "cpu", "strategy": "Replace", "outputs": {"cpu": "2"}}
 SAMPLE = [
     make.node("b", zone="a", labels={"gen": "2"}, taints=[make.taint("k")]),
     *objects.numa_node("a", 3),
@@ -43,13 +44,22 @@ SAMPLE = [
     objects.limit_range(default={"memory": "1Gi"}),
     make.namespace("default", labels={"team": "red"}),
     make.resource_flavor("any", nodeLabels={"gen": "2"}, tolerations=[{"key": "k"}]),
-    make.cluster_queue("shared", "any", covers=["cpu"]),
+    make.cluster_queue("shared", "any", covers=["cpu"], cohortName="all"),
+    make.cluster_object(
+        make.KUEUE, "Cohort", "all", {"spec": {"parentName": "top", "fairSharing": {"weight": 2}}}
+    ),
+    tenancy.configuration(
+        metadata={"name": "kueue"},
+        fairSharing={"preemptionStrategies": ["LessThanInitialShare"]},
+        resources={"excludeResourcePrefixes": ["memory"], "transformations": [TRANSFORMATION]},
+    ),
     make.local_queue("team", "shared"),
     make.placement_policy(levels=[make.ZONE]),
     make.job("j", RULED, labels={"kueue.x-k8s.io/queue-name": "team"}),
     make.jobset("s", make.Role("main", make.template())),
     make.deployment("d"),
     make.workload("w", make.Role("main", make.template()), queue="team", flavor="any", priority=1),
+    tenancy.parked("p", 2, 0, queue="team", least=1, job="j"),
 ]
 TO_PLACE = ("Job", "JobSet", "Deployment", "Workload")
 
