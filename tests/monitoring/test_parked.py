@@ -58,7 +58,8 @@ def test_they_are_counted_by_queue_and_reason_and_only_those_without_room_as_suc
     park(stage, "stopped", "held", 1)
     parked, series, without_room, stats = gauges(stage)
     reasons = [("q", "room"), ("tight", "quota"), ("strict", "room"), ("strict", "order"), ("held", "other")]
-    assert (parked, series, without_room) == (dict.fromkeys(reasons, 1), 16, 2)
+    assert (parked, without_room) == (dict.fromkeys(reasons, 1), 2)
+    assert series == 4 * sum(kind == "ClusterQueue" for kind, _ in stage.objects)
     assert WorkloadClass.BATCH in stats.waiting_since
 
 
