@@ -248,11 +248,8 @@ def wait_and_start(world, when, *kinds):
 def evict_and_start_again(world, workloads, pods):
     """A Deployment's pod is replaced, with its Workload. All others are to keep theirs."""
     kept = [found for found in world.list("Workload") if not name_of(found).startswith("pod-")]
-    teams = Teams(world)
-    world.set_quota(QUOTA, preemption=LOWER)
-    urgent = teams.manifest("urgent", world.queue, 16, priority=100)
-    urgent["metadata"]["labels"][keys.CLASS_LABEL] = "service"  # batch would spare the services
-    world.wait_running(urgent := world.create(urgent), 1)
+    world.set_quota(QUOTA | {GPU: 16}, preemption=LOWER)  # batch evicts a service only for quota
+    world.wait_running(urgent := Teams(world).submit("urgent", world.queue, 16, priority=100), 1)
     wait_all_parked(world, workloads)
 
     world.finish(*world.pods(urgent))
