@@ -27,7 +27,7 @@ class Edits:
 
     def edit(self, key):
         if self._api.get("Workload", key):
-            edits = [self.pause, self._let_in, self._annotate, self._reprioritise, self._resize]
+            edits = [self.pause, self._let_in, self._annotate, self._reprioritise, self.resize]
             self._rng.choice(edits)(key)
 
     def pause(self, key):
@@ -67,7 +67,7 @@ class Edits:
             labels = {keys.KUEUE_PRIORITY_CLASS: self._rng.choice(list(PRIORITIES))}
             self._patch(job["kind"], (key[0], job["metadata"]["name"]), {"metadata": {"labels": labels}})
 
-    def _resize(self, key):
+    def resize(self, key):
         """Kueue refuses that for a partial Job that runs. With its full size, it is the manifest again."""
         job = self._job_of(key)
         if job and job["spec"]["suspend"] and MIN_PARALLELISM in job["metadata"].get("annotations", ()):
@@ -79,7 +79,7 @@ class Edits:
             self._patch("Job", (key[0], job["metadata"]["name"]), {"spec": dict.fromkeys(names, pods)})
 
     def _job_of(self, key):
-        owner = controller_of(self._api.get("Workload", key))
+        owner = controller_of(self._api.get("Workload", key) or {"metadata": {}})
         return owner.get("kind") in ("Job", "JobSet") and self._api.get(
             owner["kind"], (key[0], owner["name"])
         )

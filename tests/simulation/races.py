@@ -40,6 +40,9 @@ class Races:
     def sent(self, write, *, is_in_doubt):
         if write.kind == "Placement" and is_in_doubt and self._faults.happens(0.3):
             self._break_unseen_plan(write.key, _nodes_of(write.body))
+        elif write.kind == "Job" and self._faults.happens(0.2):
+            resize = partial(self._run.edits.resize, (write.key[0], f"job-{write.key[1]}"))
+            self._clock.after(self._rng.choice([0, 0.03, 0.5]), resize)
         elif write.kind in ("Workload", "Job") and "status" not in write.body:
             if self._faults.happens(0.03):
                 self._clock.after(self._rng.choice([0, 0.05, 1]), partial(self._meddle, write))
