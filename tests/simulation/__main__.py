@@ -25,7 +25,9 @@ def run_seed(seed, bug=None, write_line=None, full_rebuild=False):
     """Gives the counts, and what went wrong."""
     try:
         with planted(bug) if bug else nullcontext():
-            result = simulate(seed, write_line, full_rebuild=full_rebuild)
+            result = simulate(
+                seed, write_line, full_rebuild=full_rebuild, stress=BUGS[bug].stress if bug else ()
+            )
     except Exception:
         return Counter(), traceback.format_exc()
     if write_line and result.violation and result.violation.__cause__:

@@ -53,8 +53,9 @@ class Faults:
         if self._run.scenario.keeps_restarting:
             self._clock.after(_RESTART_SECONDS, self._keep_restarting)
 
-    def happens(self, chance):
-        return self.is_on and self._rng.random() < chance * self._rate
+    def happens(self, chance, name=None):
+        """One that the run stresses comes every other time."""
+        return self.is_on and self._rng.random() < (0.5 if name in self._run.stress else chance * self._rate)
 
     def delay(self, program):
         """How long one of the cluster's programs takes to react."""
@@ -202,7 +203,12 @@ class Faults:
 
     def _on_pod(self, change):
         pod = change.new
-        if pod and not change.old and controller_of(pod).get("kind") == "Job" and self.happens(0.04):
+        if (
+            pod
+            and not change.old
+            and controller_of(pod).get("kind") == "Job"
+            and self.happens(0.04, "duplicate")
+        ):
             job = self._api.get("Job", ("default", controller_of(pod)["name"]))
             twin = pod_for(job, labels_of(pod).get(INDEX_LABEL, ""))
             duplicate = partial(self.duplicate, twin, self._rng.choice([0.1, 15]) * self._rng.random())

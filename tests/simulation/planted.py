@@ -20,6 +20,8 @@ class Bug(NamedTuple):
     found_as: str
     seed: int
     """One that finds it. The test scans for another if the core or the models have changed too much."""
+    stress: tuple[str, ...] = ()
+    """What its runs have more of, so that most seeds find it."""
 
 
 _CARRY_OUT = "muster.core.workloads:Workloads._carry_out"
@@ -36,12 +38,14 @@ BUGS = {
             )
         ],
         "Double booking",
-        125,
+        5,
+        ("_evict_unseen_pods",),
     ),
     "late-placement-write-ignored": Bug(
         [Edit("muster.workload.placements:in_doubt", "if pending else ()", "if False else ()")],
         "Double booking",
-        15,
+        5,
+        ("Placement write",),
     ),
     "lost-answer-taken-for-failure": Bug(
         [
@@ -53,6 +57,7 @@ BUGS = {
         ],
         "Double booking",
         5,
+        ("Placement write",),
     ),
     "room-freed-while-placement-is-refused": Bug(
         [Edit(_OTHER_VERSIONS, "stored_for(cache, info.workload), *", "None, *")], "Double booking", 5
@@ -68,7 +73,8 @@ BUGS = {
     "discarded-pod-not-booked": Bug(
         [Edit(_BOOKINGS, "pod.may_be_bound and", "pod.may_be_bound and (not pod.discarded) and")],
         "Double booking",
-        45,
+        5,
+        ("pin",),
     ),
     "solve-not-verified-again": Bug(
         [
@@ -82,6 +88,7 @@ BUGS = {
         ],
         "Double booking",
         5,
+        ("late solve",),
     ),
     "new-leader-books-nothing": Bug(
         [Edit("muster.core.cycle:Core._take_over", "[*self.state.workloads, *cache.workloads]", "[]")],
@@ -92,9 +99,13 @@ BUGS = {
         [Edit("muster.workload.running:_release_surplus", "task_of(pod) not in with_slot", "True")],
         "Released unpinned",
         5,
+        ("duplicate",),
     ),
     "ended-plans-gated-pod-released": Bug(
-        [Edit("muster.workload.orphans:release", "if info and (", "if False and (")], "Released unpinned", 5
+        [Edit("muster.workload.orphans:release", "if info and (", "if False and (")],
+        "Released unpinned",
+        5,
+        ("_make_pod_after_eviction",),
     ),
     "ready-before-placement-is-stored": Bug(
         [
@@ -112,7 +123,7 @@ BUGS = {
             Edit("muster.workload.pinning:Pinning._pin", "after_placement", "writes"),
         ],
         "Pinned without a Placement",
-        25,
+        5,
     ),
     "eviction-before-hold-is-stored": Bug(
         [Edit(_CARRY_OUT, "decision.evictions if is_clear else ()", "decision.evictions")],
@@ -120,7 +131,10 @@ BUGS = {
         15,
     ),
     "deadlines-in-memory": Bug(
-        [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")], "Not finished", 10
+        [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")],
+        "Not finished",
+        0,
+        ("pin",),
     ),
     "ended-pods-slot-not-booked": Bug(
         [Edit("muster.core.cycle:Core._take_in", "before.stands_like(after)", "before.node")],
@@ -128,7 +142,9 @@ BUGS = {
         5,
     ),
     "failed-write-not-sent-again": Bug(
-        [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")], "Not finished", 5
+        [Edit("muster.core.outbox:Outbox.answered", "now + seconds", "math.inf")],
+        "Not finished",
+        5,
     ),
     "parked-without-the-label": Bug(
         [Edit("muster.cache.steering:park", "keys.PARKED: 'true'", "")], "Unmarked change", 5
@@ -142,10 +158,15 @@ BUGS = {
         5,
     ),
     "lowered-job-not-restored": Bug(
-        [Edit("muster.cache.steering:restore", "job.parallelism == job.lowered[1]", "False")], "Edit undone", 5
+        [Edit("muster.cache.steering:restore", "job.parallelism == job.lowered[1]", "False")],
+        "Edit undone",
+        5,
     ),
     "parked-gangs-not-woken": Bug(
-        [Edit("muster.core.waking:Waking.round", "if not self._lines:", "if True:")], "Left parked", 5
+        [Edit("muster.core.waking:Waking.round", "if not self._lines:", "if True:")],
+        "Left parked",
+        1,
+        ("load",),
     ),
 }
 

@@ -195,7 +195,7 @@ class Process:
         rng, soon = self._rng, self._rng.uniform(0.002, 0.02)
         if self.run.faults.refuses(write):
             return math.inf, soon
-        if not self.run.faults.happens(0.12 if write.kind == "Placement" else 0.05):
+        if not self.run.faults.happens(0.12 if write.kind == "Placement" else 0.05, f"{write.kind} write"):
             return soon, math.inf
         late = rng.choice([1, 5, 20]) * rng.random()
         fate, times = rng.choice(
@@ -215,7 +215,7 @@ class Process:
         self._counts.update({"solves": 1, "solve short of time": tick > 0})
         result = request.run(partial(next, count(self._clock.now, tick)))
         seconds = self._rng.uniform(0.002, 0.05)
-        if self.run.faults.happens(0.1):
+        if self.run.faults.happens(0.1, "late solve"):
             self._counts["solve late"] += 1
             self.run.races.solved_late(result)
             seconds = self._rng.uniform(0, 8)

@@ -34,11 +34,11 @@ class Races:
                 return
 
     def solved_late(self, result):
-        if isinstance(result, BatchResult) and self._faults.happens(0.3):
+        if isinstance(result, BatchResult) and self._faults.happens(0.3, "late solve"):
             self._intrude([node for plan in result.plans for node in sorted(plan.node_names)])
 
     def sent(self, write, *, is_in_doubt):
-        if write.kind == "Placement" and is_in_doubt and self._faults.happens(0.3):
+        if write.kind == "Placement" and is_in_doubt and self._faults.happens(0.3, "Placement write"):
             self._break_unseen_plan(write.key, _nodes_of(write.body))
         elif write.kind == "Job" and self._faults.happens(0.2):
             resize = partial(self._run.edits.resize, (write.key[0], f"job-{write.key[1]}"))
@@ -51,10 +51,10 @@ class Races:
                 self._faults.stall("Pod", self._a_while())
                 self._faults.slow("job controller", self._a_while())
                 self._take_away(("default", pod["metadata"]["annotations"][keys.KUEUE_WORKLOAD]))
-            elif self._faults.happens(0.12 if self._run.scenario.keeps_restarting else 0.02):
+            elif self._faults.happens(0.12 if self._run.scenario.keeps_restarting else 0.02, "pin"):
                 self._faults.foreign_pod(write.pins_to, stays=self._run.scenario.keeps_restarting)
         elif keys.DISCARDED in write.body.get("metadata", {}).get("annotations", ()) and self._faults.happens(
-            0.4
+            0.4, "pin"
         ):
             self._clock.after(0, partial(self._faults.refuse, write.target, self._a_while()))
 
@@ -71,17 +71,19 @@ class Races:
 
     def _on_placement(self, change):
         plan = change.new and change.new["spec"].get("plan")
-        if plan and not (change.old and change.old["spec"]["plan"] == plan) and self._faults.happens(0.15):
-            race = self._rng.choice(
-                [
-                    self._break_unseen_plan,
-                    self._break_plan_that_stays_stored,
-                    self._break_admitted_plan,
-                    self._evict_unseen_pods,
-                    self._make_pod_after_eviction,
-                    self._end_at_any_moment,
-                ]
-            )
+        if not plan or (change.old and change.old["spec"]["plan"] == plan):
+            return
+        races = [
+            self._break_unseen_plan,
+            self._break_plan_that_stays_stored,
+            self._break_admitted_plan,
+            self._evict_unseen_pods,
+            self._make_pod_after_eviction,
+            self._end_at_any_moment,
+        ]
+        stressed = [race for race in races if race.__name__ in self._run.stress]
+        if self._faults.happens(0.15, stressed[0].__name__ if stressed else None):
+            race = self._rng.choice(stressed or races)
             self._clock.after(0, partial(race, change.key, _nodes_of(change.new)))
 
     def _break_unseen_plan(self, key, nodes):

@@ -27,7 +27,8 @@ from tests.simulation.stranded import Stranded
 from tests.simulation.webhooks import Webhooks
 
 GANGS = 25
-_FINISH_SECONDS = 3600.0
+_STALL_SECONDS = 900.0
+"""The longest that it may take, once the faults have stopped, until the next gang finishes."""
 _SETTLE_SECONDS = 240.0
 _MOST_EVENTS = 400_000
 
@@ -39,8 +40,9 @@ class Result:
     violation: Violation | None
 
 
-def simulate(seed, write_line=None, *, full_rebuild=False):
-    run, token = Run(seed, write_line, full_rebuild), engine.ENGINE.set(_solve_without_wall_clock)
+def simulate(seed, write_line=None, *, full_rebuild=False, stress=()):
+    """`stress` names faults, or "load", to have far more of than the seed would."""
+    run, token = Run(seed, write_line, full_rebuild, stress), engine.ENGINE.set(_solve_without_wall_clock)
     try:
         with collecting_seldom():
             run.play()
@@ -57,8 +59,8 @@ def _solve_without_wall_clock(model, limits):
 
 
 class Run:
-    def __init__(self, seed, write_line, full_rebuild):
-        self.full_rebuild = full_rebuild
+    def __init__(self, seed, write_line, full_rebuild, stress):
+        self.full_rebuild, self.stress = full_rebuild, stress
         self.rng, self.counts = random.Random(seed), Counter(gangs=GANGS)
         self.scenario = Scenario(seed, self.rng)
         self.clock = Clock(START, lambda program: self.faults.delay(program))
@@ -73,7 +75,8 @@ class Run:
         for obj in self.scenario.objects():
             self.api.create(obj)
         self.webhooks = Webhooks(self.api)
-        self.load = Load(self.api, self.rng, self.counts, GANGS, self.scenario.seconds_apart)
+        seconds_apart = 3 if "load" in stress else self.scenario.seconds_apart
+        self.load = Load(self.api, self.rng, self.counts, GANGS, seconds_apart)
 
     def play(self):
         self.counts.update(f"seeds with {feature}" for feature in self.scenario.features())
@@ -81,13 +84,18 @@ class Run:
         self._run_until(self.load.last_arrival + 30)
         self.faults.is_on = False
         self.history.fault("none", "from here on")
-        deadline, stranded = self.clock.now + _FINISH_SECONDS, Stranded(self)
+        stranded, left, deadline = Stranded(self), math.inf, math.inf
         while self.load.unfinished and self.clock.now < deadline:
+            if len(self.load.unfinished) < left:
+                left, deadline = len(self.load.unfinished), self.clock.now + _STALL_SECONDS
             self._run_until(self.clock.now + 5)
             stranded.look()
         if self.load.unfinished:
             raise Violation("Not finished", ", ".join(self.load.unfinished))
         self._run_until(self.clock.now + _SETTLE_SECONDS)
+        self._check_nothing_is_left()
+
+    def _check_nothing_is_left(self):
         left = [f"{b.kind} on {b.node} for {b.owner}" for b in self.faults.leader.core.state.ledger.all()]
         for kind in ("Placement", "Workload", "Pod", "PodTemplate", "ProvisioningRequest"):
             left += [

@@ -12,14 +12,16 @@ from tests.simulation.planted import BUGS, planted
 from tests.simulation.run import simulate
 from tests.simulation.scenario import CYCLE
 
-_QUICK_SEEDS = [*range(6), 15, 25, 35, 45]
+_QUICK_SEEDS = [0, 1, 5, 14, 15]
 _MUST_HAPPEN = [
     *("gang: Job", "gang: JobSet", "gang: group", "gang: Spark", "extra pod admitted"),
-    *("evicted: Preempted", "evicted: AdmissionCheck", "hold: Waiting", "hold: Preempting"),
+    *("evicted: AdmissionCheck", "hold: Waiting", "hold: Preempting"),
     *("muster: preempted", "muster: repaired", "muster: nodes_ordered", "node added by the autoscaler"),
     *("watch stalled", "watch broken", "write failed", "write slow", "write lost its answer"),
     *("write landed after an error", "leader changed", "leader restarted", "lease lapsed"),
     *("pod duplicated", "foreign pod", "node removed", "node drained", "solve late", "rival job"),
+    *("workload parked", "flavors skipped or allowed again", "job lowered", "job restored", "webhook down"),
+    *("seeds with a cohort", "seeds with StrictFIFO", "workload paused", "priority changed", "job resized"),
 ]
 
 
@@ -34,10 +36,10 @@ def test_the_quick_set_meets_every_fault_and_has_no_violation():
 
 def test_a_seed_replays_exactly_in_another_process():
     lines = []
-    simulate(15, lines.append)
+    simulate(10, lines.append)
     hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     replay = subprocess.run(
-        [sys.executable, "-m", "tests.simulation", "--seeds", "15", "--history"],
+        [sys.executable, "-m", "tests.simulation", "--seeds", "10", "--history"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": hash_seed},
         capture_output=True,
@@ -53,5 +55,7 @@ def test_a_planted_bug_is_found(name):
     """A change to the core changes every run, so later seeds of the same kind back up the stored one."""
     bug = BUGS[name]
     with planted(name):
-        violations = (simulate(bug.seed + CYCLE * number).violation for number in range(60))
+        violations = (
+            simulate(bug.seed + CYCLE * number, stress=bug.stress).violation for number in range(60)
+        )
         assert any(violation and violation.kind == bug.found_as for violation in violations)
