@@ -52,7 +52,7 @@ def preempted(workload: Json, preemptor: Json, now: float) -> Json:
     is_own = workload["spec"]["queueName"] == preemptor["spec"]["queueName"]
     reason = "InClusterQueue" if is_own else "InCohortReclamation"
     conditions = [
-        entry | {"message": preemptor["metadata"]["uid"]} if entry["type"] == "Preempted" else entry
+        {**entry, "message": preemptor["metadata"]["uid"]} if entry["type"] == "Preempted" else entry
         for entry in conditions_with({"status": eviction}, now, Preempted=(True, reason))
     ]
     return {**eviction, "conditions": conditions}
