@@ -245,3 +245,16 @@ def test_nothing_is_evicted_for_a_gang_with_a_resource_that_its_queue_does_not_c
     stage.patch("Workload", "high", spec={"podSets": [pod_set]})
     stage.run(1)
     assert stage.victims() == victims
+
+
+def test_the_quota_that_a_victim_leaves_over_goes_to_the_earlier_job_that_needs_its_node():
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    fill(stage, "victim", ["a1"])
+    stage.submit("earlier", 4, on="a1", parked=True)
+    stage.submit("later", 4, parked=True)
+    stage.react = stage.kueue.step  # the victim's pods are not deleted yet
+    stage.submit("high", 4, on="a2", priority=5)
+    del stage.react
+    stage.run(1)
+    assert (stage.running("earlier"), stage.running("later")) == (["a1"], [])

@@ -14,6 +14,7 @@ from functools import cache
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
 from muster.capacity.holds import bookings_of
+from muster.model.node_pods import NodePod
 from muster.quota.usage import Quota
 from muster.scheduling.needs import Bound, Needs
 from muster.workload.info import Attempt, WorkloadInfo
@@ -86,7 +87,7 @@ class Waking:
             self._needs_changed_in = state.capacity_generation
         nominated = bookings_of(hold for hold in state.holds.values() if hold.reason is HoldReason.NOMINATED)
         with state.cluster.hosting(nominated):
-            bound = Bound(state.cluster.without(state.cluster.node_pods.terminating()), quota)
+            bound = Bound(state.cluster.without(self._leaving_pods()), quota)
             copies = {line: bound.copies(line.needs) for line in self._lines.values()}
 
         def is_outdated(info: WorkloadInfo) -> bool:
@@ -107,6 +108,12 @@ class Waking:
         heads = (head for line in copies for head in self._first(line) if not is_scheduled(head.key))
         others += self._next_to_hold(heads, bound)
         return Round(chosen + self._stalest(rest), others, len(urgent) > len(chosen))
+
+    def _leaving_pods(self) -> list[NodePod]:
+        """With those of victims, whose quota is free before their pods are deleted."""
+        pods, holds = self._state.cluster.node_pods, self._state.holds.values()
+        doomed = (pod for hold in holds for victim in hold.victims for pod in pods.of_workload(*victim))
+        return list({pod.key: pod for pod in (*pods.terminating(), *doomed)}.values())
 
     def _first(self, line: _Line, count: float = 1) -> list[WorkloadInfo]:
         return [self._state.workloads[key] for *_, key in line.members[: int(count)]]

@@ -20,8 +20,8 @@ from muster.solver.verify import violations
 
 def await_pods(prospects: Prospects, option: Option) -> Start | None:
     """Finds room among the pods that are on their way out."""
-    cluster, holds = prospects.cluster, prospects.post_filter.holds.values()
-    is_any_leaving = any(hold.victims for hold in holds) or cluster.node_pods.terminating()
+    cluster = prospects.cluster
+    is_any_leaving = prospects.post_filter.has_victims or cluster.node_pods.terminating()
     if not (option.gang and is_any_leaving and prospects.has_quota(option) and _may_clear(prospects, option)):
         return None
     if prospects.is_hopeless(option):

@@ -67,9 +67,15 @@ class PostFilter:
         """`moves_made` are those of the last hour. `usage` is that of the settled reservations, by queue."""
         self.snapshot, self.admitted, self.now = snapshot, admitted, now
         self.holds, self.moves_made = dict(holds), moves_made
+        self._had_victims = any(hold.victims for hold in holds.values())
         self._placed: dict[Key, Reservation] = {}
         """The reservations that this batch has found room for."""
         self._usage = usage or {}
+
+    @property
+    def has_victims(self) -> bool:
+        """Whether any hold has some, or had until this batch ended it. Their pods may still be there."""
+        return self._had_victims or any(hold.victims for hold in self.holds.values())
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives the function that undoes whatever is decided from now on."""
