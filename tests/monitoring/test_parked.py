@@ -6,8 +6,7 @@ from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.reconcile.metrics import Metrics
 from muster.workload.reports import ClusterStats
-from tests.builders import GPU, Role, cluster_queue, local_queue, template, workload
-from tests.classify.directories import CHECKED
+from tests.builders import template
 from tests.core.stage import Stage, merged
 
 
@@ -15,27 +14,19 @@ from tests.core.stage import Stage, merged
 def stage():
     """A node of 8 GPUs, of which the queue `tight` uses one."""
     stage = Stage("n1")
-    specs = {
-        "q": {},
-        "tight": {},
-        "strict": {"queueingStrategy": "StrictFIFO"},
-        "held": {"stopPolicy": "Hold"},
-    }
-    for name, spec in specs.items():
-        queue = cluster_queue(name, "flavor", covers=[GPU], **CHECKED, **spec)
-        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = (
-            4 if name == "tight" else 16
-        )
-        stage.put(queue)
-        stage.put(local_queue(name, name))
+    stage.add_queue("q")
+    stage.add_queue("tight", {"flavor": 4})
+    stage.add_queue("strict", queueingStrategy="StrictFIFO")
+    stage.add_queue("held", stopPolicy="Hold")
     stage.start("running", template(gpus=1), queue="tight")
     stage.run_pods("running", 1)
     return stage
 
 
 def park(stage, name, queue, gpus, priority=0):
-    role = Role("main", template(gpus=gpus))
-    made = workload(name, role, queue=queue, priority=priority, labels={keys.PARKED: "true"})
+    made = stage.workload(
+        name, template(gpus=gpus), 1, queue=queue, priority=priority, labels={keys.PARKED: "true"}
+    )
     stage.put(merged(made, {"spec": {"active": False}}))
 
 
