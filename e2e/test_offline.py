@@ -27,7 +27,7 @@ def foretell(world, folder, *objects):
 def test_a_plan_foretells_the_flavor_the_count_and_the_lack_of_quota(world, tmp_path):
     teams = Teams(world)
     reserved, spot = teams.add_pool("reserved", 1), teams.add_pool("spot", 3)
-    teams.add_queue("a", {"reserved": 32, "spot": 32})
+    teams.add_queue("a", {"reserved": 16, "spot": 32})
     teams.run_on_each(reserved, "small", "a", 1)
     manifest = teams.manifest("partial", "a", 8, 4, annotations={MIN_PARALLELISM: "2"})
 
@@ -36,7 +36,7 @@ def test_a_plan_foretells_the_flavor_the_count_and_the_lack_of_quota(world, tmp_
     world.wait_running(job := world.apply(manifest), 3)
     assert teams.nodes_of(job) == sorted(pod_set["nodes"]) == spot
 
-    manifest = teams.manifest("next", "a", 8, 4)
+    manifest = teams.manifest("next", "a", 8, 2)
     assert foretell(world, tmp_path, manifest)["next"]["reason"].startswith("No quota: ")
     assert f'"{keys.LOWERED}":"4 to 3"' in (tmp_path / "cluster.json").read_text()
 
