@@ -7,6 +7,7 @@ import pytest
 from muster.sim.inputs import read_nodes, read_trace
 from muster.sim.policies import MODELS, POLICIES
 from muster.sim.replay import replay
+from muster.sim.report import replay_tables
 from muster.sim.site import Setup, Site
 from tests.builders import cluster_object, node, placement_policy
 from tests.sim.runs import TRACE, by_policy, figures, racks, simulate
@@ -62,11 +63,9 @@ def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
 
 
 def test_a_size_that_only_some_policies_start_has_its_row():
-    jobs = f"{TRACE}\na,0,10,8\ngang,0,10,16"
-    code, out, _ = simulate(
-        "replay", racks(2), jobs, "--policy", "all", objects=policy(headroom={"nodes": 2})
-    )
-    assert code == 0 and "- / -" in out
+    whole = figures("replay", racks(2), f"{TRACE}\na,0,10,8\ngang,20,10,16", "--policy", "least-free")
+    _, waits = replay_tables([whole | {"waitsBySize": whole["waitsBySize"][1:]}, whole])
+    assert [row[1:] for row in waits.rows] == [[1, "- / -", "0 s / 0 s"], [1, "0 s / 0 s", "0 s / 0 s"]]
 
 
 def test_an_expired_hold_lets_others_start_though_nothing_else_happens():

@@ -73,7 +73,7 @@ BUGS = {
     "discarded-pod-not-booked": Bug(
         [Edit(_BOOKINGS, "pod.may_be_bound and", "pod.may_be_bound and (not pod.discarded) and")],
         "Double booking",
-        5,
+        15,
         ("pin",),
     ),
     "solve-not-verified-again": Bug(
@@ -133,7 +133,7 @@ BUGS = {
     "deadlines-in-memory": Bug(
         [Edit("muster.workload.recovery:recovered", "problems=since", "problems={}")],
         "Not finished",
-        0,
+        30,
         ("pin",),
     ),
     "ended-pods-slot-not-booked": Bug(
