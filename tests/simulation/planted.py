@@ -155,7 +155,7 @@ BUGS = {
     "webhook-parks-nothing": Bug(
         [Edit("muster_webhooks.parking:review", "_could_preempt(", "False and _could_preempt(")],
         "Preempted by Kueue",
-        5,
+        15,
     ),
     "lowered-job-not-restored": Bug(
         [Edit("muster.cache.steering:restore", "job.parallelism == job.lowered[1]", "False")],
