@@ -88,9 +88,9 @@ class Turn:
         """Muster reads Kueue's annotation. Plain Kueue would never admit a job that has it."""
         return {} if self.contender == PLAIN else {"kueue.x-k8s.io/podset-preferred-topology": RACK}
 
-    def submit(self, job: Json) -> float:
+    def submit(self, job: Json, **labels: str) -> float:
         """Muster's webhook picks the queue. For the others the job names it."""
-        labels = {} if self.contender == MUSTER else {keys.KUEUE_QUEUE: self.name}
+        labels |= {} if self.contender == MUSTER else {keys.KUEUE_QUEUE: self.name}
         job = job | {"metadata": job["metadata"] | {"namespace": self.name, "labels": labels}}
         started = time.monotonic()
         try:
@@ -101,11 +101,13 @@ class Turn:
             self.api.create(job)  # the webhook had just closed an idle connection
         return started
 
-    def clear(self) -> None:
+    def clear(self, selector: str = "") -> None:
+        """Deletes the jobs with these labels, which must be all that have pods."""
         for kind in ("JobSet", "Job"):
-            self.api.delete(kind, "", self.name)
-        for kind in ("Pod", "Workload"):
-            wait_for(partial(self._has_no, kind), f"each {kind} to go", 300)
+            path, options = self.api.path(kind, "", self.name), {"propagationPolicy": "Background"}
+            self.api.request("DELETE", path, params={"labelSelector": selector}, json=options)
+        for kind in ("Pod",) if selector else ("Pod", "Workload"):
+            wait_for(partial(self._has_no, kind), f"each {kind} to go", 900)
 
     def _has_no(self, kind: str) -> bool:
         return not self.api.request("GET", self.api.path(kind, "", self.name), params={"limit": 1}).json()[

@@ -1,6 +1,6 @@
 """The same nodes and jobs through plain Kueue, Kueue TAS and Muster, on one real cluster.
 
-    python -m e2e.bench.peers [--nodes 1000] [--rounds 3] [--only speed|tight|racks] [--contenders ...]
+    python -m e2e.bench.peers [--nodes 1000] [--rounds 3] [--only speed|backlog|tight|racks] [--shipped-limits]
 
 In each round the contenders take turns, in another order. All have their default settings.
 """
@@ -9,7 +9,6 @@ import argparse
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
@@ -18,54 +17,25 @@ from random import Random
 import numpy as np
 
 from e2e.bench.contenders import CONTENDERS, MUSTER, POOL, TAS, Turn, turn_of
+from e2e.bench.speed import BACKLOG, BURST, CPU, GANG, RACK_SIZE, REQUESTS, Results, gang, time_backlog, time_gangs
 from e2e.cluster import objects
-from e2e.cluster.api import Json, manifest
+from e2e.cluster.api import manifest
 from e2e.cluster.local import local_cluster, run_folder
 from e2e.cluster.muster import LocalMuster
 from e2e.cluster.site import Site
 from e2e.cluster.steps import run_command, step
 from muster.cli.table import render
 from muster.sim.baselines import least_free, tiers_of
-from tests.builders import Role, job, jobset, node, pod, template
+from tests.builders import Role, jobset, node, pod, template
 
-_GANG, _SINGLES, _BURST = 8, 5, 100
-_RACK_SIZE, _BLOCK_SIZE = 16, 128
+_BLOCK_SIZE = 128
 _FITTING, _NOT_FITTING, _QUIET_SECONDS = 30, 10, 10
 _FRAGMENTED_GANGS = [(pods, gpus) for pods in (3, 5, 7, 9, 12, 16, 24, 32, 48, 64) for gpus in (4, 8)]
-_CPU = "CPU seconds in the burst: "
 _CASE = "bench.muster.dev/case"
-
-Results = dict[str, dict[str, list[float]]]
-"""By measure and contender."""
 
 
 def path_of(number: int) -> tuple[str, str, str]:
-    return f"b{number // _BLOCK_SIZE:03}", f"r{number // _RACK_SIZE:04}", f"n{number:05}"
-
-
-def gang(turn: Turn, name: str, pods: int = _GANG, gpus: int = 8) -> Json:
-    made: Json = job(
-        name, template(gpus, gpus=gpus, labels={"job": name}, annotations=turn.prefers_a_rack), pods
-    )
-    return made
-
-
-def time_gangs(turn: Turn, results: Results) -> None:
-    for number in range(_SINGLES + 1):
-        started = turn.submit(gang(turn, name := f"single-{number}"))
-        seconds = turn.bindings.wait(name, _GANG) - started
-        results["single"][turn.contender] += [seconds] * (number > 0)  # the first warms up
-        turn.bindings.wait_for_quiet(1.5 + number / _SINGLES)  # varied, lest it fall in step with a timer
-    turn.clear()
-    turn.bindings.wait_for_quiet(3)
-    names = [f"burst-{number}" for number in range(_BURST)]
-    before = turn.processes.cpu_seconds()
-    with ThreadPoolExecutor(4) as pool:
-        started = min(pool.map(turn.submit, [gang(turn, name) for name in names]))
-    ended = max(turn.bindings.wait(name, _GANG) for name in names)
-    results["burst"][turn.contender].append(_BURST * _GANG / (ended - started))
-    for program, seconds in turn.processes.cpu_seconds().items():
-        results[_CPU + program][turn.contender].append(seconds - before[program])
+    return f"b{number // _BLOCK_SIZE:03}", f"r{number // RACK_SIZE:04}", f"n{number:05}"
 
 
 @dataclass(frozen=True)
@@ -147,9 +117,10 @@ def report(results: Results, contenders: Sequence[str]) -> None:
         return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
     measures = [
-        ("single", f"One {_GANG}-pod gang, submitted to bound, s", middle),
-        ("burst", f"Burst of {_BURST} gangs, pods/s", middle),
-        *((key, key, middle) for key in results if key.startswith(_CPU)),
+        ("single", f"One {GANG}-pod gang, submitted to bound, s", middle),
+        ("burst", f"Burst of {BURST} gangs, pods/s", middle),
+        ("backlog", f"The same behind {BACKLOG:,} gangs that do not fit", middle),
+        *((key, key, middle) for key in sorted(results) if key.startswith((CPU, REQUESTS))),
         ("started", "Tight gangs that fit and start", share),
         ("half", "Tight gangs left half bound", share),
         ("racks", "Racks a gang, mean", lambda values: f"{statistics.mean(values):.2f}"),
@@ -162,7 +133,10 @@ def report(results: Results, contenders: Sequence[str]) -> None:
     print(render(["MEASURE", *map(str.upper, contenders)], rows))
     if not {TAS, MUSTER} <= set(contenders):
         return
-    for key in (each for each in ("single", "burst") if each in results):
+    if "backlog" in results:
+        ratio = statistics.median(results["backlog"][MUSTER]) / statistics.median(results["burst"][MUSTER])
+        print(f"Muster behind the backlog / without: {ratio:.2f}")
+    for key in (key for key in ("single", "burst", "backlog") if key in results):
         ratio = statistics.median(results[key][MUSTER]) / statistics.median(results[key][TAS])
         print(f"Muster / TAS, {key}: {ratio:.2f}")
     if "racks" in results:
@@ -177,14 +151,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3, help="of the two measures of speed")
-    parser.add_argument("--only", choices=("speed", "tight", "racks"))
+    parser.add_argument("--only", choices=("speed", "backlog", "tight", "racks"))
+    parser.add_argument("--shipped-limits", action="store_true", help="keep each program's own request rate")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     args = parser.parse_args()
-    if args.nodes < _BURST * _GANG or args.rounds < 1:
-        parser.error(f"it takes at least {_BURST * _GANG} nodes and one round")
+    if args.nodes < BURST * GANG or args.rounds < 1:
+        parser.error(f"it takes at least {BURST * GANG} nodes and one round")
     results: Results = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        site = stack.enter_context(local_cluster(stack.enter_context(run_folder())))
+        folder = stack.enter_context(run_folder())
+        site = stack.enter_context(local_cluster(folder, has_shipped_limits=args.shipped_limits))
         muster, names = LocalMuster(site), (f"turn-{number}" for number in count())
 
         def turns(title: str, shift: int = 0) -> Iterator[Turn]:
@@ -200,6 +176,9 @@ def main() -> None:
         for number in range(args.rounds if args.only in (None, "speed") else 0):
             for turn in turns(f"Speed, round {number + 1}", number):
                 time_gangs(turn, results)
+        if args.only in (None, "backlog"):
+            for turn in turns("The burst behind a backlog"):
+                time_backlog(turn, results, args.rounds)
         if args.only in (None, "racks"):
             free = fragment(site, args.nodes)
             for turn in turns("Racks on a fragmented cluster"):

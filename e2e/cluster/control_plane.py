@@ -82,8 +82,7 @@ def _start_controller(site: Site, name: str, *extra: str) -> None:
         *_serving_flags(site, port),
         f"--kubeconfig={site.kubeconfig}",
         "--leader-elect=false",
-        f"--kube-api-qps={QPS}",
-        f"--kube-api-burst={BURST}",
+        *(() if site.has_shipped_limits else (f"--kube-api-qps={QPS}", f"--kube-api-burst={BURST}")),
     ]
     site.processes.start(name, [kubernetes_program(name), *flags, *extra])
     site.processes.wait_until(name, lambda: answers(f"https://{LOOPBACK}:{port}/healthz", site.certificate))

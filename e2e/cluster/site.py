@@ -20,6 +20,8 @@ class Site:
 
     folder: Path
     processes: Processes
+    has_shipped_limits: bool = False
+    """Whether Kueue, the scheduler and the controller manager keep the request rates that they come with."""
 
     @property
     def kubeconfig(self) -> Path:

@@ -1,0 +1,85 @@
+"""How soon one contender gets gangs bound: alone, in a burst, and in a burst behind a backlog."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from e2e.bench.contenders import PLAIN, Turn
+from e2e.bench.requests_made import count_requests
+from e2e.cluster.api import Json
+from e2e.cluster.steps import wait_for
+from tests.builders import RACK, job, template
+
+GANG, BURST, BACKLOG, RACK_SIZE = 8, 100, 2000, 16
+CPU, REQUESTS = "CPU seconds in the burst: ", "For each gang of the burst: "
+_SINGLES = 5
+
+Results = dict[str, dict[str, list[float]]]
+"""By measure and contender."""
+
+
+def gang(turn: Turn, name: str, pods: int = GANG, gpus: int = 8) -> Json:
+    made: Json = job(
+        name, template(gpus, gpus=gpus, labels={"job": name}, annotations=turn.prefers_a_rack), pods
+    )
+    return made
+
+
+def time_gangs(turn: Turn, results: Results) -> None:
+    for number in range(_SINGLES + 1):
+        started = turn.submit(gang(turn, name := f"single-{number}"))
+        seconds = turn.bindings.wait(name, GANG) - started
+        results["single"][turn.contender] += [seconds] * (number > 0)  # the first warms up
+        turn.bindings.wait_for_quiet(1.5 + number / _SINGLES)  # varied, lest it fall in step with a timer
+    turn.clear()
+    turn.bindings.wait_for_quiet(3)
+    requests, before = count_requests(turn.api), turn.processes.cpu_seconds()
+    results["burst"][turn.contender].append(_burst_rate(turn, "burst"))
+    for program, seconds in turn.processes.cpu_seconds().items():
+        results[CPU + program][turn.contender].append(seconds - before[program])
+    _await_rest(turn)
+    for request, count in (count_requests(turn.api) - requests).items():
+        if count >= BURST / 10:
+            results[REQUESTS + request][turn.contender].append(count / BURST)
+
+
+def time_backlog(turn: Turn, results: Results, rounds: int) -> None:
+    """The burst alone, and then behind gangs that require one rack and are larger than any."""
+    if turn.contender == PLAIN:  # it knows no racks
+        return
+
+    def time_bursts(measure: str) -> None:
+        for number in range(rounds):
+            _await_rest(turn)
+            results[measure][turn.contender].append(_burst_rate(turn, name := f"{measure}-{number}"))
+            turn.clear(f"burst={name}")
+
+    if not results["burst"][turn.contender]:
+        time_bursts("burst")
+    in_one_rack = template(8, gpus=8, annotations={"kueue.x-k8s.io/podset-required-topology": RACK})
+    backlog = [job(f"large-{number}", in_one_rack, RACK_SIZE + 1 + number % 16) for number in range(BACKLOG)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(turn.submit, backlog))
+    time_bursts("backlog")
+
+
+def _burst_rate(turn: Turn, burst: str) -> float:
+    """Pods a second."""
+    names = [f"{burst}-{number}" for number in range(BURST)]
+    with ThreadPoolExecutor(4) as pool:
+        started = min(pool.map(lambda name: turn.submit(gang(turn, name), burst=burst), names))
+    ended = max(turn.bindings.wait(name, GANG) for name in names)
+    return BURST * GANG / (ended - started)
+
+
+def _await_rest(turn: Turn) -> None:
+    """Waits until three seconds pass in which no job, Workload or pod is written."""
+
+    def writes() -> int:
+        counts = count_requests(turn.api).items()
+        return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request)
+
+    def is_at_rest() -> bool:
+        before = writes()
+        turn.bindings.wait_for_quiet(3)
+        return writes() == before
+
+    wait_for(is_at_rest, "the writes to end", 1800)
