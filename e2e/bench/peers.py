@@ -17,7 +17,18 @@ from random import Random
 import numpy as np
 
 from e2e.bench.contenders import CONTENDERS, MUSTER, POOL, TAS, Turn, turn_of
-from e2e.bench.speed import BACKLOG, BURST, CPU, GANG, RACK_SIZE, REQUESTS, Results, gang, time_backlog, time_gangs
+from e2e.bench.speed import (
+    BACKLOG,
+    BURST,
+    CPU,
+    GANG,
+    RACK_SIZE,
+    REQUESTS,
+    Results,
+    gang,
+    time_backlog,
+    time_gangs,
+)
 from e2e.cluster import objects
 from e2e.cluster.api import manifest
 from e2e.cluster.local import local_cluster, run_folder

@@ -75,7 +75,9 @@ def _await_rest(turn: Turn) -> None:
 
     def writes() -> int:
         counts = count_requests(turn.api).items()
-        return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request)
+        return sum(
+            n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request
+        )
 
     def is_at_rest() -> bool:
         before = writes()

@@ -31,7 +31,9 @@ def start_kueue(site: Site, kinds: list[Kinds]) -> None:
     certificates = site.folder / "kueue-tls"
     certificates.mkdir(mode=0o700)
     site.api.apply_all(_objects(site, built.manifests / "components", port))
-    config = _store(site, _config(health, port, certificates, kinds))
+    (shipped,) = read_yaml(built.manifests / "components/manager/controller_manager_config.yaml")
+    limits = {"clientConnection": shipped["clientConnection"]} if site.has_shipped_limits else {}
+    config = _store(site, _config(health, port, certificates, kinds) | limits)
     site.processes.start("kueue", [built.binary, f"--config={config}", f"--kubeconfig={site.kubeconfig}"])
     site.processes.wait_until("kueue", lambda: _copy_key_pair(site.api, certificates))
     _await_ready(site, health)

@@ -52,7 +52,11 @@ def named_folder(name: str) -> Path:
 
 @contextmanager
 def local_cluster(
-    folder: Path, *, all_kinds: bool = False, server_flags: Sequence[str] = ()
+    folder: Path,
+    *,
+    all_kinds: bool = False,
+    server_flags: Sequence[str] = (),
+    has_shipped_limits: bool = False,
 ) -> Iterator[Site]:
     """Kubernetes, KWOK, JobSet and Kueue, without Muster. `all_kinds` adds the CRDs of all Kueue's kinds."""
     fetch_programs()
@@ -60,7 +64,7 @@ def local_cluster(
     crds = [crd for each in kinds for crd in each.crds()]
     try:
         with Processes(folder / "logs") as processes:
-            site = Site(folder, processes)
+            site = Site(folder, processes, has_shipped_limits)
             with step("Starting etcd and the API server"):
                 start_api_server(site, *server_flags)
                 site.api.apply_all(crds)

@@ -89,7 +89,7 @@ def test_a_gang_is_requeued_in_time_although_the_controller_restarts_every_20_se
             break
         if second % 20 == 0:
             stage.restart()
-    assert stage.state("gang") == ("Parked" if trouble is without_room else "Retry")
+    assert stage.state("gang") == ("Parked" if trouble in (without_room, without_repair) else "Retry")
     assert stage.now - began >= limit
 
 
@@ -103,7 +103,7 @@ def test_no_deadline_fires_until_the_watches_have_been_current_for_a_moment(trou
     stage.run(2)
     assert stage.state("gang") == "Ready"
     stage.run(2)
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == ("Parked" if trouble is without_repair else "Retry")
 
 
 def test_a_problem_that_passes_soon_costs_no_write():

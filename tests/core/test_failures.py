@@ -189,7 +189,7 @@ def test_a_half_bound_gang_does_not_get_its_repair_time_anew_from_each_leader(tr
     stage.run(9)
     assert stage.state("gang") == "Ready"
     stage.run(2)
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == ("Parked" if trouble == "no repair" else "Retry")
 
 
 def test_after_a_long_outage_the_scheduler_still_gets_a_moment():

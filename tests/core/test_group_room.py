@@ -123,22 +123,24 @@ def test_a_latecomer_that_is_pinned_and_then_refused_harms_no_other_pod(is_contr
     assert stage.names("Pod") == ["app-driver", "app-exec-1", *["app-exec-2"][is_controlled:], "foreign"]
 
 
-@pytest.mark.parametrize(("owned", "state"), [(True, "Retry"), (False, "Ready")])
-def test_a_minimum_that_is_only_partly_bound_is_requeued_unless_its_pods_are_bare(owned, state):
+@pytest.mark.parametrize(
+    ("owned", "warning", "pods"), [(True, "Requeued", []), (False, "Stuck", ["p0", "p1"])]
+)
+def test_a_minimum_that_is_only_partly_bound_is_requeued_unless_its_pods_are_bare(owned, warning, pods):
     stage = just_admitted("n1", size=2, owned=owned)
     stage.run()
     stage.bind("p0")
     refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
     stage.patch("Pod", "p1", status={"conditions": [refused]})
     stage.run(31)
-    assert stage.state(G) == state
+    assert (stage.warnings()[0], stage.names("Pod")) == (warning, pods)
 
 
 def test_pods_keep_waiting_if_a_node_is_lost_before_their_gate_is_lifted():
     stage = just_admitted(builders.node("n1", 1), builders.node("n2", 1), size=2)
     stage.delete("Node", "n2")
     stage.run()
-    assert stage.state(G) == "Retry"
+    assert stage.state(G) == "Parked"
     stage.evict(G)
     stage.run(200)
     assert stage.names("Pod") == ["p0", "p1"] and not stage.started()

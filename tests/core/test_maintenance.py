@@ -202,7 +202,7 @@ def test_a_pinned_worker_is_not_deleted_while_a_budget_protects_the_group_that_w
     assert ("Pod", "new") not in stage.objects
 
 
-@pytest.mark.parametrize(("least", "state"), [(0, "Retry"), (1, "Ready")])
+@pytest.mark.parametrize(("least", "state"), [(0, "Parked"), (1, "Ready")])
 def test_a_gang_without_room_is_requeued_only_if_its_budget_lets_all_of_it_go(least, state):
     stage = running(IN_RACK, 3, ("aaa0", "aaa1", "aaa2"), spare=("aab0", "aab1", "aab2"))
     stage.put(disruption_budget(EVERY_POD, minAvailable=least))
@@ -302,7 +302,7 @@ def test_a_running_gang_outlasts_any_other_trouble(trouble, monkeypatch):
 
 @pytest.mark.parametrize(
     ("pods", "state", "warning"),
-    [(WHOLE_NODE, "Ready", "Stuck"), (IN_RACK, "Retry", "Requeued")],
+    [(WHOLE_NODE, "Ready", "Stuck"), (IN_RACK, "Parked", "Requeued")],
     ids=["sweep", "rack"],
 )
 def test_with_no_room_anywhere_a_sweep_runs_on_and_a_gang_gives_its_nodes_back(pods, state, warning):
@@ -312,7 +312,7 @@ def test_with_no_room_anywhere_a_sweep_runs_on_and_a_gang_gives_its_nodes_back(p
     assert (stage.state("gang"), stage.warnings()) == (state, [warning])
 
 
-@pytest.mark.parametrize(("seconds_left", "state"), [(600, "Ready"), (-600, "Retry")], ids=["", "stuck"])
+@pytest.mark.parametrize(("seconds_left", "state"), [(600, "Ready"), (-600, "Parked")], ids=["", "stuck"])
 def test_a_replacement_waits_for_room_that_a_terminating_pod_has(seconds_left, state):
     stage = running(IN_RACK, spare=["aaa9", "aab0", "aab1"])
     gone_by = timestamp(stage.now + seconds_left)
@@ -391,7 +391,7 @@ def test_a_pod_that_is_being_replaced_keeps_its_room_until_it_has_been_deleted()
 def test_a_pinned_pod_with_no_room_in_its_required_rack_has_its_gang_requeued():
     stage = refused_replacement(pod_template=IN_RACK, spare=["aab0", "aab1"])
     stage.run(31)
-    assert stage.state("gang") == "Retry" and ("Pod", "new") in stage.objects
+    assert stage.state("gang") == "Parked" and ("Pod", "new") in stage.objects
 
 
 def test_a_sweep_whose_pods_keep_their_selector_is_requeued_to_be_rid_of_it():
@@ -402,7 +402,7 @@ def test_a_sweep_whose_pods_keep_their_selector_is_requeued_to_be_rid_of_it():
     )
     lose(stage, 0)
     stage.run(31)
-    assert stage.state("gang") == "Retry"
+    assert stage.state("gang") == "Parked"
 
 
 def test_a_replacement_tries_each_node_once_while_there_are_others():

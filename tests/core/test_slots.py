@@ -183,7 +183,7 @@ def test_a_repair_keeps_a_required_domain_whose_name_repeats():
     stage.delete("Node", "a2")
     stage.create_pod("gang", 0)
     stage.run()
-    assert (stage.state("gang"), stage.pin_of("gang-0")) == ("Retry", None)
+    assert (stage.state("gang"), stage.pin_of("gang-0")) == ("Parked", None)
 
 
 def test_a_pin_that_never_lands_ends_in_a_requeue(stage):
@@ -244,7 +244,7 @@ def test_a_pod_of_a_child_job_prefers_that_jobs_slots_and_else_takes_any():
     assert [stage.nodes("gang").index(stage.pin_of(name)) for name in "abc"] == [2, 3, 0]
 
 
-@pytest.mark.parametrize(("owner", "state", "seconds"), [("Job", "Retry", 0), ("Pod", "Ready", 60)])
+@pytest.mark.parametrize(("owner", "state", "seconds"), [("Job", "Parked", 0), ("Pod", "Ready", 60)])
 def test_a_gang_that_cannot_start_is_requeued_at_once_but_bare_pods_never(owner, state, seconds):
     stage = Stage("n1", "n2")
     stage.reserve("gang", size=2, owner=owner)
@@ -277,13 +277,12 @@ def test_deleting_the_placement_of_a_requeued_workload_forgets_its_sidecar(stage
     stage.run()
     stage.evict("gang")
     stage.delete("Pod", "gang-0")
-    stage.reserve_again("gang")
     stage.run(1)
-    assert (
-        "No room" in stage.check("gang")["message"]
-        and stage.objects["Placement", "gang"]["spec"]["podSets"] == []
-    )
+    assert stage.state("gang") == "Parked" and "No room" in stage.check("gang")["message"]
+    assert stage.objects["Placement", "gang"]["spec"]["podSets"] == []
     stage.delete("Placement", "gang")
+    stage.run(1)
+    stage.reserve_again("gang")
     stage.run(1)
     assert stage.state("gang") == "Ready"
 

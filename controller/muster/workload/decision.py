@@ -20,7 +20,11 @@ from muster.workload.info import PlanProblem, Search, WorkloadInfo
 from muster.workload.reports import Cause, Event, Evicted, LogRecord, Outcome, Report
 from muster.workload.state import ClusterState
 
-_OUTCOMES: dict[Cause | None, Outcome] = {Cause.PREEMPTED: Outcome.PREEMPTED, Cause.MOVED: Outcome.MOVED}
+_OUTCOMES: dict[Cause | None, Outcome] = {
+    Cause.PREEMPTED: Outcome.PREEMPTED,
+    Cause.MOVED: Outcome.MOVED,
+    Cause.BROKEN_PLAN: Outcome.REQUEUED,
+}
 _JITTER = 0.2
 _MOVE_DELAY_SECONDS = 1
 

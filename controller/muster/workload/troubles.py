@@ -90,7 +90,7 @@ class Troubles:
         elif broken < stopping.MOST_BROKEN_PLANS:
             self._open.book_real_sizes()
             decision.remember(broken_plans=broken + 1)
-            decision.requeue(reason, cause=Cause.BROKEN_PLAN)
+            (decision.give_back if no_room else decision.requeue)(reason, cause=Cause.BROKEN_PLAN)
         elif no_room or any(not pod.booked for pod in own):
             self._wait(repeated, reason, no_room=no_room)
         else:
