@@ -1,6 +1,6 @@
 """The same nodes and jobs through plain Kueue, Kueue TAS and Muster, on one real cluster.
 
-    python -m e2e.bench.peers [--nodes 1000] [--rounds 3] [--only speed|backlog|tight|racks] [--shipped-limits]
+    python -m e2e.bench.peers [--nodes 1000] [--rounds 3] [--only MEASURE] [--shipped-limits]
 
 In each round the contenders take turns, in another order. All have their default settings.
 """
