@@ -127,7 +127,7 @@ def test_extras_are_under_quota_and_an_evicted_group_goes_whole(world):
 
     world.wait_running(world.create(job("large", template(3), labels=high)), 1)
 
-    assert "was evicted: Preempted" in wait_warning(world, pods[0], "Stopped")["message"]
+    assert "was evicted: Parked: preempted" in wait_warning(world, pods[0], "Stopped")["message"]
     world.wait(lambda: [name_of(p) for p in world.list("Pod", keys.MEMBER_OF)] == ["p3"], "the started to go")
     world.wait(lambda: not world.list("Workload", keys.MEMBER_OF), "their Workloads to go")
 

@@ -13,7 +13,12 @@ LWS = make.namespaced_object(
     "leaderworkerset.x-k8s.io/v1",
     "LeaderWorkerSet",
     "l",
-    {"spec": {"leaderWorkerTemplate": {"workerTemplate": make.template()}}},
+    {
+        "spec": {
+            "leaderWorkerTemplate": {"workerTemplate": make.template()},
+            "rolloutStrategy": {"type": "RollingUpdate"},
+        }
+    },
 )
 PYTORCH = make.namespaced_object(
     "kubeflow.org/v1",

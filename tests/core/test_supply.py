@@ -3,6 +3,7 @@
 import pytest
 
 from muster.model.podrules import REQUIRED
+from muster.provisioning.choice import NodesTask
 from muster.solver.problem.arrays import SearchResult
 from tests.builders import GPU, condition, node, pod, template
 from tests.core.stage import Stage
@@ -510,3 +511,24 @@ def test_a_gang_whose_new_node_was_taken_is_ordered_for_again():
     stage.put(pod("bypasser", HALF_NODE, node="n1"))
     stage.run(20)
     assert stage.check("gang")["message"].endswith("waiting for new nodes (1 x gpu)")
+
+
+@both_methods
+def test_a_gang_keeps_its_quota_if_its_nodes_are_seen_to_suffice_before_it_is_solved_again(method):
+    stage = pool(method)
+    stage.reserve("gang", size=2)
+    stage.run(100)
+    solve, held = stage.solve, []
+
+    def solve_only_for_nodes():
+        held.extend(request for request in stage.unsolved if not isinstance(request.task, NodesTask))
+        stage.unsolved = [request for request in stage.unsolved if request not in held]
+        solve()
+
+    stage.solve = solve_only_for_nodes
+    join(stage, "n1", "n2")
+    stage.run(30)
+    assert held and stage.state("gang") == "Pending"
+    stage.solve, stage.unsolved = solve, held
+    stage.run()
+    assert stage.state("gang") == "Ready"

@@ -15,6 +15,7 @@ from muster.classify.groups import DRIVER, EXECUTOR
 from muster.gangs.groups import has_begun, is_whole, why_stopped
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
+from muster.model.parking import is_parked
 from muster.model.workload import Workload
 from muster.podgroups import manifests, topology, writes
 from muster.podgroups.minimum import Incomplete, minimum_of
@@ -242,6 +243,14 @@ class Step:
 
     def _why_stopped(self, workload: Workload | None) -> str:
         info = self._state.workloads.get(workload.key) if workload else None
+        if (
+            workload
+            and "Evicted" in workload.conditions
+            and info
+            and info.verdict
+            and is_parked(workload.raw)
+        ):
+            return f"Workload {workload.name} was evicted: {info.verdict.message}"  # Kueue knows no cause
         is_stale = info and stale_pods(self._state, info)
         return why_stopped(workload) or ("its Workload was evicted as it started" if is_stale else "")
 

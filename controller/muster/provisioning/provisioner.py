@@ -297,7 +297,7 @@ class Provisioner:
         if key in found.waiting:
             return ProvisioningStatus(f"{flaw}; {found.promise}" if flaw else found.promise, hopeful=True)
         if key in found.purchase.served:
-            return ProvisioningStatus("")
+            return ProvisioningStatus("", fits_at=self._state.capacity_generation)
         return ProvisioningStatus(flaw or (backoff.trouble if backoff.backed_off else choice.UNSERVED))
 
     def _order(self, nodes: Mapping[str, int]) -> None:

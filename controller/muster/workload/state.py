@@ -24,6 +24,8 @@ class ProvisioningStatus:
     text: str
     hopeful: bool = False
     """Nodes are on their way or about to be chosen, so the gang keeps its quota."""
+    fits_at: int = -1
+    """The capacity generation at which it was found to need no new nodes."""
 
 
 @dataclass(eq=False)

@@ -70,13 +70,14 @@ def keep_waiting(decision: Decision) -> None:
     reason = told(wait.reason, status.text, hopeful=status.hopeful) if status else wait.reason
     shown, cleared_by = _show(decision, wait, reason), holding.keeps_quota_until(info)
     limit = info.policy.waiting.deadline_seconds
+    awaits_nodes = status and (status.hopeful or wait.attempt.generation < status.fits_at)
     if elastic.grows_running_job(info.workload):
         decision.answer(State.PENDING, f"{shown}; the job runs on at its present size")
     elif info.is_nominated_otherwise:
         decision.give_back(reason)
     elif limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
         decision.reject(f"it has waited longer than the deadline of {limit}s. {reason}")
-    elif (status and status.hopeful) or not _has_kept_quota(decision, wait, cleared_by):
+    elif awaits_nodes or not _has_kept_quota(decision, wait, cleared_by):
         decision.answer(State.PENDING, shown)
     elif wait.is_fault:
         decision.requeue(reason)
