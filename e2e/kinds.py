@@ -34,7 +34,7 @@ def train_job(name, runtime, nodes, gpus):
     return namespaced_object("trainer.kubeflow.org/v1alpha1", "TrainJob", name, body)
 
 
-def assert_followed_plans(world, pods):
+def assert_followed_plans(world, pods, parkings=0):
     """The pods are all those of their plans, each tied to a planned node. No gang needed a second try."""
     found = Counter()
     for pod in pods:
@@ -50,4 +50,4 @@ def assert_followed_plans(world, pods):
         for node in pod_set["nodes"]
     )
     stats = [each.get("status", {}).get("schedulingStats", {}) for each in world.list("Workload")]
-    assert not [each["evictions"] for each in stats if "evictions" in each]
+    assert sum(eviction["count"] for own in stats for eviction in own.get("evictions", ())) == parkings

@@ -63,6 +63,12 @@ class Teams:
             self.world.wait_running(job, 1)
         return jobs
 
+    def finish(self, *jobs):
+        """Their room is free once Kueue has seen them end."""
+        self.world.finish(*(pod for job in jobs for pod in self.world.pods(job)))
+        for job in jobs:
+            self.world.wait_condition("Workload", self.world.workload(job)["metadata"]["name"], "Finished")
+
     def is_parked(self, job):
         workload = self.world.workload(job)
         has_mark = keys.PARKED in workload["metadata"].get("labels", {})

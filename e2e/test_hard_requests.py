@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.cluster.api import ApiError, has_condition, manifest
+from e2e.cluster.kueue import DEVICE_CLASS, DEVICE_QUOTA
 from e2e.cluster.objects import is_running
 from e2e.cluster.world import LEVELS
 from e2e.placing import (
@@ -60,15 +61,15 @@ def wait_all_running(world, pods):
 def test_claims_with_a_required_rack_wait_without_their_quota_and_other_claims_run(world):
     add_racks(world, r1=1, r2=1)
     api, driver = "resource.k8s.io/v1", f"{world.name}.example.com"
-    world.apply(manifest(api, "DeviceClass", driver, spec={}))
+    world.apply(manifest(api, "DeviceClass", DEVICE_CLASS, spec={}))
     for name in ("r1-0", "r2-0"):
         pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": driver, "nodeName": name, "pool": pool, "devices": [{"name": "channel"}]}
         world.apply(manifest(api, "ResourceSlice", f"{world.name}-{name}", spec=spec))
-    devices = {"requests": [{"name": "channel", "exactly": {"deviceClassName": driver}}]}
+    devices = {"requests": [{"name": "channel", "exactly": {"deviceClassName": DEVICE_CLASS}}]}
     world.apply(manifest(api, "ResourceClaimTemplate", "imex", spec={"spec": {"devices": devices}}))
     claims = [{"name": "imex", "resourceClaimTemplateName": "imex"}]
-    world.set_quota({"cpu": 2, "nvidia.com/gpu": 16})
+    world.set_quota({"cpu": 2, "nvidia.com/gpu": 16, DEVICE_QUOTA: 2})
 
     confined = submit(world, whole_nodes("confined", 2, {KUEUES_REQUIRED: RACK}, resourceClaims=claims))
     told = wait_warning(world, confined, "CannotPlan")["message"]

@@ -104,7 +104,7 @@ def test_exclusive_jobs_get_a_rack_each(world):
     wait_check(world, third, "Pending", "No room")
     world.delete("JobSet", name_of(first))
     last = world.wait_running(third, 3)
-    assert_followed_plans(world, last)
+    assert_followed_plans(world, last, parkings=1)
     assert racks_by(JOB_KEY, last)[0] in racks_by(JOB_KEY, pods)
 
 

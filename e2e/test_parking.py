@@ -25,8 +25,7 @@ def test_the_second_flavor_is_used_if_the_first_has_quota_and_no_room(world, tea
 
     # The choice was for that reservation alone.
     name = world.workload(gang)["metadata"]["name"]
-    world.finish(*(pod for job in in_the_way for pod in world.pods(job)))
-    world.wait_running(None, 2)
+    teams.finish(*in_the_way)
     world.patch("Workload", name, {"spec": {"active": False}})
     world.wait(lambda: "affinity" not in world.workload(gang)["spec"]["podSets"][0]["template"]["spec"])
     assert world.workload(gang)["spec"]["active"] is False
@@ -45,8 +44,7 @@ def test_partial_admission_takes_the_most_that_fit_and_a_requeued_job_is_whole_a
     assert world.apply(manifest)["spec"]["parallelism"] == 3  # as a GitOps tool would
     assert {pod["metadata"]["uid"] for pod in world.pods(job)} == {pod["metadata"]["uid"] for pod in before}
 
-    world.finish(*world.pods(small))
-    world.wait_running(small, 0)
+    teams.finish(small)
     workload = world.workload(job)
     retry = [world.check(job) | {"state": "Retry"}]
     world.patch("Workload", workload["metadata"]["name"], {"status": {"admissionChecks": retry}}, "status")

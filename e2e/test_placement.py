@@ -16,6 +16,7 @@ from e2e.placing import (
     placement,
     planned,
     pod_group,
+    stops,
     submit,
     wait_check,
     wait_metric,
@@ -80,7 +81,7 @@ def test_p1_half_a_gang_never_starts_and_the_whole_does_once_there_is_room(world
 
     world.finish(blocker)
     assert per_node(world.wait_running(gang, 2)) == {"n2": 1, "n3": 1}
-    assert evictions(world, gang) == 0
+    assert (evictions(world, gang), stops(world, gang)) == (1, 0)  # it was parked
 
 
 def test_p2_a_jobset_fits_only_if_its_roles_are_placed_together(world):

@@ -16,6 +16,7 @@ from e2e.placing import (
     occupy,
     per_node,
     planned,
+    stops,
     submit,
     use_checks,
     wait_check,
@@ -215,7 +216,7 @@ def test_placeholders_collect_a_held_node_and_give_it_to_backfill_and_then_the_g
     world.finish(*world.pods(short), *world.pods(second))
 
     pods = world.wait_running(gang, 1)
-    assert (node_of_bypasser(), evictions(world, gang)) == (None, 0)
+    assert (node_of_bypasser(), stops(world, gang)) == (None, 0)
     wait_tidy(world)
     world.finish(*pods)
     world.wait(node_of_bypasser, "the bypasser to get the node that it wanted all along")

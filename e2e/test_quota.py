@@ -108,7 +108,11 @@ def bound(world):
 
 def wait_for_quota(world, count):
     def refused():
-        return sum(has_condition(each, "QuotaReserved", "False") for each in world.list("Workload")) == count
+        """Kueue tries only one of several Workloads that are alike."""
+        waiting = [each for each in world.list("Workload") if not has_condition(each, "QuotaReserved")]
+        status = world.get("ClusterQueue", world.name)["status"]
+        has_tried = any(has_condition(each, "QuotaReserved", "False") for each in waiting)
+        return has_tried and len(waiting) == status["pendingWorkloads"] == count
 
     world.wait(refused, f"{count} Workloads to wait for quota", 120)
 

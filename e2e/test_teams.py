@@ -135,7 +135,8 @@ def test_t2_five_teams_run_trino_and_spark(world, teams):
         assert uids(pods) <= uids(teams.running(team, TRINO))
     workloads = [each for team in teams.names for each in world.api.list("Workload", team)]
     services = [each for each in workloads if each["spec"]["priority"] == 1000]
-    assert len(services) == 38 and not any("schedulingStats" in each["status"] for each in services)
+    stats = [service["status"].get("schedulingStats", {}).get("evictions", []) for service in services]
+    assert len(services) == 38 and max(sum(e["count"] for e in own) for own in stats) == 1  # parked when new
     teams.scale_trino(a, 3)
     world.wait_running(late, 1)
 

@@ -17,6 +17,8 @@ from e2e.cluster.site import Site, webhook_configurations
 from muster.api import keys
 
 NAMESPACE = "kueue-system"
+DEVICE_CLASS, DEVICE_QUOTA = "channel.e2e.muster.dev", "e2e.muster.dev/channel"
+"""From v0.18, Kueue admits claims only of a class that its configuration maps to a resource."""
 _SERVICE = "kueue-webhook-service"
 _SECRET = "kueue-webhook-server-cert"
 _CONFIG_FILE = "kueue.yaml"
@@ -84,6 +86,7 @@ def _config(health: str, port: int, certificates: Path, kinds: list[Kinds]) -> J
     return manager_config("config.kueue.x-k8s.io/v1beta2", health, webhook) | {
         "namespace": NAMESPACE,
         "integrations": {"frameworks": frameworks},
+        "resources": {"deviceClassMappings": [{"name": DEVICE_QUOTA, "deviceClassNames": [DEVICE_CLASS]}]},
         "controller": {"groupKindConcurrency": _CONCURRENCY},
         "featureGates": {
             "VisibilityOnDemand": False,

@@ -45,6 +45,19 @@ def test_a_member_that_is_not_replaced_has_the_policys_effect(action, state, eve
     assert (stage.state("gang"), stage.warnings(), causes(stage)) == (state, [event], evictions)
 
 
+@pytest.mark.parametrize(("is_retried", "state"), [(False, "Rejected"), (True, "Ready")])
+def test_an_index_that_has_failed_for_good_counts_although_kueue_reclaims_its_quota(is_retried, state):
+    stage = running_pair(memberFailure={"action": "Stop", "afterSeconds": 60})
+    counted = {"annotations": {"batch.kubernetes.io/job-index-failure-count": "0"}}
+    stage.patch("Pod", "gang-1", metadata=counted, status={"phase": "Failed"})
+    if is_retried:
+        stage.create_pod("gang", 1, "again")
+        stage.patch("Pod", "again", status={"phase": "Succeeded"})
+    stage.patch("Workload", "gang", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.run(600)
+    assert stage.state("gang") == state
+
+
 def test_a_member_that_is_replaced_in_time_costs_nothing():
     stage = running_pair(memberFailure={"action": "Stop", "afterSeconds": 60})
     stage.patch("Pod", "gang-1", status={"phase": "Failed"})

@@ -1,6 +1,6 @@
 """What a plan depends on: the nodes with their pods and bookings, and the objects that pods refer to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from muster.api import keys
@@ -50,6 +50,9 @@ class Snapshot:
     def controller_of(self, check: str) -> str:
         found = self.catalog.get("AdmissionCheck", check)
         return found["spec"].text("controllerName") if found else ""
+
+    def kueue_provisions(self, checks: Iterable[str]) -> bool:
+        return any(self.controller_of(name) == keys.PROVISIONING_CONTROLLER for name in checks)
 
     def policy_name(self, check: str) -> str:
         found = self.catalog.get("AdmissionCheck", check) or Fields(None)

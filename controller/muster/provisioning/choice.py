@@ -1,10 +1,9 @@
 """Which nodes a policy's blocked gangs need, and how that is told."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from muster.api import keys
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
@@ -72,10 +71,6 @@ class NodesTask:
                 cluster, ranked, offers, settings_for(snapshot, self.policy, clock), held
             )
         return NodeChoice(purchase, coming, clock() - started)
-
-
-def kueue_provisions(snapshot: Snapshot, checks: Iterable[str]) -> bool:
-    return any(snapshot.controller_of(name) == keys.PROVISIONING_CONTROLLER for name in checks)
 
 
 def listed(nodes: Mapping[str, int]) -> str:

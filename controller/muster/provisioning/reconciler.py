@@ -7,7 +7,7 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.writes import Key, Write
 from muster.model.errors import InputError
 from muster.model.node_shapes import read_policy
-from muster.provisioning.choice import NodeChoice, NodesTask, kueue_provisions
+from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.objects import PlaceholderCache
 from muster.provisioning.placeholders import WantedPlaceholders
 from muster.provisioning.provisioner import Provisioner
@@ -73,7 +73,7 @@ class ProvisioningReconciler:
         for info in self._state.workloads.values() if self._provisioners else ():
             if info.assumed or not info.awaits_plan:
                 continue
-            if kueue_provisions(cache, info.workload.checks) or unready_checks(info):
+            if cache.kueue_provisions(info.workload.checks) or unready_checks(info):
                 continue
             if info.wait is None:
                 unsolved[cache.policy_name(info.checks[0])].append(info)

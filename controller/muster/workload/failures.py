@@ -8,10 +8,13 @@ from muster.capacity.slots import SlotAssignment
 from muster.classify.groups import makes_promises
 from muster.gangs.groups import group_named_by
 from muster.model.fields import Fields
+from muster.model.operators import JOB_INDEX
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.reports import Cause
 from muster.workload.stopping import objection, say_stuck
+
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 
 
 def watch_members(decision: Decision, slots: SlotAssignment, pods: Sequence[ManagedPod]) -> None:
@@ -44,4 +47,21 @@ def _lost_member(info: WorkloadInfo, slots: SlotAssignment, pods: Sequence[Manag
         short = {
             pod_set.name for pod_set in info.workload.pod_sets if sound.count(pod_set.name) < pod_set.count
         }
-    return next((pod for pod in failed if pod.pod_set in short), None)
+    return next((pod for pod in failed if pod.pod_set in short), None) or _failed_index(info, pods)
+
+
+def _failed_index(info: WorkloadInfo, pods: Sequence[ManagedPod]) -> ManagedPod | None:
+    """A pod whose index has no other. Newer versions of Kueue no longer count such an index as due."""
+
+    def index(pod: ManagedPod) -> str:
+        return Fields(pod.raw)["metadata"]["labels"].text(JOB_INDEX)
+
+    if sum(not pod.ended for pod in pods) >= sum(pod_set.count for pod_set in info.workload.pod_sets):
+        return None
+    sound = {index(pod) for pod in pods if pod.phase != "Failed"}
+    return next((pod for pod in pods if has_limit_per_index(pod) and index(pod) not in sound), None)
+
+
+def has_limit_per_index(pod: ManagedPod) -> bool:
+    """Whether it is of a Job with a `backoffLimitPerIndex`."""
+    return _INDEX_FAILURES in Fields(pod.raw)["metadata"]["annotations"]

@@ -14,12 +14,11 @@ from muster.model.gang import Slot
 from muster.model.operators import SET_NAME
 from muster.workload import stopping
 from muster.workload.decision import Decision
+from muster.workload.failures import has_limit_per_index
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import OpenSlots
 from muster.workload.recovery import planned_gang
 from muster.workload.reports import Cause
-
-_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"  # on the pods of a `backoffLimitPerIndex`
 
 
 class Troubles:
@@ -38,12 +37,11 @@ class Troubles:
     def has_run(self) -> bool:
         """Whether it lacks pods because it has lost some, and not because it has yet to start in full.
 
-        An index that has failed for good, perhaps under an earlier plan, gets no pod and stays due to Kueue.
+        An index that has failed for good, perhaps under an earlier plan, gets no pod, and may stay due.
         """
         has_started = self._assumed.spec.started or elastic.grows_running_job(self._workload)
         return bool(has_started or self._group_runs) or any(
-            pod.phase == "Succeeded" or _INDEX_FAILURES in Fields(pod.raw)["metadata"]["annotations"]
-            for pod in self._pods
+            pod.phase == "Succeeded" or has_limit_per_index(pod) for pod in self._pods
         )
 
     def has_lost_its_node(self, slot: Slot) -> bool:

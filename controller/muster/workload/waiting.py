@@ -27,6 +27,8 @@ _PARKED_MESSAGE_SECONDS = 60.0
 """The same for a parked Workload, as long as only the numbers in its reason change."""
 _FAULT_SECONDS = 5.0
 """How long a Workload that cannot be planned at all keeps its quota, in case a watch was merely behind."""
+_PROVISIONED_SECONDS = 60
+"""For the nodes of Kueue's provisioning check to become usable. A new reservation would order them again."""
 _RELEASE_SECONDS = 60.0  # so that a gang whose Placement is refused gives way first
 _RELEASING = "Waiting for room that another Workload is giving up"
 _NO_ROOM, _NO_QUOTA, _NOMINATED = "No room", "No quota", "Nominated"
@@ -36,6 +38,8 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     """Note that a solve has found no plan."""
     plan, earlier, info = attempt.plan, decision.info.wait, decision.info
     seconds = info.policy.waiting.keep_quota_seconds
+    if decision.state.cache.kueue_provisions(info.workload.checks):
+        seconds = max(seconds, _PROVISIONED_SECONDS)
     shortage = bool(earlier and earlier.shortage and info.reservation)
     if not attempt.remedy.nomination:
         decision.update(is_passed_over=False)
