@@ -118,13 +118,27 @@ class Checker:
             raise Violation("Evicted without a stored hold", f"{write.key[1]}: {check['message']}")
 
     def _judge_parking(self, write):
-        """One that runs is parked only as a victim."""
+        """One that runs is parked only as a victim, or because its own plan has broken and a pod has no node."""
         workload = self._api.get("Workload", write.key)
         if not workload or workload["metadata"]["resourceVersion"] != write.version:
             return
         runs = is_active(workload) and is_true(workload, "Admitted") and not is_true(workload, "Evicted")
-        if runs and _reservation_of(workload) not in self._stored_until:
+        if runs and _reservation_of(workload) not in self._stored_until and not self._lacks_pods(workload):
             raise Violation("Evicted without a stored hold", f"{write.key[1]} is parked while it runs")
+
+    def _lacks_pods(self, workload):
+        """Whether fewer of its pods are bound or done than it was admitted with."""
+        name = workload["metadata"]["name"]
+        pods = (pod for pod in self._api.all("Pod").values() if _owner_of(pod)[1] == name)
+        sound = sum(
+            bool(pod["spec"].get("nodeName"))
+            and pod["status"].get("phase") != "Failed"
+            and "deletionTimestamp" not in pod["metadata"]
+            for pod in pods
+        )
+        return sound < sum(
+            assigned["count"] for assigned in workload["status"]["admission"]["podSetAssignments"]
+        )
 
     # The cluster's changes
 
