@@ -70,6 +70,13 @@ def planned(world, owner, pod_set="main"):
     return next(each["nodes"] for each in placement(world, owner)["podSets"] if each["name"] == pod_set)
 
 
+def priority(world, value):
+    """The labels that give a workload this priority."""
+    name = f"{world.name}-{value}"
+    world.apply(manifest(keys.KUEUE_API_VERSION, "WorkloadPriorityClass", name) | {"value": value})
+    return {keys.KUEUE_PRIORITY_CLASS: name}
+
+
 def evictions(world, owner):
     stats = world.workload(owner).get("status", {}).get("schedulingStats", {})
     return sum(each["count"] for each in stats.get("evictions", []))

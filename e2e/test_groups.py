@@ -7,7 +7,7 @@ import pytest
 
 from e2e.cluster.api import has_condition, manifest
 from e2e.cluster.world import QUOTA
-from e2e.placing import evictions, is_gated, name_of, node_of, wait_check, wait_metric, wait_warning
+from e2e.placing import evictions, is_gated, name_of, node_of, priority, wait_check, wait_metric, wait_warning
 from e2e.submitting import set_rule
 from muster.api import keys
 from muster.classify.groups import most_pods
@@ -31,12 +31,6 @@ def wait_reserved_cpu(world, cpu):
         return next(each["total"] for each in flavor["resources"] if each["name"] == "cpu")
 
     world.wait(lambda: reserved() == str(cpu), f"{cpu} CPU of quota to be in use")
-
-
-def priority(world, value):
-    name = f"{world.name}-{value}"
-    world.apply(manifest(keys.KUEUE_API_VERSION, "WorkloadPriorityClass", name, value=value))
-    return name
 
 
 @pytest.fixture
@@ -118,7 +112,7 @@ def test_a_minimum_waits_for_its_pods_and_for_room_and_outlasts_being_parked(wor
 def test_extras_are_under_quota_and_an_evicted_group_goes_whole(world):
     world.add_nodes(node("n1"))
     world.set_quota(QUOTA | {"cpu": 3}, preemption={"withinClusterQueue": "LowerPriority"})
-    high = {keys.KUEUE_PRIORITY_CLASS: priority(world, 100)}
+    high = priority(world, 100)
     pods = create_group(world, 3)
     world.wait_running(None, 3)
     unlucky = world.create(member("p3"))

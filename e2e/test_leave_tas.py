@@ -4,7 +4,7 @@ import json
 
 from e2e.cluster.api import has_condition
 from e2e.cluster.world import LEVELS
-from e2e.placing import WHOLE_NODE, evictions, name_of, node_of, submit, wait_check
+from e2e.placing import WHOLE_NODE, evictions, name_of, node_of, priority, submit, wait_check
 from e2e.tas import KUEUES_REQUIRED, add_nodes, use_tas
 from tests.builders import GPU, HOSTNAME, RACK, job, pod, template
 from tests.plan.harness import muster
@@ -44,7 +44,8 @@ def test_running_jobs_keep_their_pods_and_quota_and_waiting_ones_start_within_wh
     before = {
         pod["metadata"]["uid"] for pod in (*world.wait_running(running, 2), *world.wait_running(plain, 1))
     }
-    waiting = submit(world, job("waiting", template(gpus=8, annotations=IN_ONE_RACK), 2))
+    first = priority(world, 100)  # Kueue tells ages apart by whole seconds
+    waiting = submit(world, job("waiting", template(gpus=8, annotations=IN_ONE_RACK), 2, labels=first))
     bare = submit(world, pod("bare", template(gpus=1, annotations={KUEUES_REQUIRED: HOSTNAME})))
     for owner in (waiting, bare):
         wait_refused(world, owner, "insufficient unused quota")

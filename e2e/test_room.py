@@ -13,6 +13,7 @@ from e2e.placing import (
     node_of,
     occupy,
     per_node,
+    priority,
     stops,
     submit,
     wait_check,
@@ -23,13 +24,6 @@ from muster.api import keys
 from tests.builders import GPU, deployment, job, template
 
 TIME_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
-
-
-def priority(world, value):
-    """The labels that give a workload this priority."""
-    name = f"{world.name}-{value}"
-    world.apply(manifest(keys.KUEUE_API_VERSION, "WorkloadPriorityClass", name) | {"value": value})
-    return {keys.KUEUE_PRIORITY_CLASS: name}
 
 
 def allow_preemption(world):

@@ -118,7 +118,7 @@ class Checker:
             raise Violation("Evicted without a stored hold", f"{write.key[1]}: {check['message']}")
 
     def _judge_parking(self, write):
-        """One that runs is parked only as a victim, or because its own plan has broken and a pod has no node."""
+        """One that runs is parked only as a victim, or when a pod of it has no node."""
         workload = self._api.get("Workload", write.key)
         if not workload or workload["metadata"]["resourceVersion"] != write.version:
             return
