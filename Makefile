@@ -42,7 +42,7 @@ e2e: venv ## The end-to-end tests, on the local cluster
 e2e-kind: venv ## The end-to-end tests, on kind (needs kind and Docker)
 	MUSTER_E2E_KIND=1 $(BIN)/pytest e2e --ignore e2e/test_lifetime.py $(ARGS)
 
-COMPAT := steering parking contract placement tas groups room uninstall
+COMPAT := steering parking contract placement tas leave_tas groups room uninstall
 compat: venv ## The main end-to-end tests on Kueue v0.17.8 or KUEUE_VERSION, and the slow ones on both versions
 	KUEUE_VERSION=$(or $(KUEUE_VERSION),v0.17.8) $(BIN)/pytest $(COMPAT:%=e2e/test_%.py) -m '' $(ARGS)
 	KUEUE_VERSION= $(BIN)/pytest e2e -m compat $(ARGS)
