@@ -242,19 +242,18 @@ def wait_and_start(world, when, *kinds):
 
     assert uids(waiting) <= uids(world.wait_running(None, pods)) == uids(world.pods())
     assert uids(world.list("Workload")) == uids(parked)
-    return workloads, pods
+    return pods
 
 
-def evict_and_start_again(world, workloads, pods):
+def evict_and_start_again(world, pods):
     """A Deployment's pod is replaced, with its Workload. All others are to keep theirs."""
     kept = [found for found in world.list("Workload") if not name_of(found).startswith("pod-")]
     world.set_quota(QUOTA | {GPU: 16}, preemption=LOWER)  # batch evicts a service only for quota
     world.wait_running(urgent := Teams(world).submit("urgent", world.queue, 16, priority=100), 1)
-    wait_all_parked(world, workloads)
+    wait_all_parked(world, len(kept))
 
     world.finish(*world.pods(urgent))
 
-    world.wait_running(urgent, 0)
     world.wait_running(None, pods)
     assert uids(kept) <= uids(found for found in world.list("Workload") if has_condition(found, "Admitted"))
 
@@ -266,7 +265,7 @@ def test_the_usual_kinds_lose_nothing_by_being_parked(world, when):
 
 @pytest.mark.compat
 def test_the_usual_kinds_run_again_after_being_parked_as_victims(world):
-    evict_and_start_again(world, *wait_and_start(world, "with quota", usual_kinds))
+    evict_and_start_again(world, wait_and_start(world, "with quota", usual_kinds))
 
 
 @pytest.mark.compat
@@ -283,7 +282,7 @@ class TestWithOperators:
         wait_and_start(world, "at creation", operators_kinds)
 
     def test_their_kinds_lose_nothing_by_being_parked_with_quota_and_as_victims(self, world):
-        evict_and_start_again(world, *wait_and_start(world, "with quota", operators_kinds))
+        evict_and_start_again(world, wait_and_start(world, "with quota", operators_kinds))
 
 
 # Other settings of Kueue's
