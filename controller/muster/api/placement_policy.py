@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from muster.api import keys
 from muster.api.base import ApiModel
 from muster.api.meta import LABEL_KEY, Condition
-from muster.api.provisioning import Method, Placeholders, Provisioning
+from muster.api.provisioning import Placeholders, Provisioning
 
 # Only the API server checks the pattern, so that a policy which it stored without one can still be read.
 _Level = Annotated[str, Field(min_length=1, max_length=317, json_schema_extra={"pattern": LABEL_KEY})]
@@ -151,7 +151,7 @@ class PlacementPolicySpec(ApiModel):
 
     @model_validator(mode="after")
     def _pool_is_fixed(self) -> Self:
-        if self.headroom.nodes and self.provisioning.method is not Method.NONE:
+        if self.headroom.nodes and self.provisioning.has_autoscaler:
             raise ValueError(
                 "headroom.nodes must be 0 with provisioning, or a job would be refused its new node"
             )

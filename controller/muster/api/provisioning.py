@@ -86,6 +86,10 @@ class Provisioning(ApiModel):
     """The parameters of a ProvisioningRequest."""
 
     @property
+    def has_autoscaler(self) -> bool:
+        return self.method is not Method.NONE
+
+    @property
     def orders_nodes(self) -> bool:
         return self.method in (Method.PROVISIONING_REQUEST, Method.PLACEHOLDER_PODS)
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from muster.api.provisioning import Method
 from muster.cache.snapshot import Snapshot
 from muster.capacity import growth
 from muster.gangs.build import Unplannable, gang_of
@@ -74,7 +73,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
 
 def may_order_at(info: WorkloadInfo) -> float:
     """From when it is to have quota without room, since only then are nodes added for it."""
-    if info.policy.provisioning.method is Method.NONE:
+    if not info.policy.provisioning.has_autoscaler:
         return math.inf
     parking = read_parking(info.workload.raw)
     if info.reservation or not parking.at or parking.evictions is not None:

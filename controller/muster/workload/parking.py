@@ -4,7 +4,6 @@ Kueue chooses flavors, counts and victims by quota alone. So Muster looks first 
 parked, could make Kueue evict, or waits where gangs lack room. It stays parked until it is nominated.
 """
 
-from muster.api.provisioning import Method
 from muster.cache import checks, steering
 from muster.cache.checks import State
 from muster.gangs.build import Unplannable
@@ -94,7 +93,11 @@ def _let_in(decision: Decision, nomination: Nomination) -> None:
     elif job and (pods := _lowered_count(info, nomination)):
         decision.writes += [steering.lower(job, pods)] if job.is_suspended else []
     else:
-        tries = parking.tries if state.now < not_before + _CALM_SECONDS or _orders_nodes(info) else 0
+        tries = (
+            parking.tries
+            if state.now < not_before + _CALM_SECONDS or info.policy.provisioning.has_autoscaler
+            else 0
+        )
         decision.writes.append(steering.unpark(info.workload, nomination.skipped, tries))
 
 
@@ -179,10 +182,6 @@ def _lowered_count(info: WorkloadInfo, nomination: Nomination) -> int:
 def _delay(info: WorkloadInfo, tries: int) -> float:
     if tries <= _FREE_TRIES:
         return 0.0
-    if _orders_nodes(info):
+    if info.policy.provisioning.has_autoscaler:
         return _ORDERING_DELAY_SECONDS
     return requeue_delay(info.policy.waiting, tries - _FREE_TRIES - 1, info.workload.uid)
-
-
-def _orders_nodes(info: WorkloadInfo) -> bool:
-    return info.policy.provisioning.method is not Method.NONE

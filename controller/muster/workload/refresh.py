@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from muster.api.provisioning import Method
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.checks import State
@@ -144,9 +143,7 @@ def _begin(decision: Decision, reservation: str) -> None:
     # Kueue's reset of the check wipes the reason for a requeue, so that is kept until there is quota again.
     verdict = before.verdict if was_stopped and not reservation else None
     # What the solve for its quota has found holds for it when it is parked, unless that counted on new nodes.
-    is_parked = (
-        verdict and verdict.state is State.PENDING and before.policy.provisioning.method is Method.NONE
-    )
+    is_parked = verdict and verdict.state is State.PENDING and not before.policy.provisioning.has_autoscaler
     wait = before.wait if is_parked and before.wait and not before.wait.attempt.plan.awaits_release else None
     decision.update(
         reservation=reservation, verdict=verdict, wait=wait, problems={}, repairs={}, asks=before.asks + 1

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from muster.api.keys import WorkloadClass
-from muster.api.provisioning import Method
 from muster.cache.pods import ManagedPod, discard
 from muster.capacity.assumed import AssumedPlacement
 from muster.gangs import elastic, required
@@ -130,7 +129,7 @@ class Troubles:
     def _wait(self, why: str, reason: str, *, no_room: bool) -> None:
         decision = self._decision
         stopping.say_stuck(decision, why, reason)
-        has_autoscaler = decision.info.policy.provisioning.method is not Method.NONE
+        has_autoscaler = decision.info.policy.provisioning.has_autoscaler
         for slot, pod in self._slots.pods_by_slot.items():
             is_waiting = no_room and pod.gated
             if self._group_runs and pod.controlled:  # its successor can be an extra
