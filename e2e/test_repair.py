@@ -78,9 +78,9 @@ def test_with_no_room_anywhere_the_gang_is_requeued_before_any_pod_starts(world)
 
     assert "node a0 has 7 nvidia.com/gpu free" in wait_warning(world, gang, "Requeued")["message"]
     assert all(map(is_gated, world.pods(gang)))
-    world.add_nodes(*rack("b", 2))
+    world.add_nodes(*rack("b", 1))
     wait_next_plan(world, gang, first)
-    assert sorted(planned(world, gang)) == ["b0", "b1"]
+    assert sorted(planned(world, gang)) == ["a1", "b0"]
 
 
 def test_a_gang_is_requeued_if_no_pod_of_it_runs_and_one_stays_unschedulable(world):

@@ -106,6 +106,22 @@ def test_no_deadline_fires_until_the_watches_have_been_current_for_a_moment(trou
     assert stage.state("gang") == ("Parked" if trouble is without_repair else "Retry")
 
 
+@pytest.mark.parametrize(("is_inherited", "state"), [(False, "Parked"), (True, "Ready")])
+def test_a_new_leader_gives_its_watch_time_to_show_the_pods_that_the_last_one_released(is_inherited, state):
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.run(5)
+    if is_inherited:
+        stage.restart()
+    take(stage, "n2")
+    for rank in range(2):
+        stage.create_pod("gang", rank)
+    stage.run(25)
+    assert stage.state("gang") == state
+    stage.run(10)
+    assert stage.state("gang") == "Parked"
+
+
 def test_a_problem_that_passes_soon_costs_no_write():
     stage, _ = half_created()
     stage.run(4)

@@ -112,6 +112,19 @@ def test_a_requeued_job_has_its_full_size_again():
     assert (len(stage.running("job")), parallelism(stage)) == (4, (4, None))
 
 
+@pytest.mark.parametrize(("size", "moves"), [(1, 1), (2, 0)])
+def test_a_job_with_fewer_pods_than_it_asks_for_is_not_moved(size, moves):
+    stage = TeamStage({"defragmentation": {"enabled": True}}, a=2)
+    stage.occupy("a2", gpus=8)
+    stage.submit("job", gpus=5, size=size, least=1, annotations={keys.MOVABLE: "true"})
+    assert stage.running("job") == ["a1"]
+    stage.delete("Pod", "foreign-a2")
+    stage.occupy("a2", gpus=3)
+    stage.submit("gang")
+    stage.run(5)
+    assert len(stage.running("gang")) == moves
+
+
 def test_the_size_that_its_user_has_set_since_stays():
     stage = lowered()
     stage.kueue.evict("job", "NodeFailures")

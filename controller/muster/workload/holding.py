@@ -209,8 +209,8 @@ def _is_elsewhere(hold: Hold, pods: Iterable[NodePod]) -> bool:
 
 
 def _movable_gang(snapshot: Snapshot, info: WorkloadInfo) -> Gang | None:
-    """Not if Kueue would evict it by deleting pods, since their successors would be other Workloads."""
+    """Not if it would come back larger, or as other Workloads, as one does whose pods Kueue deletes."""
     is_pods = any(owner.kind == "Pod" for owner in info.workload.owners) or not info.workload.owners
     is_known = info.key in snapshot.predicted or (info.assumed and not is_pods)
-    gang = gang_to_be(snapshot, info, []) if is_known and info.checks else None
+    gang = gang_to_be(snapshot, info, []) if is_known and info.checks and not info.is_partial else None
     return replace(gang, fixed_slots=info.workload.spare_slots()) if gang else None

@@ -102,6 +102,8 @@ class WorkloadInfo:
     hold_backoff: Mapping[bool, float] = field(default_factory=dict)
     """By whether an expired hold cleared others away, when there may be another."""
     has_unrun_bare_pods: bool = False
+    is_partial: bool = False
+    """It has quota for fewer pods than its user wants, and would ask for all of them again if it stopped."""
     assignment: FlavorAssignment | None = None
     quota: Reservation | None = None
     """These two last until Kueue has taken the quota back."""

@@ -49,11 +49,13 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     if reservation and checks.is_admitted(workload):
         spec = as_admitted(cache, info, spec)
     decision.update(assumed=assume(cache, workload, ours[0], spec) if spec else None)
-    info = decision.info
+    info, job = decision.info, cache.job_of(workload)
     needs_shapes = (info.assumed and info.assumed.slots.unbound()) or other_versions(cache, info)
     decision.update(
         gang=planned_gang(cache, info) if needs_shapes else info.gang if spec else None,
         has_unrun_bare_pods=bool(unrun_bare_pods(state, info)),
+        is_partial=bool(job and job.lowered)
+        or any(pod_set.min_count and pod_set.count < pod_set.wanted_count for pod_set in workload.pod_sets),
     )
     return decision
 

@@ -14,6 +14,7 @@ from muster.model.operators import SET_NAME
 from muster.workload import stopping
 from muster.workload.decision import Decision
 from muster.workload.failures import has_limit_per_index
+from muster.workload.gangs import could_act_since
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import OpenSlots
 from muster.workload.recovery import planned_gang
@@ -57,7 +58,7 @@ class Troubles:
 
     def report(self, is_overdue: bool, reason: str, *, hopeless: bool = False, no_room: bool = False) -> None:
         """Give up if the trouble has lasted too long. Where that may delete pods, never hurry."""
-        if is_overdue or (hopeless and not self.pods_are_bare()):
+        if is_overdue or (hopeless and self._knows_all_pins() and not self.pods_are_bare()):
             self.give_up(reason, no_room=no_room)
 
     def discard(self, pod: ManagedPod) -> None:
@@ -94,6 +95,12 @@ class Troubles:
             decision.remember(broken_plans=0, refusing_nodes=frozenset())
             remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
             decision.reject(f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
+
+    def _knows_all_pins(self) -> bool:
+        """Not if a former leader may have pinned pods that this one's watch still shows gated."""
+        since = self._state.current_since
+        admitted_at = max(self._workload.admitted_at or 0.0, could_act_since(self._decision.info))
+        return since is not None and int(since) <= admitted_at
 
     def _is_letting_through(self) -> bool:
         """Whether a write that lifts the group's gate may have landed."""

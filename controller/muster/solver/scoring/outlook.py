@@ -34,7 +34,7 @@ class Outlook:
         free = self._free.take(rows, axis=1)
         cpu, memory, accelerators = self._sizes
         fits = ((free[0] >= cpu) & (free[1] >= memory) & (free[2] >= accelerators)).astype(np.float32)
-        supply = fits @ free[2]
+        supply = np.einsum("sn,n->s", fits, free[2])  # with `@`, BLAS can warn of invalid values here
         weights = pods * (supply > 0) / np.maximum(supply, 1)
         self._weights = weights / (weights.sum() or 1)
         self._worth = np.zeros(len(cluster.nodes))
