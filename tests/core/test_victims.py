@@ -27,6 +27,21 @@ def two_teams(nodes=4, ours=16, theirs=16, rules=RECLAIMS):
     return stage
 
 
+@pytest.mark.parametrize(("finishes", "victims"), [(True, []), (False, ["low-a1"])])
+def test_a_job_whose_pods_have_succeeded_is_given_time_to_finish(finishes, victims):
+    stage = TeamStage(a=1)
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    fill(stage, "low", ["a1"])
+    stage.patch("Pod", "low-a1-0", status={"phase": "Succeeded"})
+    stage.submit("high", priority=9)
+    stage.run(10)
+    assert stage.victims() == []
+    if finishes:
+        stage.finish("low-a1")
+    stage.run(1 if finishes else 6)
+    assert (stage.running("high"), stage.victims()) == (["a1"], victims)
+
+
 def test_a_team_reclaims_whole_nodes_from_a_borrower_of_equal_priority():
     stage = two_teams()
     for prefix in ("old", "new"):

@@ -29,6 +29,7 @@ from muster.workload.state import ClusterState
 
 _DELETION_SECONDS = 2.0
 """How long a deleted job may keep its quota. Its pods are often seen to go before its Workload is."""
+_LOOK_AGAIN_SECONDS = 0.5
 
 
 def admitted_workloads(
@@ -91,8 +92,8 @@ def evict_victims(decision: Decision) -> None:
     if info.wait.attempt.generation != state.capacity_generation and info.wait.attempt.at <= hold.since:
         decision.wants_plan = True  # room may have come free during the search for victims
         return
-    if state.now < hold.since + _DELETION_SECONDS and _awaits_quota(state, hold, needed):
-        decision.wake(hold.since + _DELETION_SECONDS)
+    if state.now < hold.since + _patience(state, hold, needed):
+        decision.wake(state.now + _LOOK_AGAIN_SECONDS)
         return
     if spared := {victim.key for victim in victims} - {victim.key for victim in needed}:
         decision.update(
@@ -188,6 +189,16 @@ def _needed(
         if not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy)):
             return [victim for victim in due if victim.key in admitted.evicting]
     return None
+
+
+def _patience(state: ClusterState, hold: Hold, victims: list[WorkloadInfo]) -> float:
+    """How long to wait for Workloads whose pods show that they are about to end by themselves.
+
+    A job that is stopped before its controller has counted its finished pods does their work again.
+    """
+    if any({pod.phase for pod in state.pods_of(victim)} == {"Succeeded"} for victim in victims):
+        return min(COOL_DOWN_SECONDS, hold.expires - hold.since) / 2  # at either, the hold may be made anew
+    return _DELETION_SECONDS if _awaits_quota(state, hold, victims) else 0.0
 
 
 def _awaits_quota(state: ClusterState, hold: Hold, victims: list[WorkloadInfo]) -> bool:
