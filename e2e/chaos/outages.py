@@ -108,6 +108,8 @@ class Outages:
             self._processes.kill(name)
             self._stay_down()
             self._processes.start_again(name)
+            if what is Down.API_SERVER:
+                self._restart_controllers()
             self._await_canary()
 
     def _compact(self) -> None:
@@ -117,9 +119,20 @@ class Outages:
             self._stage.etcd.compact(self._stage.recorder.catch_up())
             self._processes.kill("etcd")
             self._processes.start_again("etcd")
+            self._restart_controllers()
             self._await_canary()
         self._world.wait(lambda: self._expiries() > before, "a controller to meet a 410", _PATIENCE_SECONDS)
         self.expired_watches += self._expiries() - before
+
+    def _restart_controllers(self) -> None:
+        """With outages this close together, client-go would wait up to a minute before it watches again."""
+        site, names = self._world.site, ("kube-scheduler", "kube-controller-manager")
+        for name in names:
+            self._processes.kill(name)
+        ready = f"{site.api.server}/readyz"
+        wait_for(lambda: answers(ready, site.certificate), "the API server to be ready", _PATIENCE_SECONDS)
+        for name in names:
+            self._processes.start_again(name)
 
     def _expiries(self) -> int:
         logs = (self._muster.log("controller", each).read_text() for each in REPLICAS)
