@@ -21,6 +21,8 @@ class TeamStage(Stage):
         super().__init__(**{"holds": {"enabled": False}} | (policy or {}))
         self.grace = 0
         """If it is set, an evicted pod is terminating until the test deletes it."""
+        self.pulls_images = False
+        """If it is set, a bound pod stays Pending."""
         self._seen = {}
         for pool, size in pools.items():
             self.put(builders.resource_flavor(pool, nodeLabels={"pool": pool}))
@@ -98,6 +100,8 @@ class TeamStage(Stage):
                 self.create_pod(name, rank)
             elif self.pin_of(pod) and "nodeName" not in self.objects["Pod", pod]["spec"]:
                 self.bind(pod)
+                if self.pulls_images:
+                    self.patch("Pod", pod, status={"phase": "Pending"})
 
     def _stop(self, name, workload):
         for pod in self.pods_of(name) if is_true(workload, "Admitted") else ():

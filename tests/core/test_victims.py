@@ -42,6 +42,23 @@ def test_a_job_whose_pods_have_succeeded_is_given_time_to_finish(finishes, victi
     assert (stage.running("high"), stage.victims()) == (["a1"], victims)
 
 
+@pytest.mark.parametrize(("runs", "seconds"), [(True, 1), (False, 600)])
+def test_a_gang_that_others_were_evicted_for_runs_before_it_is_evicted_itself(runs, seconds):
+    stage = two_teams(nodes=2, ours=8)
+    stage.add_queue("theirs", {"a": 8}, cohortName="all", preemption=LOWER)
+    fill(stage, "low", ["a1"], queue="theirs")
+    fill(stage, "top", ["a2"], queue="theirs", priority=20)
+    stage.pulls_images = True
+    stage.submit("borrower", priority=9, queue="theirs")
+    stage.submit("lender", on="a1")
+    stage.run(60)
+    assert stage.victims() == ["low-a1"]
+    if runs:
+        stage.patch("Pod", "borrower-0", status={"phase": "Running"})
+    stage.run(seconds)
+    assert (stage.victims(), stage.running("lender")) == (["borrower", "low-a1"], ["a1"])
+
+
 def test_a_team_reclaims_whole_nodes_from_a_borrower_of_equal_priority():
     stage = two_teams()
     for prefix in ("old", "new"):

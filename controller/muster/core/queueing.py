@@ -101,7 +101,7 @@ class QueueIndex:
 
 def _may_have_lost_protection(old: WorkloadInfo, new: WorkloadInfo) -> bool:
     """Whether it could now be evicted or moved, by a change that its pods' room does not show."""
-    if old.has_unrun_bare_pods and not new.has_unrun_bare_pods:
+    if old.has_unrun_bare_pods > new.has_unrun_bare_pods or old.protected_until > new.protected_until:
         return True
     before, after = old.workload.raw["metadata"], new.workload.raw["metadata"]
     if all(before.get(name) == after.get(name) for name in ("labels", "annotations")):

@@ -40,6 +40,8 @@ class AdmittedWorkload:
     assignment: FlavorAssignment | None = None
     quota: Reservation | None = None
     """None once it is being given back."""
+    is_protected: bool = False
+    """Others were evicted for it, and it has yet to run."""
 
 
 def name_of(key: Key) -> str:

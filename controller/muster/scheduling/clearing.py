@@ -137,6 +137,8 @@ def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:
     short = prospects.quota.shortfall(incoming.queue, incoming.usage).keys()
     rules = PreemptionRules(prospects.quota, incoming, short)
     targets = rules.targets(rules.candidates(prospects.admitted.reservations())) or ()
+    if any(prospects.admitted.by_key[target.key].is_protected for target in targets):
+        return []
     return [_victim(prospects, target.key) for target in targets]
 
 

@@ -160,6 +160,8 @@ def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
     _ready(state, info, spec)
     summary = _summary(info, spec) + tas.remark(state, info, spec, plan)
     assumed = assume(state.cache, info.workload, info.checks[0], spec)
+    if info.hold and any(info.hold.victims.values()):
+        decision.update(protected_until=info.hold.expires)
     decision.update(assumed=assumed, gang=gang, wait=None, hold=None)
     decision.log(Outcome.PLACED, summary)
     decision.inform("Placed", summary)

@@ -42,6 +42,7 @@ def admitted_workloads(
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods,
+            is_protected=bool(info.protected_until),
             leaving=key in doomed or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
             assignment=info.assignment,
@@ -55,6 +56,8 @@ def admitted_workloads(
 def review(decision: Decision) -> None:
     """End a hold whose time is up, and have the gang tried again when time alone changes the answer."""
     state, info = decision.state, decision.info
+    if info.protected_until and (not _is_starting(info) or decision.is_past(info.protected_until)):
+        decision.update(protected_until=0.0)
     if (hold := info.hold) and not _is_wanted(state, info, hold):
         decision.drop_hold()
     elif hold and decision.is_past(hold.expires):
@@ -119,6 +122,13 @@ def cleared_room(state: ClusterState, but: Key) -> list[NodePod]:
 def keeps_quota_until(info: WorkloadInfo) -> float:
     """A gang for which others are leaving must be there when they have gone."""
     return info.hold.expires if info.hold and info.hold.clears else -math.inf
+
+
+def _is_starting(info: WorkloadInfo) -> bool:
+    if info.assumed is None:
+        return False
+    slots = info.assumed.slots
+    return bool(slots.unbound()) or any(pod.phase == "Pending" for pod in slots.pods_by_slot.values())
 
 
 def _has_pods_left(snapshot: Snapshot, info: WorkloadInfo) -> bool:

@@ -132,6 +132,8 @@ class WorkloadInfo:
     verdict_at: float = 0.0
     history_before: History | None = None
     """As it was before a Retry or Rejected was counted in it."""
+    protected_until: float = 0.0
+    """Others were evicted for it, so it is no victim itself until it runs, or until then."""
     wait: Wait | None = None
     problems: Mapping[PlanProblem, float] = field(default_factory=dict)
     repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)
