@@ -47,10 +47,31 @@ class Displacement:
 
     plan: Plan
     victims: tuple[Victim, ...]
+    floor: tuple[int, int] = (0, 0)
+    """It is proved that no victims of their tiers have lower first two costs."""
 
     @property
-    def costs(self) -> list[int]:
-        return [sum(victim.costs[i] for victim in self.victims) for i in range(3)]
+    def costs(self) -> tuple[int, int, int]:
+        return costs_of(self.victims)
+
+    @property
+    def is_cheapest(self) -> bool:
+        return self.costs[:2] <= self.floor
+
+
+def costs_of(victims: Iterable[Victim]) -> tuple[int, int, int]:
+    first, second, third = map(sum, zip((0, 0, 0), *(victim.costs for victim in victims), strict=True))
+    return first, second, third
+
+
+def within(victims: Iterable[Victim], allowances: Mapping[str, int]) -> list[Victim]:
+    """Each in turn, unless it would overdraw an allowance."""
+    left, found = dict(allowances), []
+    for victim in victims:
+        if all(amount <= left[name] for name, amount in victim.disrupts.items()):
+            left |= {name: left[name] - amount for name, amount in victim.disrupts.items()}
+            found.append(victim)
+    return found
 
 
 def node_pods_of(victims: Iterable[Victim]) -> list[NodePod]:

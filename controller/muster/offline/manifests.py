@@ -20,6 +20,7 @@ from muster.model.fields import Fields, Json
 from muster.model.frozen import FrozenMap
 from muster.model.kinds import kind_of
 from muster.model.node_shapes import read_policy
+from muster.model.resources import PODS
 from muster.model.workload import Owner, Workload, read_owners, read_workload
 from muster.podgroups.registry import Groups
 from muster.provisioning.objects import is_ours
@@ -32,6 +33,7 @@ KUEUE_CONFIGURATION = "Configuration.config.kueue.x-k8s.io"
 _FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
 _SPELLINGS = {kind.lower(): kind for kind in (*Cache.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
 _TENANTS_KINDS = (*Cache.NAMESPACED, "Workload", "Placement")
+ANY_FLAVOR = "(any)"
 _REPORTED_AT_ONCE = 500
 Ref = tuple[str, str, str]
 """Kind without its group, namespace and name."""
@@ -139,6 +141,7 @@ class Manifests:
                 faults = self._report(kind, items) if kind in KINDS and kind not in Groups.KINDS else {}
                 for item in items:
                     self._take(item, faults.get(item.key) if faults else None)
+        self.core.step(list(self._without_limits()), now)
         for pod in (pod for pods in self.pods.values() for pod in pods if not pod.owners):
             with blaming(pod.place):
                 self._inherit_class(pod)
@@ -160,6 +163,19 @@ class Manifests:
         events = (Changed(kind, item.key, item.body) for item in items if _is_watched(item))
         records = (action for action in self.core.step(events, self.now) if isinstance(action, LogRecord))
         return {record.key: record.error for record in records if record.error}
+
+    def _without_limits(self) -> Iterator[Changed]:
+        """A hand-written ClusterQueue that says nothing of quota has enough of all that the nodes have."""
+        names = [name for name in self.cache.cluster.resources if name != PODS]
+        quotas = [{"name": name, "nominalQuota": "1P" if name == "cpu" else "1E"} for name in names]
+        groups = [{"coveredResources": names, "flavors": [{"name": ANY_FLAVOR, "resources": quotas}]}]
+        for queue in self.cache.catalog.all("ClusterQueue") if names else ():
+            if not (was_stored(queue.raw) or "resourceGroups" in queue["spec"]):
+                spec = {**queue["spec"].raw, "resourceGroups": groups}
+                yield Changed("ResourceFlavor", ("", ANY_FLAVOR), {"metadata": {"name": ANY_FLAVOR}})
+                yield Changed(
+                    "ClusterQueue", ("", queue["metadata"].text("name")), {**queue.raw, "spec": spec}
+                )
 
     def _take(self, item: Item, fault: Exception | None) -> None:
         try:

@@ -16,7 +16,7 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.offline.drafts import PendingWorkload, drafts_of
 from muster.offline.dry_run import DryRun
-from muster.offline.manifests import Manifests, blaming
+from muster.offline.manifests import ANY_FLAVOR, Manifests, blaming
 from muster.offline.pending import Pending, pending_in
 from muster.offline.warnings import warnings_about
 from muster.podgroups.topology import required_domains
@@ -174,7 +174,7 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     plan = replace(plan, reason="; ".join(filter(None, (plan.reason, draft.note))))
     assignment = info.assignment if info.assumed else hold.assignment if hold else None
     given = assignment.given_to(info.workload).pod_sets if assignment and draft.local_queue else ()
-    flavors = {pod_set.name: pod_set.flavors for pod_set in given}
+    flavors = {pod_set.name: pod_set.flavors for pod_set in given if ANY_FLAVOR not in pod_set.flavors}
     answer = Answer(draft.kind, draft.gang, plan, key, flavors=flavors, full_counts=full)
     if hold is None or not hold.victims:
         return replace(answer, hold=hold)

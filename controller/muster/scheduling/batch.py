@@ -1,7 +1,7 @@
 """Plans the gangs of one batch, so that as many start as can."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -160,7 +160,9 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = None
         if not request.lacks_quota:
-            plan = self._nominated_plan(request, whole) or self._solve(request, settings)
+            plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, settings)
+            if plan.verdict is Verdict.UNDECIDED:
+                plan = self._held_plan(request, whole, set(HoldReason)) or plan
             is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
             if (is_cut_short() and not is_final) or (
                 plan.verdict is Verdict.UNDECIDED and look_ends < math.inf
@@ -187,10 +189,10 @@ class _Batch:
         self.remedies[request.gang.key] = remedy
         return plan
 
-    def _nominated_plan(self, request: Request, settings: Settings) -> Plan | None:
-        """The plan with which it was let in, if that still holds. Finding it again could take long."""
+    def _held_plan(self, request: Request, settings: Settings, reasons: Container[HoldReason]) -> Plan | None:
+        """The plan of its own hold, if that has room now. Finding it again could take long."""
         own = self._post_filter.holds.get(request.gang.key) if self._post_filter else None
-        if own is None or own.reason is not HoldReason.NOMINATED or own.gang.outline != request.gang.outline:
+        if own is None or own.reason not in reasons or own.gang.outline != request.gang.outline:
             return None
         if request.gang.assignments:  # Kueue has since chosen nodes, which are to be compared
             return None

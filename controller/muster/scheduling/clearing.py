@@ -47,6 +47,7 @@ def preempt(prospects: Prospects, option: Option) -> Start | None:
             offer = candidates.to_preempt(prospects.quota, request.reservation(option.assignment))
             if offer.victims:
                 found = preemption.preempt(cluster, option.gang, offer, departing, prospects.settings)
+                prospects.is_cut_short |= found is None and prospects.settings.seconds_left() <= 0
         return _start_after(prospects, option, found) if found else _by_kueue(prospects, option, departing)
 
 

@@ -38,6 +38,8 @@ class Prospects:
         self.held = bookings_of(post_filter.against([request]))
         self.failures: dict[Option, Plan] = {}
         """The options that have quota, and for which no plan was found."""
+        self.is_cut_short = False
+        """The time ran out in a search for victims."""
         self._hopeless: dict[Option, bool] = {}
 
     def request_for(self, option: Option) -> Request:

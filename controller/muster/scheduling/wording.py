@@ -12,6 +12,7 @@ from muster.scheduling.admitted import name_of
 from muster.solver.reasons.shortage import counted
 
 HOPELESS = "it would not fit even if the cluster were empty"
+NO_TIME = "the time ran out in the search for Workloads to preempt"
 _MOST_NAMED = 5
 
 

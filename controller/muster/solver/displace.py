@@ -1,33 +1,30 @@
 """Finds the least that has to make way for a gang, and where the gang then goes."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from typing import TypeVar
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
-from muster.model.victims import Displacement, QuotaLimits, Victim, node_pods_of
-from muster.solver.cpsat import exact
-from muster.solver.cpsat.eviction import EvictionModel, Holdings, holdings_of
-from muster.solver.cpsat.exact import Effort
-from muster.solver.heuristics import bounds
-from muster.solver.problem.arrays import Assignment, Problem
-from muster.solver.problem.build import build_problem, build_task
-from muster.solver.search import clearing
+from muster.model.plan import Plan
+from muster.model.victims import Displacement, QuotaLimits, Victim, node_pods_of, within
+from muster.solver.search import sparing
+from muster.solver.search.victims import Proposal, obstructing, proposals
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
 from muster.solver.verify import violations
 
 T = TypeVar("T")
-Judge = Callable[[list[Victim]], T | None]
+Judge = Callable[[Proposal], T | None]
 """Given victims that make room by the model, what then happens; None if that is not good enough."""
 
-_WORK = 0.05  # for each second of the time limit
 _TIERS_TRIED = 4
 _PROPOSALS_TRIED = 32
+_FEW_VICTIMS = 16
+_KEPT_SHARE = 0.2
 _NO_QUOTA = QuotaLimits()
 
 
@@ -45,35 +42,33 @@ def displace(
     """
     victims = eligible(cluster, gang, victims, allowances)
     tiers = sorted({victim.tier for victim in victims})
+    search = _Search(cluster, gang, allowances, settings, quota)
 
     def up_to(tier: float) -> list[Victim]:
         return _closed([victim for victim in victims if victim.tier <= tier])
 
-    def suffices(tier: float) -> bool:
-        cleared = cluster.without(node_pods_of(gone := up_to(tier)))
-        return quota.are_met_by(gone) and solve(cleared, gang, settings, any_fit=True).placed
+    @cache
+    def plan_without(tier: float) -> Plan | None:
+        return search.plan_without(gone) if quota.are_met_by(gone := up_to(tier)) else None
 
-    def judge(chosen: list[Victim]) -> Displacement | None:
-        if not quota.permits(chosen):
-            return None
-        plan = solve(cluster.without(node_pods_of(chosen)), gang, settings)
-        return Displacement(plan, tuple(chosen)) if plan.placed and plan.pinnable else None
-
-    if not tiers or not suffices(tiers[-1]):
+    if not tiers or not plan_without(tiers[-1]):
         return None
     # Disruption budgets can rule out a tier that has enough room.
-    enough = tiers[bisect_left(tiers, True, hi=len(tiers) - 1, key=suffices) :]
-    for tier in dict.fromkeys([*enough[:_TIERS_TRIED], enough[-1]]):
-        if found := cheapest(cluster, gang, up_to(tier), allowances, settings, judge, quota=quota):
+    first = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda tier: bool(plan_without(tier)))
+    for tier in dict.fromkeys([*tiers[first : first + _TIERS_TRIED], tiers[-1]]):
+        candidates = up_to(tier)
+        if found := search.cheapest(gang, candidates) or search.any_of(candidates, plan_without(tier)):
             break
     else:
         return None
+    found = search.well_placed(found)
     # The gang gets its preferred topology where that destroys no more.
     for wish in [request for request in gang.topology_requests if not request.required]:
         stricter = replace(gang, topology_requests=(*gang.topology_requests, replace(wish, required=True)))
         if violations(cluster.without(node_pods_of(found.victims)), stricter, found.plan, settings.levels):
-            other = cheapest(cluster, stricter, up_to(tier), allowances, settings, judge, quota=quota)
-            found = other if other and other.costs <= found.costs else found
+            other = search.cheapest(stricter, candidates)
+            if other and other.costs <= found.costs:
+                found = search.well_placed(replace(other, floor=found.floor))
     return found
 
 
@@ -95,104 +90,80 @@ def eligible(
     )
 
 
-def cheapest(
-    cluster: Cluster,
-    gang: Gang,
-    victims: Sequence[Victim],
-    allowances: Mapping[str, int],
-    settings: Settings,
-    judge: Judge[T],
-    *,
-    most: int | None = None,
-    only_for_room: bool = True,
-    quota: QuotaLimits = _NO_QUOTA,
-) -> T | None:
-    """What the judge makes of the cheapest victims that it accepts. `most` limits their first cost.
-
-    On a small cluster that is the cheapest of all; on a large one, of a shortlist of nodes. Unless
-    `only_for_room`, victims on nodes that the gang does not use may be chosen too.
-    """
-    task = build_task(cluster.without(node_pods_of(victims)), [gang], settings)
-    unpruned = build_problem(task)
-    budget = (1,) * (task.within + 1)
-    if not victims or (whole := bounds.survivors(unpruned, budget)) is None:
-        return None
-    held = holdings_of(cluster, victims)
-    for shortlist in clearing.shortlists(whole, cluster, victims, held):
-        if settings.seconds_left() <= 0:
-            break
-        if problem := bounds.survivors(shortlist, budget):
-            model = EvictionModel(problem, cluster, victims, held)
-            model.limit(budget)
-            for victim in victims if not only_for_room and shortlist is whole else ():
-                model.evict(victim)
-            model.free(quota)
-            model.respect(allowances)
-            if most is not None:
-                model.cp.add(model.cost((1, 0, 0)) <= most)
-            proposals = _proposals(model, cluster, held, prune=only_for_room)
-            for chosen in proposals if quota is _NO_QUOTA else islice(proposals, _PROPOSALS_TRIED):
-                if verdict := judge(chosen):
-                    return verdict
-    return None
+def first_accepted(offered: Iterator[Proposal], judge: Judge[T], most: int | None = None) -> T | None:
+    return next(filter(None, map(judge, islice(offered, most))), None)
 
 
-def _proposals(
-    model: EvictionModel, cluster: Cluster, held: Holdings, *, prune: bool
-) -> Iterator[list[Victim]]:
-    """Sets of victims, cheapest first."""
-    work = _WORK * model.problem.task.settings.time_limit
-    spread = sum(victim.costs[1] for victim in model.evicts) + 1
-    chief = model.cost((spread, 1, 0))
-    seen: set[frozenset[Victim]] = set()
-    while True:
-        model.cp.minimize(chief)
-        outcome = exact.run(model, Effort(work))
-        if outcome.best is None and not outcome.proved and not seen:
-            outcome = exact.run(model, Effort(), first_will_do=True)
-        if (assignment := outcome.best) is None:
-            return
-        chosen = model.chosen
-        if any(victim.costs[2] for victim in chosen):
-            least = sum(victim.costs[0] * spread + victim.costs[1] for victim in chosen)
-            with model.no_worse(chief, least):
-                model.cp.minimize(model.cost((0, 0, 1)))
-                if better := exact.run(model, Effort(work)).best:
-                    assignment, chosen = better, model.chosen
-        needed = _needed(model.problem, assignment, chosen, cluster, held) if prune else chosen
-        for selection in (needed, chosen):
-            if frozenset(selection) not in seen:
-                seen.add(frozenset(selection))
-                yield selection
-        model.forbid_choice(chosen)
+class _Search:
+    def __init__(
+        self,
+        cluster: Cluster,
+        gang: Gang,
+        allowances: Mapping[str, int],
+        settings: Settings,
+        quota: QuotaLimits,
+    ) -> None:
+        self._cluster, self._gang, self._allowances = cluster, gang, allowances
+        self._settings, self._quota = settings, quota
 
+    def plan_without(self, victims: Sequence[Victim], hint: Plan | None = None) -> Plan | None:
+        cleared = self._cluster.without(node_pods_of(victims))
+        if hint and not violations(cleared, self._gang, hint, self._settings.levels):
+            return hint
+        plan = solve(cleared, self._gang, self._settings, any_fit=True)
+        return plan if plan.placed else None
 
-def _needed(
-    problem: Problem, assignment: Assignment, chosen: list[Victim], cluster: Cluster, held: Holdings
-) -> list[Victim]:
-    """Let those stay for which there is room after all, the dearest first, as after a search cut short."""
-    spare: dict[int, Counter[str]] = {}
-    for row, counts in zip(assignment.rows.tolist(), assignment.counts.T.tolist(), strict=True):
-        spare[row] = Counter()
-        for role, count in zip(problem.task.roles, counts, strict=True):
-            spare[row].subtract(
-                {name: amount * count for name, amount in role.shape.requests.items() if count}
-            )
-        for name in spare[row]:
-            freed = sum(amounts[name] for victim, amounts in held.get(row, {}).items() if victim in chosen)
-            spare[row][name] += int(cluster.free(name)[row]) + freed
-    needed: list[Victim] = []
-    taken = {name for victim in chosen for name in victim.takes}
-    for victim in sorted(chosen, key=lambda candidate: candidate.costs, reverse=True):
-        rows = {cluster.rows.get(pod.node, -1) for pod in victim.node_pods} & spare.keys()
-        if victim.name in taken or any(
-            held[row][victim][k] > left for row in rows for k, left in spare[row].items()
-        ):
-            needed.append(victim)
-        else:
-            for row in rows:
-                spare[row].subtract({name: held[row][victim][name] for name in spare[row]})
-    return needed
+    def cheapest(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
+        """`gang` is the one to place, or that with stricter rules."""
+        found = self._first(gang, victims)
+        return self._spared(found) if found and gang is self._gang else found
+
+    def _first(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
+        offered = proposals(self._cluster, gang, victims, self._allowances, self._settings, self._quota)
+        return first_accepted(offered, self._judge, None if self._quota is _NO_QUOTA else _PROPOSALS_TRIED)
+
+    def any_of(self, victims: Sequence[Victim], plan: Plan | None) -> Displacement | None:
+        """When the search has found none in time. `plan` is for the cluster without all of them."""
+        allowed = _closed(within(sorted(victims, key=lambda victim: victim.costs), self._allowances))
+        if plan is None or (plan := self.plan_without(allowed, plan)) is None:
+            return None
+        kept = obstructing(self._cluster, self._gang, allowed)
+        chosen = sparing.needed(self._cluster, self._gang, plan, allowed, self._quota, kept)
+        return (found := self._judge(Proposal(chosen, plan))) and self._spared(found)
+
+    def well_placed(self, found: Displacement) -> Displacement:
+        """With the best plan that these victims allow, if there is time for it."""
+        plan = solve(self._cluster.without(node_pods_of(found.victims)), self._gang, self._settings)
+        return replace(found, plan=plan) if plan.placed and plan.pinnable else found
+
+    def _judge(self, proposal: Proposal) -> Displacement | None:
+        plan = (
+            self.plan_without(proposal.victims, proposal.plan)
+            if self._quota.permits(proposal.victims)
+            else None
+        )
+        return plan and Displacement(plan, tuple(proposal.victims), proposal.floor)
+
+    def _spared(self, found: Displacement) -> Displacement:
+        """Searches again among just these victims, and then tries to do without each of them."""
+        while not found.is_cheapest and len(found.victims) > _FEW_VICTIMS and self._has_time():
+            fewer = self._first(self._gang, found.victims)
+            is_better = fewer is not None and fewer.costs < found.costs
+            found = replace(fewer, floor=found.floor) if fewer and is_better else found
+            if fewer and fewer.is_cheapest:
+                return found
+            if not is_better:
+                break
+        for victim in sorted(found.victims, key=lambda victim: victim.costs, reverse=True):
+            others = [other for other in found.victims if other is not victim]
+            may_stay = any(victim.costs) and _closed(others) == others and self._quota.are_met_by(others)
+            if may_stay and not found.is_cheapest and self._has_time():
+                found = self._judge(Proposal(others, found.plan, found.floor)) or found
+        return found
+
+    def _has_time(self) -> bool:
+        """Some is left for a better plan."""
+        return self._settings.seconds_left() > _KEPT_SHARE * self._settings.time_limit
 
 
 def _closed(victims: list[Victim]) -> list[Victim]:

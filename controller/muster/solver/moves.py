@@ -7,8 +7,9 @@ from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan
 from muster.model.stages import SharedRoom
-from muster.model.victims import Victim, node_pods_of
-from muster.solver.displace import cheapest, eligible
+from muster.model.victims import QuotaLimits, Victim, node_pods_of
+from muster.solver.displace import eligible, first_accepted
+from muster.solver.search.victims import proposals
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
@@ -29,6 +30,19 @@ def fewest_moves(
     settings: Settings,
 ) -> Rearrangement | None:
     """Each victim's first cost must be 1, for its move."""
+
+    def cheapest(victims: list[Victim], most: int, *, only_for_room: bool) -> Rearrangement | None:
+        offered = proposals(
+            cluster,
+            gang,
+            victims,
+            allowances,
+            settings,
+            QuotaLimits(),
+            most=most,
+            only_for_room=only_for_room,
+        )
+        return first_accepted(offered, lambda proposal: judge(proposal.victims))
 
     def judge(chosen: list[Victim]) -> Rearrangement | None:
         cleared, gangs = (
@@ -51,14 +65,9 @@ def fewest_moves(
         ) not in fits and settings.seconds_left() > settings.time_limit / 2:
             fits[key] = solve(cluster, movable[candidate], settings, any_fit=True).placed
     nimble = [candidate for candidate in candidates if fits.get(movable[candidate].outline)]
-    found = cheapest(cluster, gang, nimble, allowances, settings, judge, most=most)
+    found = cheapest(nimble, most, only_for_room=True)
     fewer = len(found.moved) - 1 if found else most
-    if fewer:
-        return (
-            cheapest(cluster, gang, candidates, allowances, settings, judge, most=fewer, only_for_room=False)
-            or found
-        )
-    return found
+    return (cheapest(candidates, fewer, only_for_room=False) if fewer else None) or found
 
 
 def _could_fit(cluster: Cluster, gang: Gang) -> bool:

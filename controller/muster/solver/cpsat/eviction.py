@@ -33,26 +33,17 @@ def holdings_of(cluster: Cluster, victims: Sequence[Victim]) -> Holdings:
     return held
 
 
-class EvictionModel(Model):
-    """The problem is posed on the cluster without any of the victims. Each then stays unless it is chosen."""
+class Evictions:
+    """The part of a model that says which victims go, and holds them to the limits."""
 
-    def __init__(
-        self, problem: Problem, present: Cluster, victims: Sequence[Victim], holdings: Holdings
-    ) -> None:
-        super().__init__(problem)
-        self._present, self._holdings = present, holdings
-        self._by_name = {victim.name: victim for victim in victims}
-        self._owner = {node_pod.key: victim for victim in victims for node_pod in victim.node_pods}
+    cp: cp_model.CpModel
+
+    def _begin(self, by_name: Mapping[str, Victim]) -> None:
+        self._by_name = by_name
         self.evicts: dict[Victim, cp_model.IntVar] = {}
         self.chosen: list[Victim] = []
         """The victims of the last answer."""
         self._answer: list[int] = []
-        for node, row in enumerate(problem.rows.tolist()):
-            if holdings.get(row):
-                self._add_room(node, row)
-        for r, role in enumerate(problem.task.roles):
-            self._add_obstruction(r, role.shape)
-            self._add_alignment(r, role.shape)
 
     def respect(self, allowances: Mapping[str, int]) -> None:
         """Keep within the disruption budgets. No victim may be added after this."""
@@ -63,10 +54,10 @@ class EvictionModel(Model):
             )
             self.cp.add(pods <= allowed)
 
-    def free(self, quota: QuotaLimits) -> None:
-        """Free the quota that is needed, with victims anywhere. Call it before `respect`."""
+    def free(self, quota: QuotaLimits, among: Collection[Victim]) -> None:
+        """Free the quota that is needed. Call it before `respect`."""
         for name, need in quota.needs.items():
-            self.cp.add(self._freed(name, self._by_name.values()) >= need)
+            self.cp.add(self._freed(name, among) >= need)
         for name, loan in quota.loans.items():
             owing = [victim for victim in self.evicts if victim.frees.get(name)]
             is_last = {victim.frees[name]: self.cp.new_bool_var("") for victim in owing}
@@ -95,20 +86,42 @@ class EvictionModel(Model):
     def no_worse(self, cost: LinearExpr, most: int) -> Iterator[None]:
         """For a while, allow only answers that cost no more than the last one, and start from that."""
         bound = self.cp.add(cost <= most)
+        self.cp.proto.clear_solution_hint()
         for index, value in enumerate(self._answer):
             self.cp.add_hint(self.cp.get_int_var_from_proto_index(index), value)
         yield
         self.cp.proto.clear_solution_hint()
         self.cp.proto.constraints[bound.index].clear_linear()
 
-    def read(self, values: list[int]) -> Ints:
+    def _note(self, values: list[int]) -> None:
         self._answer = values
         self.chosen = [victim for victim, flag in self.evicts.items() if values[flag.index]]
-        return super().read(values)
 
     def _freed(self, name: str, victims: Collection[Victim]) -> LinearExpr:
         freeing = [victim for victim in victims if victim.frees.get(name)]
         return LinearExpr.weighted_sum(list(map(self.evict, freeing)), [v.frees[name] for v in freeing])
+
+
+class EvictionModel(Model, Evictions):
+    """The problem is posed on the cluster without any of the victims. Each then stays unless it is chosen."""
+
+    def __init__(
+        self, problem: Problem, present: Cluster, victims: Sequence[Victim], holdings: Holdings
+    ) -> None:
+        super().__init__(problem)
+        self._present, self._holdings = present, holdings
+        self._begin({victim.name: victim for victim in victims})
+        self._owner = {node_pod.key: victim for victim in victims for node_pod in victim.node_pods}
+        for node, row in enumerate(problem.rows.tolist()):
+            if holdings.get(row):
+                self._add_room(node, row)
+        for r, role in enumerate(problem.task.roles):
+            self._add_obstruction(r, role.shape)
+            self._add_alignment(r, role.shape)
+
+    def read(self, values: list[int]) -> Ints:
+        self._note(values)
+        return super().read(values)
 
     def _add_room(self, node: int, row: int) -> None:
         held = self._holdings[row]
@@ -135,7 +148,7 @@ class EvictionModel(Model):
 
     def _add_obstruction(self, role: int, shape: PodShape) -> None:
         domains: dict[str, dict[int, tuple[int, ...]]] = {}
-        for node_pod, key in _obstructors(self._present, shape):
+        for node_pod, key in obstructors(self._present, shape):
             victim, row = self._owner.get(node_pod.key), self._present.rows.get(node_pod.node)
             if victim is None or row is None:
                 continue
@@ -166,7 +179,7 @@ class EvictionModel(Model):
 _NODE, _EVERYWHERE = " node", " everywhere"  # no label key has a space
 
 
-def _obstructors(cluster: Cluster, shape: PodShape) -> Iterator[tuple[NodePod, str]]:
+def obstructors(cluster: Cluster, shape: PodShape) -> Iterator[tuple[NodePod, str]]:
     """The residents that keep such a pod away other than by what they request, and from how far."""
     node_pods = cluster.node_pods
     for port in shape.ports:

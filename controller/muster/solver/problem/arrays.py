@@ -50,10 +50,17 @@ class Task:
     @property
     def plain(self) -> bool:
         """Whether it is mere bin packing: few roles, and any mix that fits each node makes a placement."""
+        return self.has_few_roles and not (self.ties_nodes or any(role.slices for role in self.roles))
+
+    @property
+    def has_few_roles(self) -> bool:
+        return len(self.roles) <= _MOST_PLAIN_ROLES
+
+    @property
+    def ties_nodes(self) -> bool:
+        """Whether a rule other than slices can refuse mixes that each fit their node's room."""
         rules = self.rules
-        sliced = [role for role in self.roles if role.slices]
-        coupled = rules.together or rules.apart or rules.near or rules.even or sliced
-        return not (coupled or self.numa_mix) and len(self.roles) <= _MOST_PLAIN_ROLES
+        return bool(rules.together or rules.apart or rules.near or rules.even or self.numa_mix)
 
     @property
     def spreads(self) -> bool:

@@ -1,7 +1,7 @@
 """Compiles gangs and a cluster into a problem, dropping the nodes that no placement can use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -74,6 +74,15 @@ def cliques(enemies: Mask) -> list[Roles]:
 def rivals(enemies: Mask) -> list[Roles]:
     """Sets of two roles or more of which a domain holds at most one."""
     return [clique for clique in cliques(enemies | np.diag(enemies.any(axis=0))) if len(clique) > 1]
+
+
+def demands(task: Task) -> Iterator[tuple[str, list[int]]]:
+    """For each resource, and each stage that uses it, what a pod of each role asks for."""
+    names = dict.fromkeys(name for role in task.roles for name in role.shape.requests)
+    for name, stage in product(names, task.stages.tolist()):
+        asked = (min(role.shape.requests.get(name, 0), LARGEST_AMOUNT) for role in task.roles)
+        if any(amounts := [amount if runs else 0 for amount, runs in zip(asked, stage, strict=True)]):
+            yield name, amounts
 
 
 def _stages(gangs: Sequence[Gang], roles: Sequence[Role]) -> Mask:
@@ -159,10 +168,7 @@ def _apply_spread(task: Task, even: Even, caps: Ints) -> None:
 def _contested(task: Task, rows: Ints) -> tuple[Ints, Ints]:
     """Need and free amounts of what two roles or more ask for, in the largest unit that divides the needs."""
     need, free = [], []
-    names = dict.fromkeys(name for role in task.roles for name in role.shape.requests)
-    for name, stage in product(names, task.stages.tolist()):
-        asked = (min(role.shape.requests.get(name, 0), LARGEST_AMOUNT) for role in task.roles)
-        amounts = [amount if runs else 0 for amount, runs in zip(asked, stage, strict=True)]
+    for name, amounts in demands(task):
         if sum(map(bool, amounts)) > 1:
             unit = math.gcd(*amounts)
             total = sum(amount * len(role.ranks) for amount, role in zip(amounts, task.roles, strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from muster.model.cluster import Cluster, Floats, Mask
+from muster.model.cluster import Cluster, Floats, Ints, Mask
 from muster.model.victims import Victim
 from muster.solver.cpsat.eviction import Holdings
 from muster.solver.problem.arrays import Problem
@@ -49,15 +49,15 @@ class _Prices:
 
     def cheapest(self, margin: float) -> Mask:
         keep = np.zeros(len(self._problem), bool)
-        for prices in self._prices:
-            keep |= self._pick(prices, margin)
+        for prices, pods in self._prices:
+            keep |= self._pick(prices, pods, margin)
         return keep
 
-    def _pick(self, prices: Floats, margin: float) -> Mask:
+    def _pick(self, prices: Floats, offered: Ints, margin: float) -> Mask:
         problem = self._problem
         arenas = problem.tiers[problem.task.within]
         picked, total = np.zeros(len(problem), bool), np.zeros(len(arenas))
-        for caps, price, pods in zip(problem.caps, prices, problem.task.counts.tolist(), strict=True):
+        for caps, price, pods in zip(offered, prices, problem.task.counts.tolist(), strict=True):
             ranked = np.lexsort((price, arenas.ids))
             before = np.cumsum(caps[ranked]) - caps[ranked]
             before -= before[arenas.starts][arenas.ids]
@@ -70,7 +70,8 @@ class _Prices:
         best = np.argsort(total, kind="stable")[: int(_ARENAS * margin)]
         return picked & np.isin(arenas.ids, best)
 
-    def _per_pod(self, cost: dict[Victim, float]) -> Floats:
+    def _per_pod(self, cost: dict[Victim, float]) -> tuple[Floats, Ints]:
+        """The price, and how many pods the node takes at it."""
         problem, roles = self._problem, self._problem.task.roles
         names = list(dict.fromkeys(name for role in roles for name in role.shape.requests))
         rows = problem.rows.tolist()
@@ -84,9 +85,11 @@ class _Prices:
                 freed[node, 1 : len(order) + 1] = [[held[victim][name] for name in names] for victim in order]
         freed[:, 0] = np.stack([self._present.free(name)[problem.rows] for name in names], axis=1)
         spent, free = spent.cumsum(axis=1), freed.cumsum(axis=1)
-        prices = np.full(problem.caps.shape, np.inf)
+        prices, offered = np.full(problem.caps.shape, np.inf), np.zeros_like(problem.caps)
         for r, role in enumerate(roles):
             asks = [(names.index(name), amount) for name, amount in role.shape.requests.items()]
             pods = np.minimum(np.min([free[:, :, k] // n for k, n in asks], axis=0), problem.caps[r, :, None])
-            np.min(np.where(pods > 0, spent / pods.clip(min=1), np.inf), axis=1, out=prices[r])
-        return prices
+            each = np.where(pods > 0, spent / pods.clip(min=1), np.inf)
+            prices[r] = each.min(axis=1)
+            offered[r] = np.where(each == prices[r, :, None], pods, 0).max(axis=1)
+        return prices, offered

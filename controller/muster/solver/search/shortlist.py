@@ -9,18 +9,31 @@ from muster.solver.cpsat.exact import Effort
 from muster.solver.heuristics import bounds, greedy
 from muster.solver.problem.arrays import Problem, SearchResult
 from muster.solver.scoring.score import Scorer
+from muster.solver.search import tight_fit
 
+_TINY = 8
+"""CP-SAT settles this many nodes sooner than prices are found for them."""
 _SMALL = 64
 """A model on this many nodes is not worth shortlisting."""
 _WORK_PER_SHORTLIST = 0.05
 
 
-def find(problem: Problem, budget: Sequence[int], scorer: Scorer, effort: Effort) -> SearchResult:
-    """Some placement within the budget, or a proof that there is none."""
+def find(
+    problem: Problem, budget: Sequence[int], scorer: Scorer, effort: Effort, *, by_prices: bool = False
+) -> SearchResult:
+    """Some placement within the budget, or a proof that there is none.
+
+    `by_prices` has each domain tried as a tight fit first, for a budget that only asks for one domain.
+    """
     tier, proved = bounds.arena_tier(budget), True
     arenas = greedy.ranked_arenas(problem, tier, scorer)
     for position, arena in enumerate(arenas):
         inside = problem.inside(tier, arena)
+        if by_prices and len(inside) > _TINY:
+            if (outcome := tight_fit.find(inside)).best:
+                return outcome
+            if outcome.proved:
+                continue
         for shortlist in _shortlists(inside, scorer):
             final = shortlist is inside
             # One stubborn model must not use up what the others need.

@@ -9,10 +9,12 @@ from muster.solver.heuristics.greedy import greedy, refine
 from muster.solver.problem.arrays import Assignment, Problem, SearchResult
 from muster.solver.scoring.preferences import states_preferences
 from muster.solver.scoring.score import Scorer
-from muster.solver.search import shortlist
+from muster.solver.search import shortlist, tight_fit
 
 SMALL = 32
 """Up to this many candidate nodes, CP-SAT is cheap enough to settle every last detail."""
+
+_FEW_SLICES, _ROOMY = 24, 2.5
 
 # Work, for each second of the time limit.
 _DOMAIN_WORK = 0.05
@@ -25,8 +27,20 @@ def any_fit(problem: Problem, scorer: Scorer) -> SearchResult:
     alive = bounds.survivors(problem, budget)
     if alive is None:
         return SearchResult(None, proved=True)
-    quick = greedy(alive, scorer, problem.task.within)
-    return SearchResult(quick) if quick else shortlist.find(alive, budget, scorer, Effort())
+    is_priced = _is_too_tight_for_slices(alive)
+    if is_priced and ((outcome := tight_fit.find(alive)).best or outcome.proved):
+        return outcome
+    if quick := greedy(alive, scorer, problem.task.within):
+        return SearchResult(quick)
+    return shortlist.find(alive, budget, scorer, Effort(), by_prices=not is_priced)
+
+
+def _is_too_tight_for_slices(problem: Problem) -> bool:
+    """Whether placing slice after slice would take long, and likely come to a dead end."""
+    task = problem.task
+    if task.ties_nodes or len(problem.tiers[task.within]) > 1 or problem.shares.sum(axis=1).min() > _ROOMY:
+        return False
+    return sum(len(role.ranks) // role.slices[-1].size for role in task.roles if role.slices) > _FEW_SLICES
 
 
 def tightest(problem: Problem, scorer: Scorer) -> SearchResult:

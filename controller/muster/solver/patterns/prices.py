@@ -1,0 +1,119 @@
+"""Finds the prices at which nodes, each choosing for itself, together meet a demand.
+
+This is the linear relaxation of the choice of one mix for each node, solved by column generation. The demand
+has few rows, so all but a few nodes come out whole, and the bound is seldom off by more than one node.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from ortools.linear_solver import pywraplp
+
+from muster.model.cluster import Floats, Ints
+
+TOLERANCE = 1e-7
+
+_GROUPS = 12
+"""Each has columns of its own, which saves most of the rounds."""
+_MOST_ROUNDS = 80
+_SHORTFALL_COST = 100.0  # for each unit of demand, where the dearest choice costs 1
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What each unit, such as a node or a rack, chooses at some prices."""
+
+    supply: Floats  # by unit and row
+    costs: Floats  # by unit
+    ceiling: float
+    """No choices have a higher sum of worth less cost."""
+    choices: Ints
+    """For the caller to tell them by."""
+
+
+@dataclass(frozen=True, slots=True)
+class Relaxation:
+    bound: float
+    """On the cost. Without costs it is on the share of the demand that stays unmet, which can be negative."""
+    value: float
+    """What the weighted offers come to."""
+    prices: Floats
+    offers: list[Offer]
+    weights: Floats  # by offer and unit
+
+
+def relax(
+    offer_at: Callable[[Floats], Offer],
+    demand: Floats,
+    seconds_left: Callable[[], float],
+    *,
+    dearest: float = 0.0,
+    enough: float = -math.inf,
+    start: Floats | None = None,
+) -> Relaxation:
+    """`dearest` is the highest cost of a choice. It stops early at a value of `enough`."""
+    scale = np.maximum(np.abs(demand), 1)
+    prices = best_prices = 1 / scale / len(demand) if start is None else start
+    master = _Master(demand / scale, _SHORTFALL_COST * scale.sum() if dearest else None)
+    offers, bound, reached, value, unit = list[Offer](), -math.inf, -math.inf, math.inf, dearest or 1.0
+    while len(offers) < _MOST_ROUNDS:
+        offers.append(offer := offer_at(prices))
+        due = float(prices @ demand)
+        if (actual := due - float((offer.supply @ prices - offer.costs).sum())) > reached:
+            reached, best_prices = actual, prices
+        bound = max(bound, due - offer.ceiling)
+        master.add(offer.supply / scale, offer.costs / unit)
+        if (solved := master.solve()) is None:
+            break
+        value, prices = solved[0] * unit, solved[1] / scale * unit
+        is_refuted = not dearest and bound > TOLERANCE
+        if is_refuted or value <= max(enough, reached + TOLERANCE * unit) or seconds_left() <= 0:
+            break
+    return Relaxation(bound, value, best_prices, offers, master.weights(len(offers)))
+
+
+class _Master:
+    def __init__(self, demand: Floats, shortfall_cost: float | None) -> None:
+        solver = self._solver = pywraplp.Solver.CreateSolver("GLOP")
+        solver.SetSolverSpecificParametersAsString("use_preprocessing: false")
+        shortfall = solver.NumVar(-solver.infinity() if shortfall_cost is None else 0, solver.infinity(), "")
+        solver.Objective().SetCoefficient(shortfall, shortfall_cost or 1)
+        self._rows = [solver.Constraint(amount, solver.infinity()) for amount in demand.tolist()]
+        for row in self._rows:
+            row.SetCoefficient(shortfall, 1)
+        self._groups: list[pywraplp.Constraint] = []
+        self._columns: dict[tuple[int, bytes], tuple[int, pywraplp.Variable]] = {}
+        self._solution: list[tuple[int, int, float]] = []
+        self._units = self._offers = 0
+
+    def add(self, supply: Floats, costs: Floats) -> None:
+        self._units, count = len(costs), min(_GROUPS, len(costs))
+        self._groups = self._groups or [self._solver.Constraint(1, 1) for _ in range(count)]
+        table = np.column_stack([supply, costs])
+        for group in range(count):
+            column = table[group::count].sum(axis=0)
+            if (key := (group, column.tobytes())) not in self._columns:
+                variable = self._solver.NumVar(0, self._solver.infinity(), "")
+                self._columns[key] = self._offers, variable
+                self._groups[group].SetCoefficient(variable, 1)
+                for row, amount in zip((*self._rows, self._solver.Objective()), column.tolist(), strict=True):
+                    row.SetCoefficient(variable, amount)
+        self._offers += 1
+
+    def solve(self) -> tuple[float, Floats] | None:
+        if self._solver.Solve() != pywraplp.Solver.OPTIMAL:
+            return None
+        self._solution = [
+            (offer, group, variable.solution_value())
+            for (group, _), (offer, variable) in self._columns.items()
+        ]
+        return self._solver.Objective().Value(), np.array([max(row.dual_value(), 0) for row in self._rows])
+
+    def weights(self, offers: int) -> Floats:
+        weights = np.zeros((offers, len(self._groups)))
+        for offer, group, weight in self._solution:
+            weights[offer, group] = weight if weight > TOLERANCE else 0
+        weights[0] += ~weights.any(axis=0)
+        return weights[:, np.arange(self._units) % len(self._groups)]
