@@ -23,6 +23,7 @@ from e2e.placing import (
 from muster.api import keys
 from tests.builders import (
     HOSTNAME,
+    ZONE,
     Role,
     affinity,
     affinity_term,
@@ -31,6 +32,7 @@ from tests.builders import (
     jobset,
     node,
     pod,
+    spread,
     template,
 )
 
@@ -168,6 +170,20 @@ def test_a_sidecar_that_forces_a_requeue_is_allowed_for_in_the_next_plan_even_af
     wait_next_plan(world, gang, first)
     create_pods(world, gang, range(4), sidecar)
     assert per_node(world.wait_running(gang, 4)) == {"b0": 2, "b1": 2}
+
+
+def test_kube_scheduler_takes_the_pinned_pods_of_a_spread_in_any_order(world):
+    world.add_nodes(node("a1", zone="a"), node("b1", zone="b"))
+    pods = template(labels={"app": "x"}, topologySpreadConstraints=[spread(ZONE, {"app": "x"})])
+    gang = submit(world, manual_job("gang", pods, 6))
+    wait_started(world, gang)
+    nodes = planned(world, gang)
+
+    create_pods(world, gang, [rank for rank, name in enumerate(nodes) if name == "a1"])
+
+    assert per_node(world.wait_running(gang, 3)) == {"a1": 3}
+    create_pods(world, gang, [rank for rank, name in enumerate(nodes) if name == "b1"])
+    assert per_node(world.wait_running(gang, 6)) == {"a1": 3, "b1": 3}
 
 
 def test_a_later_wave_is_released_only_once_the_earlier_is_bound(world):

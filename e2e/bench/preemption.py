@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from random import Random
 
@@ -13,8 +13,11 @@ from muster.cli.table import render
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
-from muster.model.victims import Victim, node_pods_of
+from muster.model.victims import QuotaLimits, Victim, costs_of, node_pods_of
+from muster.solver.cpsat import exact
+from muster.solver.cpsat.eviction import EvictionModel, holdings_of
 from muster.solver.displace import displace
+from muster.solver.problem.build import build_problem, build_task
 from muster.solver.settings import Settings
 
 _WHOLE_NODE = loads.shape(96, 768, 8)
@@ -41,12 +44,34 @@ def full_cluster(nodes: int, workloads: int, rng: Random) -> tuple[Cluster, list
     return cluster, victims
 
 
+def settings_for(limit: float) -> Settings:
+    deadline = time.perf_counter() + limit
+    return Settings(loads.LEVELS, time_limit=limit, seconds_left=lambda: deadline - time.perf_counter())
+
+
 def with_muster(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> Sequence[Victim]:
-    deadline = time.perf_counter() + Settings().time_limit
-    settings = Settings(loads.LEVELS, seconds_left=lambda: deadline - time.perf_counter())
-    found = displace(cluster, gang, victims, {}, settings)
+    found = displace(cluster, gang, victims, {}, settings_for(Settings().time_limit))
     assert found is not None
     return found.victims
+
+
+def with_the_whole_model(
+    cluster: Cluster,
+    gang: Gang,
+    victims: Sequence[Victim],
+    settings: Settings,
+    allowances: Mapping[str, int],
+    quota: QuotaLimits,
+) -> tuple[list[Victim] | None, bool]:
+    """CP-SAT on every node and victim, for the first two costs. Also whether it came to an end."""
+    task = build_task(cluster.without(node_pods_of(victims)), [gang], settings)
+    model = EvictionModel(build_problem(task), cluster, victims, holdings_of(cluster, victims))
+    model.limit((1,) * (task.within + 1))
+    model.free(quota, victims)
+    model.respect(allowances)
+    model.cp.minimize(model.cost((costs_of(victims)[1] + 1, 1, 0)))
+    outcome = exact.run(model, exact.Effort())
+    return model.chosen if outcome.best else None, outcome.proved
 
 
 def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> Sequence[Victim]:

@@ -261,7 +261,7 @@ def test_a_gang_that_cannot_start_is_requeued_at_once_but_bare_pods_never(owner,
 
 def test_a_wave_does_not_wait_for_ever_for_pods_that_are_never_created():
     stage = Stage(node("n1", zone="a"), node("n2", zone="b"))
-    rule = spread(ZONE, {"app": "x"})
+    rule = spread(ZONE, {"app": "x"}, nodeAffinityPolicy="Ignore")
     stage.start("gang", template(labels={"app": "x"}, topologySpreadConstraints=[rule]), 4)
     waves = stage.objects["Placement", "gang"]["spec"]["podSets"][0]["waves"]
     stage.create_pod("gang", waves.index(max(waves)), "late")

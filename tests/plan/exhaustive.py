@@ -4,6 +4,7 @@ An assignment maps each role's name to its pods' nodes. Nothing here comes from 
 """
 
 from collections import Counter
+from functools import cache
 from itertools import product
 
 from tests.builders import BLOCK, HOSTNAME, RACK, ZONE, Role, pod
@@ -116,7 +117,10 @@ class Judge(Scheduler):
         )
 
     def objection(self, roles, workload, also_bound=()):
-        """What is wrong with a reported plan, or None. Within a wave, every order must work."""
+        """What is wrong with a reported plan, or None.
+
+        Some order must work for the pods as they were submitted. Once pinned, every order within a wave must.
+        """
         assignment, templates = assignment_of(workload), {role.name: role.template for role in roles}
         if {name: len(names) for name, names in assignment.items()} != {r.name: r.count for r in roles}:
             return "the wrong number of pods"
@@ -127,7 +131,9 @@ class Judge(Scheduler):
             for pod_set in workload["podSets"]
             for wave, name in zip(pod_set["waves"], pod_set["nodes"], strict=True)
         ]
-        for wave in sorted({wave for wave, _ in slots}):
+        if not self._has_an_order(templates, sorted(slot for _, slot in slots), also_bound):
+            return "kube-scheduler would take the pods in no order"
+        for wave in sorted({wave for wave, _ in slots}) if self.pinned else ():
             earlier = [slot for its_wave, slot in slots if its_wave < wave]
             now = Counter(slot for its_wave, slot in slots if its_wave == wave)
             for counts in product(*(range(count + 1) for count in now.values())):
@@ -135,6 +141,18 @@ class Judge(Scheduler):
                 before = [*earlier, *done.elements()]
                 bound = [*also_bound, *(bind(templates[role], name) for role, name in before)]
                 for role, name in now - done:
-                    if name not in self.usable_nodes(templates[role], bound):
+                    if name not in self.feasible_nodes(pin(templates[role], name), bound):
                         return f"in wave {wave}, {role} is refused on {name} after {before}"
         return None
+
+    def _has_an_order(self, templates, slots, also_bound):
+        @cache
+        def can_follow(left):
+            done = (Counter(slots) - Counter(left)).elements()
+            bound = [*also_bound, *(bind(templates[role], name) for role, name in done)]
+            return not left or any(
+                name in self.usable_nodes(templates[role], bound) and can_follow((*left[:i], *left[i + 1 :]))
+                for i, (role, name) in enumerate(left)
+            )
+
+        return can_follow(tuple(slots))

@@ -1,5 +1,7 @@
 """Rules among the pods of a gang, and the order in which kube-scheduler can bind them."""
 
+import pytest
+
 from tests.builders import (
     HOSTNAME,
     RACK,
@@ -9,6 +11,7 @@ from tests.builders import (
     job,
     jobset,
     namespaced_object,
+    node,
     pod,
     spread,
     template,
@@ -130,7 +133,7 @@ def test_the_plan_is_right_and_can_be_bound_wave_by_wave(cluster, roles, want):
 
 
 def test_the_judge_objects_to_a_wave_that_only_works_in_one_order():
-    roles = roles_of(jobset("j", role("a", 3, even=[spread(ZONE, A)])))
+    roles = roles_of(jobset("j", role("a", 3, even=[spread(ZONE, A, nodeAffinityPolicy="Ignore")])))
 
     def objection(*waves):
         pod_set = {"name": "a", "nodes": ["a1", "a1", "b1"], "waves": waves}
@@ -138,6 +141,28 @@ def test_the_judge_objects_to_a_wave_that_only_works_in_one_order():
 
     assert objection(0, 1, 0) is None
     assert "refused on a1" in objection(0, 0, 0)
+
+
+def test_the_judge_objects_to_a_skew_that_only_pins_would_get_past_kube_scheduler():
+    roles = roles_of(jobset("j", role("a", 2, even=[spread(ZONE, A)])))
+    pod_set = {"name": "a", "nodes": ["a1", "a1"], "waves": [0, 0]}
+    assert "no order" in Judge(zoned("a1 b1")).objection(roles, {"podSets": [pod_set]})
+
+
+@pytest.mark.parametrize(("policy", "waves"), [("Honor", 1), ("Ignore", 6)])
+def test_a_spread_makes_waves_only_if_it_counts_other_nodes_for_a_pinned_pod(policy, waves):
+    gang = jobset("j", role("a", 12, even=[spread(ZONE, A, nodeAffinityPolicy=policy)]))
+    (pod_set,) = only(*zoned("a1 a2 a3 b1 b2 b3"), gang)["podSets"]
+    assert sorted(name[0] for name in pod_set["nodes"]) == ["a"] * 6 + ["b"] * 6
+    assert len(set(pod_set["waves"])) == waves
+
+
+def test_loaders_beside_trainers_need_two_waves():
+    beside = affinity(near=[term(HOSTNAME, {"app": "trainer"})])
+    loaders = Role("loaders", template(cpu=4, affinity=beside), 20)
+    trainers = Role("trainers", template(cpu=4, gpus=8, labels={"app": "trainer"}), 20)
+    got = only(*(node(f"n{i}", cpu=8, gpus=8) for i in range(20)), jobset("j", loaders, trainers))
+    assert [set(pod_set["waves"]) for pod_set in got["podSets"]] == [{1}, {0}]
 
 
 def test_min_domains_would_refuse_a_second_pod_that_is_pinned_to_the_same_node():

@@ -79,8 +79,15 @@ CASES = {
     "one first pod only": (mine(affinity=near(ZONE, ME)), [], "a1 b1", "a1 a2", "affinity"),
     "first pod needs the label": (mine(affinity=near(ZONE, ME)), [], "bare1", "a1", "affinity"),
     "skew": (mine(topologySpreadConstraints=[spread(ZONE, ME)]), [], "a1 | a2", "a1 | b1", "spread"),
-    "skew within a wave": (
+    "skew of pods that kube-scheduler takes in any order": (
         mine(topologySpreadConstraints=[spread(ZONE, ME)]),
+        [],
+        "a1 b1 a2 a2",
+        "a1 b1 a2 b1",
+        "spread",
+    ),
+    "skew within a wave": (
+        mine(topologySpreadConstraints=[spread(ZONE, ME, nodeAffinityPolicy="Ignore")]),
         [],
         "a1 b1 a2 b1",
         "a1 b1 | a2 b1",

@@ -56,6 +56,8 @@ class Hold:
     queue: str = ""
     assignment: FlavorAssignment | None = None
     """The quota with which the gang is to start there. If the hold `clears`, that is kept for it too."""
+    is_cheapest: bool = False
+    """It is proved that no less work could make way."""
 
     @cached_property
     def bookings(self) -> list[NodePod]:

@@ -58,6 +58,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
             {"workload": name_of(m.workload), "from": m.sources, "to": m.targets} for m in answer.moves
         ],
         "hold": {"nodes": sorted(hold.nodes), "startsBy": starts_by} if hold else None,
+        "cheapest": answer.is_cheapest,
         "reason": plan.reason,
     }
 

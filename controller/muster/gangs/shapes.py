@@ -195,6 +195,7 @@ class ShapeMaker:
             shape = shape.narrowed(
                 spec.labels("nodeLabels"), f"ResourceFlavor {name}", read_tolerations(spec)
             )
+            shape = replace(shape, flavor_labels=FrozenMap(shape.flavor_labels | spec.labels("nodeLabels")))
         for name, check in self._workload.checks.items():
             if self._snapshot.controller_of(name) and not self._snapshot.is_ours(name):
                 for update in [u for u in check.each("podSetUpdates") if u.text("name") == pod_set.name][:1]:

@@ -49,6 +49,8 @@ class Answer:
     """Its Workload in the core, if it came to be submitted."""
     victims: tuple[Key, ...] = ()
     moves: list[Move] = field(default_factory=list)
+    is_cheapest: bool | None = None
+    """Whether its victims, moves or held nodes are proved to cost least. None if it has none."""
     hold: Hold | None = None
     """The nodes that are held for a gang that is not placed."""
     flavors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -176,6 +178,9 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     given = assignment.given_to(info.workload).pod_sets if assignment and draft.local_queue else ()
     flavors = {pod_set.name: pod_set.flavors for pod_set in given if ANY_FLAVOR not in pod_set.flavors}
     answer = Answer(draft.kind, draft.gang, plan, key, flavors=flavors, full_counts=full)
+    answer = replace(
+        answer, is_cheapest=hold.is_cheapest if hold and hold.reason is not HoldReason.NOMINATED else None
+    )
     if hold is None or not hold.victims:
         return replace(answer, hold=hold)
     answer = replace(answer, plan=replace(hold.plan, reason=plan.reason, optimal=False))

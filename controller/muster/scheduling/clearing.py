@@ -78,7 +78,7 @@ def move(prospects: Prospects) -> Start | None:
             post_filter.holds[gang.key] = replace(hold, gang=gang, queue=moved.workload.cluster_queue)
         reason = HoldReason.DEFRAGMENTING
         hold = post_filter.clearing(reason, request, option.assignment, found.plan, found.moved)
-        return Start(option.assignment, hold)
+        return Start(option.assignment, replace(hold, is_cheapest=found.is_fewest))
     return None
 
 
@@ -114,7 +114,7 @@ def _start_after(prospects: Prospects, option: Option, found: Displacement) -> S
     hold = post_filter.clearing(HoldReason.PREEMPTING, request, option.assignment, found.plan, found.victims)
     if prospects.has_quota(option) and not any(hold.victims.values()) and post_filter.headroom(request):
         return None  # room that comes free by itself is no more its own than any other
-    return Start(option.assignment, hold)
+    return Start(option.assignment, replace(hold, is_cheapest=found.is_cheapest))
 
 
 def _by_kueue(prospects: Prospects, option: Option, departing: list[Victim]) -> Start | None:

@@ -54,6 +54,7 @@ def _planned(prospects: Prospects, option: Option, own: Hold | None) -> Hold | N
         planned_at=now,
         queue=request.preemptor.queue,
         assignment=option.assignment,
+        is_cheapest=found.is_cheapest,
     )
 
 

@@ -1,7 +1,7 @@
 """Finds the fewest running gangs to move so that a waiting one fits, and all of them with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
@@ -9,7 +9,7 @@ from muster.model.plan import Plan
 from muster.model.stages import SharedRoom
 from muster.model.victims import QuotaLimits, Victim, node_pods_of
 from muster.solver.displace import eligible, first_accepted
-from muster.solver.search.victims import proposals
+from muster.solver.search.victims import Proposal, proposals
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
@@ -19,6 +19,8 @@ from muster.solver.verify import violations
 class Rearrangement:
     plan: Plan
     moved: dict[Victim, Plan]
+    is_fewest: bool = False
+    """It is proved that no fewer moves would do."""
 
 
 def fewest_moves(
@@ -31,20 +33,12 @@ def fewest_moves(
 ) -> Rearrangement | None:
     """Each victim's first cost must be 1, for its move."""
 
-    def cheapest(victims: list[Victim], most: int, *, only_for_room: bool) -> Rearrangement | None:
-        offered = proposals(
-            cluster,
-            gang,
-            victims,
-            allowances,
-            settings,
-            QuotaLimits(),
-            most=most,
-            only_for_room=only_for_room,
-        )
-        return first_accepted(offered, lambda proposal: judge(proposal.victims))
+    def offered(victims: list[Victim], most: int, *, only_for_room: bool = True) -> Iterator[Proposal]:
+        limits = allowances, settings, QuotaLimits()
+        return proposals(cluster, gang, victims, *limits, most=most, only_for_room=only_for_room)
 
-    def judge(chosen: list[Victim]) -> Rearrangement | None:
+    def judge(proposal: Proposal) -> Rearrangement | None:
+        chosen = proposal.victims
         cleared, gangs = (
             cluster.without(node_pods_of(chosen)),
             [gang, *(movable[victim] for victim in chosen)],
@@ -65,9 +59,14 @@ def fewest_moves(
         ) not in fits and settings.seconds_left() > settings.time_limit / 2:
             fits[key] = solve(cluster, movable[candidate], settings, any_fit=True).placed
     nimble = [candidate for candidate in candidates if fits.get(movable[candidate].outline)]
-    found = cheapest(nimble, most, only_for_room=True)
+    found = first_accepted(offered(nimble, most), judge)
     fewer = len(found.moved) - 1 if found else most
-    return (cheapest(candidates, fewer, only_for_room=False) if fewer else None) or found
+    # Room for the gang alone takes so many moves, wherever the others go.
+    for_room = next(offered(candidates, len(candidates)), None) if fewer else None
+    least = max(for_room.floor[0] if for_room else 0, 1)
+    if least <= fewer:
+        found = first_accepted(offered(candidates, fewer, only_for_room=False), judge) or found
+    return found and replace(found, is_fewest=len(found.moved) <= least)
 
 
 def _could_fit(cluster: Cluster, gang: Gang) -> bool:

@@ -5,7 +5,7 @@ one fault cannot both make a bad plan and pass it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, combinations, islice
 
@@ -256,19 +256,25 @@ class _Verifier:
         for name in on_node.keys() & domain_of.keys():
             in_domain[domain_of[name]] += on_node[name]
         selected = self._selected([PodTerm(constraint.query, constraint.key)]) if counts else []
+        uneven = f"the spread of {kind.name} over {constraint.key} is broken on node"
+        if constraint.honor_affinity:
+            yield from (
+                f"{uneven} {name}" for name in _above_skew(kind, constraint, selected, domain_of, in_domain)
+            )
         for wave in sorted({wave for member in (kind, *selected) for wave in member.waves}):
             # At worst a pod comes last in its own domain, and before its wave has reached any other.
-            fewest = min(in_domain.values()) if len(in_domain) >= constraint.min_domains else 0
+            fewest = _fewest(constraint, in_domain)
             for other in selected:
                 for name, count in other.waves.get(wave, Counter()).items():
                     on_node[name] += count
                     if name in domain_of:
                         in_domain[domain_of[name]] += count
             for name in kind.waves.get(wave, ()):
-                if name not in domain_of or in_domain[domain_of[name]] - fewest > constraint.max_skew:
-                    yield f"the spread of {kind.name} over {constraint.key} is broken on node {name}"
-                elif pinned and constraint.caps_pinned_pods and on_node[name] > constraint.max_skew:
-                    yield f"the minDomains of {kind.name} would refuse a pod pinned to node {name}"
+                if constraint.honor_affinity:
+                    if pinned and constraint.caps_pinned_pods and on_node[name] > constraint.max_skew:
+                        yield f"the minDomains of {kind.name} would refuse a pod pinned to node {name}"
+                elif name not in domain_of or in_domain[domain_of[name]] - fewest > constraint.max_skew:
+                    yield f"{uneven} {name}"
 
     def _spread_domains(self, shape: PodShape, constraint: Spread) -> dict[str, str]:
         """The nodes that the constraint counts, each with its domain."""
@@ -286,3 +292,28 @@ class _Verifier:
                 and not (tolerations is not None and untolerated(node.taints, tolerations))
             },
         )
+
+
+def _fewest(constraint: Spread, in_domain: Mapping[str, int]) -> int:
+    return min(in_domain.values()) if len(in_domain) >= constraint.min_domains else 0
+
+
+def _above_skew(
+    kind: _Kind,
+    constraint: Spread,
+    selected: list[_Kind],
+    domain_of: Mapping[str, str],
+    running: Mapping[str, int],
+) -> Iterator[str]:
+    """The nodes on which no order of binding would keep to the constraint, were the pods not pinned.
+
+    Pods that it only counts can come before the kind's elsewhere, and after them in their domain.
+    """
+    everyone, bound_by_it = dict(running), dict(running)
+    for other in selected:
+        for name in other.nodes.keys() & domain_of.keys():
+            everyone[domain_of[name]] += other.nodes[name]
+            if other is kind or (kind in selected and constraint in other.shape.spread):
+                bound_by_it[domain_of[name]] += other.nodes[name]
+    most = _fewest(constraint, everyone) + constraint.max_skew
+    return (name for name in kind.nodes if name not in domain_of or bound_by_it[domain_of[name]] > most)

@@ -1,18 +1,20 @@
 """An order in which kube-scheduler, binding one pod at a time, accepts a placement."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from muster.model.cluster import Ints
 from muster.solver.problem.arrays import Assignment, Task
+from muster.solver.problem.rules import Rules
 from muster.solver.problem.tracker import Tracker, ceiling
 
 Step = tuple[int, int]
 """One pod: its role and its node's row."""
 
 _MOST_DEAD_ENDS = 2000
+_LONGEST_CHAIN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +59,38 @@ def binding_order(task: Task, assignment: Assignment) -> Order:
 
 def waves_of(task: Task, steps: list[Step]) -> dict[Step, list[int]]:
     """Cut an order into waves that are safe in any order. Gives the waves of each role's pods on a row."""
+    rules = replace(task.rules, even=[even for even in task.rules.even if even.outlasts_pins])
+    if not rules.ordering:
+        return {}
+    depths = _depths(rules, len(task.roles))
+    by_depth = sorted(steps, key=lambda step: depths[step[0]])
+    orders = [steps, by_depth] if by_depth != steps and _can_be_bound(rules, by_depth) else [steps]
+    return min((_cut(rules, order) for order in orders), key=lambda found: found[0])[1]
+
+
+def _depths(rules: Rules, roles: int) -> list[int]:
+    """By role, how long the chain of other roles is that its affinity waits for."""
+    depths = [0] * roles
+    for near in rules.near * min(len(rules.near), _LONGEST_CHAIN):
+        awaited = [depths[role] for role in near.targets if role not in near.owners]
+        for role in near.owners if awaited else ():
+            depths[role] = max(depths[role], max(awaited) + 1)
+    return depths
+
+
+def _can_be_bound(rules: Rules, steps: list[Step]) -> bool:
+    tracker = Tracker(rules)
+    for role, row in steps:
+        if not tracker.allowed(role, np.array([row]))[0]:
+            return False
+        tracker.add(role, row)
+    return True
+
+
+def _cut(rules: Rules, steps: list[Step]) -> tuple[int, dict[Step, list[int]]]:
+    """The last wave's number, and the waves."""
     waves: dict[Step, list[int]] = defaultdict(list)
-    tracker = Tracker(task.rules)
+    tracker = Tracker(rules)
     wave, number = _Wave(tracker), 0
     for step in steps:
         if not wave.admit(*step):
@@ -66,7 +98,7 @@ def waves_of(task: Task, steps: list[Step]) -> dict[Step, list[int]]:
             wave.admit(*step)
         tracker.add(*step)
         waves[step].append(number)
-    return waves
+    return number, waves
 
 
 def _options(tracker: Tracker, roles: list[int], rows: Ints, waiting: Ints) -> Ints:

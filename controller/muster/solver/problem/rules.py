@@ -1,7 +1,7 @@
 """The rules that tie one pod's node to another's, compiled to arrays over the cluster's rows."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Even:
     node_pods: Ints  # by domain
     skew: int
     from_zero: bool  # there are fewer domains than minDomains, so the emptiest is taken to hold none
+    outlasts_pins: bool = True
+    """If not, kube-scheduler counts only a pinned pod's own node, and so takes the pods in any order."""
 
 
 @dataclass(slots=True)
@@ -196,15 +198,18 @@ class _Compiler:
                     codes = spread_domains(self._cluster, shape, constraint)
                     found.setdefault((constraint, codes.tobytes()), (codes, []))[1].append(r)
         for (constraint, _), (codes, members) in found.items():
-            self._even(constraint, members, constraint.key, codes, codes.max(initial=MISSING) + 1)
+            even = self._even(constraint, members, constraint.key, codes, codes.max(initial=MISSING) + 1)
+            self.rules.even.append(replace(even, outlasts_pins=not constraint.honor_affinity))
             if pinned and constraint.caps_pinned_pods:
-                self._even(constraint, members, keys.HOSTNAME, self._topology.tiers[-1], 1)
+                self.rules.even.append(
+                    self._even(constraint, members, keys.HOSTNAME, self._topology.tiers[-1], 1)
+                )
 
-    def _even(self, constraint: Spread, members: list[int], key: str, codes: Ints, domains: int) -> None:
+    def _even(self, constraint: Spread, members: list[int], key: str, codes: Ints, domains: int) -> Even:
         node_pods = running_per_domain(self._cluster, constraint.query, codes)
         owners, targets = tuple(dict.fromkeys(members)), self._selected(constraint.query)
         from_zero = bool(domains < constraint.min_domains)
-        self.rules.even.append(Even(owners, targets, key, codes, node_pods, constraint.max_skew, from_zero))
+        return Even(owners, targets, key, codes, node_pods, constraint.max_skew, from_zero)
 
     def _tie(self, members: Roles, key: str, codes: Ints) -> None:
         if sum(len(self._roles[r].ranks) for r in members) > 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from muster.api import keys
 from muster.model.cluster import Cluster, Ints
-from muster.model.gang import Gang, TopologyRequest
+from muster.model.gang import Gang, PodSet, PodSetSlice, TopologyRequest
 from muster.model.levels import domain_path, level_name
 from muster.model.quantity import format_amount
 from muster.model.shape import PodShape
@@ -27,10 +27,10 @@ def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str
     if not cluster.rows:
         return "the cluster has no nodes"
     needs = shortage.needs_of(cluster, gang)
+    explainer = _Explainer(cluster, gang, settings, fits, needs)
     for need in needs:
         if need.room.sum() < need.pods:
-            return _subject(gang, need) + shortage.describe(cluster, need)
-    explainer = _Explainer(cluster, gang, settings, fits, needs)
+            return _subject(gang, need) + shortage.describe(cluster, need) + explainer.with_fewer(need)
     reasons = (
         explainer.totals(),
         explainer.siblings(),
@@ -48,6 +48,24 @@ class _Explainer:
         self._cluster, self._gang, self._fits, self._needs = cluster, gang, fits, needs
         self._levels = settings.levels
         self._topology = topology_of(cluster, settings.levels)
+
+    def with_fewer(self, need: Need) -> str:
+        """A hint: the most pods of that podSet with which the whole gang was found to fit."""
+        (pod_set,) = (pod_set for pod_set in self._gang.pod_sets if pod_set.name == need.name)
+        if self._gang.fixed_slots:  # its size is no longer the user's to choose
+            return ""
+        others = sum(other.pods for other in self._needs if other.name == need.name and other is not need)
+        low, high = 0, (size := min(int(need.room.sum()) + others, len(pod_set.shapes) - 1)) + 1
+        while size > low:
+            fewer = replace(pod_set, shapes=pod_set.shapes[:size])
+            gang = replace(
+                self._gang, pod_sets=tuple(fewer if p is pod_set else p for p in self._gang.pod_sets)
+            )
+            fits = self._fits(gang)
+            low, high = (size, high) if fits else (low, size if fits is False else 0)
+            size = (low + high) // 2
+        of_which = f" of {need.name}" if len(self._gang.pod_sets) > 1 else ""
+        return f"; it fits with {counted(low, 'pod')}{of_which}" if low else ""
 
     def totals(self) -> Iterator[str]:
         resources = dict.fromkeys(name for need in self._needs for name in need.shape.requests)
@@ -94,16 +112,17 @@ class _Explainer:
                     )
                     pod_sets = [replace(p, slices=layers) if p is pod_set else p for p in self._gang.pod_sets]
                     if self._fits(replace(self._gang, pod_sets=tuple(pod_sets))):
-                        room = np.max(
-                            [need.room for need in self._needs if need.name == pod_set.name], axis=0
-                        )
-                        wanted = counted(-(-len(pod_set.shapes) // layer.size), "slice")
-                        held = int((np.bincount(self._domains(layer.level), room) // layer.size).sum())
-                        yield (
-                            f"{pod_set.name} needs {wanted} of {counted(layer.size, 'pod')}, each in one "
-                            f"{level_name(layer.level)}; there is room for {held}; "
-                            f"{_fits_at(level, layer.level)}"
-                        )
+                        yield f"{self._slice_shortfall(pod_set, layer)}; {_fits_at(level, layer.level)}"
+
+    def _slice_shortfall(self, pod_set: PodSet, layer: PodSetSlice) -> str:
+        room = np.max([need.room for need in self._needs if need.name == pod_set.name], axis=0)
+        wanted = -(-len(pod_set.shapes) // layer.size)
+        held = int((np.bincount(self._domains(layer.level), room) // layer.size).sum())
+        each = f"{counted(layer.size, 'pod')}, each in one {level_name(layer.level)}"
+        rest = "the gang's other pods and rules" if len(self._gang.pod_sets) > 1 else "its other rules"
+        is_short = held < len(pod_set.shapes) // layer.size
+        lack = f"there is room for {held}" if is_short else f"{rest} leave room for fewer"
+        return f"{pod_set.name} needs {counted(wanted, 'slice')} of {each}; {lack}"
 
     def pod_rules(self) -> Iterator[str]:
         shapes = [need.shape for need in self._needs]

@@ -9,9 +9,10 @@ from muster.model.cluster import Cluster, Ints, Mask
 from muster.model.gang import Gang
 from muster.model.quantity import format_amount
 from muster.model.resources import PODS
+from muster.model.selectors import NodeTerm, Selector
 from muster.model.shape import PodShape
 from muster.model.taints import untolerated
-from muster.solver.problem import filters
+from muster.solver.problem import columns, filters
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +73,7 @@ def describe(cluster: Cluster, need: Need) -> str:
             or "no requests"
         )
         headline = f"needs {counted(need.pods, 'pod')} ({each} a pod), but there is room for {room}"
-    nearest = [f"it fits with {counted(room, 'pod')}"] if room else []
-    return "; ".join([headline, *_ruled_out(cluster, need), *nearest])
+    return "; ".join([headline, *_ruled_out(cluster, need)])
 
 
 def _amount(resource: str, amount: int) -> str:
@@ -81,12 +81,15 @@ def _amount(resource: str, amount: int) -> str:
 
 
 def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
-    """Each node that takes no pod, counted under the first rule that it fails."""
-    left = np.array([node is not None for node in cluster.nodes]) & (need.room == 0)
-    found = []
+    """Each node of its flavor that takes no pod, counted under the first rule that it fails."""
+    labels = need.shape.flavor_labels
+    own = columns.flags(cluster, "exists", lambda _: True)
+    if labels and not (own := own & columns.matching_term(cluster, NodeTerm(Selector.of(labels)))).any():
+        return [f"no node has its flavor's labels ({', '.join(map('='.join, labels.items()))})"]
+    left, found = own & (need.room == 0), []
 
     def blame(failing: Mask, text: str) -> None:
-        found.append(f"{np.count_nonzero(failing)} of {counted(len(cluster.rows), 'node')} {text}")
+        found.append(f"{np.count_nonzero(failing)} of {counted(np.count_nonzero(own), 'node')} {text}")
         left[failing] = False
 
     for text, passing in filters.node_filters(cluster, need.shape):
@@ -105,16 +108,21 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
     if left.any():
         blame(left.copy(), "cannot align it to their NUMA zones")
     if need.room.any() and not need.whole_nodes:
-        used = need.room > 0
-        fits = {
-            name: filters.resource_room(cluster, name, n)[used].sum()
-            for name, n in need.shape.requests.items()
-        }
-        limit = min(fits, key=lambda name: fits[name], default=PODS)
+        limit = _binding_resource(cluster, need)
         found.append(
             f"the scarcest resource on the nodes with room is {'pod slots' if limit == PODS else limit}"
         )
     return found
+
+
+def _binding_resource(cluster: Cluster, need: Need) -> str:
+    """The one that is used up on the most of the nodes that have room."""
+    used = need.room > 0
+    fits = {name: filters.resource_room(cluster, name, n)[used] for name, n in need.shape.requests.items()}
+    least = np.min(list(fits.values()), axis=0) if fits else 0
+    return max(
+        fits, key=lambda name: (np.count_nonzero(fits[name] == least), -fits[name].sum()), default=PODS
+    )
 
 
 def _lack(cluster: Cluster, need: Need, resource: str, failing: Mask) -> str:

@@ -1,0 +1,93 @@
+"""Victims on uneven clusters, against the whole model."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from e2e.bench import loads, uneven
+from e2e.bench.preemption import with_the_whole_model
+from muster.model.gang import TopologyRequest
+from muster.model.victims import QuotaLimits, costs_of, node_pods_of
+from muster.solver.displace import displace
+from muster.solver.search import victims as search
+from muster.solver.settings import Settings
+from muster.solver.solve import solve
+from muster.solver.verify import violations
+
+SETTINGS = Settings(loads.LEVELS)
+NO_QUOTA = QuotaLimits()
+
+
+def instance(seed, nodes=14):
+    rng = Random(seed)
+    cluster, victims = uneven.uneven_cluster(nodes, rng, widest=1 + seed % 3)
+    shapes = uneven.role_shapes(rng, rng.randint(1, 3))
+    counts = [count + 1 for count in uneven.planted_counts(cluster, shapes, [1] * len(shapes), rng)]
+    return cluster, uneven.gang_of(shapes, [1] * len(shapes), counts, 1.5), victims
+
+
+def assert_as_cheap_as_the_whole_model(cluster, gang, victims, allowances=None, quota=NO_QUOTA):
+    found = displace(cluster, gang, victims, allowances or {}, SETTINGS, quota)
+    best, is_proved = with_the_whole_model(cluster, gang, victims, SETTINGS, allowances or {}, quota)
+    assert is_proved and (found is None) == (best is None)
+    if found:
+        assert violations(cluster.without(node_pods_of(found.victims)), gang, found.plan, loads.LEVELS) == []
+        assert found.floor <= found.costs[:2] == costs_of(best)[:2]
+    return found
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_the_victims_cost_what_the_whole_models_do(seed):
+    assert assert_as_cheap_as_the_whole_model(*instance(seed)).is_cheapest
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_so_they_do_under_a_disruption_budget_and_with_quota_to_free(seed):
+    cluster, gang, victims = instance(seed)
+    victims = [
+        replace(
+            victim, disrupts={"budget": 1} if victim.costs[0] == 0 else {}, frees={"pods": victim.costs[1]}
+        )
+        for victim in victims
+    ]
+    quota = QuotaLimits(needs={"pods": 2 * seed})
+    found = assert_as_cheap_as_the_whole_model(cluster, gang, victims, {"budget": 2}, quota)
+    assert quota.are_met_by(found.victims) and sum(bool(victim.disrupts) for victim in found.victims) <= 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_so_they_do_for_a_gang_that_requires_one_rack(seed):
+    rng = Random(seed)
+    cluster, victims = uneven.uneven_cluster(128, rng, widest=1 + seed % 2)
+    gang = loads.gang(("main", loads.shape(60, 400, 4), 8))
+    gang = replace(gang, topology_requests=(TopologyRequest(("main",), uneven.RACK),))
+    assert assert_as_cheap_as_the_whole_model(cluster, gang, victims).victims
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_victim_can_be_spared(seed):
+    cluster, gang, victims = instance(seed, 60)
+    found = displace(cluster, gang, victims, {}, SETTINGS)
+    assert found.victims
+    for spared in found.victims:
+        others = node_pods_of(victim for victim in found.victims if victim is not spared)
+        assert not solve(cluster.without(others), gang, SETTINGS, any_fit=True).placed
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_victims_are_found_even_if_the_search_finds_none(seed, monkeypatch):
+    monkeypatch.setattr("muster.solver.displace.proposals", lambda *_: iter(()))
+    cluster, gang, victims = instance(seed)
+    found = displace(cluster, gang, victims, {}, SETTINGS)
+    assert violations(cluster.without(node_pods_of(found.victims)), gang, found.plan, loads.LEVELS) == []
+    assert 0 < len(found.victims) < len(victims) and not found.is_cheapest
+
+
+def test_the_model_on_a_shortlist_uses_the_room_that_is_free_elsewhere(monkeypatch):
+    monkeypatch.setattr(search, "_by_prices", lambda *_: iter(()))
+    cluster, victims = uneven.uneven_cluster(150, Random(1))
+    shape = loads.shape(20, 100)
+    (room,) = uneven.planted_counts(cluster, [shape], [1], Random(1))
+    found = displace(cluster, loads.gang(("main", shape, room + 2)), victims, {}, SETTINGS)
+    assert len(found.victims) == 1
