@@ -62,8 +62,9 @@ bench: venv ## Run plain Kueue, Kueue TAS and Muster through the same jobs
 bench-scale: venv ## Feed the controller 5,000 nodes and 150,000 pods
 	$(BIN)/python -m e2e.bench.scale $(ARGS)
 
-bench-solver: venv ## Time the solver
+bench-solver: venv ## Time the solver; without ARGS, also on tight fits and victims
 	$(BIN)/python -m e2e.bench.solver $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m e2e.bench.tight)
 
 generate: venv ## Write crds/ from the pydantic models, and config/install.yaml from the chart
 	$(BIN)/python -m muster.api.crds crds

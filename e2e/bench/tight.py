@@ -60,6 +60,22 @@ def fits(seeds: int) -> Iterator[Row]:
         ]
 
 
+def large_gangs(seeds: int) -> Row:
+    """Of up to four roles, on 10 to 80% of the room."""
+    seconds, plans = [], []
+    for rng in map(Random, range(seeds)):
+        cluster = uneven.uneven_cluster(rng.choice((500, 1000, 2000)), rng)[0]
+        shapes = uneven.role_shapes(rng, rng.randint(1, 4))
+        counts = uneven.planted_counts(cluster, shapes, sizes := [1] * len(shapes), rng)
+        _any_fit(cluster, gang := uneven.gang_of(shapes, sizes, counts, rng.uniform(0.1, 0.8)))
+        started = time.perf_counter()
+        plans.append(solve(cluster, gang, settings_for(_LIMIT)))
+        seconds.append(time.perf_counter() - started)
+    widest = max((plan.gap.used - plan.gap.at_least for plan in plans if plan.gap), default=0)
+    times = [f"{each:.2f}" for each in np.percentile(seconds, (50, 100))]
+    return [seeds, *times, sum(plan.fewest_domains for plan in plans), widest]
+
+
 def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> list[Victim]:
     """Evict the newest first until the gang fits. Then let those stay for which its plan leaves room."""
     order = sorted(victims, key=lambda victim: victim.costs[2])
@@ -72,11 +88,9 @@ def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim])
 
 
 def _preemption(nodes: int, rng: Random) -> tuple[Cluster, Gang, list[Victim]]:
-    """A gang of up to four roles, whose pods are so large that a few nodes in a hundred have room for one."""
+    """A gang of up to four roles of large pods, which lacks room for one on 5 to 20% of the nodes."""
     cluster, victims = uneven.uneven_cluster(nodes, rng, widest=rng.choice((1, 4)))
-    shapes = [
-        loads.shape(rng.randint(48, 72), rng.randint(256, 512), rng.choice((2, 4, 4))) for _ in range(4)
-    ]
+    shapes = [loads.shape(rng.randint(48, 72), rng.randint(256, 512), rng.choice((6, 8))) for _ in range(4)]
     shapes, sizes = shapes[: (roles := rng.randint(1, 4))], [1] * roles
     room = uneven.planted_counts(cluster, shapes, sizes, rng)
     counts = [pods + rng.randint(nodes // 20, nodes // 5) // roles + 1 for pods in room]
@@ -93,12 +107,12 @@ def victims_at(nodes: int, seeds: int) -> Row:
         seconds.append(time.perf_counter() - started)
         assert found is not None
         gpus, proved = gpus + found.costs[0], proved + found.is_cheapest
-        leading = 0 if found.costs[0] else 1
-        gaps.append(found.costs[leading] / max(found.floor[leading], 1) - 1)
+        weights = costs_of(victims)[1] + 1, 1  # as the search has them
+        gaps.append(np.dot(found.costs[:2], weights) / max(np.dot(found.floor, weights), 1) - 1)
         usual += costs_of(evict_then_add_back(cluster, gang, victims))[0]
         if nodes <= _WHOLE_MODEL_NODES:
-            limits = settings_for(_WHOLE_MODEL_SECONDS), {}, QuotaLimits()
-            best, is_proved = with_the_whole_model(cluster, gang, victims, *limits)
+            settings = settings_for(_WHOLE_MODEL_SECONDS)
+            best, is_proved = with_the_whole_model(cluster, gang, victims, settings, {}, QuotaLimits())
             finished += is_proved
             equal += is_proved and costs_of(best or ())[:2] == found.costs[:2]
     times = [f"{each:.2f}" for each in np.percentile(seconds, (50, 100))]
@@ -108,7 +122,7 @@ def victims_at(nodes: int, seeds: int) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("fits", "victims"))
+    parser.add_argument("--only", choices=("fits", "domains", "victims"))
     parser.add_argument("--seeds", type=int, default=20, help="for each row")
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 2000, 5000], help="for the victims")
     args = parser.parse_args()
@@ -116,6 +130,9 @@ def main() -> None:
         "fits": lambda: render(
             ("GANG", "SEEDS", "FILLED: PLACED", "CUT TO FIT: PLACED", "FALSE NOFIT", "TOO LARGE: SETTLED"),
             list(fits(args.seeds)),
+        ),
+        "domains": lambda: render(
+            ("GANGS", "P50 S", "MAX S", "FEWEST DOMAINS PROVED", "WIDEST GAP"), [large_gangs(3 * args.seeds)]
         ),
         "victims": lambda: render(
             (

@@ -32,7 +32,7 @@ def show(report: Report, output: str, more_json: dict[str, Any], more_text: Sequ
 
 
 def _as_json(answer: Answer) -> dict[str, Any]:
-    gang, plan, hold = answer.gang, answer.plan, answer.hold
+    gang, plan, hold, gap = answer.gang, answer.plan, answer.hold, answer.plan.gap
     starts_by = timestamp(hold.starts_by) if hold and hold.starts_by else None
     return {
         "kind": answer.kind,
@@ -41,6 +41,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "class": gang.workload_class.value,
         "verdict": plan.verdict.value,
         "optimal": plan.optimal,
+        "gap": gap and {"level": gap.level, "used": gap.used, "atLeast": gap.at_least},
         "pinned": plan.placed and plan.pinnable,
         "podSets": [
             {

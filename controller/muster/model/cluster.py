@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster.api.keys import WorkloadClass
-from muster.model.frozen import Resources
 from muster.model.node import Node
 from muster.model.node_pods import NodePod, NodePods
 from muster.model.numa import Numa, Pod
@@ -99,13 +98,16 @@ class Cluster:
         view._population = {
             workload_class: column.copy() for workload_class, column in self._population.items()
         }
-        alike: dict[tuple[Resources, WorkloadClass], list[int]] = defaultdict(list)
+        rows_by_class: dict[WorkloadClass, list[int]] = defaultdict(list)
+        freed: dict[str, list[int]] = defaultdict(list)  # rows and amounts in turn
         for leaving in {pod.key: pod for pod in gone if pod.node in self.rows}.values():
-            alike[leaving.shape.requests, leaving.workload_class].append(self.rows[leaving.node])
-        for (requests, workload_class), rows in alike.items():
+            rows_by_class[leaving.workload_class].append(row := self.rows[leaving.node])
+            for name, amount in leaving.shape.requests.items():
+                freed[name] += row, min(amount, LARGEST_AMOUNT)
+        for workload_class, rows in rows_by_class.items():
             np.subtract.at(view._population[workload_class], rows, 1)
-            for name, amount in requests.items():
-                np.add.at(view._free[name], rows, min(amount, LARGEST_AMOUNT))
+        for name, pairs in freed.items():
+            np.add.at(view._free[name], pairs[::2], pairs[1::2])
         # Which NUMA zone a pod gives back is not known, unless it leaves no aligned pod behind.
         view.numa = dict(self.numa)
         for name in self.numa.keys() & {pod.node for pod in gone if pod.shape.aligned and not pod.booked}:

@@ -16,6 +16,15 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Gap:
+    """The widest level at which fewer domains were neither found nor ruled out."""
+
+    level: str
+    used: int
+    at_least: int
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     verdict: Verdict
     reason: str = ""
@@ -27,6 +36,7 @@ class Plan:
     """Proved for the whole cluster: fewest domains and nodes for batch, least skew for a service."""
     fewest_domains: bool = False
     """Proved for the topology levels, though perhaps not for the number of nodes."""
+    gap: Gap | None = None
     pinnable: bool = True
     """False if the pods fit, but kube-scheduler would refuse them once pinned. `reason` then says why."""
     unresolvable: bool = False

@@ -142,7 +142,7 @@ class _Search:
             if self._quota.permits(proposal.victims)
             else None
         )
-        return plan and Displacement(plan, tuple(proposal.victims), proposal.floor)
+        return Displacement(plan, tuple(proposal.victims), proposal.floor) if plan else None
 
     def _spared(self, found: Displacement) -> Displacement:
         """Searches again among just these victims, and then tries to do without each of them."""

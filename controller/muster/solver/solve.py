@@ -84,7 +84,9 @@ def _attempt(
         reason = f"found no placement, nor proof that there is none, in at most {settings.time_limit:g} s"
         return Plan(Verdict.NO_FIT) if outcome.proved else Plan(Verdict.UNDECIDED, reason)
     (plan,) = plans_of(task, outcome.best)
-    plan = replace(plan, optimal=outcome.proved, fewest_domains=outcome.fewest_domains, pinnable=pinned)
+    plan = replace(
+        plan, optimal=outcome.proved, fewest_domains=outcome.fewest_domains, gap=outcome.gap, pinnable=pinned
+    )
     if faults := violations(cluster, gang, plan, settings.levels):
         return Plan(Verdict.UNDECIDED, f"the verifier turned down the solver's answer: {faults[0]}")
     return plan

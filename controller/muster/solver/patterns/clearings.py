@@ -100,7 +100,7 @@ class Clearings:
         subsets, tier = self.subsets, self.problem.tiers[self.problem.task.within]
         first, end = np.searchsorted(tier.ids, [domain, domain + 1]).tolist()
         own = np.arange(subsets.starts[first], subsets.starts[end])
-        is_elsewhere = (self._extras > 0).any(axis=1)
+        is_elsewhere = self._extras.max(axis=1, initial=0) > 0
         is_elsewhere[self._owners[tier.ids[self._holders] == domain]] = False
         others = np.column_stack([np.full(is_elsewhere.sum(), -1), np.flatnonzero(is_elsewhere)]).ravel()
         units = np.append(subsets.nodes[own] - first, end - first + np.arange(len(others)) // 2)

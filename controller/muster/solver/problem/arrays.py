@@ -7,6 +7,7 @@ import numpy as np
 
 from muster.model.cluster import Cluster, Floats, Ints, Mask
 from muster.model.gang import Gang
+from muster.model.plan import Gap
 from muster.solver.problem.roles import Role
 from muster.solver.problem.rules import Roles, Rules
 from muster.solver.problem.topology import Topology
@@ -141,3 +142,4 @@ class SearchResult:
     proved: bool = False
     """With an assignment, that none is better. Without, that there is none."""
     fewest_domains: bool = False
+    gap: Gap | None = None

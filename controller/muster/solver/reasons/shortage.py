@@ -89,7 +89,7 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
     left, found = own & (need.room == 0), []
 
     def blame(failing: Mask, text: str) -> None:
-        found.append(f"{np.count_nonzero(failing)} of {counted(np.count_nonzero(own), 'node')} {text}")
+        found.append(f"{np.count_nonzero(failing)} of {counted(int(own.sum()), 'node')} {text}")
         left[failing] = False
 
     for text, passing in filters.node_filters(cluster, need.shape):

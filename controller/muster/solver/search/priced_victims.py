@@ -81,7 +81,8 @@ class _Search:
         self._clearings, self._mixes, self._task = clearings, mixes, clearings.problem.task
         self._problem = clearings.problem.inside(self._task.within, domain)
         self._slices, self._table = Slices(self._problem), clearings.table(domain)
-        self._roles, self._demand = len(self._task.roles), np.append(self._task.counts, clearings.limits)
+        self._roles = len(self._task.roles)
+        self._demand: Floats = np.append(self._task.counts.astype(float), clearings.limits)
         self._relaxed = self._relax()
         if clearings.even_shares.min(initial=1) < 1 and len(self._table.units) > _CHOICES[0]:
             self._share_out()

@@ -32,12 +32,12 @@ def needed(
     found: list[Victim] = []
     taken: set[str] = set()
     for victim in sorted(victims, key=lambda victim: (bool(victim.takes), victim.costs), reverse=True):
-        held = holdings[victim].items()
-        if victim in kept or victim.name in taken or any(n > spare[node][name] for (node, name), n in held):
+        own = holdings[victim].items()
+        if victim in kept or victim.name in taken or any(n > spare[node][name] for (node, name), n in own):
             found.append(victim)
             taken.update(victim.takes)
         else:
-            for (node, name), amount in held:
+            for (node, name), amount in own:
                 spare[node][name] -= amount
     return found
 

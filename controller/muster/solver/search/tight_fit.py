@@ -20,13 +20,13 @@ _FEW_MIXES = 200
 _STEPS = 600  # for each second of the time limit
 
 
-def find(problem: Problem) -> SearchResult:
+def find(problem: Problem, steps: int | None = None) -> SearchResult:
     """A proof holds under any rules. A placement is sought only if no rule but slices ties nodes together."""
     task, slices = problem.task, Slices(problem)
     rooms = slices.rooms()
     if not (task.has_few_roles and can_be_listed(rooms)):
         return SearchResult(None)
-    search = _Search(problem, slices, rooms)
+    search = _Search(problem, slices, rooms, steps or int(_STEPS * min(task.settings.time_limit, 60)))
     attempts = [search.by_nodes, search.by_domains] if slices.moduli else [search.by_nodes]
     is_exact = slices.moduli == slices.sizes.tolist() and len(search.mixes.pods) <= _FEW_MIXES
     for attempt in attempts[::-1] if is_exact else attempts:
@@ -36,10 +36,9 @@ def find(problem: Problem) -> SearchResult:
 
 
 class _Search:
-    def __init__(self, problem: Problem, slices: Slices, rooms: Rooms) -> None:
+    def __init__(self, problem: Problem, slices: Slices, rooms: Rooms, steps: int) -> None:
         self._problem, self._task, self._slices, self._rooms = problem, problem.task, slices, rooms
-        self._steps = int(_STEPS * min(problem.task.settings.time_limit, 60))
-        self.mixes = Mixes(rooms)
+        self._steps, self.mixes = steps, Mixes(rooms)
 
     def by_nodes(self) -> SearchResult:
         """The relaxation knows nothing of slices."""
@@ -82,7 +81,7 @@ class _Search:
         def offer_at(prices: Floats) -> Offer:
             chosen, ceiling = slices.choose(mixes.best(prices))
             counts = slices.whole(mixes.pods[chosen].T)
-            supply = np.stack([np.bincount(units, pods) for pods in counts], axis=1)
+            supply = np.stack([np.bincount(units, pods) for pods in counts], axis=1, dtype=float)
             return Offer(supply, np.zeros(len(supply)), ceiling, counts)
 
         found = self._relax(offer_at, _SPARE_SHARE)

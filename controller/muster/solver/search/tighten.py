@@ -1,7 +1,10 @@
 """Places a batch gang: on the fewest domains of each level, widest first, and then on the fewest nodes."""
 
+from bisect import bisect_left
+
 import numpy as np
 
+from muster.model.plan import Gap
 from muster.solver.cpsat import exact, objectives
 from muster.solver.cpsat.exact import Effort
 from muster.solver.heuristics import bounds
@@ -10,6 +13,7 @@ from muster.solver.problem.arrays import Assignment, Problem, SearchResult
 from muster.solver.scoring.preferences import states_preferences
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import shortlist, tight_fit
+from muster.solver.search.priced_domains import PricedDomains
 
 SMALL = 32
 """Up to this many candidate nodes, CP-SAT is cheap enough to settle every last detail."""
@@ -51,7 +55,7 @@ def tightest(problem: Problem, scorer: Scorer) -> SearchResult:
     topology, limit = problem.task.topology, problem.task.settings.time_limit
     domain_effort = Effort(_DOMAIN_WORK * limit)
     node_effort = Effort((_DOMAIN_WORK if len(problem) <= SMALL else _DETAIL_WORK) * limit)
-    proofs = []
+    proofs, priced, gap = list[bool](), PricedDomains(problem), None
     for tier in range(1, len(topology.tiers)):
         effort = domain_effort if tier < len(topology.tiers) - 1 else node_effort
         outcome = SearchResult(best)
@@ -61,12 +65,24 @@ def tightest(problem: Problem, scorer: Scorer) -> SearchResult:
             if spanned[tier] == spanned[tier - 1]:
                 outcome = SearchResult(None, proved=True)
             else:
-                outcome = _within(problem, (*spanned[:tier], spanned[tier] - 1), scorer, effort)
+                outcome = _within(problem, (*spanned[:tier], spanned[tier] - 1), scorer, effort, priced)
+        if not outcome.proved and all(proofs) and tier < len(topology.tiers) - 1:
+            gap = Gap(topology.levels[tier - 1], spanned[tier], _at_least(problem, spanned[: tier + 1]))
         proofs.append(outcome.proved)
-    return SearchResult(_cheapest(problem, best, scorer), all(proofs), fewest_domains=all(proofs[:-1]))
+    return SearchResult(_cheapest(problem, best, scorer), all(proofs), all(proofs[:-1]), gap)
 
 
-def _within(problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: Effort) -> SearchResult:
+def _at_least(problem: Problem, spanned: tuple[int, ...]) -> int:
+    """The fewest domains of the last of these tiers that the bounds allow."""
+    counts = range(spanned[-2], spanned[-1])
+    return counts.start + bisect_left(
+        counts, True, key=lambda count: bounds.survivors(problem, (*spanned[:-1], count)) is not None
+    )
+
+
+def _within(
+    problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: Effort, priced: PricedDomains
+) -> SearchResult:
     alive = bounds.survivors(problem, budget)
     if alive is None:
         return SearchResult(None, proved=True)
@@ -75,6 +91,8 @@ def _within(problem: Problem, budget: tuple[int, ...], scorer: Scorer, effort: E
     quick = greedy(alive, scorer, bounds.arena_tier(budget))
     if quick and problem.task.topology.spanned(quick.rows)[: len(budget)] <= budget:
         return SearchResult(quick)
+    if len(alive) > SMALL and ((outcome := priced.within(budget)).best or outcome.proved):
+        return outcome
     return shortlist.find(alive, budget, scorer, effort)
 
 
