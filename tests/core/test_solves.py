@@ -8,10 +8,11 @@ from muster.model.plan import Plan, Verdict
 from muster.scheduling import batch
 from muster.scheduling.requests import Lane
 from tests.builders import node, template
+from tests.core import supply
 from tests.core.stage import Stage, merged
 from tests.core.test_commit import take
 from tests.core.test_room import batch as batch_pod
-from tests.core.test_room import preempting, run_job
+from tests.core.test_room import hold_of, preempting, run_job, stop
 
 HARD, EASY = (template(gpus=8, nodeSelector={"pool": pool}) for pool in ("hard", "easy"))
 
@@ -38,7 +39,7 @@ class SlowSearches(Stage):
     def solve(self):
         requests, self.unsolved = self.unsolved, []
         for request in requests:
-            if request.lane is Lane.SEARCH:
+            if request.lane in (Lane.SEARCH, Lane.BACKGROUND):
                 self.searches.append(request)
             else:
                 self._answer(request)
@@ -130,6 +131,81 @@ def test_an_undecided_gang_holds_up_nobody_while_it_is_searched_again(stage):
     stage.reserve("later", HARD)
     stage.run()
     assert len(stage.searches) == 1 and stage.state("later") == "Ready"
+
+
+def search_for(stage, seconds):
+    for _ in range(seconds):
+        stage.run(1)
+        while stage.searches:
+            stage.end_search()
+
+
+def test_an_undecided_gang_is_searched_for_longer_and_then_only_if_the_cluster_changes(stage):
+    stage.patch("PlacementPolicy", "default", spec={"holds": {"enabled": False}})
+    stage.reserve("hard", HARD)
+    search_for(stage, 100)
+    assert stage.seconds_given == [0.1, 2.0, 8.0, 1.0]
+    for number in range(3):
+        stage.add_nodes(f"other-{number}")
+        search_for(stage, 60)
+    assert stage.seconds_given[4:] == [1.0, 16.0, 1.0]
+
+
+def test_a_long_search_holds_up_no_first_one(stage):
+    stage.reserve("hard", HARD)
+    search_for(stage, 1)
+    stage.run(11)
+    stage.reserve("hard-too", HARD)
+    stage.run()
+    assert [request.lane for request in stage.searches] == [Lane.BACKGROUND, Lane.SEARCH]
+
+
+def undecided_beside_a_job(monkeypatch, **policy):
+    stage = SlowSearches(monkeypatch, "n1", **policy)
+    stage.add_queue("default", preemption={"withinClusterQueue": "LowerPriority"})
+    run_job(stage, "low")
+    return stage
+
+
+def test_a_gang_that_stays_undecided_preempts_and_starts_on_the_plan_of_its_hold(monkeypatch):
+    stage = undecided_beside_a_job(monkeypatch)
+    stage.reserve("hard", batch_pod(8), priority=5)
+    search_for(stage, 15)
+    assert stage.state("low") == "Ready"
+    search_for(stage, 20)
+    assert stage.state("low") == "Parked" and stage.check("hard")["message"].startswith("Undecided")
+    stop(stage, "low")
+    stage.delete("Pod", "low-0")
+    search_for(stage, 2)
+    assert (stage.state("hard"), stage.nodes("hard")) == ("Ready", ["n1"])
+
+
+def test_one_that_may_not_preempt_has_nodes_held(monkeypatch):
+    stage = undecided_beside_a_job(monkeypatch, holds={"afterSeconds": 1, "maxClusterShare": 1})
+    stage.reserve("hard", batch_pod(8))
+    search_for(stage, 40)
+    assert hold_of(stage, "hard")["podSets"][0]["nodes"] == ["n1"]
+
+
+def test_nodes_are_ordered_for_it(monkeypatch):
+    monkeypatch.setattr(batch, "solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "out of time"))
+    stage = supply.pool(supply.REQUEST, waiting={"keepQuotaSeconds": 600})
+    stage.reserve("gang")
+    stage.run(100)
+    assert len(supply.ours(stage, supply.REQUEST)) == 1
+
+
+def test_a_search_for_victims_that_runs_out_of_time_is_no_proof(monkeypatch):
+    stage = undecided_beside_a_job(monkeypatch)
+
+    def use_up_the_time(*arguments):
+        stage._spent += arguments[4].seconds_left() + 0.001
+
+    monkeypatch.setattr("muster.scheduling.preemption.displace", use_up_the_time)
+    stage.reserve("gang", batch_pod(8), priority=5)
+    search_for(stage, 1)
+    message = stage.check("gang")["message"]
+    assert message.startswith("Undecided: needs 1") and message.endswith("search for Workloads to preempt")
 
 
 def overtaken(stage):

@@ -58,6 +58,7 @@ class Backlog:
         """After each decision, or with None when the Workload has gone."""
         wait = info.wait if info and info.is_waiting else None
         is_undecided = wait and wait.attempt.plan.verdict is Verdict.UNDECIDED and not wait.is_fault
+        is_undecided = is_undecided and info and not (info.nomination or (info.hold and info.hold.clears))
         needs = _needs_to_await(info) if info and wait else None
         is_new = self._waking.put(key, needs)
         for table, belongs in (
@@ -104,10 +105,10 @@ class Backlog:
         return self._take(sorted(self._deferred, key=self._rank)[:1])
 
     def undecided_due_at(self) -> float | None:
-        return min(map(_retry_at, self._outdated(self._undecided)), default=None)
+        return min(map(_retry_at, self._to_search_again()), default=None)
 
     def take_undecided(self) -> list[WorkloadInfo]:
-        due = sorted(self._outdated(self._undecided), key=_retry_at)[:1]
+        due = sorted(self._to_search_again(), key=_retry_at)[:1]
         return self._take(info.key for info in due if _retry_at(info) <= self._state.now)
 
     def solved(self, key: Key, seconds_wasted: float = 0.0) -> None:
@@ -191,6 +192,14 @@ class Backlog:
             if wait.attempt.generation != self._state.capacity_generation and not self._is_scheduled(key)
         ]
 
+    def _to_search_again(self) -> list[WorkloadInfo]:
+        """Even on the same cluster, an Undecided gang has a longer search coming, and then its remedies."""
+        infos = (self._state.workloads[key] for key in self._undecided if not self._is_scheduled(key))
+        return [
+            *self._outdated(self._undecided),
+            *(info for info in infos if 0 < info.undecided_searches <= 2),
+        ]
+
     def _round_at(self) -> float | None:
         if not (self._unbounded or self._waking):
             return None
@@ -213,4 +222,5 @@ def _needs_to_await(info: WorkloadInfo) -> Needs | None:
 def _retry_at(info: WorkloadInfo) -> float:
     assert info.wait is not None
     attempt = info.wait.attempt
-    return attempt.at + max(_SHORTEST_PAUSE_SECONDS, (1 + _PAUSE_FACTOR) * attempt.plan.seconds)
+    pause = _PAUSE_FACTOR * min(attempt.plan.seconds, info.policy.time_limit_milliseconds / 1000)
+    return attempt.at + max(_SHORTEST_PAUSE_SECONDS, attempt.plan.seconds + pause)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from muster.api.placement import HoldReason
+from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
 from muster.core.workloads import Workloads
@@ -23,6 +24,8 @@ from muster.workload.reports import BatchReport, Report
 from muster.workload.state import ClusterState
 
 FIRST_LOOK_SECONDS = 0.1
+_LONGER = {1: 4, 4: 16}
+"""After so many undecided searches, the next has this many times the time limit."""
 _OVERTAKEN = Plan(Verdict.UNDECIDED, "the cluster changed while it was searched for")
 
 
@@ -45,12 +48,12 @@ class Solves:
         backlog, busy = self._workloads.backlog, self._under_way
         times = [
             None if Lane.BATCH in busy else backlog.batch_due_at(),
-            None if Lane.SEARCH in busy else backlog.undecided_due_at(),
+            None if Lane.BACKGROUND in busy else backlog.undecided_due_at(),
         ]
         return min((when for when in times if when is not None), default=None)
 
     def start(self, others: Sequence[SolveTask]) -> list[SolveRequest]:
-        """What the free lanes are to solve. `others` come after first searches, and before repeated ones."""
+        """What the free lanes are to solve. `others` come after the gangs' first searches."""
         backlog, repairs, started = self._workloads.backlog, self._workloads.repairs, []
         if Lane.REPAIR not in self._under_way and repairs:
             key = next(iter(repairs))
@@ -63,7 +66,9 @@ class Solves:
             if others and not infos:
                 started.append(self._request(Lane.SEARCH, others[0], ()))
             else:
-                started += self._batch(Lane.SEARCH, infos or backlog.take_undecided(), math.inf)
+                started += self._batch(Lane.SEARCH, infos, math.inf)
+        if Lane.BACKGROUND not in self._under_way:
+            started += self._batch(Lane.BACKGROUND, backlog.take_undecided(), math.inf)
         return started
 
     def finish(self, request: SolveRequest, result: object) -> None:
@@ -101,9 +106,9 @@ class Solves:
             with workloads.contained(info.key):
                 decision = Decision(state, info)
                 if gang := admission.prepare(decision):
-                    requests[info] = replace(
-                        gangs.request_for(state, info, gang), standing=standing.get(info.key, ())
-                    )
+                    policy = _for_longer(info) if lane is Lane.BACKGROUND else info.policy
+                    request = gangs.request_for(state, info, gang)
+                    requests[info] = replace(request, policy=policy, standing=standing.get(info.key, ()))
                 else:
                     workloads.apply(decision)
             if info not in requests:
@@ -208,6 +213,11 @@ class Solves:
         """The Workload as it is now, unless an answer for it as it was would not hold."""
         info = self._state.workloads.get(asked.key)
         return info if info and (info.arrival, info.asks) == (asked.arrival, asked.asks) else None
+
+
+def _for_longer(info: WorkloadInfo) -> PlacementPolicySpec:
+    limit = info.policy.time_limit_milliseconds * _LONGER.get(info.undecided_searches, 1)
+    return info.policy.model_copy(update={"time_limit_milliseconds": limit})
 
 
 def _clash(one: Hold, other: Hold) -> bool:

@@ -160,7 +160,8 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = None
         if not request.lacks_quota:
-            plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, settings)
+            own = settings.halved() if request.queueing and request.queueing.stays_undecided else settings
+            plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, own)
             if plan.verdict is Verdict.UNDECIDED:
                 plan = self._held_plan(request, whole, set(HoldReason)) or plan
             is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
@@ -170,15 +171,15 @@ class _Batch:
                 return deferred
             if plan.placed:
                 self._book(i, plan)
-            else:
+            elif plan.verdict is Verdict.NO_FIT or own is settings:
                 self.plans[i], spent = plan, self._joint_seconds
                 self._rearrange(i, whole)  # it cannot be put off, since the others would have started by then
                 plan, look_ends = self.plans[i], look_ends + self._joint_seconds - spent
             if post_filter and plan.placed:
                 post_filter.settle(request)
-            if not (post_filter and request.queueing and plan.verdict is Verdict.NO_FIT):
+            if not (post_filter and request.queueing and request.queueing.lacks_room(plan)):
                 return plan
-            if not plan.blocked_by_headroom and self._awaits_release(i, settings):
+            if not plan.blocked_by_headroom and self._awaits_release(i, own):
                 return replace(plan, awaits_release=True)
         assert post_filter is not None
         undo = post_filter.checkpoint()

@@ -11,6 +11,7 @@ from muster.cache.steering import Skipped
 from muster.gangs.build import Unplannable
 from muster.model.fields import Fields
 from muster.model.gang import Gang
+from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssigner, FlavorAssignment, has_topology
 from muster.quota.flavors import QuotaFit, QuotaMode, flavor_rank
@@ -44,6 +45,11 @@ class Queueing:
     """Whether it is to get quota without room, so that nodes are added for it."""
     is_passed_over: bool = False
     """It was let in, and Kueue has not taken it in time. No room is kept for it any more."""
+    stays_undecided: bool = False
+    """A search for its room that is undecided again counts as having found none."""
+
+    def lacks_room(self, plan: Plan) -> bool:
+        return plan.verdict is Verdict.NO_FIT or (plan.verdict is Verdict.UNDECIDED and self.stays_undecided)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

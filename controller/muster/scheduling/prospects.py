@@ -59,13 +59,14 @@ class Prospects:
         return quota
 
     def lacks_only_room(self, option: Option) -> bool:
-        """Whether it has the quota, is proved to lack room, and would fit an empty cluster."""
+        """Whether it has the quota, lacks room, and would fit an empty cluster."""
         return option in self.failures and self.may_gain_by_clearing(option) and not self.is_hopeless(option)
 
     def may_gain_by_clearing(self, option: Option) -> bool:
-        """Not if its search was undecided, or only the headroom is in its way."""
-        plan = self.failures.get(option)
-        return plan is None or (plan.verdict is Verdict.NO_FIT and not plan.blocked_by_headroom)
+        """Not if a longer search may yet find it room, or only the headroom is in its way."""
+        if (plan := self.failures.get(option)) is None:
+            return True
+        return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
 
     def is_hopeless(self, option: Option) -> bool:
         """Whether it would not fit an empty cluster."""

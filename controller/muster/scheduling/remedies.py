@@ -7,7 +7,6 @@
 5. A hold.
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -92,11 +91,11 @@ class Remedies:
         request, settings = self._prospects.request_for(option), self._settings
         if option.is_reserved and self._reserved_plan:
             plan = self._reserved_plan
-        elif option is self._options.at(option.assignment.counts)[-1]:
-            plan = self._fit(request, settings)
-        else:  # half of the time is left for the other flavors
-            kept = settings.seconds_left() / 2 if math.isfinite(settings.seconds_left()) else 0.0
-            plan = self._fit(request, replace(settings, seconds_left=lambda: settings.seconds_left() - kept))
+        else:
+            is_last = option is self._options.at(option.assignment.counts)[-1]
+            plan = self._fit(
+                request, settings if is_last and not self._queueing.stays_undecided else settings.halved()
+            )
         if plan.verdict is Verdict.UNDECIDED and kueue_suffices(
             option.assignment.given_to(self._queueing.workload), self._post_filter.snapshot, ()
         ):
@@ -126,7 +125,7 @@ class Remedies:
             self._post_filter.holds[key] = hold
             self._prospects.admitted.evicting.update(self._still_admitted(hold))
             plan = _with_notes(plan, [wording.remedy(hold)])
-        plan = replace(plan, verdict=Verdict.NO_FIT, blocked_by_headroom=False)
+        plan = replace(plan, blocked_by_headroom=False)
         if start.assignment is None:  # only a change to the queues bears on it
             needs = Needs(self._request.preemptor.queue, self._request.gang.priority, likeness=key)
             return plan, Remedy(Nomination(), needs)
@@ -135,7 +134,8 @@ class Remedies:
     def _wait(self, fewest: list[Option], own: Hold | None) -> tuple[Plan, Remedy]:
         request, failures = self._request, self._failures.values()
         if undecided := next((failure for failure in failures if failure.verdict is Verdict.UNDECIDED), None):
-            return undecided, Remedy()
+            note = hold_nodes(self._prospects, fewest, own)[0] if self._queueing.stays_undecided else ""
+            return _with_notes(undecided, [note]), Remedy()
         plan, needs = self._why_not_now(fewest[0].assignment), self._needs()
         if self._prospects.is_cut_short:
             return Plan(Verdict.UNDECIDED, f"{plan.reason}; {wording.NO_TIME}"), Remedy()

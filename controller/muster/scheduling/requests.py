@@ -19,6 +19,8 @@ class Lane(StrEnum):
     """A first, short look at each gang of a batch."""
     SEARCH = "search"
     """Whatever may take a whole time limit."""
+    BACKGROUND = "background"
+    """Further searches for the gangs that are Undecided, some of them longer."""
     REPAIR = "repair"
 
 

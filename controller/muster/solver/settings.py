@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from muster.api.placement_policy import Weights
 from muster.model.levels import Levels
@@ -16,3 +16,8 @@ class Settings:
     """Seconds. Improving on a placement gets a share of it, counted in work done so that answers repeat."""
     seconds_left: Callable[[], float] = lambda: math.inf
     """The solver's only view of a clock."""
+
+    def halved(self) -> "Settings":
+        """With half of the time that is left, so that something else can be tried afterwards."""
+        kept = self.seconds_left() / 2 if math.isfinite(self.seconds_left()) else 0.0
+        return replace(self, seconds_left=lambda: self.seconds_left() - kept)

@@ -162,7 +162,7 @@ def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
     assumed = assume(state.cache, info.workload, info.checks[0], spec)
     if info.hold and any(info.hold.victims.values()):
         decision.update(protected_until=info.hold.expires)
-    decision.update(assumed=assumed, gang=gang, wait=None, hold=None)
+    decision.update(assumed=assumed, gang=gang, wait=None, hold=None, undecided_searches=0)
     decision.log(Outcome.PLACED, summary)
     decision.inform("Placed", summary)
     if problem := known_levels.missing_for(state.cache, info.policy, gang):

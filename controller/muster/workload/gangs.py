@@ -67,6 +67,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         may_lower=state.cache.job_of(info.workload) is not None,
         may_order=state.now >= may_order_at(info),
         is_passed_over=info.is_passed_over,
+        stays_undecided=info.stays_undecided,
     )
     return Request(gang, info.policy, preemptor, info.history.refusing_nodes, queueing)
 

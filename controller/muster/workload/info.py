@@ -64,7 +64,7 @@ class Wait:
     reason: str
     keeps_quota_seconds: float
     shortage: bool = False
-    """It has been proved not to fit, at this attempt or an earlier one."""
+    """It has been proved not to fit, at this attempt or an earlier one, or it stays Undecided."""
     is_fault: bool = False
     """No plan could even be sought."""
     shown: str = ""
@@ -101,6 +101,8 @@ class WorkloadInfo:
     hold: Hold | None = None
     hold_backoff: Mapping[bool, float] = field(default_factory=dict)
     """By whether an expired hold cleared others away, when there may be another."""
+    undecided_searches: int = 0
+    """How many in a row have found neither a plan nor a proof."""
     has_unrun_bare_pods: bool = False
     is_partial: bool = False
     """It has quota for fewer pods than its user wants, and would ask for all of them again if it stopped."""
@@ -165,6 +167,11 @@ class WorkloadInfo:
     @property
     def is_waiting(self) -> bool:
         return self.is_nominee or self.awaits_plan
+
+    @property
+    def stays_undecided(self) -> bool:
+        """Whether a longer search has failed too. It then counts as having no room."""
+        return self.undecided_searches > 1
 
     @property
     def nomination(self) -> Nomination | None:

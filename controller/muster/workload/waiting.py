@@ -41,6 +41,10 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     if decision.state.cache.kueue_provisions(info.workload.checks):
         seconds = max(seconds, _PROVISIONED_SECONDS)
     shortage = bool(earlier and earlier.shortage and info.reservation)
+    if plan.verdict is not Verdict.UNDECIDED:
+        decision.update(undecided_searches=0)
+    elif attempt.generation >= 0:  # or its search was overtaken
+        decision.update(undecided_searches=info.undecided_searches + 1)
     if not attempt.remedy.nomination:
         decision.update(is_passed_over=False)
     if plan.awaits_release:
@@ -55,7 +59,8 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
         return
     # A gang needs the quota that goes with the headroom.
     seconds = 0 if plan.blocked_by_headroom else seconds
-    _wait(decision, Wait(attempt, f"{lead}: {plan.reason}{hint}", seconds, shortage or lead == _NO_ROOM))
+    shortage |= lead == _NO_ROOM or decision.info.stays_undecided
+    _wait(decision, Wait(attempt, f"{lead}: {plan.reason}{hint}", seconds, shortage))
 
 
 def fault(decision: Decision, problem: str) -> None:
