@@ -154,7 +154,7 @@ def test_a_leader_whose_planner_hangs_gives_up_the_lease_and_fails_its_probe(wor
     command = [
         sys.executable,
         "-m",
-        "e2e.hanging_planner",
+        "e2e.hanging_core",
         "controller",
         "--listen",
         url.removeprefix("http://"),

@@ -200,9 +200,9 @@ class Stage:
             if not self._changes:  # so that the core sees each state that Kueue passes through
                 self.react()
         if not (self._changes or self._events):
-            if (alarm := self.core.wake_at) is None or alarm > end:
+            if (requeue_at := self.core.wake_at) is None or requeue_at > end:
                 return False
-            self.now = max(self.now, alarm)
+            self.now = max(self.now, requeue_at)
         self.step()
         return True
 

@@ -1,4 +1,4 @@
-"""What room is booked. Nothing else says so, and it is computed from objects alone."""
+"""What room is booked. Nothing else says so, and it is computed afresh from its arguments."""
 
 import math
 from collections import Counter
@@ -10,6 +10,7 @@ from muster.api.placement import PlacementSpec
 from muster.cache import checks
 from muster.cache.cache import Cache, pod_key
 from muster.cache.pods import ManagedPod
+from muster.capacity.assigned import assigned_room
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import Hold
 from muster.classify import class_of_pod
@@ -43,8 +44,6 @@ class Booking:
     owner: Hashable
     kind: Kind
     node_pod: NodePod
-    starts_at: float | None = None
-    """For held room, when it will be free, if that is known."""
     lapses_at: float = math.inf
 
     @property
@@ -71,6 +70,8 @@ class Placements:
     gang: Gang | None = None
     """The shapes of the slots. It may be missing if all have a bound pod."""
     hold: Hold | None = None
+    uses_assignment: bool = False
+    """Whether it may start where Kueue's topology assignment says."""
 
 
 def bookings(
@@ -99,7 +100,9 @@ def bookings(
             yield Booking(owner, Kind.PINNED, pinned, lapses_at=lapses_at)
 
     if hold := placements.hold:
-        yield from (Booking(owner, Kind.HELD, held, hold.starts_by) for held in hold.bookings)
+        yield from (Booking(owner, Kind.HELD, held) for held in hold.bookings)
+    if workload and placements.uses_assignment:
+        yield from (Booking(owner, Kind.ASSIGNED, room) for room in assigned_room(cache, workload, assumed))
     if workload is None or gang is None:
         return
     shapes = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}

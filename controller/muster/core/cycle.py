@@ -74,8 +74,8 @@ class Core:
         if self.has_work:
             return self.state.now
         parts = (self._workloads, self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
-        times = [self._orphans.timers.next, *(part.alarm for part in parts)]
-        times.append(None if self._unwatched else self._solves.alarm)
+        times = [self._orphans.timers.next, *(part.requeue_at for part in parts)]
+        times.append(None if self._unwatched else self._solves.requeue_at)
         return min((when for when in times if when is not None), default=None)
 
     @property
@@ -158,7 +158,7 @@ class Core:
         self._orphans.dirty |= dict.fromkeys(
             [*self._orphans.since, *(p.key for p in cache.pods.all() if not p.node)]
         )
-        self._groups.touch_all()
+        self._groups.enqueue_all()
         self._changed_kinds.add("PlacementPolicy")
         self._shadow.resume()
 
@@ -168,7 +168,7 @@ class Core:
         counted = cache.cluster.node_pods.get(pod_key(*key)) if kind == "Pod" else None
         was_written = (kind, key) in cache.pending
         self._outbox.seen((kind, key), obj["metadata"].get("resourceVersion", "") if obj else "")
-        self._groups.touch(kind, key)
+        self._groups.enqueue(kind, key)
         for put in (self._groups.put, self._put):  # a pod that its group cannot read still takes room
             try:
                 put(kind, key, obj)
@@ -185,7 +185,7 @@ class Core:
         if kind == "Pod" and cache.cluster.version != version:
             self._enqueue_assigned(counted, cache.cluster.node_pods.get(pod_key(*key)))
         if before and (after := cache.pods.get(key)) and before.stands_like(after) and not was_written:
-            self._groups.touch(kind, key)
+            self._groups.enqueue(kind, key)
         else:
             self._enqueue_pod(before)
             self._enqueue(kind, key)
@@ -217,7 +217,7 @@ class Core:
 
     def _enqueue(self, kind: str, key: Key) -> None:
         """Mark whatever depends on this object."""
-        self._groups.touch(kind, key)
+        self._groups.enqueue(kind, key)
         if kind in ("Workload", "Placement"):
             self._workloads.dirty[key] = None
         elif kind == "Job":
@@ -244,7 +244,7 @@ class Core:
         if kind == "Pod":
             self._orphans.dirty[key] = None
         else:
-            self._groups.touch(kind, key)
+            self._groups.enqueue(kind, key)
 
     def _step_orphans(self) -> None:
         due, self._orphans.dirty = self._orphans.dirty, {}

@@ -35,7 +35,7 @@ class Outbox:
         self._jitter = random.Random(0)
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         return self._timers.next
 
     def send(self, writes: Iterable[Write], now: float) -> None:

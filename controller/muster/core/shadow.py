@@ -62,7 +62,7 @@ class Shadow:
         """The Workloads still to compare, each with the time when its pods are no longer waited for."""
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         return min(self._awaited.values(), default=None)
 
     def resume(self) -> None:

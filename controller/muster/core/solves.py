@@ -44,7 +44,7 @@ class Solves:
         self._under_way: dict[Lane, _UnderWay] = {}
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         backlog, busy = self._workloads.backlog, self._under_way
         times = [
             None if Lane.BATCH in busy else backlog.batch_due_at(),

@@ -25,7 +25,7 @@ class Stats:
         """By uid, of the Workloads that wait."""
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         return self._next_at if self._version != self._state.cluster.version else None
 
     def outdate(self) -> None:
@@ -35,7 +35,7 @@ class Stats:
     def step(self) -> list[ClusterStats]:
         """For the levels of every policy in use, or else of the default one."""
         state, cache = self._state, self._state.cache
-        if self.alarm is None or state.now < self.alarm:
+        if self.requeue_at is None or state.now < self.requeue_at:
             return []
         self._next_at, self._version = state.now + _PAUSE_SECONDS, state.cluster.version
         ours = [info for info in state.workloads.values() if info.checks]

@@ -112,8 +112,8 @@ class Waking:
     def _leaving_pods(self) -> list[NodePod]:
         """With those of victims, whose quota is free before their pods are deleted."""
         pods, holds = self._state.cluster.node_pods, self._state.holds.values()
-        doomed = (pod for hold in holds for victim in hold.victims for pod in pods.of_workload(*victim))
-        return list({pod.key: pod for pod in (*pods.terminating(), *doomed)}.values())
+        to_evict = (pod for hold in holds for victim in hold.victims for pod in pods.of_workload(*victim))
+        return list({pod.key: pod for pod in (*pods.terminating(), *to_evict)}.values())
 
     def _first(self, line: _Line, count: float = 1) -> list[WorkloadInfo]:
         return [self._state.workloads[key] for *_, key in line.members[: int(count)]]

@@ -47,7 +47,7 @@ class Workloads:
         return len(self._moves)
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         times = (self.timers.next, min(self._moves) + MOVE_WINDOW_SECONDS if self._moves else None)
         return min((when for when in times if when is not None), default=None)
 

@@ -30,7 +30,7 @@ class Groups:
         self._alarms: dict[Key, float] = {}
 
     @property
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         return min(self._alarms.values(), default=None)
 
     def put(self, kind: str, key: Key, obj: Json | None) -> None:
@@ -51,12 +51,12 @@ class Groups:
             workload = read_workload(obj)
             self._join(kind, key, name).workloads[key[1]] = workload
 
-    def touch(self, kind: str, key: Key) -> None:
+    def enqueue(self, kind: str, key: Key) -> None:
         asking = self._creating.pop(key, None) if kind == "Workload" else None
         if group := self._group_of.get((kind, key), asking):
             self._dirty[group] = None
 
-    def touch_all(self) -> None:
+    def enqueue_all(self) -> None:
         self._dirty = dict.fromkeys(self._groups)
 
     def forget_empty(self) -> None:

@@ -84,7 +84,7 @@ class Provisioner:
             if order.revision or not pods.isdisjoint(self._cache.objects):
                 self._made |= pods
 
-    def alarm(self) -> float | None:
+    def requeue_at(self) -> float | None:
         times = (self._due(), *self._backoff.backed_off.values(), *(order.deadline for order in self.orders))
         return min((when for when in times if when is not None), default=None)
 

@@ -27,8 +27,8 @@ class ProvisioningReconciler:
         self._defends = self._has_resumed = False
 
     @property
-    def alarm(self) -> float | None:
-        return min(filter(None, (one.alarm() for one in self._provisioners.values())), default=None)
+    def requeue_at(self) -> float | None:
+        return min(filter(None, (one.requeue_at() for one in self._provisioners.values())), default=None)
 
     @property
     def tasks(self) -> list[NodesTask]:

@@ -165,12 +165,12 @@ class Loop:
         self._stirred.set()
 
     async def _rest(self, pause: float) -> None:
-        """Until the core's alarm or a solve's end, or until the pause is over and something has changed."""
-        alarm = self._core.wake_at
+        """Until the core is due or a solve ends, or until the pause is over and something has changed."""
+        requeue_at = self._core.wake_at
         if not all(self._watching.values()):  # a watch that is back may have nothing to report
-            alarm = min(alarm or math.inf, time.time() + _UNWATCHED_POLL_SECONDS)
+            requeue_at = min(requeue_at or math.inf, time.time() + _UNWATCHED_POLL_SECONDS)
         with suppress(TimeoutError):
-            async with asyncio.timeout(None if alarm is None else alarm - time.time()):
+            async with asyncio.timeout(None if requeue_at is None else requeue_at - time.time()):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._solved.wait(), pause)
                 await self._stirred.wait()

@@ -24,7 +24,7 @@ def await_pods(prospects: Prospects, option: Option) -> Start | None:
     is_any_leaving = prospects.post_filter.has_victims or cluster.node_pods.terminating()
     if not (option.gang and is_any_leaving and prospects.has_quota(option) and _may_clear(prospects, option)):
         return None
-    if prospects.is_hopeless(option):
+    if prospects.is_unresolvable(option):
         return None
     with cluster.hosting(prospects.held):
         found = displace(cluster, option.gang, prospects.admitted.departing(), {}, prospects.settings)
@@ -36,7 +36,7 @@ def preempt(prospects: Prospects, option: Option) -> Start | None:
     request, cluster = prospects.request_for(option), prospects.cluster
     if not (prospects.queue and prospects.queue.preempts and _may_clear(prospects, option)):
         return None
-    if option.gang is None or prospects.is_hopeless(option):
+    if option.gang is None or prospects.is_unresolvable(option):
         is_for_new_nodes = option.gang is None or prospects.queueing.may_order
         has_victims = is_for_new_nodes and _kueues_victims(prospects, option)
         return Start(option.assignment, by_kueue=True) if has_victims else None

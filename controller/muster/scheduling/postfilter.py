@@ -115,8 +115,8 @@ class PostFilter:
                 quota.add(hold.queue, hold.assignment.usage)
         for other in self._placed.values():
             quota.add(other.queue, other.usage)
-        doomed = {victim for other, hold in self.holds.items() if other != key for victim in hold.victims}
-        for victim in sorted(doomed | self.admitted.evicting):
+        to_evict = {victim for other, hold in self.holds.items() if other != key for victim in hold.victims}
+        for victim in sorted(to_evict | self.admitted.evicting):
             admitted = self.admitted.by_key.get(victim)
             if admitted and admitted.quota and self.admitted.is_leaving(victim):
                 quota.add(admitted.quota.queue, admitted.quota.usage, -1)

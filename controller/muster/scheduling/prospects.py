@@ -40,7 +40,7 @@ class Prospects:
         """The options that have quota, and for which no plan was found."""
         self.is_cut_short = False
         """The time ran out in a search for victims."""
-        self._hopeless: dict[Option, bool] = {}
+        self._unresolvable: dict[Option, bool] = {}
 
     def request_for(self, option: Option) -> Request:
         return replace(self.request, gang=option.gang or self.request.gang)
@@ -60,7 +60,9 @@ class Prospects:
 
     def lacks_only_room(self, option: Option) -> bool:
         """Whether it has the quota, lacks room, and would fit an empty cluster."""
-        return option in self.failures and self.may_gain_by_clearing(option) and not self.is_hopeless(option)
+        return (
+            option in self.failures and self.may_gain_by_clearing(option) and not self.is_unresolvable(option)
+        )
 
     def may_gain_by_clearing(self, option: Option) -> bool:
         """Not if a longer search may yet find it room, or only the headroom is in its way."""
@@ -68,13 +70,13 @@ class Prospects:
             return True
         return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
 
-    def is_hopeless(self, option: Option) -> bool:
+    def is_unresolvable(self, option: Option) -> bool:
         """Whether it would not fit an empty cluster."""
         if option.gang is None:
             return False
-        if option not in self._hopeless:
+        if option not in self._unresolvable:
             plan = solve(
                 self.cluster.emptied(), option.gang.for_an_empty_cluster(), self.settings, any_fit=True
             )
-            self._hopeless[option] = plan.verdict is Verdict.NO_FIT
-        return self._hopeless[option]
+            self._unresolvable[option] = plan.verdict is Verdict.NO_FIT
+        return self._unresolvable[option]

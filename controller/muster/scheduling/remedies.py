@@ -139,7 +139,7 @@ class Remedies:
         plan, needs = self._why_not_now(fewest[0].assignment), self._needs()
         if self._prospects.is_cut_short:
             return Plan(Verdict.UNDECIDED, f"{plan.reason}; {wording.NO_TIME}"), Remedy()
-        if all(map(self._prospects.is_hopeless, fewest)):
+        if all(map(self._prospects.is_unresolvable, fewest)):
             plan = plan if failures else solve(self._prospects.cluster, request.gang, self._settings)
             hopeless = Plan(Verdict.NO_FIT, f"{plan.reason}; {wording.HOPELESS}", unresolvable=True)
             return hopeless, Remedy(needs=needs, is_refused_a_hold=True)

@@ -42,7 +42,7 @@ def displace(
     """
     victims = eligible(cluster, gang, victims, allowances)
     tiers = sorted({victim.tier for victim in victims})
-    search = _Search(cluster, gang, allowances, settings, quota)
+    search = _Displacer(cluster, gang, allowances, settings, quota)
 
     def up_to(tier: float) -> list[Victim]:
         return _closed([victim for victim in victims if victim.tier <= tier])
@@ -94,7 +94,7 @@ def first_accepted(offered: Iterator[Proposal], judge: Judge[T], most: int | Non
     return next(filter(None, map(judge, islice(offered, most))), None)
 
 
-class _Search:
+class _Displacer:
     def __init__(
         self,
         cluster: Cluster,

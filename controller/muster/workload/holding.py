@@ -37,13 +37,13 @@ def admitted_workloads(
 ) -> dict[Key, AdmittedWorkload]:
     """Those that have been given room. The victims of all holds, `but` one, are as good as gone."""
     holds = (info.hold for key, info in infos.items() if info.hold and key != but)
-    doomed = {victim.key for hold in holds for victim in _still_to_evict(infos, hold)}
+    to_evict = {victim.key for hold in holds for victim in _still_to_evict(infos, hold)}
     return {
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods,
             is_protected=bool(info.protected_until),
-            leaving=key in doomed or info.is_leaving,
+            leaving=key in to_evict or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
             assignment=info.assignment,
             quota=info.quota if info.is_settled else None,

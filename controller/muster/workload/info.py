@@ -1,4 +1,4 @@
-"""What the core knows of one Workload. All but back-offs can be read again from the cluster's objects."""
+"""What the core knows of one Workload. What is booked for it can be read again from the cluster's objects."""
 
 import math
 from collections.abc import Mapping

@@ -21,7 +21,6 @@ from muster.workload.recovery import as_admitted, planned_gang, recovered
 from muster.workload.reports import Cause, Evicted
 from muster.workload.state import ClusterState
 from muster.workload.stopping import unrun_bare_pods
-from muster.workload.tas import assigned_bookings
 
 
 def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None) -> Decision:
@@ -64,9 +63,9 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
     others = other_versions(state.cache, info)
     needs_shapes = others or (info.assumed and info.assumed.slots.unbound())
     gang = grown(planned_gang(state.cache, info), info.history.observed) if needs_shapes else None
-    placements = Placements(info.assumed, others, gang, info.hold)
+    lacks_room = info.wait is not None and info.wait.shortage
+    placements = Placements(info.assumed, others, gang, info.hold, uses_assignment=not lacks_room)
     yield from bookings(state.cache, info.key, info.workload, placements, state.pods_of(info), state.now)
-    yield from assigned_bookings(state, info)
 
 
 def _checks_of(cache: Cache, workload: Workload, queue: str) -> tuple[str, ...]:

@@ -1,13 +1,11 @@
 """A Workload whose pods Kueue's topology-aware scheduling (TAS) pins. Muster has its say before Ready."""
 
-from collections.abc import Iterator
 
 from muster.api.placement import PlacementSpec
 from muster.cache.checks import CheckState
 from muster.cache.topology_assignments import with_assignments
 from muster.cache.writes import Write
-from muster.capacity.assigned import AssignedKey, assigned_room, assigned_to
-from muster.capacity.bookings import Booking, Kind
+from muster.capacity.assigned import AssignedKey, assigned_to
 from muster.gangs import placers, tas
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
@@ -22,13 +20,6 @@ from muster.workload.state import ClusterState
 _POLL_SECONDS = 0.05
 _WRITE_SECONDS = 5.0
 """How long the API server may refuse the Placement or the rewrite before Kueue's choice stands."""
-
-
-def assigned_bookings(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
-    """None for a Workload that was found not to fit there, since it will not start there."""
-    if not (info.wait and info.wait.shortage):
-        room = assigned_room(state.cache, info.workload, info.assumed)
-        yield from (Booking(info.key, Kind.ASSIGNED, node_pod) for node_pod in room)
 
 
 def may_stand(state: ClusterState, info: WorkloadInfo) -> bool:

@@ -22,7 +22,7 @@ _SHORTFALL_COST = 100.0  # for each unit of demand, where the dearest choice cos
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class Response:
     """What each unit, such as a node or a rack, chooses at some prices."""
 
     supply: Floats  # by unit and row
@@ -38,14 +38,14 @@ class Relaxation:
     bound: float
     """On the cost. Without costs it is on the share of the demand that stays unmet, which can be negative."""
     value: float
-    """What the weighted offers come to."""
+    """What the weighted responses come to."""
     prices: Floats
-    offers: list[Offer]
-    weights: Floats  # by offer and unit
+    responses: list[Response]
+    weights: Floats  # by response and unit
 
 
 def relax(
-    offer_at: Callable[[Floats], Offer],
+    response_at: Callable[[Floats], Response],
     demand: Floats,
     seconds_left: Callable[[], float],
     *,
@@ -57,21 +57,21 @@ def relax(
     scale = np.maximum(np.abs(demand), 1)
     prices = best_prices = 1 / scale / len(demand) if start is None else start
     master = _Master(demand / scale, _SHORTFALL_COST * scale.sum() if dearest else None)
-    offers, bound, reached, value, unit = list[Offer](), -math.inf, -math.inf, math.inf, dearest or 1.0
-    while len(offers) < _MOST_ROUNDS:
-        offers.append(offer := offer_at(prices))
+    responses, bound, reached, value, unit = list[Response](), -math.inf, -math.inf, math.inf, dearest or 1.0
+    while len(responses) < _MOST_ROUNDS:
+        responses.append(response := response_at(prices))
         due = float(prices @ demand)
-        if (actual := due - float((offer.supply @ prices - offer.costs).sum())) > reached:
+        if (actual := due - float((response.supply @ prices - response.costs).sum())) > reached:
             reached, best_prices = actual, prices
-        bound = max(bound, due - offer.ceiling)
-        master.add(offer.supply / scale, offer.costs / unit)
+        bound = max(bound, due - response.ceiling)
+        master.add(response.supply / scale, response.costs / unit)
         if (solved := master.solve()) is None:
             break
         value, prices = solved[0] * unit, solved[1] / scale * unit
         is_refuted = not dearest and bound > TOLERANCE
         if is_refuted or value <= max(enough, reached + TOLERANCE * unit) or seconds_left() <= 0:
             break
-    return Relaxation(bound, value, best_prices, offers, master.weights(len(offers)))
+    return Relaxation(bound, value, best_prices, responses, master.weights(len(responses)))
 
 
 class _Master:
@@ -86,7 +86,7 @@ class _Master:
         self._groups: list[pywraplp.Constraint] = []
         self._columns: dict[tuple[int, bytes], tuple[int, pywraplp.Variable]] = {}
         self._solution: list[tuple[int, int, float]] = []
-        self._units = self._offers = 0
+        self._units = self._responses = 0
 
     def add(self, supply: Floats, costs: Floats) -> None:
         self._units, count = len(costs), min(_GROUPS, len(costs))
@@ -96,24 +96,24 @@ class _Master:
             column = table[group::count].sum(axis=0)
             if (key := (group, column.tobytes())) not in self._columns:
                 variable = self._solver.NumVar(0, self._solver.infinity(), "")
-                self._columns[key] = self._offers, variable
+                self._columns[key] = self._responses, variable
                 self._groups[group].SetCoefficient(variable, 1)
                 for row, amount in zip((*self._rows, self._solver.Objective()), column.tolist(), strict=True):
                     row.SetCoefficient(variable, amount)
-        self._offers += 1
+        self._responses += 1
 
     def solve(self) -> tuple[float, Floats] | None:
         if self._solver.Solve() != pywraplp.Solver.OPTIMAL:
             return None
         self._solution = [
-            (offer, group, variable.solution_value())
-            for (group, _), (offer, variable) in self._columns.items()
+            (response, group, variable.solution_value())
+            for (group, _), (response, variable) in self._columns.items()
         ]
         return self._solver.Objective().Value(), np.array([max(row.dual_value(), 0) for row in self._rows])
 
-    def weights(self, offers: int) -> Floats:
-        weights = np.zeros((offers, len(self._groups)))
-        for offer, group, weight in self._solution:
-            weights[offer, group] = weight if weight > TOLERANCE else 0
+    def weights(self, responses: int) -> Floats:
+        weights = np.zeros((responses, len(self._groups)))
+        for response, group, weight in self._solution:
+            weights[response, group] = weight if weight > TOLERANCE else 0
         weights[0] += ~weights.any(axis=0)
         return weights[:, np.arange(self._units) % len(self._groups)]

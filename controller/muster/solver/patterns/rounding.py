@@ -29,7 +29,7 @@ class Candidates:
 
 
 def drawn(weights: Floats) -> Ints:
-    """For each unit one offer, so that each comes up about as often as its weight says."""
+    """For each unit one response, so that each comes up about as often as its weight says."""
     draws = np.arange(weights.shape[1]) * _GOLDEN % 1 * weights.sum(axis=0)
     return (np.cumsum(weights, axis=0) > draws).argmax(axis=0)
 

@@ -8,7 +8,7 @@ import numpy as np
 from muster.model.cluster import Floats
 from muster.solver.patterns.domains import DomainChoice
 from muster.solver.patterns.mixes import Mixes, can_be_listed
-from muster.solver.patterns.prices import TOLERANCE, Offer, relax
+from muster.solver.patterns.prices import TOLERANCE, Response, relax
 from muster.solver.patterns.slices import Slices
 from muster.solver.problem.arrays import Problem, SearchResult
 from muster.solver.search import tight_fit
@@ -43,29 +43,31 @@ class PricedDomains:
             return SearchResult(None)
         self._tries -= 1
 
-        def offer_at(prices: Floats) -> Offer:
+        def response_at(prices: Floats) -> Response:
             best = mixes.best(prices)
             values, ceilings = (
-                np.add.reduceat(each[0], tier.starts) for each in (best.values, best.ceilings)
+                np.add.reduceat(part[0], tier.starts) for part in (best.values, best.ceilings)
             )
             chosen = choice.best(values)
             ceiling = ceilings[chosen if best.ceilings is best.values else choice.best(ceilings)].sum()
             supply = mixes.pods[best.mixes[0, chosen[tier.ids]]].sum(axis=0, keepdims=True, dtype=float)
-            return Offer(supply, np.zeros(1), float(ceiling), chosen.astype(np.int64))
+            return Response(supply, np.zeros(1), float(ceiling), chosen.astype(np.int64))
 
         demand = task.counts.astype(float)
-        found = relax(offer_at, demand, task.settings.seconds_left, enough=-_SPARE_SHARE, start=self._prices)
+        found = relax(
+            response_at, demand, task.settings.seconds_left, enough=-_SPARE_SHARE, start=self._prices
+        )
         self._prices = found.prices
         if found.bound > TOLERANCE or task.ties_nodes:
             return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
         # The domains at the best prices, first without those that the gang seems not to need.
-        chosen = offer_at(found.prices).choices.astype(bool)
+        chosen = response_at(found.prices).choices.astype(bool)
         worth = np.add.reduceat(mixes.best(found.prices).values[0], tier.starts) * chosen
         ranked, spare = np.argsort(worth), max(-found.value - 0.01, 0) * (found.prices @ demand)
         fewer = chosen.copy()
         fewer[ranked[np.cumsum(worth[ranked]) <= spare]] = False
-        weighted = (found.offers[i].choices.astype(bool) for i in np.argsort(-found.weights[:, 0]))
-        distinct = {each.tobytes(): each for each in (fewer, chosen, *weighted) if each.any()}
+        weighted = (found.responses[i].choices.astype(bool) for i in np.argsort(-found.weights[:, 0]))
+        distinct = {mask.tobytes(): mask for mask in (fewer, chosen, *weighted) if mask.any()}
         for domains in list(distinct.values())[:_CHOICES_TRIED]:
             if task.settings.seconds_left() <= 0:
                 break

@@ -16,7 +16,7 @@ from muster.solver.cpsat.choice import Choice, ChoiceModel
 from muster.solver.patterns import rounding
 from muster.solver.patterns.clearings import Clearings
 from muster.solver.patterns.mixes import Mixes, can_be_listed
-from muster.solver.patterns.prices import Offer, Relaxation, relax
+from muster.solver.patterns.prices import Relaxation, Response, relax
 from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
 from muster.solver.problem.arrays import Assignment, Problem
@@ -59,22 +59,22 @@ def cheapest(
         domain = int(np.lexsort((guesses, floors))[0])
         if floors[domain] > least or floors[domain] == math.inf or problem.task.settings.seconds_left() <= 0:
             break
-        search = _Search(clearings, mixes, domain)
+        search = _DomainSearch(clearings, mixes, domain)
         found += search.run(least)
-        least = min((each.cost[0] for each in found), default=math.inf)
+        least = min((answer.cost[0] for answer in found), default=math.inf)
         floors = np.maximum(floors, np.ceil(search.floors() - _SLACK))
         bound, floors[domain] = min(bound, search.bound), math.inf
     if not found:
         return None
     best, is_sound = (
-        min(found, key=lambda each: each.cost),
+        min(found, key=lambda answer: answer.cost),
         mixes.is_complete and clearings.subsets.is_complete,
     )
     first, second = divmod(int(min(bound, floors.min(), best.cost[0])), clearings.weight)
     return replace(best, floor=(first, second) if is_sound else (0, 0))
 
 
-class _Search:
+class _DomainSearch:
     """In one domain of the level that the gang must keep to."""
 
     def __init__(self, clearings: Clearings, mixes: Mixes, domain: int) -> None:
@@ -103,7 +103,7 @@ class _Search:
             if not start and (start := self._quick_choices(pairs)):
                 found += filter(None, [self._found(start)])
             start, is_settled = self._solve([*self._choices(*pairs), *start], start, found)
-            own = min((each.cost[0] for each in found), default=math.inf)
+            own = min((answer.cost[0] for answer in found), default=math.inf)
             if is_settled:
                 self.bound = max(self.bound, min(own, np.ceil(self._relaxed.bound + reach - _SLACK)))
             to_beat = min(to_beat, own)
@@ -113,16 +113,16 @@ class _Search:
 
     def _relax(self, start: Floats | None = None) -> Relaxation:
         dearest, seconds_left = max(float(self._table.costs.max()), 1), self._task.settings.seconds_left
-        return relax(self._offer_at, self._demand, seconds_left, dearest=dearest, start=start)
+        return relax(self._response_at, self._demand, seconds_left, dearest=dearest, start=start)
 
     def _share_out(self) -> None:
         """Any sharing of a victim's cost among its nodes gives a bound, and the best has them agree."""
         before, shares, prices = self._table, self._clearings.even_shares, self._relaxed.prices.copy()
         wanted = self._demand > 0
         for number in range(_SHARING_STEPS):
-            offer, step = self._offer_at(prices), 1.2 / (number + 1) ** 0.6
-            self._table, shares = self._clearings.shifted(self._table, shares, offer.choices[0], step)
-            short = 1 - offer.supply.sum(axis=0)[wanted] / self._demand[wanted]
+            response, step = self._response_at(prices), 1.2 / (number + 1) ** 0.6
+            self._table, shares = self._clearings.shifted(self._table, shares, response.choices[0], step)
+            short = 1 - response.supply.sum(axis=0)[wanted] / self._demand[wanted]
             prices[wanted] *= np.exp(
                 step * (0.1 * short).clip(-0.02, 0.02) + 0.1 * step * np.sign(short @ prices[wanted])
             )
@@ -141,14 +141,14 @@ class _Search:
             own + best.ceilings[0, table.rooms],
         )
 
-    def _offer_at(self, prices: Floats) -> Offer:
+    def _response_at(self, prices: Floats) -> Response:
         table, (mixes, gains, ceilings) = self._table, self._gains(prices)
         gains -= 1e-9 * table.ages
         tops = np.flatnonzero(gains == np.maximum.reduceat(gains, table.starts)[table.units])
         chosen = tops[np.searchsorted(tops, table.starts)]
         supply = np.hstack([self._mixes.pods[mixes[chosen]], table.extras[chosen]])
         ceiling = float(np.maximum.reduceat(ceilings, table.starts).sum())
-        return Offer(supply, table.costs[chosen], ceiling, np.stack([chosen, mixes[chosen]]))
+        return Response(supply, table.costs[chosen], ceiling, np.stack([chosen, mixes[chosen]]))
 
     def _quick_choices(self, closest: Ints) -> list[Choice]:
         """The relaxation's answer, made whole by local search among what higher prices bring."""
@@ -158,7 +158,7 @@ class _Search:
         pairs = [self._rounded(), closest]
         for markup in _MARKUPS:
             prices[: self._roles] = sizes * markup
-            pairs.append(self._offer_at(prices).choices)
+            pairs.append(self._response_at(prices).choices)
         (subsets, mixes), places = np.unique(np.hstack(pairs), axis=1, return_inverse=True)
         units, first = table.units[subsets], places[: len(table.starts)]
         candidates = Candidates(units, self._mixes.pods[mixes], first, sizes, table.costs[subsets])
@@ -193,7 +193,7 @@ class _Search:
         )
         subsets = near[places]
         ranks = regrets[subsets] + worth[places] - self._mixes.pods[listed] @ prices[: self._roles]
-        own = self._offer_at(prices).choices
+        own = self._response_at(prices).choices
         ages = table.ages[subsets] - table.ages[own[0]][table.units[subsets]]
         is_other = (subsets != own[0][table.units[subsets]]) | (listed != own[1][table.units[subsets]])
         ranked = np.lexsort((ages, (ranks / (1e-5 * table.costs.max() + _SLACK)).round()))
@@ -204,7 +204,7 @@ class _Search:
 
     def _rounded(self) -> Ints:
         relaxed = self._relaxed
-        choices = np.stack([offer.choices for offer in relaxed.offers])
+        choices = np.stack([response.choices for response in relaxed.responses])
         return choices[rounding.drawn(relaxed.weights), :, np.arange(choices.shape[2])].T
 
     def _choices(self, subsets: Ints, mixes: Ints) -> list[Choice]:
