@@ -196,7 +196,7 @@ def test_nodes_are_ordered_for_it(monkeypatch):
 
 
 def test_a_search_for_victims_that_runs_out_of_time_is_no_proof(monkeypatch):
-    stage = undecided_beside_a_job(monkeypatch)
+    stage = undecided_beside_a_job(monkeypatch, holds={"afterSeconds": 1, "maxClusterShare": 1})
 
     def use_up_the_time(*arguments):
         stage._spent += arguments[4].seconds_left() + 0.001
@@ -206,6 +206,16 @@ def test_a_search_for_victims_that_runs_out_of_time_is_no_proof(monkeypatch):
     search_for(stage, 1)
     message = stage.check("gang")["message"]
     assert message.startswith("Undecided: needs 1") and message.endswith("search for Workloads to preempt")
+    search_for(stage, 60)
+    assert hold_of(stage, "gang")["podSets"][0]["nodes"] == ["n1"]
+
+
+def test_a_fault_of_the_solver_never_counts_as_a_lack_of_room(monkeypatch):
+    monkeypatch.setattr(batch, "solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "broken", has_failed=True))
+    stage = supply.pool(supply.REQUEST, waiting={"keepQuotaSeconds": 600})
+    stage.reserve("gang")
+    stage.run(100)
+    assert stage.check("gang")["message"] == "Undecided: broken" and not supply.ours(stage, supply.REQUEST)
 
 
 def overtaken(stage):

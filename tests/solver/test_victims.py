@@ -42,6 +42,14 @@ def test_the_victims_cost_what_the_whole_models_do(seed):
     assert assert_as_cheap_as_the_whole_model(*instance(seed)).is_cheapest
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_floor_is_true_also_if_not_all_choices_can_be_listed(seed, monkeypatch):
+    monkeypatch.setattr("muster.solver.patterns.mixes._MOST_COMPARISONS", 300)
+    cluster, gang, victims = instance(seed)
+    best = with_the_whole_model(cluster, gang, victims, SETTINGS, {}, NO_QUOTA)[0]
+    assert displace(cluster, gang, victims, {}, SETTINGS).floor <= costs_of(best)[:2]
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_so_they_do_under_a_disruption_budget_and_with_quota_to_free(seed):
     cluster, gang, victims = instance(seed)
@@ -65,14 +73,17 @@ def test_so_they_do_for_a_gang_that_requires_one_rack(seed):
     assert assert_as_cheap_as_the_whole_model(cluster, gang, victims).victims
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_no_victim_can_be_spared(seed):
-    cluster, gang, victims = instance(seed, 60)
-    found = displace(cluster, gang, victims, {}, SETTINGS)
+def assert_none_can_be_spared(cluster, gang, found):
     assert found.victims
     for spared in found.victims:
         others = node_pods_of(victim for victim in found.victims if victim is not spared)
         assert not solve(cluster.without(others), gang, SETTINGS, any_fit=True).placed
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_victim_can_be_spared(seed):
+    cluster, gang, victims = instance(seed, 60)
+    assert_none_can_be_spared(cluster, gang, displace(cluster, gang, victims, {}, SETTINGS))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -81,7 +92,9 @@ def test_victims_are_found_even_if_the_search_finds_none(seed, monkeypatch):
     cluster, gang, victims = instance(seed)
     found = displace(cluster, gang, victims, {}, SETTINGS)
     assert violations(cluster.without(node_pods_of(found.victims)), gang, found.plan, loads.LEVELS) == []
-    assert 0 < len(found.victims) < len(victims) and not found.is_cheapest
+    assert not found.is_cheapest
+    assert_none_can_be_spared(cluster, gang, found)
+    assert displace(cluster, gang, victims, {}, replace(SETTINGS, seconds_left=lambda: 0)) is None
 
 
 def test_the_model_on_a_shortlist_uses_the_room_that_is_free_elsewhere(monkeypatch):

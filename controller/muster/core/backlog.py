@@ -57,8 +57,7 @@ class Backlog:
     def put(self, key: Key, info: WorkloadInfo | None, *, wants_plan: bool = False) -> None:
         """After each decision, or with None when the Workload has gone."""
         wait = info.wait if info and info.is_waiting else None
-        is_undecided = wait and wait.attempt.plan.verdict is Verdict.UNDECIDED and not wait.is_fault
-        is_undecided = is_undecided and info and not (info.nomination or (info.hold and info.hold.clears))
+        is_undecided = bool(info and wait and _is_undecided(info))
         needs = _needs_to_await(info) if info and wait else None
         is_new = self._waking.put(key, needs)
         for table, belongs in (
@@ -210,6 +209,13 @@ class Backlog:
     def _retries_at(self) -> float:
         is_behind = any(batcher.left_over for batcher in self._batchers.values())
         return self._next_retries_at + (_LONGEST_QUEUE_JUMP_SECONDS if is_behind else 0.0)
+
+
+def _is_undecided(info: WorkloadInfo) -> bool:
+    """Not once it has a way to start."""
+    assert info.wait is not None
+    has_a_way = info.nomination or (info.hold and info.hold.clears)
+    return info.wait.attempt.plan.verdict is Verdict.UNDECIDED and not (info.wait.is_fault or has_a_way)
 
 
 def _needs_to_await(info: WorkloadInfo) -> Needs | None:

@@ -75,7 +75,7 @@ class Solves:
         under_way, task = self._under_way.pop(request.lane), request.task
         self._workloads.dirty |= dict.fromkeys(under_way.infos)
         failure = (
-            Plan(Verdict.UNDECIDED, f"the solver failed: {result!r}")
+            Plan(Verdict.UNDECIDED, f"the solver failed: {result!r}", has_failed=True)
             if isinstance(result, Exception)
             else None
         )
@@ -181,9 +181,8 @@ class Solves:
                 elif self._workloads.backlog.search_again(info.key):
                     return False
                 else:
-                    waiting.defer(
-                        decision, replace(attempt, plan=_OVERTAKEN, generation=-1, remedy=Remedy()), ""
-                    )
+                    plan = replace(_OVERTAKEN, seconds=attempt.plan.seconds)
+                    waiting.defer(decision, replace(attempt, plan=plan, generation=-1, remedy=Remedy()), "")
             self._workloads.apply(decision)
         return True
 

@@ -47,6 +47,8 @@ class Plan:
     """No flavor has the quota for it, so no nodes were tried."""
     awaits_release: bool = False
     """It will fit once room that has been given up is free."""
+    has_failed: bool = False
+    """It is Undecided by a fault of the solver's, which says nothing of its room."""
     deferred: bool = False
     """A first look was too short, and it has yet to get its whole time limit."""
     seconds: float = 0.0

@@ -128,7 +128,7 @@ class _Batch:
         except MemoryError:
             raise
         except Exception as failure:  # whatever went wrong, the other gangs still get their answer
-            plan = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}")
+            plan = Plan(Verdict.UNDECIDED, f"the solver failed: {failure!r}", has_failed=True)
         if not plan.placed and (problem := missing_for(self._snapshot, request.policy, request.gang)):
             plan = replace(plan, reason=f"{plan.reason}; {problem}")
         self.plans[i] = replace(plan, seconds=self._clock() - started)
@@ -160,7 +160,11 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = None
         if not request.lacks_quota:
-            own = settings.halved() if request.queueing and request.queueing.stays_undecided else settings
+            own = (
+                settings.with_share(0.5)
+                if request.queueing and request.queueing.stays_undecided
+                else settings
+            )
             plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, own)
             if plan.verdict is Verdict.UNDECIDED:
                 plan = self._held_plan(request, whole, set(HoldReason)) or plan

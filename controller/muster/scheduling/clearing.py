@@ -46,8 +46,9 @@ def preempt(prospects: Prospects, option: Option) -> Start | None:
             candidates = Candidates(prospects.admitted, option.gang)
             offer = candidates.to_preempt(prospects.quota, request.reservation(option.assignment))
             if offer.victims:
-                found = preemption.preempt(cluster, option.gang, offer, departing, prospects.settings)
-                prospects.is_cut_short |= found is None and prospects.settings.seconds_left() <= 0
+                settings = prospects.settings.with_share(0.5 if prospects.queueing.stays_undecided else 1)
+                found = preemption.preempt(cluster, option.gang, offer, departing, settings)
+                prospects.is_cut_short |= found is None and settings.seconds_left() <= 0
         return _start_after(prospects, option, found) if found else _by_kueue(prospects, option, departing)
 
 

@@ -49,7 +49,8 @@ class Queueing:
     """A search for its room that is undecided again counts as having found none."""
 
     def lacks_room(self, plan: Plan) -> bool:
-        return plan.verdict is Verdict.NO_FIT or (plan.verdict is Verdict.UNDECIDED and self.stays_undecided)
+        is_out_of_time = plan.verdict is Verdict.UNDECIDED and not plan.has_failed
+        return plan.verdict is Verdict.NO_FIT or (is_out_of_time and self.stays_undecided)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -30,7 +30,8 @@ def preempt(
         return found
     counted = [replace(victim, disrupts={**victim.disrupts, _EVICTIONS: 1}) for victim in offer.victims]
     allowances = {**offer.allowances, _EVICTIONS: _evictions(kueues)}
-    return displace(cluster, gang, [*counted, *departing], allowances, settings, offer.quota) or kueues
+    fewer = displace(cluster, gang, [*counted, *departing], allowances, settings, offer.quota) or kueues
+    return replace(fewer, floor=found.floor if found else (0, 0))
 
 
 def after(cluster: Cluster, gang: Gang, victims: Iterable[Victim], settings: Settings) -> Displacement | None:

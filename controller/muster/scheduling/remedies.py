@@ -94,7 +94,8 @@ class Remedies:
         else:
             is_last = option is self._options.at(option.assignment.counts)[-1]
             plan = self._fit(
-                request, settings if is_last and not self._queueing.stays_undecided else settings.halved()
+                request,
+                settings if is_last and not self._queueing.stays_undecided else settings.with_share(0.5),
             )
         if plan.verdict is Verdict.UNDECIDED and kueue_suffices(
             option.assignment.given_to(self._queueing.workload), self._post_filter.snapshot, ()
@@ -138,7 +139,8 @@ class Remedies:
             return _with_notes(undecided, [note]), Remedy()
         plan, needs = self._why_not_now(fewest[0].assignment), self._needs()
         if self._prospects.is_cut_short:
-            return Plan(Verdict.UNDECIDED, f"{plan.reason}; {wording.NO_TIME}"), Remedy()
+            note = hold_nodes(self._prospects, fewest, own)[0]
+            return _with_notes(Plan(Verdict.UNDECIDED, plan.reason), [note, wording.NO_TIME]), Remedy()
         if all(map(self._prospects.is_unresolvable, fewest)):
             plan = plan if failures else solve(self._prospects.cluster, request.gang, self._settings)
             hopeless = Plan(Verdict.NO_FIT, f"{plan.reason}; {wording.HOPELESS}", unresolvable=True)

@@ -24,7 +24,7 @@ Judge = Callable[[Proposal], T | None]
 _TIERS_TRIED = 4
 _PROPOSALS_TRIED = 32
 _FEW_VICTIMS = 16
-_KEPT_SHARE = 0.2
+_SEARCH_SHARE, _KEPT_SHARE = 0.7, 0.2
 _NO_QUOTA = QuotaLimits()
 
 
@@ -47,17 +47,16 @@ def displace(
     def up_to(tier: float) -> list[Victim]:
         return _closed([victim for victim in victims if victim.tier <= tier])
 
-    @cache
-    def plan_without(tier: float) -> Plan | None:
-        return search.plan_without(gone) if quota.are_met_by(gone := up_to(tier)) else None
+    def suffices(tier: float) -> bool:
+        return quota.are_met_by(gone := up_to(tier)) and search.plan_without(gone) is not None
 
-    if not tiers or not plan_without(tiers[-1]):
+    if not tiers or not suffices(tiers[-1]):
         return None
     # Disruption budgets can rule out a tier that has enough room.
-    first = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda tier: bool(plan_without(tier)))
+    first = bisect_left(tiers, True, hi=len(tiers) - 1, key=suffices)
     for tier in dict.fromkeys([*tiers[first : first + _TIERS_TRIED], tiers[-1]]):
         candidates = up_to(tier)
-        if found := search.cheapest(gang, candidates) or search.any_of(candidates, plan_without(tier)):
+        if found := search.cheapest(gang, candidates) or search.any_of(candidates):
             break
     else:
         return None
@@ -115,21 +114,35 @@ class _Displacer:
 
     def cheapest(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
         """`gang` is the one to place, or that with stricter rules."""
-        found = self._first(gang, victims)
+        found = self._first(gang, victims, self._settings.with_share(_SEARCH_SHARE))
         return self._spared(found) if found and gang is self._gang else found
 
-    def _first(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
-        offered = proposals(self._cluster, gang, victims, self._allowances, self._settings, self._quota)
+    def _first(self, gang: Gang, victims: Sequence[Victim], settings: Settings) -> Displacement | None:
+        offered = proposals(self._cluster, gang, victims, self._allowances, settings, self._quota)
         return first_accepted(offered, self._judge, None if self._quota is _NO_QUOTA else _PROPOSALS_TRIED)
 
-    def any_of(self, victims: Sequence[Victim], plan: Plan | None) -> Displacement | None:
-        """When the search has found none in time. `plan` is for the cluster without all of them."""
-        allowed = _closed(within(sorted(victims, key=lambda victim: victim.costs), self._allowances))
-        if plan is None or (plan := self.plan_without(allowed, plan)) is None:
+    def any_of(self, victims: Sequence[Victim]) -> Displacement | None:
+        """When the search has found none: the cheapest few that will do, less all that can stay.
+
+        None if the time does not suffice for that, since these could be many times too many.
+        """
+        order = _closed(within(sorted(victims, key=lambda victim: victim.costs), self._allowances))
+
+        @cache
+        def plan_with(count: int) -> Plan | None:
+            gone = _closed(order[:count])
+            return self.plan_without(gone) if self._quota.are_met_by(gone) else None
+
+        count = bisect_left(range(len(order)), True, key=lambda count: bool(plan_with(count)))
+        if (plan := plan_with(count)) is None:
             return None
-        kept = obstructing(self._cluster, self._gang, allowed)
-        chosen = sparing.needed(self._cluster, self._gang, plan, allowed, self._quota, kept)
-        return (found := self._judge(Proposal(chosen, plan))) and self._spared(found)
+        gone = _closed(order[:count])
+        kept = obstructing(self._cluster, self._gang, gone)
+        found = self._judge(
+            Proposal(sparing.needed(self._cluster, self._gang, plan, gone, self._quota, kept), plan)
+        )
+        found = found and self._without_each(found, lambda: self._settings.seconds_left() > 0)
+        return found if self._settings.seconds_left() > 0 else None
 
     def well_placed(self, found: Displacement) -> Displacement:
         """With the best plan that these victims allow, if there is time for it."""
@@ -147,17 +160,20 @@ class _Displacer:
     def _spared(self, found: Displacement) -> Displacement:
         """Searches again among just these victims, and then tries to do without each of them."""
         while not found.is_cheapest and len(found.victims) > _FEW_VICTIMS and self._has_time():
-            fewer = self._first(self._gang, found.victims)
+            fewer = self._first(self._gang, found.victims, self._settings)
             is_better = fewer is not None and fewer.costs < found.costs
             found = replace(fewer, floor=found.floor) if fewer and is_better else found
             if fewer and fewer.is_cheapest:
                 return found
             if not is_better:
                 break
+        return self._without_each(found, self._has_time)
+
+    def _without_each(self, found: Displacement, has_time: Callable[[], bool]) -> Displacement:
         for victim in sorted(found.victims, key=lambda victim: victim.costs, reverse=True):
             others = [other for other in found.victims if other is not victim]
             may_stay = any(victim.costs) and _closed(others) == others and self._quota.are_met_by(others)
-            if may_stay and not found.is_cheapest and self._has_time():
+            if may_stay and not found.is_cheapest and has_time():
                 found = self._judge(Proposal(others, found.plan, found.floor)) or found
         return found
 

@@ -17,7 +17,7 @@ class Settings:
     seconds_left: Callable[[], float] = lambda: math.inf
     """The solver's only view of a clock."""
 
-    def halved(self) -> "Settings":
-        """With half of the time that is left, so that something else can be tried afterwards."""
-        kept = self.seconds_left() / 2 if math.isfinite(self.seconds_left()) else 0.0
+    def with_share(self, share: float) -> "Settings":
+        """With this much of the time that is left, so that something else can be tried afterwards."""
+        kept = (1 - share) * max(self.seconds_left(), 0) if math.isfinite(self.seconds_left()) else 0.0
         return replace(self, seconds_left=lambda: self.seconds_left() - kept)

@@ -88,7 +88,9 @@ def _attempt(
         plan, optimal=outcome.proved, fewest_domains=outcome.fewest_domains, gap=outcome.gap, pinnable=pinned
     )
     if faults := violations(cluster, gang, plan, settings.levels):
-        return Plan(Verdict.UNDECIDED, f"the verifier turned down the solver's answer: {faults[0]}")
+        return Plan(
+            Verdict.UNDECIDED, f"the verifier turned down the solver's answer: {faults[0]}", has_failed=True
+        )
     return plan
 
 

@@ -1,6 +1,5 @@
 """A Workload whose pods Kueue's topology-aware scheduling (TAS) pins. Muster has its say before Ready."""
 
-
 from muster.api.placement import PlacementSpec
 from muster.cache.checks import CheckState
 from muster.cache.topology_assignments import with_assignments

@@ -19,7 +19,7 @@ from muster.workload.gangs import could_act_since
 from muster.workload.info import Attempt, Wait
 from muster.workload.reports import Outcome
 
-UNPINNED = "there is no room for it, and its pending pods are to bring the nodes"
+UNPINNED = "no room was found for it, and its pending pods are to bring the nodes"
 
 _MESSAGE_SECONDS = 5.0
 """The least time between two changes of the reason shown, each of which is a write and an event."""
@@ -41,7 +41,7 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     if decision.state.cache.kueue_provisions(info.workload.checks):
         seconds = max(seconds, _PROVISIONED_SECONDS)
     shortage = bool(earlier and earlier.shortage and info.reservation)
-    if plan.verdict is not Verdict.UNDECIDED:
+    if plan.verdict is not Verdict.UNDECIDED or plan.has_failed:
         decision.update(undecided_searches=0)
     elif attempt.generation >= 0:  # or its search was overtaken
         decision.update(undecided_searches=info.undecided_searches + 1)

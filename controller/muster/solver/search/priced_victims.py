@@ -187,7 +187,8 @@ class _DomainSearch:
         )
         near = np.flatnonzero(regrets <= reach + _SLACK)
         worth = self._mixes.best(prices[: self._roles]).ceilings[0, table.rooms[near]]
-        least = np.maximum(worth - (reach - regrets[near]), 0)
+        widest = min(reach, float((regrets[near] + worth).max()))
+        least = worth - (widest - regrets[near])
         places, listed, cut = self._mixes.worth_between(
             prices[: self._roles], table.rooms[near], least, worth
         )
@@ -198,7 +199,7 @@ class _DomainSearch:
         is_other = (subsets != own[0][table.units[subsets]]) | (listed != own[1][table.units[subsets]])
         ranked = np.lexsort((ages, (ranks / (1e-5 * table.costs.max() + _SLACK)).round()))
         ranked = ranked[is_other[ranked]]
-        reach = min(reach - cut, ranks[ranked[most:]].min(initial=math.inf))
+        reach = min(widest - cut if cut else reach, ranks[ranked[most:]].min(initial=math.inf))
         pairs = [own, np.stack([subsets, listed])[:, ranked[:most]], self._rounded()]
         return np.unique(np.hstack(pairs), axis=1), reach
 

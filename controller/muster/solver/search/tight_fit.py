@@ -74,7 +74,7 @@ class _TightFit:
         return SearchResult(None)
 
     def by_domains(self) -> SearchResult:
-        """Each domain responses whole slices, which gives a tighter bound."""
+        """Each domain offers whole slices, which gives a tighter bound."""
         slices, units = self._slices, self._slices.units
         mixes = Mixes(self._rooms, slices.moduli)
 

@@ -107,6 +107,7 @@ def _by_model(
     spread = sum(victim.costs[1] for victim in model.evicts) + 1
     chief = model.cost((spread, 1, 0))
     seen: set[frozenset[Victim]] = set()
+    floor = 0, 0
     while True:
         model.cp.minimize(chief)
         outcome = exact.run(model, Effort(work))
@@ -116,7 +117,8 @@ def _by_model(
         if (assignment := outcome.best) is None:
             return
         chosen = model.chosen
-        floor = costs_of(chosen)[:2] if is_whole else (0, 0)
+        if is_whole and not seen:  # a cheaper set may have been turned down only for lack of time
+            floor = costs_of(chosen)[:2]
         if any(victim.costs[2] for victim in chosen):
             least = sum(victim.costs[0] * spread + victim.costs[1] for victim in chosen)
             with model.no_worse(chief, least):
