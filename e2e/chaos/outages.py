@@ -125,8 +125,11 @@ class Outages:
         self.expired_watches += self._expiries() - before
 
     def _restart_controllers(self) -> None:
-        """With outages this close together, client-go would wait up to a minute before it watches again."""
-        site, names = self._world.site, ("kube-scheduler", "kube-controller-manager")
+        """With outages this close together, client-go would wait up to a minute before it watches again.
+
+        And KWOK never repeats a write that was under way, so that pod would run for ever.
+        """
+        site, names = self._world.site, ("kube-scheduler", "kube-controller-manager", "kwok")
         for name in names:
             self._processes.kill(name)
         ready = f"{site.api.server}/readyz"
