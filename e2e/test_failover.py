@@ -148,7 +148,7 @@ def test_a_leader_that_wakes_from_a_pause_writes_nothing_and_becomes_the_standby
     assert_bookings_hold(world, gang, rival)
 
 
-def test_a_leader_whose_planner_hangs_gives_up_the_lease_and_fails_its_probe(world, muster):
+def test_a_leader_whose_core_hangs_gives_up_the_lease_and_fails_its_probe(world, muster):
     processes, name, url = world.site.processes, muster.process("controller"), muster.url("controller")
     processes.stop(name)
     command = [

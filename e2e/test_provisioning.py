@@ -167,7 +167,7 @@ def test_an_unpinned_gangs_own_pods_bring_the_nodes(world):
     provision(world, "AdmitUnpinned")
     gang = submit(world, job("gang", WHOLE_NODE, 2))
 
-    wait_check(world, gang, "Ready", "Passed through unpinned: there is no room")
+    wait_check(world, gang, "Ready", "Passed through unpinned: no room was found")
     world.wait(lambda: sum(map(is_unschedulable, world.pods(gang))) == 2, "two pending pods")
     world.add_nodes(*gpu_nodes("n1", "n2"))
 

@@ -21,8 +21,12 @@ def test_the_steps_of_a_lone_gang_never_wait():
 
 
 @pytest.mark.parametrize("in_waves", [False, True])
-def test_the_planner_says_when_pods_wait_for_a_wave(in_waves):
-    rules = {"topologySpreadConstraints": [spread(HOSTNAME, {"app": "a"})]} if in_waves else {}
+def test_the_core_says_when_pods_wait_for_a_wave(in_waves):
+    rules = (
+        {"topologySpreadConstraints": [spread(HOSTNAME, {"app": "a"}, nodeAffinityPolicy="Ignore")]}
+        if in_waves
+        else {}
+    )
     stage = Stage("n1", "n2")
     stage.start("gang", template(gpus=4, labels={"app": "a"}, **rules), 4)
     for rank in range(4):

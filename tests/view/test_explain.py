@@ -90,7 +90,7 @@ APART = affinity(apart=[affinity_term(HOSTNAME, {"app": "j"})])
         "a hold": ([whole(3), *holding("big", "ml", ["abc1"])], "comes back once ml/big has run"),
     },
 )
-def test_what_the_planner_finds_becomes_advice(explain, objects, advice):
+def test_what_the_core_finds_becomes_advice(explain, objects, advice):
     story = explain([*CLUSTER, *objects], "j")
     assert story["state"] == "NotSubmitted"
     assert advice in " ".join(story["workloads"][0]["unblock"])

@@ -71,7 +71,7 @@ def test_no_secret_is_kept():
     assert objects == before
 
 
-def test_every_kind_and_setting_that_the_planner_reads_is_kept():
+def test_every_kind_and_setting_that_the_core_reads_is_kept():
     assert set(Cache.KINDS) <= set(KINDS)
     policy = placement_policy(levels=[RACK], holds={"enabled": False}, timeLimitMilliseconds=5)
     assert cut_down(policy) == policy
