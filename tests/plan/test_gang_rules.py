@@ -1,5 +1,7 @@
 """Rules among the pods of a gang, and the order in which kube-scheduler can bind them."""
 
+from collections import Counter
+
 import pytest
 
 from tests.builders import (
@@ -155,6 +157,16 @@ def test_a_spread_makes_waves_only_if_it_counts_other_nodes_for_a_pinned_pod(pol
     (pod_set,) = only(*zoned("a1 a2 a3 b1 b2 b3"), gang)["podSets"]
     assert sorted(name[0] for name in pod_set["nodes"]) == ["a"] * 6 + ["b"] * 6
     assert len(set(pod_set["waves"])) == waves
+
+
+def test_pods_that_a_spread_counts_and_does_not_bind_come_in_a_later_wave():
+    counted = role("a", 2, even=[spread(ZONE, ALL)]), role("b", 3)
+    got = only(*zoned("a1 b1"), jobset("j", *counted))
+    crowded = Counter(nodes_of(got)).most_common(1)[0][0]
+    bound, others = (
+        [w for w, name in zip(s["waves"], s["nodes"], strict=True) if name == crowded] for s in got["podSets"]
+    )
+    assert max(bound) < max(others)
 
 
 def test_loaders_beside_trainers_need_two_waves():

@@ -59,7 +59,7 @@ def binding_order(task: Task, assignment: Assignment) -> Order:
 
 def waves_of(task: Task, steps: list[Step]) -> dict[Step, list[int]]:
     """Cut an order into waves that are safe in any order. Gives the waves of each role's pods on a row."""
-    rules = replace(task.rules, even=[even for even in task.rules.even if even.outlasts_pins])
+    rules = replace(task.rules, even=[even for even in task.rules.even if even.needs_waves])
     if not rules.ordering:
         return {}
     depths = _depths(rules, len(task.roles))

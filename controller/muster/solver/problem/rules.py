@@ -63,8 +63,11 @@ class Even:
     node_pods: Ints  # by domain
     skew: int
     from_zero: bool  # there are fewer domains than minDomains, so the emptiest is taken to hold none
-    outlasts_pins: bool = True
-    """If not, kube-scheduler counts only a pinned pod's own node, and so takes the pods in any order."""
+    needs_waves: bool = True
+    """Not if kube-scheduler counts only a pinned pod's own node, and the rule binds just the pods it counts.
+
+    Other pods that it counts must not be pinned early, or the rest of the plan would no longer verify.
+    """
 
 
 @dataclass(slots=True)
@@ -199,7 +202,8 @@ class _Compiler:
                     found.setdefault((constraint, codes.tobytes()), (codes, []))[1].append(r)
         for (constraint, _), (codes, members) in found.items():
             even = self._even(constraint, members, constraint.key, codes, codes.max(initial=MISSING) + 1)
-            self.rules.even.append(replace(even, outlasts_pins=not constraint.honor_affinity))
+            is_free = constraint.honor_affinity and set(even.owners) == set(even.targets)
+            self.rules.even.append(replace(even, needs_waves=not is_free))
             if pinned and constraint.caps_pinned_pods:
                 self.rules.even.append(
                     self._even(constraint, members, keys.HOSTNAME, self._topology.tiers[-1], 1)
