@@ -23,10 +23,10 @@ _GANG, _HARD_GANGS, _HARD_NODES, _ROLES = 8, 4, 120, 8
 
 
 def hard_pool() -> tuple[list[Json], list[Role]]:
-    """Nodes that are each a few pods' requests added up, and those pods: a packing with nothing to spare."""
+    """Nodes that are each some pods' requests added up, and those pods: a packing with nothing to spare."""
     draw = Random(1)
     sizes = [(draw.randint(3000, 9000), draw.randint(3000, 9000)) for _ in range(_ROLES)]
-    mixes = [draw.choices(range(_ROLES), k=draw.randint(5, 9)) for _ in range(_HARD_NODES)]
+    mixes = [draw.choices(range(_ROLES), k=draw.randint(16, 24)) for _ in range(_HARD_NODES)]
     nodes = []
     for number, mix in enumerate(mixes):
         cpu, memory = (sum(sizes[role][resource] for role in mix) for resource in (0, 1))
