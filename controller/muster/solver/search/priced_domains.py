@@ -32,7 +32,11 @@ class PricedDomains:
     @cached_property
     def _mixes(self) -> Mixes | None:
         task, rooms = self._task, Slices(self._problem).rooms()
-        return Mixes(rooms) if len(task.roles) > 1 and task.has_few_roles and can_be_listed(rooms) else None
+        return (
+            Mixes(rooms)
+            if len(task.roles) > 1 and tight_fit.has_time_for_prices(task) and can_be_listed(rooms)
+            else None
+        )
 
     def within(self, budget: Sequence[int]) -> SearchResult:
         problem, task = self._problem, self._task

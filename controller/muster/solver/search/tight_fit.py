@@ -10,13 +10,14 @@ from muster.solver.patterns.mixes import Mixes, Rooms, can_be_listed
 from muster.solver.patterns.prices import TOLERANCE, Relaxation, Response, relax
 from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
-from muster.solver.problem.arrays import Problem, SearchResult
+from muster.solver.problem.arrays import Problem, SearchResult, Task
 
 _SPARE_SHARE = 0.03
 """With this much more room than the gang needs, better prices are not worth finding."""
 _VARIATIONS = 16
 _MOST_CANDIDATES = 8000
 _FEW_MIXES = 200
+_SECONDS_PER_ROLE = 0.02
 _STEPS = 600  # for each second of the time limit
 
 
@@ -24,7 +25,7 @@ def find(problem: Problem, steps: int | None = None) -> SearchResult:
     """A proof holds under any rules. A placement is sought only if no rule but slices ties nodes together."""
     task, slices = problem.task, Slices(problem)
     rooms = slices.rooms()
-    if not (task.has_few_roles and can_be_listed(rooms)):
+    if not (has_time_for_prices(task) and can_be_listed(rooms)):
         return SearchResult(None)
     search = _TightFit(problem, slices, rooms, steps or int(_STEPS * min(task.settings.time_limit, 60)))
     attempts = [search.by_nodes, search.by_domains] if slices.moduli else [search.by_nodes]
@@ -33,6 +34,11 @@ def find(problem: Problem, steps: int | None = None) -> SearchResult:
         if (outcome := attempt()).best or outcome.proved or task.settings.seconds_left() <= 0:
             break
     return outcome
+
+
+def has_time_for_prices(task: Task) -> bool:
+    """Listing the mixes cannot be cut short, and with many roles would outlast a first look."""
+    return task.has_few_roles and task.settings.seconds_left() > _SECONDS_PER_ROLE * len(task.roles)
 
 
 class _TightFit:
@@ -50,7 +56,7 @@ class _TightFit:
             return Response(pods.astype(float), np.zeros(len(pods)), float(best.ceilings.sum()), pods.T)
 
         found = self._relax(response_at, _SPARE_SHARE * (10 if slices else 1))
-        if found.bound > TOLERANCE or self._task.ties_nodes:
+        if found.bound > TOLERANCE or self._task.ties_nodes or not self._has_time():
             return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
         if not slices:
             few = _candidates(found, found.responses)
