@@ -13,7 +13,7 @@ from tests.simulation.run import simulate
 from tests.simulation.scenario import CYCLE
 
 _QUICK_SEEDS = [0, 5, 14, 15]
-_SPARE_SEEDS = [45, 3, 16, 17, 25, 35]
+_SPARE_SEEDS = [45, 3, 16, 17, 25, 35, 11, 1]
 _MUST_HAPPEN = [
     *("gang: Job", "gang: JobSet", "gang: group", "gang: Spark", "extra pod admitted"),
     *("evicted: AdmissionCheck", "hold: Waiting", "hold: Preempting"),
@@ -38,12 +38,13 @@ def test_the_quick_set_meets_every_fault_and_has_no_violation():
     assert [name for name in _MUST_HAPPEN if not counts[name]] == []
 
 
-def test_a_seed_replays_exactly_in_another_process():
+@pytest.mark.parametrize("seed", [3, 10])
+def test_a_seed_replays_exactly_in_another_process(seed):
     lines = []
-    simulate(10, lines.append)
+    simulate(seed, lines.append)
     hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     replay = subprocess.run(
-        [sys.executable, "-m", "tests.simulation", "--seeds", "10", "--history"],
+        [sys.executable, "-m", "tests.simulation", "--seeds", str(seed), "--history"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": hash_seed},
         capture_output=True,

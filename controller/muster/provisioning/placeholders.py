@@ -58,7 +58,7 @@ class WantedPlaceholders:
 
     def nominations(self) -> Iterator[Write]:
         taken = self._cache.nodes()
-        for node in taken & self._arriving.keys():
+        for node in sorted(taken & self._arriving.keys()):
             for pod in self._arriving[node]:
                 if pod.refusal and not pod.nominated:
                     yield _nomination(pod.key, pod.version, node)
