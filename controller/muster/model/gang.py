@@ -134,3 +134,7 @@ class Gang:
             for rank, shape in enumerate(pod_set.shapes):
                 if (pod_set.name, rank) not in self.fixed_slots:
                     yield (pod_set.name, rank), shape
+
+    def open_shapes(self) -> list[PodShape]:
+        """Each shape object of the slots to place, once."""
+        return list({id(shape): shape for _, shape in self.open_slots()}.values())

@@ -21,7 +21,6 @@ from muster.model.selectors import NodeRule, NodeTerm, Selector, read_node_rule,
 from muster.model.taints import Toleration, read_tolerations
 
 NO_DEFAULTS = Defaults()
-_NO_LABELS = Labels()
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +45,7 @@ class PodShape:
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod
     unbound_claims: tuple[tuple[str, str], ...] = ()  # (claim, node label): its first pod fixes that label
     obstacle: str = ""  # why no node can take the pod, such as a claim that does not exist
-    flavor_labels: Labels = field(
-        default=_NO_LABELS, compare=False
-    )  # the part of the nodeSelector that is Kueue's
+    flavor_labels: Labels = field(default_factory=Labels, compare=False)  # Kueue's part of the nodeSelector
 
     @property
     def accelerators(self) -> int:

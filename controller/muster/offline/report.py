@@ -177,9 +177,9 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     assignment = info.assignment if info.assumed else hold.assignment if hold else None
     given = assignment.given_to(info.workload).pod_sets if assignment and draft.local_queue else ()
     flavors = {pod_set.name: pod_set.flavors for pod_set in given if ANY_FLAVOR not in pod_set.flavors}
-    answer = Answer(draft.kind, draft.gang, plan, key, flavors=flavors, full_counts=full)
-    answer = replace(
-        answer, is_cheapest=hold.is_cheapest if hold and hold.reason is not HoldReason.NOMINATED else None
+    is_cheapest = hold.is_cheapest if hold and hold.reason is not HoldReason.NOMINATED else None
+    answer = Answer(
+        draft.kind, draft.gang, plan, key, is_cheapest=is_cheapest, flavors=flavors, full_counts=full
     )
     if hold is None or not hold.victims:
         return replace(answer, hold=hold)

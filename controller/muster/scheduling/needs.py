@@ -41,7 +41,7 @@ def needs_of(
     cluster: Cluster, queue: str, gang: Gang, options: Iterable[Option], likeness: Hashable
 ) -> Needs:
     """`options` are those of its smallest count. Its labels count only if some rule reads them."""
-    shapes = {id(shape): shape for _, shape in gang.open_slots()}.values()
+    shapes = gang.open_shapes()
     is_read = any(next(shape.queries(), None) or cluster.node_pods.repelling(shape) for shape in shapes)
     details = tuple(shape if is_read else _unlabelled(shape) for shape in shapes)
     any_of = tuple(

@@ -75,7 +75,7 @@ def eligible(
     cluster: Cluster, gang: Gang, victims: Sequence[Victim], allowances: Mapping[str, int]
 ) -> list[Victim]:
     """Not those that a budget forbids outright, nor those that the gang's affinity or spread counts."""
-    shapes = {id(shape): shape for _, shape in gang.open_slots()}.values()
+    shapes = gang.open_shapes()
     queries = {term.query for shape in shapes for term in shape.affinity}
     queries |= {spread.query for shape in shapes for spread in shape.spread if spread.hard}
     kin = {pod.key for query in queries for pod in cluster.node_pods.matching(query)}

@@ -98,7 +98,7 @@ class _Market:
         held: Mapping[Key, Collection[NodePod]],
     ) -> None:
         self._cluster, self._settings, self._held = _copy(cluster), settings, held
-        self._queries = {query for gang in gangs for shape in _shapes(gang) for query in shape.queries()}
+        self._queries = {query for gang in gangs for shape in gang.open_shapes() for query in shape.queries()}
         self._plain = {gang.key for gang in gangs if self._has_no_ties(gang)}
         self._coming: dict[int, str] = {}
         self._for_sale: dict[int, Offer] = {}
@@ -208,7 +208,7 @@ class _Market:
             or node_pods.repelling(shape)
             or any(shape.queries())
             or any(node_pods.selects(query, shape) for query in self._queries)
-            for shape in _shapes(gang)
+            for shape in gang.open_shapes()
         )
 
     def _pool(self, gangs: Sequence[Gang]) -> Counter[PodShape]:
@@ -226,10 +226,6 @@ class _Market:
         tied = sum(1 for gang in gangs if not self.is_plain(gang) for _ in gang.open_slots())
         fits = [(n, int(filters.room(alone, shape, n)[0])) for shape, n in self._pool(gangs).items()]
         return tied + sum(math.ceil(pods / room) for pods, room in fits if room)
-
-
-def _shapes(gang: Gang) -> Collection[PodShape]:
-    return {id(shape): shape for _, shape in gang.open_slots()}.values()
 
 
 def _copy(cluster: Cluster) -> Cluster:

@@ -31,12 +31,10 @@ class PricedDomains:
 
     @cached_property
     def _mixes(self) -> Mixes | None:
-        task, rooms = self._task, Slices(self._problem).rooms()
-        return (
-            Mixes(rooms)
-            if len(task.roles) > 1 and tight_fit.has_time_for_prices(task) and can_be_listed(rooms)
-            else None
-        )
+        if len(self._task.roles) < 2 or not tight_fit.has_time_for_prices(self._task):
+            return None
+        rooms = Slices(self._problem).rooms()
+        return Mixes(rooms) if can_be_listed(rooms) else None
 
     def within(self, budget: Sequence[int]) -> SearchResult:
         problem, task = self._problem, self._task
@@ -65,8 +63,9 @@ class PricedDomains:
         if found.bound > TOLERANCE or task.ties_nodes:
             return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
         # The domains at the best prices, first without those that the gang seems not to need.
-        chosen = response_at(found.prices).choices.astype(bool)
-        worth = np.add.reduceat(mixes.best(found.prices).values[0], tier.starts) * chosen
+        values = np.add.reduceat(mixes.best(found.prices).values[0], tier.starts)
+        chosen = choice.best(values)
+        worth = values * chosen
         ranked, spare = np.argsort(worth), max(-found.value - 0.01, 0) * (found.prices @ demand)
         fewer = chosen.copy()
         fewer[ranked[np.cumsum(worth[ranked]) <= spare]] = False

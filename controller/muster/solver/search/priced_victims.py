@@ -15,7 +15,7 @@ from muster.model.victims import QuotaLimits, Victim
 from muster.solver.cpsat.choice import Choice, ChoiceModel
 from muster.solver.patterns import rounding
 from muster.solver.patterns.clearings import Clearings
-from muster.solver.patterns.mixes import Mixes, can_be_listed
+from muster.solver.patterns.mixes import Best, Mixes, can_be_listed
 from muster.solver.patterns.prices import Relaxation, Response, relax
 from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
@@ -131,9 +131,9 @@ class _DomainSearch:
         else:
             self._table = before
 
-    def _gains(self, prices: Floats) -> tuple[Ints, Floats, Floats]:
+    def _gains(self, prices: Floats, best: Best) -> tuple[Ints, Floats, Floats]:
         """By subset: its best mix, what that and the subset come to, and a ceiling on that."""
-        best, table = self._mixes.best(prices[: self._roles]), self._table
+        table = self._table
         own = table.extras @ prices[self._roles :] - table.costs
         return (
             best.mixes[0, table.rooms],
@@ -142,7 +142,10 @@ class _DomainSearch:
         )
 
     def _response_at(self, prices: Floats) -> Response:
-        table, (mixes, gains, ceilings) = self._table, self._gains(prices)
+        return self._response(prices, self._mixes.best(prices[: self._roles]))
+
+    def _response(self, prices: Floats, best: Best) -> Response:
+        table, (mixes, gains, ceilings) = self._table, self._gains(prices, best)
         gains -= 1e-9 * table.ages
         tops = np.flatnonzero(gains == np.maximum.reduceat(gains, table.starts)[table.units])
         chosen = tops[np.searchsorted(tops, table.starts)]
@@ -178,15 +181,16 @@ class _DomainSearch:
 
     def _closest(self, most: int, gap: float) -> tuple[Ints, float]:
         """The subsets and mixes that raise the cost least above the bound, and by how much the others do."""
-        table, relaxed = self._table, self._relaxed
-        prices, ceilings = relaxed.prices, self._gains(relaxed.prices)[2]
+        table, prices = self._table, self._relaxed.prices
+        best = self._mixes.best(prices[: self._roles])
+        ceilings = self._gains(prices, best)[2]
         regrets = np.maximum.reduceat(ceilings, table.starts)[table.units] - ceilings
         count = min(len(table.starts) + most, len(regrets) - 1)
         reach = min(
             gap + _SLACK, np.partition(regrets, count)[count] if count < len(regrets) - 1 else math.inf
         )
         near = np.flatnonzero(regrets <= reach + _SLACK)
-        worth = self._mixes.best(prices[: self._roles]).ceilings[0, table.rooms[near]]
+        worth = best.ceilings[0, table.rooms[near]]
         widest = min(reach, float((regrets[near] + worth).max()))
         least = worth - (widest - regrets[near])
         places, listed, cut = self._mixes.worth_between(
@@ -194,7 +198,7 @@ class _DomainSearch:
         )
         subsets = near[places]
         ranks = regrets[subsets] + worth[places] - self._mixes.pods[listed] @ prices[: self._roles]
-        own = self._response_at(prices).choices
+        own = self._response(prices, best).choices
         ages = table.ages[subsets] - table.ages[own[0]][table.units[subsets]]
         is_other = (subsets != own[0][table.units[subsets]]) | (listed != own[1][table.units[subsets]])
         ranked = np.lexsort((ages, (ranks / (1e-5 * table.costs.max() + _SLACK)).round()))

@@ -11,8 +11,6 @@ from muster.solver.problem.arrays import Problem, SearchResult
 from muster.solver.scoring.score import Scorer
 from muster.solver.search import tight_fit
 
-_TINY = 8
-"""CP-SAT settles this many nodes sooner than prices are found for them."""
 _SMALL = 64
 """A model on this many nodes is not worth shortlisting."""
 _WORK_PER_SHORTLIST = 0.05
@@ -29,7 +27,7 @@ def find(
     arenas = greedy.ranked_arenas(problem, tier, scorer)
     for position, arena in enumerate(arenas):
         inside = problem.inside(tier, arena)
-        if by_prices and len(inside) > _TINY:
+        if by_prices and len(inside) > tight_fit.TINY:
             if (outcome := tight_fit.find(inside)).best:
                 return outcome
             if outcome.proved:

@@ -12,6 +12,9 @@ from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
 from muster.solver.problem.arrays import Problem, SearchResult, Task
 
+TINY = 8
+"""CP-SAT settles this many nodes sooner than prices are found for them."""
+
 _SPARE_SHARE = 0.03
 """With this much more room than the gang needs, better prices are not worth finding."""
 _VARIATIONS = 16
@@ -24,8 +27,7 @@ _STEPS = 600  # for each second of the time limit
 def find(problem: Problem, steps: int | None = None) -> SearchResult:
     """A proof holds under any rules. A placement is sought only if no rule but slices ties nodes together."""
     task, slices = problem.task, Slices(problem)
-    rooms = slices.rooms()
-    if not (has_time_for_prices(task) and can_be_listed(rooms)):
+    if not (has_time_for_prices(task) and can_be_listed(rooms := slices.rooms())):
         return SearchResult(None)
     search = _TightFit(problem, slices, rooms, steps or int(_STEPS * min(task.settings.time_limit, 60)))
     attempts = [search.by_nodes, search.by_domains] if slices.moduli else [search.by_nodes]

@@ -14,13 +14,11 @@ from muster.solver.heuristics import bounds
 from muster.solver.patterns.clearings import costs_nothing
 from muster.solver.problem.arrays import Problem
 from muster.solver.problem.build import build_problem, build_task
-from muster.solver.search import clearing, priced_victims, sparing
+from muster.solver.search import clearing, priced_victims, sparing, tight_fit
 from muster.solver.search.ranks import plans_of
 from muster.solver.settings import Settings
 
 _WORK = 0.05  # for each second of the time limit
-_TINY = 8
-"""CP-SAT settles this many nodes sooner than prices are found for them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +51,9 @@ def proposals(
     budget = (1,) * (task.within + 1)
     if not victims or (whole := bounds.survivors(unpruned, budget)) is None:
         return
-    if len(whole) > _TINY and only_for_room:
+    if len(whole) > tight_fit.TINY and only_for_room:
         for proposal in _by_prices(whole, cluster, victims, allowances, quota):
-            if most is None or sum(victim.costs[0] for victim in proposal.victims) <= most:
+            if most is None or costs_of(proposal.victims)[0] <= most:
                 yield proposal
     held = holdings_of(cluster, victims)
     for shortlist in clearing.shortlists(whole, cluster, victims, held):
@@ -75,7 +73,7 @@ def proposals(
 
 def obstructing(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> set[Victim]:
     """Those that may keep the gang's pods away other than by what they request."""
-    shapes = {id(shape): shape for _, shape in gang.open_slots()}.values()
+    shapes = gang.open_shapes()
     keys = {pod.key for shape in shapes for pod, _ in obstructors(cluster, shape)}
     zoned = cluster.numa if any(shape.aligned for shape in shapes) else {}
     return {
