@@ -252,6 +252,25 @@ def test_an_evicted_extra_goes_alone_and_an_evicted_minimum_takes_the_extras(sta
     assert not stage.names("Pod") and not stage.names("Workload")
 
 
+def test_an_extra_that_changes_just_as_it_is_deleted_does_not_outlast_its_evicted_minimum():
+    stage = GroupStage("n1")
+    stage.create(*(member(f"p{i}") for i in range(3)))
+    stage.grant("group-g")
+    extra, land = stage.extra("p2"), stage.land
+
+    def land_after_a_change(write):
+        if write.key[1] == extra:
+            stage.land = land
+            stage.patch("Workload", extra, metadata={"annotations": {"changed": "meanwhile"}})
+        return land(write)
+
+    stage.land = land_after_a_change
+    stage.evict("group-g")
+    stage.run(60)
+    assert stage.land == land
+    assert stage.names("Pod") == ["p2"] and not stage.names("Workload")
+
+
 @pytest.mark.parametrize("is_extra", [False, True])
 def test_a_pod_whose_start_is_seen_only_after_the_next_admission_is_stopped(stage, is_extra):
     stage.create(*(member(f"p{i}") for i in range(3)))

@@ -63,9 +63,9 @@ class Step:
         if (started := self._started(self._name)) and (why := self._why_stopped(minimum)):
             # The extras go first: once the minimum's pods have gone, nothing would say that they must.
             beyond = [pod for pod in self._pods if pod.alive and pod.workload not in ("", self._name)]
-            for extra in self._extras:
-                self._do(writes.delete(extra))
-            self._stop(beyond or started, why)
+            extras = [extra for extra in self._extras if not checks.is_over(extra)]
+            self.actions += map(writes.delete, self._extras)
+            self._stop(beyond if beyond or extras else started, why)
             return
         members = self._members(minimum) if minimum and not checks.is_over(minimum) else []
         ran = [pod for pod in members if pod.workload]
