@@ -1,18 +1,34 @@
-"""A table that fits the terminal's width."""
+"""Tables of text. No cell is read as markup."""
 
-from collections.abc import Sequence
+import io
+import sys
+from collections.abc import Container, Iterable, Sequence
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from muster.model.text import printable
-from muster.view.text import clip, pad
+from muster.view.text import clip
 
 GAP = "  "
 _LEAST_TEXT = 12
 
 
+def lay_out(rows: Iterable[Sequence[str]], gap: int, right: Container[int] = ()) -> list[str]:
+    """Lines of equal length, with no cell cut. The columns of the numbers in `right` align right."""
+    cells = [list(map(Text, row)) for row in rows]
+    columns = (Column(justify="right" if number in right else "left") for number in range(len(cells[0])))
+    table = Table.grid(*columns, padding=(0, gap, 0, 0))
+    for row in cells:
+        table.add_row(*row)
+    Console(file=(output := io.StringIO()), width=sys.maxsize, color_system=None).print(table)
+    return output.getvalue().splitlines()
+
+
 def fit(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int, spare: Sequence[str]) -> list[str]:
-    """Lines of equal length. A header that starts with `>` aligns right.
+    """A table within the width. A header that starts with `>` aligns right.
 
     Long text is cut first, down to a point. Then the `spare` columns go, in their order.
     """
@@ -28,8 +44,6 @@ def fit(headers: Sequence[str], rows: Sequence[Sequence[str]], width: int, spare
         if excess(max(_LEAST_TEXT, width // 3)) > 0:
             widths.pop(header, None)
     longest = next((limit for limit in range(width, 1, -1) if excess(limit) <= 0), 1)
-    shown = [
-        [pad(clip(cell, size), size, right=header.startswith(">")) for cell in columns[header]]
-        for header, size in ((header, min(size, longest)) for header, size in widths.items())
-    ]
-    return [GAP.join(line) for line in zip(*shown, strict=True)]
+    shown = ([clip(cell, longest) for cell in columns[header]] for header in widths)
+    right = {number for number, header in enumerate(widths) if header.startswith(">")}
+    return lay_out(zip(*shown, strict=True), len(GAP), right)

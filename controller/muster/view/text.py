@@ -2,14 +2,12 @@
 
 import re
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
 
+_CONSOLE = Console(color_system=None)
 _DIGITS = re.compile(r"([0-9]+)")
-
-
-def pad(text: str, width: int, *, right: bool = False) -> str:
-    fill = " " * (width - cell_len(text))
-    return fill + text if right else text + fill
 
 
 def clip(text: str, width: int) -> str:
@@ -22,17 +20,9 @@ def clip(text: str, width: int) -> str:
 
 def wrap(text: str, width: int, indent: str = "") -> list[str]:
     """Lines of at most `width` columns. All but the first begin with `indent`."""
-    lines = [""]
-    for word in text.split():
-        if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(word) <= width:
-            lines[-1] += f" {word}"
-            continue
-        while word:
-            if lines[-1]:
-                lines.append(indent)
-            part = chop_cells(word, max(width - cell_len(lines[-1]), 2))[0]
-            lines[-1], word = lines[-1] + part, word[len(part) :]
-    return lines
+    words = Text(" ".join(text.split()))
+    first, *rest = (line.plain.rstrip() for line in words.wrap(_CONSOLE, max(width - len(indent), 2)))
+    return [first, *(indent + line for line in rest)]
 
 
 def natural(text: str) -> list[tuple[int, str]]:
