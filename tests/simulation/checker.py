@@ -127,9 +127,17 @@ class Checker:
             raise Violation("Evicted without a stored hold", f"{write.key[1]} is parked while it runs")
 
     def _lacks_pods(self, workload):
-        """Whether fewer of its pods are bound or done than it was admitted with."""
-        name = workload["metadata"]["name"]
-        pods = (pod for pod in self._api.all("Pod").values() if _owner_of(pod)[1] == name)
+        """Whether fewer pods are bound or done than it was admitted with. Not those of an earlier plan."""
+        name, updates = (
+            workload["metadata"]["name"],
+            workload["status"]["admissionChecks"][0].get("podSetUpdates"),
+        )
+        plan = updates[0]["labels"][PLAN] if updates else None
+        pods = (
+            pod
+            for pod in self._api.all("Pod").values()
+            if _owner_of(pod)[1] == name and plan in (None, pod["metadata"]["labels"].get(PLAN))
+        )
         sound = sum(
             bool(pod["spec"].get("nodeName"))
             and pod["status"].get("phase") != "Failed"
