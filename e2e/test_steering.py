@@ -12,7 +12,7 @@ from e2e.cluster.api import has_condition, read_yaml
 from e2e.cluster.kueue import reconfigured
 from e2e.cluster.objects import is_running, workloads_of
 from e2e.cluster.operators import KUBERAY, LEADER_WORKER_SET, TRAINER, running
-from e2e.cluster.programs import build
+from e2e.cluster.programs import build, kueue_program
 from e2e.cluster.world import QUOTA, World
 from e2e.kinds import leader_worker_set, ray, ray_cluster_spec, train_job
 from e2e.placing import (
@@ -286,6 +286,31 @@ class TestWithOperators:
 
 
 # Other settings of Kueue's
+
+
+def test_an_elastic_job_evicts_to_grow_only_if_its_new_pods_then_start(world):
+    if kueue_program().version < "v0.19":
+        pytest.skip("this Kueue has its admission gate switched off")
+    teams = Teams(world)
+    nodes = teams.add_pool("pool", 3)
+    teams.add_queue("a", {"pool": 32}, preemption={"withinClusterQueue": "LowerPriority"})
+    notes = {keys.KUEUE_ELASTIC: "true"}
+    elastic = teams.submit("elastic", "a", 8, priority=9, annotations=notes, spec={"completions": 10})
+    (first,) = world.wait_running(elastic, 1)
+    others = [name for name in nodes if name != first["spec"]["nodeName"]]
+    for prefix in ("old", "new"):
+        teams.run_on_each(others, prefix, "a", 4)
+
+    def parked_slices():
+        return [one for one in world.list("Workload") if is_parked(one) and one["spec"].get("active", True)]
+
+    world.patch("Job", "elastic", {"spec": {"parallelism": 4}})
+    world.wait(lambda: "No quota" in str(parked_slices()), "the new slice to stay parked")
+    assert teams.stops() == []
+
+    world.patch("Job", "elastic", {"spec": {"parallelism": 2}})
+    assert first["metadata"]["uid"] in {pod["metadata"]["uid"] for pod in world.wait_running(elastic, 2)}
+    assert teams.stops() in (["new0", "old0"], ["new1", "old1"]) and not parked_slices()
 
 
 @pytest.fixture

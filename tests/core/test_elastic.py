@@ -3,8 +3,10 @@
 import pytest
 
 from muster.api import keys
+from muster.model.parking import is_parked
 from tests.builders import RACK, condition, node, pod, template
 from tests.core.stage import INDEX, Stage, merged
+from tests.core.teams import LOWER, TeamStage
 
 ELASTIC = {keys.KUEUE_ELASTIC: "true"}
 IN_ONE_RACK = {keys.REQUIRED_TOPOLOGY: RACK}
@@ -184,3 +186,23 @@ def test_an_evicted_later_slice_is_planned_whole_under_the_id_in_its_template():
         stage.objects["Placement", "s1"]["spec"]["plan"]
         == job.template["metadata"]["labels"][keys.PLAN_LABEL]
     )
+
+
+@pytest.mark.parametrize("ending", ["has room", "has none", "is evicted"])
+def test_a_parked_slice_asks_for_the_pods_that_it_adds_on_the_flavor_that_it_has(ending):
+    stage = TeamStage({"waiting": {"deadlineSeconds": 60}}, a=2, b=3)
+    stage.add_queue("default", {"a": 24, "b": 24}, preemption=LOWER)
+    stage.submit("s0", priority=5, annotations=ELASTIC)
+    stage.submit("low")
+    notes = ELASTIC | {keys.KUEUE_SLICE_REPLACES: "default/s0", keys.KUEUE_ADMISSION_GATE: keys.SLICE_GATE}
+    labels = stage.check("s0")["podSetUpdates"][0]["labels"] | {keys.KUEUE_PODSET: "main"}
+    size = 2 if ending == "has room" else 3
+    later = stage.workload("s1", template(gpus=8, labels=labels), size, priority=5, annotations=notes)
+    stage.put(later | {"status": {"admissionChecks": [{"name": "muster", "state": "Pending"}]}})
+    stage.run(5 if ending == "has room" else 600)
+    if ending == "is evicted":  # then all of its pods are to come, on any flavor
+        stage.finish("s0")
+
+    stored = stage.objects["Workload", "s1"]
+    assert stored["spec"].get("active", True) and is_parked(stored) == (ending == "has none")
+    assert stage.victims() == (["low"] if ending == "has room" else [])

@@ -533,3 +533,21 @@ def test_a_pod_whose_pin_has_failed_gets_other_room_when_that_node_goes():
     stage.withheld = set()
     stage.run(15)
     assert {planned, stage.pin_of("gang-0")} == {"n1", "n2"}
+
+
+@pytest.mark.parametrize("late", ["Pod", "Placement"])
+def test_a_gang_whose_pod_is_bound_just_as_its_time_runs_out_is_not_requeued(late):
+    """Either the watch of pods has stalled, or the requeue waits for its Placement."""
+    stage = Stage(*at("aaa0"))
+    stage.start("gang")
+    stage.create_pod("gang", 0)
+    stage.run()
+    stage.patch("Pod", "gang-0", status=REFUSED)
+    stage.run(29)
+    stage.withheld = {late}
+    stage.run(30 if late == "Pod" else 3)
+    stage.bind("gang-0")
+    stage.run(1)
+    stage.withheld = set()
+    stage.run(60)
+    assert stage.state("gang") == "Ready"

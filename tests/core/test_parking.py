@@ -322,3 +322,13 @@ def test_a_job_that_has_never_been_solved_does_not_pass_an_earlier_one_that_borr
     stage.create("later", parked=True)
     stage.run(1)
     assert (stage.running("earlier"), stage.running("later")) == (["a1"], [])
+
+
+def test_a_reason_names_only_holds_on_nodes_that_the_gang_could_use():
+    stage = TeamStage({"holds": {"enabled": True, "afterSeconds": 0, "maxClusterShare": 1}}, a=1, b=1)
+    stage.occupy("a1", "b1")
+    stage.submit("holder", on="a1")
+    stage.submit("beside", on="a1")
+    stage.submit("elsewhere", on="b1")
+    assert "is held for default/holder" in stage.message("beside")
+    assert stage.message("elsewhere").startswith("No room") and "held" not in stage.message("elsewhere")

@@ -42,14 +42,17 @@ def test_a_job_whose_pods_have_succeeded_is_given_time_to_finish(finishes, victi
     assert (stage.running("high"), stage.victims()) == (["a1"], victims)
 
 
+@pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize(("runs", "seconds"), [(True, 1), (False, 600)])
-def test_a_gang_that_others_were_evicted_for_runs_before_it_is_evicted_itself(runs, seconds):
+def test_a_gang_that_others_were_evicted_for_runs_before_it_is_evicted_itself(runs, seconds, restarts):
     stage = two_teams(nodes=2, ours=8)
     stage.add_queue("theirs", {"a": 8}, cohortName="all", preemption=LOWER)
     fill(stage, "low", ["a1"], queue="theirs")
     fill(stage, "top", ["a2"], queue="theirs", priority=20)
     stage.pulls_images = True
     stage.submit("borrower", priority=9, queue="theirs")
+    if restarts:
+        stage.restart()
     stage.submit("lender", on="a1")
     stage.run(60)
     assert stage.victims() == ["low-a1"]
@@ -290,3 +293,59 @@ def test_the_quota_that_a_victim_leaves_over_goes_to_the_earlier_job_that_needs_
     del stage.react
     stage.run(1)
     assert (stage.running("earlier"), stage.running("later")) == (["a1"], [])
+
+
+def test_kueue_is_left_to_evict_only_once_the_hold_is_stored():
+    stage = TeamStage(a=1)
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    stage.submit("low", annotations={keys.DO_NOT_EVICT: "true"})
+    stage.withheld = {"Placement"}
+    stage.submit("gang", priority=5)
+    assert (stage.state("gang"), stage.victims()) == ("Parked", [])
+    stage.withheld = set()
+    stage.run(10)
+    assert (stage.running("gang"), stage.victims()) == (["a1"], ["low"])
+
+
+def test_of_equal_victims_the_lower_priority_goes_although_it_has_run_longer():
+    stage = TeamStage(a=3)
+    stage.add_queue("default", {"a": 24}, preemption=LOWER)
+    fill(stage, "low", ["a1"])
+    stage.run(1000)
+    fill(stage, "middle", ["a2"], priority=5)
+    stage.run(100)
+    fill(stage, "middle", ["a3"], priority=5)
+    stage.submit("gang", size=2, priority=9)
+    stage.run(60)
+    assert (stage.running("gang"), stage.victims()) == (["a1", "a3"], ["low-a1", "middle-a3"])
+
+
+def test_of_two_gangs_whose_held_room_has_shrunk_to_one_the_first_starts():
+    stage = TeamStage(a=1)
+    stage.submit("ending")
+    stage.patch("Pod", "ending-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    stage.submit("first", 4)
+    stage.submit("second", 4)
+    assert all(stage.objects["Placement", name]["spec"]["hold"] for name in ("first", "second"))
+    stage.occupy("a1", gpus=4)
+    stage.finish("ending")
+    assert (stage.running("first"), stage.running("second")) == (["a1"], [])
+
+
+@pytest.mark.parametrize(
+    ("priority", "nodes", "victims"), [(0, ["a1"], []), (5, ["a1", "a3"], ["gang", "low-a3"])]
+)
+def test_a_job_that_has_lost_a_node_is_stopped_only_if_it_then_starts_whole(priority, nodes, victims):
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 24}, preemption=LOWER)
+    stage.submit("gang", size=2, priority=priority)
+    stage.add_nodes(stage.node("a3"))
+    fill(stage, "low", ["a3"])
+    stage.patch("Node", "a2", spec={"unschedulable": True})
+    rank = stage.nodes("gang").index("a2")
+    stage.delete("Pod", f"gang-{rank}")
+    stage.create_pod("gang", rank)
+    stage.run(25)
+    assert stage.victims() == []
+    stage.run(15)
+    assert (stage.running("gang"), stage.victims()) == (nodes, victims)

@@ -73,14 +73,22 @@ def test_the_lowest_priority_follows_the_classes():
     "obj",
     [
         merged(new(), INACTIVE),
-        new(annotations={keys.KUEUE_SLICE_REPLACES: "default/earlier"}),
         merged(new(), {"spec": {"podSets": [{"count": -1}]}}),
         *(new() | {"status": {"conditions": [condition(kind)]}} for kind in ("QuotaReserved", "Finished")),
     ],
-    ids=["paused", "grows a running job", "unreadable", "has quota", "finished"],
+    ids=["paused", "unreadable", "has quota", "finished"],
 )
 def test_what_must_not_be_parked_is_left_as_it_is(obj):
     assert review(obj) == obj
+
+
+def test_a_slice_that_grows_a_running_job_is_parked_by_a_gate_and_only_at_its_creation():
+    replaces = {keys.KUEUE_SLICE_REPLACES: "default/earlier"}
+    stored = review(new(annotations=replaces))
+    assert stored == new(annotations=replaces | {keys.KUEUE_ADMISSION_GATE: keys.SLICE_GATE})
+    assert is_parked(stored) and not is_parked(merged(stored, INACTIVE))
+    assert review(new(2, annotations=replaces), old=new(annotations=replaces)) == new(2, annotations=replaces)
+    assert review(new(annotations=replaces), queue()) == new(annotations=replaces)
 
 
 @pytest.mark.parametrize("old", [new(0), merged(new(), INACTIVE)], ids=["raised", "resumed"])

@@ -28,6 +28,8 @@ def review(request: AdmissionRequest, directory: Directory) -> list[str]:
         if draft.get(*_ACTIVE) is not False and _could_preempt(draft, request.namespace, directory):
             if was_parked:
                 draft.put(_ACTIVE, False)
+            elif not old and draft.get(*ANNOTATIONS, keys.KUEUE_SLICE_REPLACES):
+                draft.fill((*ANNOTATIONS, keys.KUEUE_ADMISSION_GATE), keys.SLICE_GATE)
             elif not _park(draft):
                 return keep_mark_true(request, directory)
             return [_PARKED] if old and lookup(old, _ACTIVE) is False else []

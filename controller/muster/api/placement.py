@@ -91,6 +91,8 @@ class PlacementSpec(ApiModel):
     """How many slots the plan has."""
     nodes: int | None = None
     """How many nodes they are on."""
+    protected_until: str | None = None
+    """Others were evicted for it, so it is no victim itself until its pods run, or until then."""
     started: bool | None = None
     """All of its pods have been bound at once. Not written for a lone pod."""
     broken_plans: int | None = None

@@ -89,7 +89,7 @@ class Cache(Snapshot):
         self.pods = ManagedPods(self.cluster, self.pending)
         self.workloads: dict[Key, Workload] = {}
         """Those that have not finished."""
-        self._successors = Successors(self.workloads)
+        self.successors = Successors(self.workloads)
         self.placements: dict[Key, StoredPlacement] = {}
         self.jobs: dict[Key, PartialJob] = {}
         self.queues_version = 0
@@ -124,7 +124,7 @@ class Cache(Snapshot):
                 self.placements[key] = read_placement(obj)
         else:
             if kind == "Pod":
-                self.pods.put(key, read_managed_pod(obj, self._successors.current) if obj else None)
+                self.pods.put(key, read_managed_pod(obj, self.successors.current) if obj else None)
             self._set(kind, key, Fields(obj) if obj else None)
 
     def job_of(self, workload: Workload) -> PartialJob | None:
@@ -144,14 +144,14 @@ class Cache(Snapshot):
         new = self.workloads.get(key)
         if old and new and is_marked(Fields(new.raw), keys.KUEUE_ELASTIC):
             self.cluster.version += old.spare_slots() != new.spare_slots()
-        for before, after in self._successors.put(key, old, new):
+        for before, after in self.successors.put(key, old, new):
             staying = set()
             for pod in list(self.pods.of_workload((key[0], before))):
                 named = Fields(pod.raw)["metadata"]["annotations"].text(keys.KUEUE_WORKLOAD)
-                if self._successors.current(key[0], named) == before:
+                if self.successors.current(key[0], named) == before:
                     staying.add(pod_key(*pod.key))
                 else:
-                    self.pods.put(pod.key, replace(pod, workload=self._successors.current(key[0], named)))
+                    self.pods.put(pod.key, replace(pod, workload=self.successors.current(key[0], named)))
             for node_pod in list(self.cluster.node_pods.of_workload(key[0], before)):
                 if not (node_pod.booked or node_pod.key in staying):
                     self.cluster.add(replace(node_pod, workload=after))
@@ -211,7 +211,7 @@ class Cache(Snapshot):
                 booked=not bound,
                 gone_by=metadata.timestamp("deletionTimestamp"),
                 created=metadata.timestamp("creationTimestamp") or 0.0,
-                workload=self._successors.current(key[0], metadata["annotations"].text(keys.KUEUE_WORKLOAD)),
+                workload=self.successors.current(key[0], metadata["annotations"].text(keys.KUEUE_WORKLOAD)),
                 protected=is_marked(pod, keys.DO_NOT_EVICT),
             )
         except InputError:

@@ -135,6 +135,15 @@ def read_managed_pod(raw: Json, current_slice: Callable[[str, str], str]) -> Man
     )
 
 
+def mark_overdue(pod: ManagedPod, since: str) -> Write | None:
+    """None once the mark has been seen, which shows that the pod was still unbound after that time."""
+    if Fields(pod.raw)["metadata"]["annotations"].text(keys.OVERDUE) == since:
+        return None
+    return Write(
+        Verb.PATCH, "Pod", pod.key, pod.version, {"metadata": {"annotations": {keys.OVERDUE: since}}}
+    )
+
+
 def discard(pod: ManagedPod) -> Write:
     """The write that comes before the deletion of an unbound pod, which its controller is to make again.
 

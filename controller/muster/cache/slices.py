@@ -31,15 +31,24 @@ class Successors:
         self._slices: dict[Key, dict[str, Workload]] = {}
         """By the Workload that their pods name."""
         self._current: dict[Key, str] = {}
+        self._replacements: dict[Key, Key] = {}
 
     def current(self, namespace: str, named: str) -> str:
         """The Workload of the pods that name this one."""
         return self._current.get((namespace, named), named)
 
+    def replacing(self, key: Key) -> list[Key]:
+        """The slice that was made to replace this one, if there is any."""
+        return [self._replacements[key]] if key in self._replacements else []
+
     def put(self, key: Key, old: Workload | None, new: Workload | None) -> list[tuple[str, str]]:
         """Take in a Workload's change. Gives the names of the Workloads from and to which pods pass."""
         namespace, name = key
         affected = {key: None}
+        if (replaced := predecessor(old) if old else None) and self._replacements.get(replaced) == key:
+            del self._replacements[replaced]
+        if replaced := predecessor(new) if new else None:
+            self._replacements[replaced] = key
         for workload in (old, new):
             if workload and (named := _named_by_pods(workload)):
                 affected[namespace, named] = None

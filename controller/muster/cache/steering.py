@@ -1,7 +1,8 @@
 """The writes by which Muster steers Kueue. Each carries Muster's mark.
 
-Kueue promises only what `spec.active` does. That it heeds an affinity which the job lacks, and keeps a
-Workload whose Job is lowered, is allowed by its code; `e2e/test_steering.py` holds each version to that.
+Kueue promises only what `spec.active` does. That it heeds an affinity which the job lacks, keeps a Workload
+whose Job is lowered, and leaves a slice an admission gate which its job lacks, is allowed by its code;
+`e2e/test_steering.py` holds each version to that.
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from muster.api import keys
 from muster.cache import checks
 from muster.cache.writes import Verb, Write
 from muster.model.fields import Fields, Json
-from muster.model.parking import Parking, PartialJob, affinity_skipping, read_parking
+from muster.model.parking import Parking, PartialJob, affinity_skipping, has_slice_gate, read_parking
 from muster.model.workload import Workload
 
 Skipped = Mapping[str, frozenset[tuple[str, str]]]
@@ -91,6 +92,8 @@ def _edit(workload: Workload, annotations: Json, skipped: Skipped | None, *, act
         for index, pod_set in enumerate(workload.pod_sets)
         if skipped is not None and (wanted := skipped.get(pod_set.name, frozenset())) != pod_set.skipped
     }
+    if has_slice_gate(workload.raw):
+        annotations = {**annotations, keys.KUEUE_ADMISSION_GATE: None}
     if not changes:
         metadata = {"labels": {keys.PARKED: None}, "annotations": {keys.PARKING: None, **annotations}}
         return _patch(workload, metadata, {"active": active})
@@ -98,8 +101,9 @@ def _edit(workload: Workload, annotations: Json, skipped: Skipped | None, *, act
     fields: dict[str, object] = {
         "/metadata/labels": {key: value for key, value in stored["labels"].raw.items() if key != keys.PARKED},
         "/metadata/annotations": {
-            **{key: value for key, value in stored["annotations"].raw.items() if key != keys.PARKING},
-            **annotations,
+            key: value
+            for key, value in {**stored["annotations"].raw, keys.PARKING: None, **annotations}.items()
+            if value is not None
         },
         "/spec/active": active,
         **{f"/spec/podSets/{index}/template/spec/affinity": value for index, value in changes.items()},

@@ -1,18 +1,38 @@
-"""The slots that a later slice of an elastic job has filled already."""
+"""What a later slice of an elastic job has already, and what it adds."""
 
 from dataclasses import replace
 
+from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.slices import predecessor
 from muster.capacity.slots import assign_slots
 from muster.gangs import elastic
 from muster.model.gang import Gang
-from muster.model.workload import Workload
+from muster.model.parking import is_gated_slice
+from muster.model.workload import Workload, WorkloadPodSet
 
 
 def awaits_handover(cache: Cache, workload: Workload) -> bool:
     """Whether the job's pods are still those of the slice before, which Kueue is about to finish."""
-    return elastic.is_later_slice(workload) and predecessor(workload) in cache.workloads
+    is_replacing = elastic.is_later_slice(workload) and "QuotaReserved" in workload.conditions
+    return is_replacing and predecessor(workload) in cache.workloads
+
+
+def as_asked(cache: Cache, workload: Workload) -> Workload:
+    """A parked slice asks only for the pods that it adds, on the flavors of the slice that runs."""
+    key = predecessor(workload) if is_gated_slice(workload.raw) else None
+    running = cache.workloads.get(key) if key else None
+    if running is None or not checks.reservation_of(running):
+        return workload
+    before = {pod_set.name: pod_set for pod_set in running.pod_sets}
+
+    def added(pod_set: WorkloadPodSet) -> WorkloadPodSet:
+        old = before.get(pod_set.name, replace(pod_set, remaining_count=0))
+        count = max(pod_set.wanted_count - old.remaining_count, 0)
+        sized = replace(pod_set, count=count, remaining_count=count, spec_count=count, wanted_count=count)
+        return replace(sized, only_flavors=old.flavors)
+
+    return replace(workload, pod_sets=tuple(map(added, workload.pod_sets)))
 
 
 def with_due_slots(cache: Cache, workload: Workload, gang: Gang) -> Gang:

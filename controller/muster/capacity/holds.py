@@ -85,6 +85,11 @@ class Hold:
             )
         return (-gang.priority, gang.created) < (-self.priority, self.gang.created)
 
+    def precedes(self, other: "Hold") -> bool:
+        """Whether it has the room first, should there no longer be enough for both."""
+        is_earlier = (self.since, self.gang.key) < (other.since, other.gang.key)
+        return is_earlier or other.yields_to(self.gang, self.queue)
+
     def backoff_until(self, ended: float) -> float:
         """After it has expired, its gang has no such hold for as long as this one lasted."""
         return ended + self.expires - self.since

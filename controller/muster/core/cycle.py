@@ -219,7 +219,7 @@ class Core:
         """Mark whatever depends on this object."""
         self._groups.enqueue(kind, key)
         if kind in ("Workload", "Placement"):
-            self._workloads.dirty[key] = None
+            self._workloads.dirty |= dict.fromkeys([key, *self.state.cache.successors.replacing(key)])
         elif kind == "Job":
             self._workloads.dirty |= dict.fromkeys(self._workloads.queues.of_job(key))
         elif kind == "Pod":

@@ -55,7 +55,18 @@ class PartialJob:
 
 def is_parked(workload: Json) -> bool:
     root = Fields(workload)
-    return root["spec"].raw.get("active") is False and keys.PARKED in root["metadata"]["labels"]
+    if root["spec"].raw.get("active") is False:
+        return keys.PARKED in root["metadata"]["labels"]
+    return is_gated_slice(workload)
+
+
+def is_gated_slice(workload: Json) -> bool:
+    """An inactive slice would stop its job, so it is parked by Kueue's admission gate. That opens once."""
+    return has_slice_gate(workload) and "admission" not in Fields(workload)["status"]
+
+
+def has_slice_gate(workload: Json) -> bool:
+    return Fields(workload)["metadata"]["annotations"].text(keys.KUEUE_ADMISSION_GATE) == keys.SLICE_GATE
 
 
 def read_parking(workload: Json) -> Parking:
@@ -79,7 +90,8 @@ def may_be_parked(workload: Json) -> bool:
         "DeactivatedDueTo"
     )
     grows_job = keys.KUEUE_SLICE_REPLACES in root["metadata"]["annotations"] and "Admitted" not in reasons
-    return not (is_rejected or is_deactivated or (grows_job and "schedulingStats" not in root["status"]))
+    would_stop_job = grows_job and "schedulingStats" not in root["status"] and not is_gated_slice(workload)
+    return not (is_rejected or is_deactivated or would_stop_job)
 
 
 def is_partial_job(job: Json) -> bool:

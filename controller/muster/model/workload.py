@@ -48,6 +48,8 @@ class WorkloadPodSet:
     wanted_count: int = 0
     """The spec's count, less the pods that have finished for good."""
     min_count: int | None = None
+    only_flavors: tuple[str, ...] = ()
+    """If any are named, Kueue gives it no others."""
     skipped: frozenset[tuple[str, str]] = frozenset()
     """The labels of the flavors that Muster has ruled out. The `template` is shown without that rule."""
 

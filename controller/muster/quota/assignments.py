@@ -138,6 +138,8 @@ class FlavorAssigner:
             pod_set.template["spec"],
         )
         request = pod_set.request or Fields(None)
+        if pod_set.only_flavors and name not in pod_set.only_flavors:
+            return False
         if not _has_levels(self._catalog.get("Topology", flavor.text("topologyName")), request):
             return False
         asks_for_topology = any(key in request for key in _ASKS_FOR_TOPOLOGY)

@@ -11,8 +11,6 @@ from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
 from muster.gangs import unpinned
 from muster.gangs.known_levels import missing_for
-from muster.model.cluster import Cluster
-from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.shape import PodShape
@@ -20,9 +18,9 @@ from muster.quota.queues import Usage
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.assignments import AssignedGangs
 from muster.scheduling.postfilter import PostFilter, Request
+from muster.scheduling.prospects import usable_nodes
 from muster.scheduling.remedies import Remedies, Remedy
 from muster.scheduling.requests import Clock, settings_for
-from muster.solver.problem.filters import room
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
@@ -62,7 +60,7 @@ class BatchTask:
         remedies: dict[Key, Remedy] = {}
         plans = plan_batch(snapshot, self.requests, clock, post_filter, self.first_look, remedies)
         contested = {
-            request.gang.key: _usable_nodes(snapshot.cluster, request.gang)
+            request.gang.key: usable_nodes(snapshot.cluster, request.gang)
             for request, plan in zip(self.requests, plans, strict=True)
             if plan.deferred
         }
@@ -99,12 +97,6 @@ def batch_order(requests: Sequence[Request]) -> list[int]:
     """The positions of the requests in order of precedence. Verify and book their plans in this order."""
     ranks = [(request.standing, -request.gang.priority, request.gang.created) for request in requests]
     return sorted(range(len(requests)), key=ranks.__getitem__)
-
-
-def _usable_nodes(cluster: Cluster, gang: Gang) -> frozenset[str]:
-    empty, shapes = cluster.emptied(), {id(s): s for _, s in gang.for_an_empty_cluster().open_slots()}
-    rows = {row for shape in shapes.values() for row in room(empty, shape, 1).nonzero()[0].tolist()}
-    return frozenset(cluster.at(row).name for row in rows)
 
 
 class _Batch:
@@ -166,7 +158,7 @@ class _Batch:
                 else settings
             )
             plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, own)
-            if plan.verdict is Verdict.UNDECIDED:
+            if not (plan.placed or plan.blocked_by_headroom):
                 plan = self._held_plan(request, whole, set(HoldReason)) or plan
             is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
             if (is_cut_short() and not is_final) or (
@@ -201,7 +193,8 @@ class _Batch:
             return None
         if request.gang.assignments:  # Kueue has since chosen nodes, which are to be compared
             return None
-        with self._cluster.hosting(bookings_of(self._holds_against([request]))):
+        others = (hold for hold in self._holds_against([request]) if hold.precedes(own) or not own.clears)
+        with self._cluster.hosting(bookings_of(others)):
             return None if violations(self._cluster, request.gang, own.plan, settings.levels) else own.plan
 
     def _awaits_release(self, i: int, settings: Settings) -> bool:

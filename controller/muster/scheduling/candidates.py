@@ -61,7 +61,8 @@ class Candidates:
     def to_preempt(self, quota: Quota, incoming: Reservation) -> PreemptionCandidates:
         """Kueue's order says how far to go: other queues first, and lower priorities. A service comes last.
 
-        Within that, the least work is destroyed: accelerators, then pods, then run time.
+        Within that, the least work is destroyed: accelerators, then pods. Then comes that order again, lest
+        a victim preempt one that was spared, and last the run time.
         """
         rules = PreemptionRules(quota, incoming, incoming.usage.keys())
         shortfall, offer = quota.shortfall(incoming.queue, incoming.usage), PreemptionCandidates(rules=rules)
@@ -76,11 +77,13 @@ class Candidates:
                 )
         tiers = {rank: tier for tier, rank in enumerate(sorted({rank for _, rank in found.values()}))}
         loans = {queue: loan for queue in {other.queue for other in found} if (loan := rules.loan_of(queue))}
+        longest = max((victim.costs[2] for victim, _ in found.values()), default=0) + 1
         for other, (victim, rank) in sorted(found.items(), key=lambda entry: entry[1][1][0]):
             frees = {repr(key): other.usage.get(key, 0) for key in shortfall}
             if other.queue in loans:
                 frees[other.queue] = other.usage.get(loans[other.queue][0], 0)
-            offer.victims.append(replace(victim, tier=tiers[rank], frees=frees))
+            costs = *victim.costs[:2], tiers[rank] * longest + victim.costs[2]
+            offer.victims.append(replace(victim, tier=tiers[rank], costs=costs, frees=frees))
             offer.reservations[victim.name] = other
             offer.for_quota_only |= {victim.name} if rank[0] else set()
         needs = {repr(key): amount for key, amount in shortfall.items()}

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
+from muster.model.cluster import Cluster
+from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.quota.assignments import FlavorAssignment
 from muster.quota.flavors import QuotaFit, quota_fit
 from muster.quota.usage import Quota
 from muster.scheduling.options import Option, Options
 from muster.scheduling.postfilter import PostFilter, Request
+from muster.solver.problem.filters import room
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
 
@@ -64,6 +67,13 @@ class Prospects:
             option in self.failures and self.may_gain_by_clearing(option) and not self.is_unresolvable(option)
         )
 
+    def holds_in_the_way(self) -> list[Hold]:
+        """Those on nodes that it could use with an option that lacks room."""
+        holds = self.post_filter.against([self.request])
+        gangs = [option.gang for option in self.failures if option.gang and holds]
+        usable = frozenset[str]().union(*(usable_nodes(self.cluster, gang) for gang in gangs))
+        return [hold for hold in holds if not usable.isdisjoint(hold.nodes)]
+
     def may_gain_by_clearing(self, option: Option) -> bool:
         """Not if a longer search may yet find it room, or only the headroom is in its way."""
         if (plan := self.failures.get(option)) is None:
@@ -80,3 +90,10 @@ class Prospects:
             )
             self._unresolvable[option] = plan.verdict is Verdict.NO_FIT
         return self._unresolvable[option]
+
+
+def usable_nodes(cluster: Cluster, gang: Gang) -> frozenset[str]:
+    """Those on which any of its pods could run, if they were empty."""
+    empty, shapes = cluster.emptied(), gang.for_an_empty_cluster().open_shapes()
+    rows = {row for shape in shapes for row in room(empty, shape, 1).nonzero()[0].tolist()}
+    return frozenset(cluster.at(row).name for row in rows)

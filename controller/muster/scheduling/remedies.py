@@ -148,7 +148,7 @@ class Remedies:
         tried = [option.assignment for option in self._failures]
         notes = [wording.also_tried(tried[0], tried[1:])] if tried else []
         if failures and not plan.blocked_by_headroom:
-            notes += [wording.obstruction(hold) for hold in self._post_filter.against([request])[:2]]
+            notes += map(wording.obstruction, self._prospects.holds_in_the_way()[:2])
         note, is_refused = hold_nodes(self._prospects, fewest, own)
         return _with_notes(plan, [*notes, note]), Remedy(needs=needs, is_refused_a_hold=is_refused)
 

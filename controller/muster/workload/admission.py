@@ -149,6 +149,7 @@ def unready_checks(info: WorkloadInfo) -> list[str]:
 
 def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
     state, info = decision.state, decision.info
+    protected_until = info.hold.expires if info.hold and any(info.hold.victims.values()) else 0.0
     spec = PlacementSpec(
         plan=elastic.plan_id(info.workload, info.reservation),
         reservation=info.reservation,
@@ -156,12 +157,13 @@ def _book(decision: Decision, gang: Gang, plan: Plan) -> None:
         workload_class=gang.workload_class,
         optimal=plan.optimal,
         pod_sets=_lay_out(state, info, gang, plan),
+        protected_until=checks.timestamp(protected_until) if protected_until else None,
     )
     _ready(state, info, spec)
     summary = _summary(info, spec) + tas.remark(state, info, spec, plan)
     assumed = assume(state.cache, info.workload, info.checks[0], spec)
-    if info.hold and any(info.hold.victims.values()):
-        decision.update(protected_until=info.hold.expires)
+    if protected_until:
+        decision.update(protected_until=protected_until)
     decision.update(assumed=assumed, gang=gang, wait=None, hold=None, undecided_searches=0)
     decision.log(Outcome.PLACED, summary)
     decision.inform("Placed", summary)

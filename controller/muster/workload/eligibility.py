@@ -23,7 +23,7 @@ def why_kueue_waits(decision: Decision) -> str:
         (condition.text("type"), condition.text("reason")) == ("QuotaReserved", "OnHold")
         for condition in root["status"].each("conditions")
     )
-    is_gated = root["metadata"]["annotations"].text(keys.KUEUE_ADMISSION_GATE)
+    is_gated = root["metadata"]["annotations"].text(keys.KUEUE_ADMISSION_GATE) not in ("", keys.SLICE_GATE)
     if is_on_hold or is_gated or "WaitingForReplacementPods" in workload.conditions:
         return "Kueue is told not to admit it yet"
     remembered = read_parking(workload.raw).requeue_at if is_parked(workload.raw) else 0

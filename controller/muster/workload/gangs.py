@@ -7,6 +7,7 @@ from functools import partial
 
 from muster.cache.snapshot import Snapshot
 from muster.capacity import growth
+from muster.gangs import elastic
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
 from muster.gangs.shapes import lacks_details
@@ -56,7 +57,8 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         settled=state.settled.by_key.get(info.key),
         # If its victims have outlasted its hold, they must not have gone in vain.
         leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
-        may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
+        may_hold=state.now >= info.hold_backoff.get(False, 0)
+        and not elastic.grows_running_job(info.workload),
         may_clear=state.now >= info.hold_backoff.get(True, 0),
     )
     queueing = Queueing(

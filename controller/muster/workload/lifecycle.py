@@ -61,12 +61,21 @@ def _withdraws_verdict(decision: Decision) -> bool:
     state, info = decision.state, decision.info
     if not (info.reservation and info.verdict and info.history_before) or checks.is_leaving(info.workload):
         return False
-    if info.verdict.state is State.READY or not decision.is_past(info.verdict_at + _VERDICT_SECONDS):
+    if info.verdict.state is State.READY:
+        return False
+    if not (_has_mended_itself(state, info) or decision.is_past(info.verdict_at + _VERDICT_SECONDS)):
         return False
     decision.update(verdict=None)
     decision.remember(broken_plans=info.history_before.broken_plans, moved_at=info.history_before.moved_at)
     decision.enqueued += [*state.holds, info.key]
     return True
+
+
+def _has_mended_itself(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether the pods for which it is to be requeued have been bound before that was sent."""
+    is_whole = info.assumed is not None and not info.assumed.slots.unbound()
+    was_stuck = PlanProblem.UNSCHEDULABLE in info.problems
+    return is_whole and was_stuck and ("Workload", info.key) not in state.cache.pending
 
 
 def _without_quota(decision: Decision) -> None:

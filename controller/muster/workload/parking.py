@@ -98,7 +98,8 @@ def _let_in(decision: Decision, nomination: Nomination) -> None:
             if state.now < not_before + _CALM_SECONDS or info.policy.provisioning.has_autoscaler
             else 0
         )
-        decision.writes.append(steering.unpark(info.workload, nomination.skipped, tries))
+        writes = decision.after_placement if nomination.by_kueue else decision.writes  # it sets off evictions
+        writes.append(steering.unpark(info.workload, nomination.skipped, tries))
 
 
 def _in_kueues_queue(decision: Decision) -> None:

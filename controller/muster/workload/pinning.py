@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
+from muster.cache.checks import timestamp
 from muster.cache.pins import pinned_node
-from muster.cache.pods import ManagedPod
+from muster.cache.pods import ManagedPod, mark_overdue
 from muster.cache.writes import Target, Verb, Write
 from muster.capacity.assumed import AssumedPlacement
 from muster.gangs import required
@@ -17,6 +18,9 @@ from muster.workload.info import PlanProblem
 from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
 from muster.workload.placements import NOT_STORED, write_for
 from muster.workload.troubles import Troubles
+
+_MARK_SECONDS = 120.0
+"""How long a requeue waits for a mark on its overdue pod that the API server does not take."""
 
 
 class Pinning:
@@ -96,8 +100,18 @@ class Pinning:
                 no_room = failed.no_room if failed else slot not in self._slots.located
                 hopeless = troubles.has_lost_its_node(slot) and not troubles.is_running
                 is_overdue = slot in overdue and self._is_final(failed, PlanProblem.UNSCHEDULABLE)
+                is_overdue = is_overdue and self._is_seen_overdue(min(overdue))
                 troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
         return stuck
+
+    def _is_seen_overdue(self, slot: Slot) -> bool:
+        """A watch can stall without an error, and would then show a gang that runs as stuck."""
+        decision, pod = self._decision, self._slots.pods_by_slot[slot]
+        deadline = decision.note(PlanProblem.UNSCHEDULABLE) + self._patience
+        if (write := mark_overdue(pod, timestamp(deadline))) is None:
+            return True
+        decision.writes.append(write)
+        return decision.is_refused(write.target, deadline, _MARK_SECONDS)
 
     def _is_overdue(self, slot: Slot) -> bool:
         created = self._slots.pods_by_slot[slot].created

@@ -50,7 +50,8 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
             tuple(map(seconds_of, spec.moved_at or ())),
         )
         since = {name: seconds_of(problems[name]) for name in PlanProblem if name in problems and is_current}
-        info = replace(info, history=history, problems=since)
+        protected_until = seconds_of(spec.protected_until) if is_current else 0.0
+        info = replace(info, history=history, problems=since, protected_until=protected_until)
         if spec.hold and info.checks:
             info = replace(info, hold=_held(cache, info, spec.hold))
     return info

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.checks import State
+from muster.capacity import growth
 from muster.capacity.assumed import assume
 from muster.capacity.bookings import Booking, Placements, bookings
-from muster.gangs import tas
+from muster.gangs import elastic, tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
+from muster.model.parking import is_gated_slice
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssignment, has_only_topologies, reserved_assignment
 from muster.quota.preemption import Reservation
@@ -24,6 +27,7 @@ from muster.workload.stopping import unrun_bare_pods
 
 
 def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None) -> Decision:
+    workload = growth.as_asked(state.cache, workload)
     cache, queue = state.cache, workload.cluster_queue or state.cache.cluster_queue_of(workload)
     ours = _checks_of(cache, workload, queue)
     decision = Decision(state, known or WorkloadInfo(workload))
@@ -40,6 +44,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
         _follow_edits(decision)
     if not before.checks:
         decision.info = recovered(cache, decision.info)
+    _hold_whole_slice(decision)
 
     info = decision.info
     spec = info.assumed.spec if info.assumed and ours else None
@@ -99,6 +104,14 @@ def _count_quota(decision: Decision) -> None:
         decision.update(assignment=assignment, quota=quota)
 
 
+def _hold_whole_slice(decision: Decision) -> None:
+    """A hold stands for its gang's quota. That of a parked slice was made for the added pods alone."""
+    info, hold = decision.info, decision.info.hold
+    is_other = hold and info.assignment and hold.assignment is not info.assignment
+    if hold and is_other and elastic.grows_running_job(info.workload):
+        decision.update(hold=replace(hold, assignment=info.assignment))
+
+
 def _given(workload: Workload) -> object:
     counts = [(pod_set.flavors, pod_set.remaining_count) for pod_set in workload.pod_sets]
     return (
@@ -121,6 +134,8 @@ def _follow_edits(decision: Decision) -> None:
     if not (info.is_nominee or info.hold) or (before == after and asked(old) == asked(new)):
         return
     decision.update(asks=info.asks + 1)
+    if is_gated_slice(old.raw) and not is_gated_slice(new.raw):  # it has been let in, for the same pods
+        return
     nominated = info.nomination.assignment if info.nomination else None
     # Kueue follows a lowered Job with the count first, and with the pods that have finished after.
     sizes = after, tuple(pod_set.spec_count for pod_set in new.pod_sets)

@@ -99,7 +99,7 @@ def stay_parked(decision: Decision) -> None:
     """Say why it waits. Past its deadline it stays inactive, and is Muster's no more."""
     info, wait = decision.info, decision.info.wait
     assert wait is not None
-    limit = info.policy.waiting.deadline_seconds
+    limit = 0 if elastic.grows_running_job(info.workload) else info.policy.waiting.deadline_seconds
     reason = told(wait.reason, info.why_no_nodes, hopeful=False) if wait.shortage else wait.reason
     if (
         limit

@@ -200,6 +200,10 @@ spec:
                 description: What has been wrong with the plan's pods for a while, and since when. Time limits run
                   from then.
                 type: object
+              protectedUntil:
+                description: Others were evicted for it, so it is no victim itself until its pods run, or until
+                  then.
+                type: string
               refusingNodes:
                 description: Where kube-scheduler has refused its pods in that time, for a cause that Muster does
                   not see.

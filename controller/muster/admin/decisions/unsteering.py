@@ -15,7 +15,14 @@ from muster.cache import checks, steering
 from muster.cache.writes import Verb, Write
 from muster.gangs.groups import group_named_by
 from muster.model.fields import Fields
-from muster.model.parking import PartialJob, is_parked, may_be_parked, read_parking, read_partial_job
+from muster.model.parking import (
+    PartialJob,
+    has_slice_gate,
+    is_parked,
+    may_be_parked,
+    read_parking,
+    read_partial_job,
+)
 from muster.model.workload import Workload, read_workload
 
 _STAYS_LOWERED = "running Jobs that keep a lowered parallelism"
@@ -52,7 +59,7 @@ def release_workloads(seen: ClusterObjects) -> Iterator[RemovalStep]:
     for workload, job in sorted(_workloads(seen), key=lambda pair: (-pair[0].priority, pair[0].queued_at)):
         metadata = Fields(workload.raw)["metadata"]
         is_marked = keys.PARKED in metadata["labels"] or keys.PARKING in metadata["annotations"]
-        if is_marked or (_skips(workload) and not _has_quota(workload)):
+        if is_marked or has_slice_gate(workload.raw) or (_skips(workload) and not _has_quota(workload)):
             yield _release(workload, job)
 
 
