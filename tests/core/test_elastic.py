@@ -3,7 +3,6 @@
 import pytest
 
 from muster.api import keys
-from muster.model.parking import is_parked
 from tests.builders import RACK, condition, node, pod, template
 from tests.core.stage import INDEX, Stage, merged
 from tests.core.teams import LOWER, TeamStage
@@ -188,21 +187,67 @@ def test_an_evicted_later_slice_is_planned_whole_under_the_id_in_its_template():
     )
 
 
-@pytest.mark.parametrize("ending", ["has room", "has none", "is evicted"])
-def test_a_parked_slice_asks_for_the_pods_that_it_adds_on_the_flavor_that_it_has(ending):
-    stage = TeamStage({"waiting": {"deadlineSeconds": 60}}, a=2, b=3)
-    stage.add_queue("default", {"a": 24, "b": 24}, preemption=LOWER)
-    stage.submit("s0", priority=5, annotations=ELASTIC)
-    stage.submit("low")
+def preempting(size, **pools):
+    """Its first slice, s0, runs on the first nodes of flavor a."""
+    stage = TeamStage({"waiting": {"deadlineSeconds": 60}}, **pools)
+    stage.add_queue("default", dict.fromkeys(pools, 32), preemption=LOWER)
+    stage.submit("s0", size=size, priority=5, annotations=ELASTIC)
+    return stage
+
+
+def grow(stage, size, priority=5, heeded=True):
+    """Makes the slice s1, as the webhook and Kueue leave it."""
     notes = ELASTIC | {keys.KUEUE_SLICE_REPLACES: "default/s0", keys.KUEUE_ADMISSION_GATE: keys.SLICE_GATE}
     labels = stage.check("s0")["podSetUpdates"][0]["labels"] | {keys.KUEUE_PODSET: "main"}
-    size = 2 if ending == "has room" else 3
-    later = stage.workload("s1", template(gpus=8, labels=labels), size, priority=5, annotations=notes)
-    stage.put(later | {"status": {"admissionChecks": [{"name": "muster", "state": "Pending"}]}})
-    stage.run(5 if ending == "has room" else 600)
-    if ending == "is evicted":  # then all of its pods are to come, on any flavor
-        stage.finish("s0")
+    pods = template(gpus=8, labels=labels, annotations={keys.KUEUE_WORKLOAD: "s0"})
+    later = stage.workload("s1", pods, size, priority=priority, annotations=notes)
+    later["metadata"]["ownerReferences"] = stage.objects["Workload", "s0"]["metadata"]["ownerReferences"]
+    gated = {"type": "QuotaReserved", "status": "False", "reason": "AdmissionGated" if heeded else "Pending"}
+    stage.put(
+        later
+        | {"status": {"conditions": [gated], "admissionChecks": [{"name": "muster", "state": "Pending"}]}}
+    )
+    stage.run(5)
 
+
+def is_gated(stage):
     stored = stage.objects["Workload", "s1"]
-    assert stored["spec"].get("active", True) and is_parked(stored) == (ending == "has none")
-    assert stage.victims() == (["low"] if ending == "has room" else [])
+    assert stored["spec"].get("active", True)
+    return keys.KUEUE_ADMISSION_GATE in stored["metadata"]["annotations"]
+
+
+@pytest.mark.parametrize(("size", "heeded", "victims"), [(2, True, ["low"]), (3, True, []), (2, False, [])])
+def test_a_parked_slice_evicts_only_if_its_new_pods_then_fit_its_flavor(size, heeded, victims):
+    stage = preempting(1, a=2, b=3)
+    stage.submit("low")
+    grow(stage, size, heeded=heeded)
+    assert (stage.victims(), is_gated(stage)) == (victims, not victims)
+    if not victims:
+        stage.run(600)
+        assert not stage.victims() and is_gated(stage)
+
+
+def test_a_parked_slice_needs_room_for_a_lost_pod_too():
+    stage = preempting(2, a=3)
+    stage.submit("low")
+    stage.patch("Node", stage.pin_of("s0-1"), spec={"unschedulable": True})
+    stage.delete("Pod", "s0-1")
+    grow(stage, 3)
+    assert not stage.victims() and stage.message("s1").startswith("No room")
+
+
+def test_a_parked_slice_does_not_evict_the_slice_before_it():
+    stage = preempting(1, a=1)
+    grow(stage, 2, priority=9)
+    assert not stage.victims() and is_gated(stage)
+
+
+def test_a_parked_slice_grows_beside_the_pods_of_a_slice_that_kueue_has_finished():
+    stage = preempting(2, a=2)
+    grow(stage, 3)
+    stage.patch("Workload", "s0", status={"conditions": [condition("Finished")]})
+    stage.run(5)
+    assert is_gated(stage)
+    stage.add_nodes(stage.node("a3"))
+    stage.run(1)
+    assert not is_gated(stage)

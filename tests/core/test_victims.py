@@ -330,22 +330,3 @@ def test_of_two_gangs_whose_held_room_has_shrunk_to_one_the_first_starts():
     stage.occupy("a1", gpus=4)
     stage.finish("ending")
     assert (stage.running("first"), stage.running("second")) == (["a1"], [])
-
-
-@pytest.mark.parametrize(
-    ("priority", "nodes", "victims"), [(0, ["a1"], []), (5, ["a1", "a3"], ["gang", "low-a3"])]
-)
-def test_a_job_that_has_lost_a_node_is_stopped_only_if_it_then_starts_whole(priority, nodes, victims):
-    stage = TeamStage(a=2)
-    stage.add_queue("default", {"a": 24}, preemption=LOWER)
-    stage.submit("gang", size=2, priority=priority)
-    stage.add_nodes(stage.node("a3"))
-    fill(stage, "low", ["a3"])
-    stage.patch("Node", "a2", spec={"unschedulable": True})
-    rank = stage.nodes("gang").index("a2")
-    stage.delete("Pod", f"gang-{rank}")
-    stage.create_pod("gang", rank)
-    stage.run(25)
-    assert stage.victims() == []
-    stage.run(15)
-    assert (stage.running("gang"), stage.victims()) == (nodes, victims)

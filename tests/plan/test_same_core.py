@@ -20,6 +20,7 @@ from tests.builders import (
     template,
 )
 from tests.core.stage import Stage, merged
+from tests.core.test_elastic import grow, preempting
 from tests.plan.harness import NO_FIT, muster, nodes, nodes_of, only, plan, run
 from tests.plan.tenancy import flat, gpu_nodes, queue, running, waiting
 from tests.plan.test_provisioning import bought, policy, shape
@@ -109,6 +110,18 @@ def test_a_workload_that_has_its_plan_keeps_it(answer_of):
     assert answer_of(stage, "explain", "first")["workloads"][0]["podSets"] == [
         {"name": "main", "nodes": ["n1"]}
     ]
+
+
+@pytest.mark.parametrize("has_room", [False, True])
+def test_a_waiting_slice_is_planned_beside_the_pods_of_its_job(has_room):
+    stage = preempting(2, a=2)
+    grow(stage, 3)
+    stage.add_nodes(*[stage.node("a3")] * has_room)
+    answer = only(*objects_of(stage))
+    if has_room:
+        assert sorted(nodes_of(answer)) == ["a1", "a2", "a3"]
+    else:
+        assert answer["reason"].startswith("needs 1 whole node")
 
 
 def test_a_plan_that_no_longer_holds_is_made_again():

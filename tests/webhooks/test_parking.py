@@ -86,7 +86,8 @@ def test_a_slice_that_grows_a_running_job_is_parked_by_a_gate_and_only_at_its_cr
     replaces = {keys.KUEUE_SLICE_REPLACES: "default/earlier"}
     stored = review(new(annotations=replaces))
     assert stored == new(annotations=replaces | {keys.KUEUE_ADMISSION_GATE: keys.SLICE_GATE})
-    assert is_parked(stored) and not is_parked(merged(stored, INACTIVE))
+    heeded = stored | {"status": {"conditions": [{"type": "QuotaReserved", "reason": "AdmissionGated"}]}}
+    assert is_parked(heeded) and not (is_parked(stored) or is_parked(merged(heeded, INACTIVE)))
     assert review(new(2, annotations=replaces), old=new(annotations=replaces)) == new(2, annotations=replaces)
     assert review(new(annotations=replaces), queue()) == new(annotations=replaces)
 

@@ -194,10 +194,8 @@ class Backlog:
     def _to_search_again(self) -> list[WorkloadInfo]:
         """Even on the same cluster, an Undecided gang has a longer search coming, and then its remedies."""
         infos = (self._state.workloads[key] for key in self._undecided if not self._is_scheduled(key))
-        return [
-            *self._outdated(self._undecided),
-            *(info for info in infos if 0 < info.undecided_searches <= 2),
-        ]
+        longer = (info for info in infos if 0 < info.undecided_searches <= 2)
+        return list(dict.fromkeys([*self._outdated(self._undecided), *longer]))
 
     def _round_at(self) -> float | None:
         if not (self._unbounded or self._waking):

@@ -10,7 +10,7 @@ from muster.explain import advice
 from muster.explain.placed import tell_placement, tell_pods, where
 from muster.explain.story import Chapter, JobState, Permissions, sentence
 from muster.model.fields import Fields
-from muster.model.parking import is_parked, may_be_parked
+from muster.model.parking import is_gated_slice, is_parked, may_be_parked
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
 from muster.offline import kueue
@@ -110,8 +110,9 @@ def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) 
     chapter.unblock += [*advice.for_quota(said), *advice.for_room(said)] or [
         _RETRIES if said else _UNANSWERED
     ]
-    pause = f"kubectl label workload -n {workload.namespace} {workload.name} {keys.PARKED}-"
-    chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
+    if not is_gated_slice(workload.raw):
+        pause = f"kubectl label workload -n {workload.namespace} {workload.name} {keys.PARKED}-"
+        chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
     return chapter
 
 

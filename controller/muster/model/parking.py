@@ -62,7 +62,8 @@ def is_parked(workload: Json) -> bool:
 
 def is_gated_slice(workload: Json) -> bool:
     """An inactive slice would stop its job, so it is parked by Kueue's admission gate. That opens once."""
-    return has_slice_gate(workload) and "admission" not in Fields(workload)["status"]
+    conditions = Fields(workload)["status"].each("conditions") if has_slice_gate(workload) else ()
+    return any(condition.text("reason") == "AdmissionGated" for condition in conditions)  # or it is ignored
 
 
 def has_slice_gate(workload: Json) -> bool:

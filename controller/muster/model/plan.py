@@ -47,8 +47,6 @@ class Plan:
     """No flavor has the quota for it, so no nodes were tried."""
     awaits_release: bool = False
     """It will fit once room that has been given up is free."""
-    starts_anew: bool = False
-    """The missing pods of a gang that runs have no room, but all of it would start if it were requeued."""
     has_failed: bool = False
     """It is Undecided by a fault of the solver's, which says nothing of its room."""
     deferred: bool = False

@@ -11,8 +11,10 @@ from typing import cast
 from muster.api import keys
 from muster.cache import checks
 from muster.cache.writes import Key, Write
+from muster.capacity import growth
 from muster.capacity.bookings import Kind
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching
+from muster.gangs import elastic
 from muster.gangs.build import Unplannable, read_gang
 from muster.model.fields import Fields, Json
 from muster.model.gang import Gang
@@ -62,6 +64,7 @@ class DryRun:
         """Each Workload as it was before."""
         self._queued: dict[Key, Workload] = {}
         """Each as it was submitted, without quota."""
+        self._replaced: dict[Key, Workload] = {}
         began = manifests.now - WATCH_GRACE_SECONDS
         self._step([*self._policies({**_OVERRIDES, **(settings or {})}), *self._checks()], began)
         self._step(list(self._cluster_queues()), began)
@@ -104,7 +107,11 @@ class DryRun:
         for key in gone:
             del self.state.cache.predicted[key], self._queued[key]
         self._step([Changed("Workload", key, None) for key in gone], self.state.now)
-        self._step([Changed("Workload", key, self._submitted.pop(key)) for key in gone], self.state.now)
+        replaced = [self._replaced.pop(key) for key in gone if key in self._replaced]
+        events = [Changed("Workload", workload.key, workload.raw) for workload in replaced]
+        self._step(
+            events + [Changed("Workload", key, self._submitted.pop(key)) for key in gone], self.state.now
+        )
 
     def order_nodes(self, clock: Clock) -> None:
         """Lets the time pass in which gangs that have no room are gathered."""
@@ -124,12 +131,12 @@ class DryRun:
             workload = self._queued[key] = reserving.workload_of(draft, key[1], state)
             yield from reserving.jobs_of(workload)
             if draft.workload.cluster_queue:
-                yield self._reserved(key, Fields(draft.workload.raw)["status"]["admission"].raw)
+                yield from self._reserve(key, Fields(draft.workload.raw)["status"]["admission"].raw)
             elif not draft.local_queue:
-                yield self._reserved(key, {})
+                yield from self._reserve(key, {})
             elif assignment := reserving.first_assignment(state, draft, workload, quota):
                 quota.add(name := cache.cluster_queue_of(workload), assignment.usage)
-                yield self._reserved(key, reserving.admission_of(workload, name, assignment))
+                yield from self._reserve(key, reserving.admission_of(workload, name, assignment))
             else:
                 yield Changed("Workload", key, reserving.parked(workload))
 
@@ -139,13 +146,18 @@ class DryRun:
             info = self.state.workloads[key]
             if (assignment := reserving.nominated_assignment(info)) and (key, assignment) not in tried:
                 tried.add((key, assignment))
-                yield self._reserved(key, reserving.admission_of(workload, info.queue, assignment))
+                yield from self._reserve(key, reserving.admission_of(workload, info.queue, assignment))
             elif reserving.gives_way(info):
                 yield Changed("Workload", key, reserving.parked(workload))
 
-    def _reserved(self, key: Key, admission: Json) -> Changed:
-        body = reserving.with_quota(self._queued[key], admission, self.state.now, next(self._numbers))
-        return Changed("Workload", key, body)
+    def _reserve(self, key: Key, admission: Json) -> Iterator[Changed]:
+        """A slice that grows its job has never been evicted, and takes the place of the one before."""
+        workload = self._queued[key]
+        number = 0 if elastic.grows_running_job(workload) else next(self._numbers)
+        yield Changed("Workload", key, reserving.with_quota(workload, admission, self.state.now, number))
+        if replaced := growth.replaced_by(self.state.cache, workload):
+            self._replaced[key] = replaced
+            yield Changed("Workload", replaced.key, None)
 
     def _settle(self, events: Iterable[CoreEvent], clock: Clock) -> None:
         self._step(events, self.state.now)

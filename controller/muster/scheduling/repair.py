@@ -15,7 +15,6 @@ from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
-from muster.scheduling.batch import BatchTask
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -39,8 +38,6 @@ class RepairTask:
     forbidden: frozenset[str]
     refusing: frozenset[str]
     """Nodes to use only as a last resort."""
-    requeued: BatchTask | None = None
-    """The whole gang as it would be solved without its quota."""
 
     def solve(self, snapshot: Snapshot, clock: Clock) -> Plan:
         """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
@@ -61,8 +58,6 @@ class RepairTask:
             later = solve(cluster.without(leaving), _avoiding(gang, self.forbidden), settings, any_fit=True)
             if unless_confined(later, gang).verdict is not Verdict.NO_FIT:
                 plan = Plan(Verdict.UNDECIDED, later.reason or "the room has yet to be vacated")
-        if plan.verdict is Verdict.NO_FIT and self.requeued:
-            plan = replace(plan, starts_anew=_starts_whole(self.requeued, snapshot, clock))
         return replace(plan, seconds=clock() - started)
 
 
@@ -81,16 +76,6 @@ def nearest_plan(
             if plan.placed and not violations(cluster, gang, plan, settings.levels):
                 return plan
     return unless_confined(solve(cluster, gang, settings), gang)
-
-
-def _starts_whole(task: BatchTask, snapshot: Snapshot, clock: Clock) -> bool:
-    """Whether all of its pods have room once it has stopped: elsewhere, or by preemption."""
-    (request,), cluster = task.requests, snapshot.cluster
-    with cluster.lifting(list(cluster.node_pods.of_workload(*request.gang.key))):
-        hold = task.solve(snapshot, clock).holds.get(request.gang.key)
-    if not (hold and hold.clears and hold.assignment and request.queueing):
-        return False
-    return hold.assignment.counts == tuple(one.wanted_count for one in request.queueing.workload.pod_sets)
 
 
 def _with_lost_pods(cluster: Cluster, gang: Gang) -> list[Gang]:

@@ -7,7 +7,6 @@ from functools import partial
 
 from muster.cache.snapshot import Snapshot
 from muster.capacity import growth
-from muster.gangs import elastic
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
 from muster.gangs.shapes import lacks_details
@@ -38,7 +37,7 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
         raise Unplannable("Muster runs in shadow mode")
     make, workload = _maker(state, info), info.workload
     if info.reservation:
-        return growth.with_due_slots(state.cache, workload, make(state.cache, workload))
+        return make(state.cache, workload)
     assigner = FlavorAssigner(workload, state.cache.queues.queues[info.queue], state.cache.catalog)
     reason = Unplannable("no flavor suits it")
     for assignment in assigner.assignments([pod_set.wanted_count for pod_set in workload.pod_sets]):
@@ -57,8 +56,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         settled=state.settled.by_key.get(info.key),
         # If its victims have outlasted its hold, they must not have gone in vain.
         leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
-        may_hold=state.now >= info.hold_backoff.get(False, 0)
-        and not elastic.grows_running_job(info.workload),
+        may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
         may_clear=state.now >= info.hold_backoff.get(True, 0),
     )
     queueing = Queueing(
@@ -118,15 +116,17 @@ def pods_are_missing(decision: Decision) -> bool:
 
 def _maker(state: ClusterState, info: WorkloadInfo) -> partial[Gang]:
     pods = [pod.raw for pod in state.cache.pods.queued_for(info.workload)]
-    return partial(_gang, pods, info.checks[0], info.history.observed)
+    filled = growth.filled_slots(state.cache, info.workload)
+    return partial(_gang, pods, info.checks[0], info.history.observed, filled)
 
 
 def _gang(
     pods: Sequence[Json],
     check: str,
     observed: Mapping[str, Resources],
+    filled: growth.Filled | None,
     snapshot: Snapshot,
     workload: Workload,
 ) -> Gang:
     gang = grown(gang_of(workload, snapshot, pods, check=check), observed)
-    return replace(gang, fixed_slots=workload.spare_slots())
+    return growth.with_slots(gang, workload, filled)

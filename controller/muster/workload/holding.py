@@ -7,6 +7,7 @@ from functools import partial
 
 from muster.api.placement import HoldReason
 from muster.cache import checks
+from muster.cache.slices import predecessor
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
@@ -38,10 +39,12 @@ def admitted_workloads(
     """Those that have been given room. The victims of all holds, `but` one, are as good as gone."""
     holds = (info.hold for key, info in infos.items() if info.hold and key != but)
     to_evict = {victim.key for hold in holds for victim in _still_to_evict(infos, hold)}
+    # Kueue stops no pod of a slice that another is waiting to replace.
+    replaced = {predecessor(info.workload) for info in infos.values() if not info.assumed}
     return {
         key: AdmittedWorkload(
             info.workload,
-            evictable=bool(info.checks) and not info.has_unrun_bare_pods,
+            evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
             is_protected=bool(info.protected_until),
             leaving=key in to_evict or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
-from muster.api.keys import WorkloadClass
 from muster.capacity.assumed import AssumedPlacement, assume
 from muster.gangs import tas
 from muster.gangs.fitting import confined, grown, outgrows, with_real_pods
@@ -17,16 +16,13 @@ from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan, Verdict
 from muster.model.resources import largest
 from muster.model.shape import PodShape
-from muster.scheduling.batch import BatchTask
 from muster.scheduling.repair import RepairTask
 from muster.solver.verify import violations
 from muster.workload.decision import Decision
-from muster.workload.gangs import request_for
-from muster.workload.holding import admitted_workloads, cleared_room
+from muster.workload.holding import cleared_room
 from muster.workload.info import Attempt, Search
 from muster.workload.recovery import planned_gang
 from muster.workload.reports import Outcome
-from muster.workload.stopping import is_plain_job
 
 T = TypeVar("T")
 Slots = frozenset[Slot]
@@ -83,17 +79,9 @@ class OpenSlots:
         if not (decision.wants_repair and self._asked_at(decision.wants_repair[0]) <= self._asked_at(search)):
             info, kept = decision.info, cleared_room(state, self._info.key)
             place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
-            nodes = search[1], info.history.refusing_nodes
-            decision.wants_repair = (
-                search,
-                RepairTask(*place, self._keys(slots), kept, *nodes, self._requeued()),
-            )
+            task = RepairTask(*place, self._keys(slots), kept, search[1], info.history.refusing_nodes)
+            decision.wants_repair = search, task
         return found
-
-    @property
-    def starts_anew(self) -> bool:
-        """Whether a search that found no room has found that a requeue would start all of the gang."""
-        return any(attempt and attempt.plan.starts_anew for attempt in self._decision.info.repairs.values())
 
     def move(self, slots: Slots, plan: Plan, problem: str) -> None:
         """Give the slots the nodes that `other_room` has found."""
@@ -108,20 +96,6 @@ class OpenSlots:
         )
         decision.log(Outcome.REPAIRED, problem)
         decision.inform("Repaired", f"The pods still to start were placed anew: {problem}")
-
-    def _requeued(self) -> BatchTask | None:
-        """Only for a batch Job that runs in part, since it is stopped only if that gains it something."""
-        state, info = self._state, self._info
-        is_running = any(pod.node for pod in self._assumed.slots.pods_by_slot.values())
-        is_batch = self._assumed.spec.workload_class is WorkloadClass.BATCH
-        if not (is_running and is_batch and is_plain_job(info.workload) and state.may_park(info)):
-            return None
-        request = request_for(state, replace(info, reservation=""), self.planned_gang)
-        others = {key: other for key, other in state.workloads.items() if key != info.key}
-        admitted, usage = partial(admitted_workloads, others), dict(state.settled.by_queue)
-        # No job is counted on to move for it, since the budget of moves may be spent by then.
-        spent = info.policy.defragmentation.max_moves_per_hour
-        return BatchTask([request], state.now, dict(state.holds), admitted, spent, usage=usage)
 
     def _asked_at(self, search: Search) -> float:
         attempt = self._decision.before.repairs.get(search)

@@ -13,7 +13,6 @@ from muster.capacity.bookings import Booking, Placements, bookings
 from muster.gangs import elastic, tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
-from muster.model.parking import is_gated_slice
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssignment, has_only_topologies, reserved_assignment
 from muster.quota.preemption import Reservation
@@ -134,8 +133,6 @@ def _follow_edits(decision: Decision) -> None:
     if not (info.is_nominee or info.hold) or (before == after and asked(old) == asked(new)):
         return
     decision.update(asks=info.asks + 1)
-    if is_gated_slice(old.raw) and not is_gated_slice(new.raw):  # it has been let in, for the same pods
-        return
     nominated = info.nomination.assignment if info.nomination else None
     # Kueue follows a lowered Job with the count first, and with the pods that have finished after.
     sizes = after, tuple(pod_set.spec_count for pod_set in new.pod_sets)

@@ -52,10 +52,6 @@ def is_made_of_pods(workload: Workload) -> bool:
     return {owner.kind for owner in workload.owners} - {"Workload"} == {"Pod"}
 
 
-def is_plain_job(workload: Workload) -> bool:
-    return {owner.kind for owner in workload.owners} == {"Job"}
-
-
 def say_stuck(decision: Decision, why: str, problem: str) -> None:
     """For a Workload that stays admitted for the reason `why`, in spite of a problem."""
     workload, check = decision.info.workload, decision.info.checks[0]

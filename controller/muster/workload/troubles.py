@@ -108,10 +108,10 @@ class Troubles:
         return any(("Pod", pod.key) in cache.pending for pod in cache.pods.queued_for(self._workload))
 
     def _is_of_use_in_part(self) -> bool:
-        """A service or a plain Job may be. One that is tied to a domain may find room in another."""
+        """A service or a plain Job may be. Unless it is tied to a domain, a requeue finds no more room."""
         info = self._decision.info
         gang = planned_gang(self._state.cache, info)
-        is_plain_job = stopping.is_plain_job(self._workload)
+        is_plain_job = {owner.kind for owner in self._workload.owners} == {"Job"}
         is_tied = required.levels_of(gang) or any(kept_selectors(self._workload, info.checks[0]).values())
         return (is_plain_job or gang.workload_class is not WorkloadClass.BATCH) and not is_tied
 
@@ -125,7 +125,7 @@ class Troubles:
             return "that would stop its running pods, and there may be room for the rest"
         if why := stopping.objection(self._state, self._decision.info):
             return why
-        if has_survivors and self._is_of_use_in_part() and not self._open.starts_anew:
+        if has_survivors and self._is_of_use_in_part():
             return "that would stop its running pods, and find no more room"
         # Such a Workload goes with its pods, and its count of broken plans with it.
         is_uncounted = bool(self._pods) and stopping.is_made_of_pods(self._workload)
