@@ -46,6 +46,8 @@ class Stage:
         self.now, self.objects, self.effects = START, {}, []
         self.withheld = set()
         """Kinds whose writes are sent but do not land."""
+        self.stalled = {}
+        """By kind, the changes that its watch keeps back."""
         self.tolerates_failures = False
         self.checks_ledger = True
         self.kueue = Kueue(self)
@@ -92,7 +94,7 @@ class Stage:
 
     def _report(self, obj, new):
         key = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
-        self._changes.append(Changed(obj["kind"], key, new))
+        self.stalled.get(obj["kind"], self._changes).append(Changed(obj["kind"], key, new))
 
     # Kueue, the Job controller and kube-scheduler
 
@@ -229,6 +231,7 @@ class Stage:
                 if action.kind not in self.withheld:
                     self.land(action)
                 result = WriteResult.OK if len(self._changes) > count else WriteResult.ERROR
+                result = WriteResult.CONFLICT if action.kind in self.stalled else result
                 self._events.append(Written(action, result))
 
     def land(self, write):

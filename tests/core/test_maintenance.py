@@ -551,3 +551,18 @@ def test_a_gang_whose_pod_is_bound_just_as_its_time_runs_out_is_not_requeued(lat
     stage.withheld = set()
     stage.run(60)
     assert stage.state("gang") == "Ready"
+
+
+@pytest.mark.parametrize("loses_a_node", [False, True])
+def test_a_gang_is_not_requeued_while_its_pins_have_landed_unseen(loses_a_node):
+    stage = Stage(*at("aaa0", "aaa1"))
+    stage.start("gang", size=2)
+    for rank in range(2):
+        stage.create_pod("gang", rank)
+    stage.stalled = {"Pod": []}
+    stage.run(1)
+    stage.bind("gang-0", "gang-1")
+    if loses_a_node:
+        stage.delete("Node", "aaa1")
+    stage.run(300)
+    assert stage.state("gang") == "Ready"

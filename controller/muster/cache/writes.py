@@ -61,3 +61,5 @@ class PendingWrite:
 
     writes: tuple[Write, ...]
     since: float
+    is_overtaken: bool = False
+    """The API server has answered with a conflict, so the watch is behind."""

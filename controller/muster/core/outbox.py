@@ -63,6 +63,8 @@ class Outbox:
         if self._busy.get(target := write.target) is not write:
             return
         seconds = _ECHO_SECONDS
+        if result is WriteResult.CONFLICT:
+            self._pending[target] = replace(self._pending[target], is_overtaken=True)
         if result is WriteResult.ERROR:
             failures = self._failures[target] = self._failures.get(target, 0) + 1
             seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_RETRY_SECONDS)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from muster.api.keys import WorkloadClass
 from muster.cache.pods import ManagedPod, discard
+from muster.cache.writes import PendingWrite
 from muster.capacity.assumed import AssumedPlacement
 from muster.gangs import elastic, required
 from muster.gangs.groups import group_named_by, has_begun
@@ -79,8 +80,8 @@ class Troubles:
     def give_up(self, reason: str, *, no_room: bool = False) -> None:
         """Requeue the gang, if nothing speaks against that. At the limit it waits, or is rejected."""
         decision, broken = self._decision, self._decision.info.history.broken_plans
-        if decision.info.verdict:
-            return
+        if decision.info.verdict or any(write.is_overtaken for write in self._unseen_writes()):
+            return  # pods that have changed since may well run
         repeated = f"its plan has broken {broken} times in a row"
         own = self._state.cluster.node_pods.of_workload(*self._workload.key)
         if why := self._objection(no_room=no_room):
@@ -97,10 +98,13 @@ class Troubles:
             decision.reject(f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
 
     def _knows_all_pins(self) -> bool:
-        """Not if a former leader may have pinned pods that this one's watch still shows gated."""
+        """Not if this leader or a former one may have pinned pods that the watch still shows gated."""
         since = self._state.current_since
         admitted_at = max(self._workload.admitted_at or 0.0, could_act_since(self._decision.info))
-        return since is not None and int(since) <= admitted_at
+        return since is not None and int(since) <= admitted_at and not self._unseen_writes()
+
+    def _unseen_writes(self) -> list[PendingWrite]:
+        return [write for pod in self._pods if (write := self._state.cache.pending.get(("Pod", pod.key)))]
 
     def _is_letting_through(self) -> bool:
         """Whether a write that lifts the group's gate may have landed."""
