@@ -138,12 +138,14 @@ class Checker:
             for pod in self._api.all("Pod").values()
             if _owner_of(pod)[1] == name and plan in (None, pod["metadata"]["labels"].get(PLAN))
         )
-        sound = sum(
-            bool(pod["spec"].get("nodeName"))
-            and pod["status"].get("phase") != "Failed"
-            and "deletionTimestamp" not in pod["metadata"]
+        live = [
+            pod
             for pod in pods
-        )
+            if pod["status"].get("phase") != "Failed" and "deletionTimestamp" not in pod["metadata"]
+        ]
+        bound = [pod for pod in live if pod["spec"].get("nodeName")]
+        # While a pod waits, it may be the successor of one that is done.
+        sound = sum(len(bound) == len(live) or pod["status"].get("phase") != "Succeeded" for pod in bound)
         return sound < sum(
             assigned["count"] for assigned in workload["status"]["admission"]["podSetAssignments"]
         )
