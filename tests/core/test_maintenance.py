@@ -566,3 +566,18 @@ def test_a_gang_is_not_requeued_while_its_pins_have_landed_unseen(loses_a_node):
         stage.delete("Node", "aaa1")
     stage.run(300)
     assert stage.state("gang") == "Ready"
+
+
+def test_a_new_leader_that_still_sees_the_old_pod_keeps_the_room_of_its_replacement():
+    stage = running(size=1, nodes=["aaa0"], spare=["aaa9"])
+    old = stage.objects["Pod", "gang-0"]
+    lose(stage, 0)
+    assert stage.pin_of("new-0") == "aaa9"
+    stage.delete("Pod", "new-0")
+    stage.put(old)
+    stage.restart()
+    stage.reserve("next")
+    stage.run(50)
+    assert (stage.nodes("gang"), stage.state("next")) == (["aaa9"], "Pending")
+    stage.run(15)  # so that pod does run
+    assert (stage.nodes("gang"), stage.nodes("next")) == (["aaa0"], ["aaa9"])

@@ -12,7 +12,7 @@ from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
 from muster.workload.phase import Phase
-from muster.workload.placements import PROBLEM_STORED_SECONDS
+from muster.workload.placements import PROBLEM_STORED_SECONDS, keeps_slots_until
 from muster.workload.state import ClusterState
 
 _PAUSE_AFTER_ERROR_SECONDS = 5.0
@@ -31,7 +31,7 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
         steered.release(decision)
     holding.evict_victims(decision)
     steered.keep_requeues(decision)
-    _wake_to_store_problems(decision)
+    _wake_to_store(decision)
     return decision
 
 
@@ -125,9 +125,10 @@ def _states(info: WorkloadInfo) -> set[str]:
     return {checks.state_of(info.workload, name) for name in info.checks}
 
 
-def _wake_to_store_problems(decision: Decision) -> None:
-    for since in decision.info.problems.values():
-        if (due := since + PROBLEM_STORED_SECONDS) > decision.state.now:
+def _wake_to_store(decision: Decision) -> None:
+    problems = (since + PROBLEM_STORED_SECONDS for since in decision.info.problems.values())
+    for due in (*problems, keeps_slots_until(decision.state, decision.info)):
+        if due > decision.state.now:
             decision.wake(due)
 
 

@@ -11,16 +11,19 @@ from muster.api.placement import HoldReason, PlacementSpec
 from muster.cache.cache import Cache
 from muster.cache.checks import is_being_lost, timestamp
 from muster.cache.writes import Verb, Write
+from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import hold_spec
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.workload.info import WorkloadInfo
+from muster.workload.phase import Phase
 from muster.workload.state import ClusterState
 
 NOT_STORED = "the API server does not take its Placement"
 PROBLEM_STORED_SECONDS = 5.0
 """Most problems pass sooner than this, and then cost no write."""
+_PODS_BEHIND_SECONDS = 60.0
 
 
 def stored_for(cache: Cache, workload: Workload) -> PlacementSpec | None:
@@ -69,6 +72,10 @@ def write_for(state: ClusterState, info: WorkloadInfo) -> tuple[Write | None, bo
     wanted = _wanted(info, current, state.now, must_exist=stored is not None or len(versions) > 1)
     if wanted is None:
         return None, False
+    if current and state.now < keeps_slots_until(state, info):
+        wanted = wanted.model_copy(
+            update={"pod_sets": current.pod_sets, "nodes": current.nodes, "pods": current.pods}
+        )
     is_behind = any(spec is None or _essence(spec) != _essence(wanted) for spec in versions)
     if current and not is_behind and current.problems == wanted.problems:
         return None, False
@@ -84,6 +91,23 @@ def write_for(state: ClusterState, info: WorkloadInfo) -> tuple[Write | None, bo
     }
     write = Write(Verb.CREATE, "Placement", info.key, "", body, sent=wanted)
     return replace(write, verb=Verb.REPLACE, version=stored.version) if stored else write, is_behind
+
+
+def keeps_slots_until(state: ClusterState, info: WorkloadInfo) -> float:
+    """A new leader may not yet see the pods that the last one pinned, and only the Placement has their room.
+
+    So for a while no stored slot follows an older pod, unless a pin waits for the Placement.
+    """
+    stored, assumed = stored_for(state.cache, info.workload), info.assumed
+    since = state.now if state.current_since is None else state.current_since
+    is_inherited = info.phase is Phase.ADMITTED and (info.workload.admitted_at or 0.0) < since
+    if not (is_inherited and assumed and stored and stored.pod_sets != assumed.spec.pod_sets):
+        return 0.0
+    if stored.plan != assumed.spec.plan or not has_slots_for(stored, info.workload):
+        return 0.0
+    only_follows_pods = assumed.slots.applied_to(AssumedPlacement(stored).plan).nodes == assumed.plan.nodes
+    awaits_pin = any(pod.gated for pod in assumed.slots.pods_by_slot.values())
+    return since + _PODS_BEHIND_SECONDS if only_follows_pods and not awaits_pin else 0.0
 
 
 def _essence(spec: PlacementSpec) -> object:
