@@ -26,6 +26,15 @@ def two_containers(first, second):
     return job("j", template(containers=[container(1, gpus=first), container(1, gpus=second, name="b")]))
 
 
+def after_init(init, main, count=2):
+    """Pods with an init container. Each is given as CPUs, which are then exclusive, and GPUs."""
+
+    def sized(cpu, gpu_count, **fields):
+        return container(cpu, "1Gi", gpu_count, limits={"cpu": cpu, "memory": "1Gi"}, **fields)
+
+    return job("j", template(containers=[sized(*main)], initContainers=[sized(*init, name="init")]), count)
+
+
 def slices(resource, amount, count):
     return job("j", template(resources={resource: amount}), count)
 
@@ -62,6 +71,23 @@ NUMA = {
     ),
     "bound pods that the object does not show yet": (
         [*numa_node("a", 4, 4), *(busy("a", gpus=3, name=n, phase="Pending") for n in "pq"), gpus(2)],
+        NO_FIT,
+    ),
+    # The second pod's init container fits beside the first pod, and its main container must follow it.
+    "an init container's CPU ties the pod to a zone": (
+        [*numa_node("a", 4, 4), after_init((1, 0), (6, 0))],
+        NO_FIT,
+    ),
+    "so does its GPU": ([*numa_node("a", 4, 4), after_init(("1m", 1), ("1m", 3))], NO_FIT),
+    "not to a zone that is full": ([*numa_node("a", 4, 4), after_init((1, 0), (8, 0))], "a a"),
+    "not by a fraction of a CPU": ([*numa_node("a", 4, 4), after_init(("500m", 0), (6, 0))], "a a"),
+    "not a container without CPUs of its own": (
+        [*numa_node("a", 1, 4), after_init((1, 0), ("1m", 3), 1)],
+        "a",
+    ),
+    "not in pod scope": ([*numa_node("a", 4, 4, scope="pod"), after_init((1, 0), (6, 0))], "a a"),
+    "an init container's spare CPUs stay taken": (
+        [*numa_node("a", 4, 4), after_init((5, 0), (1, 0), 3)],
         NO_FIT,
     ),
     "a node without the object is not aligned": ([*numa_node("a", 2, 2), node("b", gpus=4), gpus(4)], "b"),

@@ -128,22 +128,43 @@ def _admits_in_every_order(numa: Numa, pods: frozenset[tuple[Pod, int]]) -> bool
 
 @lru_cache(maxsize=16384)
 def _admit(numa: Numa, zones: Zones, pod: Pod) -> Zones | None:
-    """What is left after one pod, or None if it is refused. The kubelet takes the lowest zones that fit."""
+    """What is left after one pod, or None if it is refused. The kubelet takes the lowest zones that fit.
+
+    The CPUs and devices of an init container stay the pod's, for its later containers to use again. Until
+    they have, a container that asks for the same resource gets only zones that include them. Memory does not.
+    """
+    reusable: Zones = tuple((0,) * len(zone) for zone in zones)
     for container in (Aligned(FrozenMap(_total(pod))),) if numa.pod_scope else pod:
         wanted = {numa.resources.index(name): amount for name, amount in container.requests.items()}
+        tied = {z for z, zone in enumerate(reusable) if any(zone[i] for i in wanted)}
         chosen = next(
             (
                 group
                 for group in _acceptable_groups(numa, wanted)
-                if all(sum(zones[z][i] for z in group) >= amount for i, amount in wanted.items())
+                if tied.issubset(group)
+                and all(sum(zones[z][i] + reusable[z][i] for z in group) >= n for i, n in wanted.items())
             ),
             None,
         )
         if chosen is None:
             return None
-        if not container.transient:
-            zones = _take(zones, chosen, wanted)
+        if container.transient:
+            wanted = {i: amount for i, amount in wanted.items() if _ties_to_zones(numa.resources[i])}
+        new = {i: max(amount - sum(zone[i] for zone in reusable), 0) for i, amount in wanted.items()}
+        left = _take(zones, chosen, new)
+        if container.transient:
+            reusable = tuple(
+                tuple(kept + before - after for kept, before, after in zip(*amounts, strict=True))
+                for amounts in zip(reusable, zones, left, strict=True)
+            )
+        else:
+            reusable = _take(reusable, chosen, wanted)
+        zones = left
     return zones
+
+
+def _ties_to_zones(resource: str) -> bool:
+    return resource == "cpu" or "/" in resource
 
 
 def _acceptable_groups(numa: Numa, wanted: Mapping[int, int]) -> Iterator[tuple[int, ...]]:
