@@ -1223,7 +1223,7 @@ rules:
     resources: [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
     verbs: [get, list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]

@@ -20,7 +20,7 @@ from tests.core.supply import REFUSED, shape
 from tests.core.test_groups import GroupStage
 from tests.grouped import driver, executor, member
 from tests.model.reads import open_even_if_absent, recorded, undeclared
-from tests.plan import objects
+from tests.plan import objects, storage
 
 # A reader that serves several kinds asks some of them for what only another has.
 OF_ANOTHER_KIND = re.compile(
@@ -85,6 +85,10 @@ def surroundings():
         objects.claim("new", storageClassName="local"),
         objects.storage_class("disk", "z"),
         objects.storage_class("local") | {"provisioner": "kubernetes.io/no-provisioner"},
+        storage.REPORTING,
+        storage.capacity("z", 99, key=builders.ZONE),
+        storage.csi_node("n0", 9),
+        *storage.csi_claim("attached"),
         objects.runtime_class("gpu", overhead={"podFixed": {"cpu": "100m"}}),
         objects.limit_range(default={"cpu": "1"}),
         *objects.numa_node("numa", 4, 3),

@@ -46,6 +46,7 @@ RICH = template(
     volumes=[
         {"name": "a", "persistentVolumeClaim": {"claimName": "data"}},
         {"name": "b", "configMap": {"name": "settings"}},
+        {"name": "c", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "disk"}}}},
     ],
 )
 
@@ -119,7 +120,9 @@ def test_a_shape_that_is_read_once_is_each_pods_own():
 
     shapes = [footprints.shape_of(Fields(each)) for each in pods]
 
-    assert shapes == [own_shape(Fields(each)) for each in pods] and len(set(shapes)) == len(pods)
+    unnamed = [replace(s, claim_templates=tuple(("", spec) for _, spec in s.claim_templates)) for s in shapes]
+    assert [name for name, _ in shapes[0].claim_templates] == ["p-c"]
+    assert unnamed == [own_shape(Fields(each)) for each in pods] and len(set(shapes)) == len(pods)
     assert replace(shapes[1], labels=shapes[0].labels) == shapes[0]
     assert [footprints.shape_of(Fields(each)) for each in reversed(pods)] == shapes[::-1]
 

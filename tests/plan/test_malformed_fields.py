@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from tests import builders as make
-from tests.plan import objects, tenancy
+from tests.plan import objects, storage, tenancy
 from tests.plan.harness import run
 
 WRONG = [None, "", "word", -1, 1.5, 10**30, True, [], [None], ["word"], {}, {"key": ["word"]}]
@@ -23,7 +23,7 @@ RULED = make.template(
     annotations={"muster.dev/required-topology": make.ZONE},
     runtimeClassName="box",
     tolerations=[{"key": "k", "operator": "Exists"}],
-    volumes=objects.mounting("data", "new")["spec"]["volumes"],
+    volumes=storage.using("data", "new", storage.claim_spec("fast", labels=WEB))["spec"]["volumes"],
     topologySpreadConstraints=[make.spread(make.ZONE, WEB, minDomains=1)],
     affinity=make.affinity(
         apart=[make.affinity_term(make.HOSTNAME, WEB, namespaces=["default"], matchLabelKeys=["v"])],
@@ -38,6 +38,10 @@ SAMPLE = [
     *objects.bound_claim("data", "a"),
     objects.claim("new", storageClassName="fast"),
     objects.storage_class("fast", "a"),
+    storage.REPORTING,
+    storage.csi_node("b", 9),
+    storage.capacity("b", 99, class_name="fast", maximumVolumeSize="50Gi"),
+    storage.volume("spare", "b", storageClassName="fast", csi={"driver": "d", "volumeHandle": "h"}),
     objects.runtime_class(
         "box", overhead={"podFixed": {"cpu": "1"}}, scheduling={"nodeSelector": {"gen": "2"}}
     ),

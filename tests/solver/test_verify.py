@@ -22,6 +22,18 @@ from tests.builders import (
     taint,
     template,
 )
+from tests.plan.objects import claim
+from tests.plan.storage import (
+    DISK,
+    LOCAL,
+    REPORTING,
+    capacity,
+    claim_spec,
+    csi_claim,
+    csi_node,
+    using,
+    volume,
+)
 
 ME, DB = {"app": "me"}, {"app": "db"}
 NODES = [
@@ -53,6 +65,10 @@ def apart(key, labels):
     return affinity(apart=[affinity_term(key, labels)])
 
 
+NEW, OWN = claim_spec("disk"), claim_spec("local")
+ATTACHES_TWO = [DISK, csi_node("a1", 2), *csi_claim("data")]
+DISKS = [LOCAL, volume("near", "a1"), volume("far", "a2")]
+
 # The template, other objects, a bad plan, a sound one, and words of the complaint. `|` separates waves.
 CASES = {
     "missing node": (mine(), [], "gone", "a1", "does not exist"),
@@ -63,6 +79,36 @@ CASES = {
     "residents count": (mine(5), on("a1", template(4)), "a1", "a2", "4 cpu free, not 5"),
     "own port": (mine(ports=[80]), [], "a1 a1", "a1 a2", "port 80"),
     "resident's port": (mine(ports=[80]), on("a1", template(ports=[80])), "a1", "a2", "port 80"),
+    "own attachments": (using(NEW, "data"), ATTACHES_TWO, "a1 a1", "a1 a2", "3 volumes"),
+    "resident's attachments": (
+        using("data"),
+        ATTACHES_TWO + on("a1", using(NEW, NEW)),
+        "a1",
+        "a2",
+        "attaches 2",
+    ),
+    "local volumes": (using(OWN), DISKS, "a1 a1", "a1 a2", "available volumes"),
+    "a volume that two nodes reach": (
+        using(OWN),
+        [LOCAL, volume("zonal", "a", key=ZONE), volume("large", "a1", 50)],
+        "a1 a2",
+        "a2 | a1",
+        "available volumes",
+    ),
+    "storage capacity": (
+        using(NEW),
+        [DISK, REPORTING, *(capacity(zone, 19, key=ZONE) for zone in "ab")],
+        "a1 a2",
+        "a1 b1",
+        "storage capacity",
+    ),
+    "a resident's unbound claim": (
+        using("d"),
+        [*DISKS, claim("d", **OWN), *on("a1", using("d"))],
+        "a2",
+        "a1",
+        "differ",
+    ),
     "a rack is its path": (mine(annotations=IN_ONE_RACK), [], "a1 b1", "a1 a2", RACK),
     "unlabelled nodes": (mine(annotations=IN_ONE_RACK), [], "bare1 bare2", "bare1 bare1", RACK),
     "slices": (mine(annotations=SLICED), [], "a1 b1 a2 b1", "a1 a2 b1 b1", "slice"),

@@ -12,7 +12,7 @@ from muster.cache.slices import Successors
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key, PendingWrite, Target
 from muster.classify import class_of_pod
-from muster.model import budgets, volumes
+from muster.model import budgets, storage
 from muster.model.devices import gpus_under_one_root
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
@@ -53,9 +53,7 @@ class Cache(Snapshot):
         "Pod": False,
         "Namespace": False,
         "LimitRange": False,
-        "PersistentVolume": False,
-        "PersistentVolumeClaim": False,
-        "StorageClass": False,
+        **dict.fromkeys(storage.KINDS, False),
         "RuntimeClass": False,
         "PriorityClass": False,
         "ResourceFlavor": False,
@@ -78,6 +76,7 @@ class Cache(Snapshot):
         "LimitRange",
         "LocalQueue",
         "PersistentVolumeClaim",
+        "CSIStorageCapacity",
         "PodDisruptionBudget",
         "JobSet",
         "SparkApplication",
@@ -174,6 +173,8 @@ class Cache(Snapshot):
                 if obj is not None:
                     self.cluster.node_pods.namespace_labels[name] = obj["metadata"].labels("labels")
                 self.cluster.version += 1
+            case _ if kind in storage.KINDS:
+                self.cluster.version += self.cluster.storage.put(kind, key, obj)
             case _:
                 if obj is not None:
                     _check(kind, obj)
@@ -253,14 +254,6 @@ def _check(kind: str, obj: Fields) -> None:
     match kind:
         case "LimitRange":
             read_limit_ranges([obj])
-        case "PersistentVolume":
-            volumes.volume_rules(obj)
-            spec.resources("capacity")
-        case "PersistentVolumeClaim":
-            spec.texts("accessModes")
-            spec["resources"].resources("requests")
-        case "StorageClass":
-            volumes.allowed_topologies(obj)
         case "RuntimeClass":
             obj["overhead"].resources("podFixed")
             obj["scheduling"].labels("nodeSelector")

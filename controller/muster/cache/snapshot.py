@@ -90,7 +90,7 @@ class Snapshot:
     def shape_of(self, pod: Json) -> PodShape:
         """The shape of a pod that exists, and so has been through admission."""
         root = Fields(pod)
-        return volumes.with_volumes(own_shape(root), root["spec"], self.catalog)
+        return volumes.with_volumes_of_pod(own_shape(root), root, self.cluster.storage)
 
     def shape_to_be(
         self, template: Fields, namespace: str, labels: Labels, *, claims_exist: bool
@@ -108,4 +108,4 @@ class Snapshot:
             )
         elif name:
             shape = replace(shape, obstacle=f"RuntimeClass {name} does not exist")
-        return volumes.with_volumes(shape, spec, self.catalog, claims_exist=claims_exist)
+        return volumes.with_volumes(shape, self.cluster.storage, claims_exist=claims_exist)

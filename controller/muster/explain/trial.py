@@ -10,6 +10,7 @@ from muster.capacity.holds import bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
 from muster.explain.story import Chapter, JobState, Permissions, sentence
+from muster.model import storage
 from muster.model.plan import Verdict
 from muster.model.victims import Displacement
 from muster.offline.dry_run import DryRun
@@ -35,7 +36,7 @@ _DECISIVE = (
 )
 _BEARING = (
     *("Cohort", "ConfigMap", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
-    *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "NodeResourceTopology", "Topology"),
+    *(*storage.KINDS, "NodeResourceTopology", "Topology"),
 )
 
 

@@ -54,13 +54,27 @@ def with_real_pods(
         telling = FrozenMap({key: value for key, value in shape.labels.items() if key in read})
         repelled_by = frozenset(term for term, _ in node_pods.repelling(shape))
         shape = alike.setdefault((name, replace(shape, labels=telling), repelled_by), shape)
-        if shape.claims == shapes[name][rank].claims:
+        if _mounts(shape) == _mounts(shapes[name][rank]):
             successors[id(shapes[name][rank])] = shape
         shapes[name][rank] = shape
     predicted = {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
     for name, rank in expected:
         shapes[name][rank] = successors.get(id(predicted[name][rank]), shapes[name][rank])
     return with_shapes(gang, {name: tuple(own) for name, own in shapes.items()})
+
+
+def with_claims_of(gang: Gang, pinned: Mapping[Slot, PodShape]) -> Gang:
+    """The gang with the ephemeral claims of these pods, which get their volumes before they are bound."""
+    if not (mounting := {slot: shape for slot, shape in pinned.items() if shape.claim_templates}):
+        return gang
+    shapes = {pod_set.name: list(pod_set.shapes) for pod_set in gang.pod_sets}
+    for (name, rank), real in mounting.items():
+        shapes[name][rank] = replace(shapes[name][rank], claim_templates=real.claim_templates)
+    return with_shapes(gang, {name: tuple(own) for name, own in shapes.items()})
+
+
+def _mounts(shape: PodShape) -> object:
+    return shape.claims, [name for name, _ in shape.claim_templates if name]
 
 
 def _narrowed(selector: Mapping[str, str], shape: PodShape) -> PodShape:

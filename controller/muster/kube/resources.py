@@ -27,6 +27,9 @@ POD_DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisrup
 RESOURCE_SLICES = Resource("resource.k8s.io/v1", "ResourceSlice", "resourceslices", False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", False)
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
+CSI_DRIVERS = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers", False)
+CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes", False)
+CSI_STORAGE_CAPACITIES = Resource("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities", True)
 
 ADMISSION_CHECKS = Resource(keys.KUEUE_API_VERSION, "AdmissionCheck", "admissionchecks", False)
 CLUSTER_QUEUES = Resource(keys.KUEUE_API_VERSION, "ClusterQueue", "clusterqueues", False)

@@ -34,6 +34,7 @@ def _decode(decoder: msgspec.json.Decoder[Object], text: msgspec.Raw) -> Object:
 
 
 _decode_bound_pod, _decode_workload = _decoder("Pod", Mark.UNTIL_BOUND), _decoder("Workload")
+_decode_pod = _decoder("Pod")
 
 
 def decode_pod(text: msgspec.Raw) -> Object:
@@ -43,6 +44,9 @@ def decode_pod(text: msgspec.Raw) -> Object:
     is_settled = spec.get("nodeName") and metadata.get("ownerReferences")
     if not is_settled or metadata["namespace"] == keys.PLACEHOLDER_NAMESPACE:
         return decode_whole(text)
+    for position, volume in enumerate(spec.get("volumes") or ()):
+        if "ephemeral" in volume:
+            volume["name"] = _decode_pod(text)["spec"]["volumes"][position]["name"]
     # These name the pod's node, which says nothing more now, and would make each pod unlike all others.
     spec.get("nodeSelector", {}).pop(keys.HOSTNAME, None)
     if "affinity" in spec and spec["affinity"] == affinity_for(spec["nodeName"]):

@@ -1,4 +1,4 @@
-"""The small objects that pods refer to by name: classes, claims, volumes, flavors, policies."""
+"""The small objects that pods refer to by name: classes, budgets, flavors, policies."""
 
 from collections import defaultdict
 from collections.abc import Collection

@@ -13,6 +13,7 @@ from muster.api.keys import WorkloadClass
 from muster.model.node import Node
 from muster.model.node_pods import NodePod, NodePods
 from muster.model.numa import Numa, Pod
+from muster.model.storage import Storage
 
 T = TypeVar("T")
 Ints = NDArray[np.int64]
@@ -36,6 +37,7 @@ class Cluster:
         self.node_pods = NodePods()
         self.numa: dict[str, Numa] = {}
         self.gpus_per_root: dict[str, int] = {}
+        self.storage = Storage()
         self.version = 0
         """Grows with every change."""
         self._vacant: list[int] = []
@@ -78,7 +80,7 @@ class Cluster:
     def snapshot(self) -> "Cluster":
         """A cluster that changes apart from this one, so that another thread can have it."""
         other = copy(self)
-        other.node_pods = self.node_pods.snapshot()
+        other.node_pods, other.storage = self.node_pods.snapshot(), self.storage.snapshot()
         other.nodes, other.rows, other._vacant = list(self.nodes), dict(self.rows), list(self._vacant)
         other.numa, other.gpus_per_root = dict(self.numa), dict(self.gpus_per_root)
         other._allocatable, other._free, other._system, other._population = (
@@ -125,6 +127,13 @@ class Cluster:
             workload_class: np.zeros_like(column) for workload_class, column in self._population.items()
         }
         view.numa = {name: numa.emptied() for name, numa in self.numa.items()}
+        view.storage = self.storage.emptied()
+        return view
+
+    def waiving(self, limits: Collection[str]) -> "Cluster":
+        """The cluster without the limits on volumes that have these names, for reading only."""
+        view = copy(self)
+        view.storage = self.storage.waiving(limits)
         return view
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:

@@ -10,6 +10,7 @@ from enum import Flag, auto
 from muster.api.base import ApiModel
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.api.provisioning import Placeholders, Provisioning
+from muster.model.storage_objects import IN_TREE
 
 
 class Mark(Flag):
@@ -72,9 +73,9 @@ def _pod_spec(container: Field) -> Field:
         containers=container,
         initContainers=container,
         volumes=_of(
-            name=UNTIL_BOUND,
+            name=UNTIL_BOUND,  # the watch keeps that of an ephemeral volume, after which its claim is named
             persistentVolumeClaim=_of("claimName"),
-            ephemeral=_of("", UNTIL_BOUND, volumeClaimTemplate=_of(spec=_CLAIM)),
+            ephemeral=_of(volumeClaimTemplate=_of(spec=_CLAIM)),
         ),
     )
 
@@ -84,7 +85,10 @@ def _kind(names: str = "", **parts: Field) -> Field:
 
 
 _RESOURCES = _of("requests limits")
-_CLAIM = _of("accessModes storageClassName volumeName", resources=_RESOURCES)
+_CLAIM = _of(
+    "accessModes storageClassName volumeName volumeMode volumeAttributesClassName selector",
+    resources=_RESOURCES,
+)
 _TEMPLATE = _of(metadata=_metadata(), spec=_pod_spec(_container()))
 _CONDITIONS = _of("type status reason lastTransitionTime", WHOLE, message=PRIVATE)
 _CONTAINER_STATUS = _of(
@@ -127,10 +131,19 @@ DECLARED = {
     "Namespace": _kind(),
     "LimitRange": _kind(spec=_of("limits")),
     "PersistentVolume": _kind(
-        spec=_of("accessModes capacity nodeAffinity storageClassName", claimRef=_of("name namespace"))
+        spec=_of(
+            "accessModes capacity nodeAffinity storageClassName volumeMode volumeAttributesClassName",
+            claimRef=_of("name namespace uid"),
+            csi=_of("driver", volumeHandle=PRIVATE),
+            **dict.fromkeys(IN_TREE, _of()),
+        ),
+        status=_of("phase"),
     ),
     "PersistentVolumeClaim": _kind(spec=_CLAIM),
     "StorageClass": _kind("provisioner volumeBindingMode allowedTopologies"),
+    "CSIDriver": _kind(spec=_of("storageCapacity")),
+    "CSINode": _kind(spec=_of(drivers=_of("name", allocatable=_of("count")))),
+    "CSIStorageCapacity": _kind("storageClassName nodeTopology capacity maximumVolumeSize"),
     "RuntimeClass": _kind("overhead scheduling"),
     "PriorityClass": _kind("value globalDefault preemptionPolicy"),
     "PodDisruptionBudget": _kind(

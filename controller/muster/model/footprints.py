@@ -6,7 +6,7 @@ import msgspec
 
 from muster.model.fields import Fields, Json
 from muster.model.podrules import REQUIRED
-from muster.model.shape import PodShape, read_shape
+from muster.model.shape import PodShape, ephemeral_claims, read_shape
 
 _MOST_KEPT = 4096
 _OWN_FIELDS = dict.fromkeys(("nodeName", "nodeSelector"))
@@ -24,6 +24,14 @@ class Footprints:
         self._alike: dict[bytes, PodShape] = {}
 
     def shape_of(self, pod: Fields) -> PodShape:
+        """Like `own_shape`, with the names of its ephemeral claims."""
+        shape = self._unnamed(pod)
+        if not shape.claim_templates:
+            return shape
+        specs = (spec for _, spec in shape.claim_templates)
+        return replace(shape, claim_templates=tuple(zip(ephemeral_claims(pod), specs, strict=True)))
+
+    def _unnamed(self, pod: Fields) -> PodShape:
         """The same as `own_shape`, less any node affinity by name, which says nothing once it is met."""
         metadata, spec, status = pod["metadata"], pod["spec"], pod["status"].raw
         if "affinity" in spec and _NAME_TERMS in repr(spec.raw["affinity"]):

@@ -55,6 +55,7 @@ class NodePods:
         self._by_leaving: dict[bool, Group] = defaultdict(dict)
         self._by_port: dict[int, Group] = defaultdict(dict)
         self._by_claim: dict[tuple[str, str], Group] = defaultdict(dict)
+        self._with_claims: dict[bool, Group] = defaultdict(dict)  # by whether they are bookings
         self._by_anti_affinity: dict[PodTerm, Group] = defaultdict(dict)
         # Only the label keys that some selector has asked about are indexed.
         self._by_label: dict[str, dict[str, Group]] = {}
@@ -106,6 +107,9 @@ class NodePods:
 
     def using_claim(self, namespace: str, claim: str) -> Collection[NodePod]:
         return self._shown(self._by_claim.get((namespace, claim), {}))
+
+    def with_claims(self, *, booked: bool) -> Collection[NodePod]:
+        return self._shown(self._with_claims.get(booked, {}))
 
     def repelling(self, shape: PodShape) -> list[tuple[PodTerm, Collection[NodePod]]]:
         """The residents' required anti-affinity terms that select such a pod, each with its owners."""
@@ -169,9 +173,12 @@ class NodePods:
             entries.append((self._by_workload, (shape.namespace, node_pod.workload)))
         if node_pod.terminating:
             entries.append((self._by_leaving, True))
-        if shape.ports or shape.claims or shape.anti_affinity:
+        if shape.claims or shape.claim_templates:
+            names = dict.fromkeys((*shape.claims, *(name for name, _ in shape.claim_templates if name)))
+            entries += [(self._by_claim, (shape.namespace, name)) for name in names]
+            entries.append((self._with_claims, node_pod.booked))
+        if shape.ports or shape.anti_affinity:
             entries += [(self._by_port, port.port) for port in shape.ports]
-            entries += [(self._by_claim, (shape.namespace, claim)) for claim in shape.claims]
             entries += [(self._by_anti_affinity, term) for term in shape.anti_affinity]
         for key in self._by_label.keys() & shape.labels.keys():
             entries.append((self._by_label[key], shape.labels[key]))

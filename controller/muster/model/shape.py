@@ -18,6 +18,7 @@ from muster.model.podrules import (
 )
 from muster.model.resources import Aligned, Defaults, is_accelerator, read_demand
 from muster.model.selectors import NodeRule, NodeTerm, Selector, read_node_rule, read_node_term
+from muster.model.storage_objects import ClaimSpec, read_claim_spec
 from muster.model.taints import Toleration, read_tolerations
 
 NO_DEFAULTS = Defaults()
@@ -41,6 +42,8 @@ class PodShape:
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     pod_preferences: tuple[tuple[int, PodTerm], ...] = ()  # a negative weight repels
     claims: tuple[str, ...] = ()
+    claim_templates: tuple[tuple[str, ClaimSpec], ...] = ()
+    """Claims that are made for each pod. One has a name only in the shape of a single pod."""
     volume_rules: tuple[NodeRule, ...] = ()
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod
     unbound_claims: tuple[tuple[str, str], ...] = ()  # (claim, node label): its first pod fixes that label
@@ -50,6 +53,10 @@ class PodShape:
     @property
     def accelerators(self) -> int:
         return sum(amount for name, amount in self.requests.items() if is_accelerator(name))
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.claims or self.claim_templates)
 
     @property
     def own_rules(self) -> tuple[NodeRule, ...]:
@@ -127,4 +134,15 @@ def read_shape(
             for volume in spec.each("volumes")
             if "persistentVolumeClaim" in volume
         ),
+        claim_templates=tuple(
+            ("", read_claim_spec(volume["ephemeral"]["volumeClaimTemplate"]["spec"]))
+            for volume in spec.each("volumes")
+            if "ephemeral" in volume
+        ),
     )
+
+
+def ephemeral_claims(pod: Fields) -> list[str]:
+    """The names of the claims that are made from the pod's `claim_templates`."""
+    name, volumes = pod["metadata"].text("name"), pod["spec"].each("volumes")
+    return [f"{name}-{volume.text('name')}" for volume in volumes if "ephemeral" in volume]

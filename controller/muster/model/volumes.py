@@ -1,136 +1,79 @@
-"""Where a pod's volumes let it run."""
+"""Where a pod's volumes let it run, whatever other pods take. `binding` has what can run out."""
 
 from dataclasses import replace
 
 from muster.api import keys
-from muster.model.catalog import Catalog
 from muster.model.fields import Fields
-from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector, read_node_rule
-from muster.model.shape import PodShape
-
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
-_ZONE_LABELS = {
-    keys.ZONE: keys.ZONE,
-    keys.REGION: keys.REGION,
-    "failure-domain.beta.kubernetes.io/zone": keys.ZONE,
-    "failure-domain.beta.kubernetes.io/region": keys.REGION,
-}
+from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Selector
+from muster.model.shape import PodShape, ephemeral_claims
+from muster.model.storage import Storage
+from muster.model.storage_objects import Claim, ClaimSpec
 
 
-def with_volumes(shape: PodShape, spec: Fields, catalog: Catalog, *, claims_exist: bool = True) -> PodShape:
+def with_volumes(shape: PodShape, storage: Storage, *, claims_exist: bool = True) -> PodShape:
     """The shape with its volumes' rules. Without `claims_exist`, an operator will make missing claims."""
     for name in dict.fromkeys(shape.claims):
-        claim = catalog.get("PersistentVolumeClaim", name, shape.namespace)
-        if claim is not None:
-            shape = with_claim(shape, name, claim, catalog)
+        if claim := storage.claims.get((shape.namespace, name)):
+            shape = _with_claim(shape, name, claim, storage)
         elif claims_exist:
             shape = replace(shape, obstacle=f"PersistentVolumeClaim {name} does not exist")
-    for volume in spec.each("volumes"):
-        if claim := volume["ephemeral"]["volumeClaimTemplate"]:
-            shape = with_new_claim(shape, volume.text("name"), claim, catalog)
+    for _, spec in shape.claim_templates:
+        shape = _with_class_rules(shape, spec, storage)
     return shape
 
 
-def with_new_claim(shape: PodShape, name: str, claim: Fields, catalog: Catalog) -> PodShape:
-    """The shape with the rules of a claim that has no volume yet."""
-    storage_class = _class_of(claim, catalog)
-    if storage_class is None:
-        return shape
-    if storage_class.text("provisioner") == _NO_PROVISIONER:
-        rules = _any_available_volume(name, claim, storage_class["metadata"].text("name"), catalog)
-    else:
-        rules = allowed_topologies(storage_class)
-    return replace(shape, volume_rules=shape.volume_rules + rules)
+def with_volumes_of_pod(shape: PodShape, pod: Fields, storage: Storage) -> PodShape:
+    """The same for a pod that exists, whose ephemeral claims may have their volumes already."""
+    if not shape.claim_templates:
+        return with_volumes(shape, storage)
+    templates, shape = shape.claim_templates, with_volumes(replace(shape, claim_templates=()), storage)
+    for name, (_, spec) in zip(ephemeral_claims(pod), templates, strict=True):
+        claim = storage.claims.get((shape.namespace, name))
+        is_stale = claim is not None and claim.pod not in (None, pod["metadata"].text("uid"))
+        shape = with_own_claim(shape, "" if is_stale else name, spec, storage)
+    return shape
 
 
-def volume_rules(volume: Fields) -> tuple[NodeRule, ...]:
-    """The nodes that can reach a PersistentVolume, by its node affinity and its zone labels."""
-    source = f"volume {volume['metadata'].text('name')}"
-    rules = read_node_rule(volume["spec"]["nodeAffinity"], "required", f"the node affinity of {source}")
-    unzoned = NodeTerm(Selector(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)))
-    for key, value in volume["metadata"].labels("labels").items():
-        if key in _ZONE_LABELS:
-            zoned = (
-                NodeTerm(Selector((Requirement(label, "In", tuple(value.split("__"))),)))
-                for label in dict.fromkeys((key, _ZONE_LABELS[key]))
-            )
-            rules += (NodeRule(f"{key}={value} of {source}", (*zoned, unzoned)),)
-    return rules
+def with_own_claim(shape: PodShape, name: str, template: ClaimSpec, storage: Storage) -> PodShape:
+    """The shape with a claim that is made for this pod alone, and may exist.
+
+    The name counts only once it ties the pod to a place, so that pods stay alike until then.
+    """
+    key = shape.namespace, name
+    claim = storage.claims.get(key) or Claim(template)
+    if claim.volume_name or claim.selected_node or claim.is_deleted or storage.volume_of(key, claim):
+        shape = _with_claim(shape, name, claim, storage)
+        return replace(shape, claim_templates=(*shape.claim_templates, (name, claim.spec)))
+    shape = _with_class_rules(shape, claim.spec, storage)
+    return replace(shape, claim_templates=(*shape.claim_templates, ("", claim.spec)))
 
 
-def allowed_topologies(storage_class: Fields) -> tuple[NodeRule, ...]:
-    terms = tuple(
-        NodeTerm(
-            Selector(
-                tuple(
-                    Requirement(expression.required_text("key"), "In", expression.texts("values"))
-                    for expression in term.each("matchLabelExpressions")
-                )
-            )
-        )
-        for term in storage_class.each("allowedTopologies")
-    )
-    source = f"the allowedTopologies of StorageClass {storage_class['metadata'].text('name')}"
-    return (NodeRule(source, terms),) if terms else ()
-
-
-def with_claim(shape: PodShape, name: str, claim: Fields, catalog: Catalog) -> PodShape:
-    """The shape with the rules of a claim that exists."""
-    modes = claim["spec"].texts("accessModes")
-    if "deletionTimestamp" in claim["metadata"]:
+def _with_claim(shape: PodShape, name: str, claim: Claim, storage: Storage) -> PodShape:
+    modes = claim.spec.access_modes
+    if claim.is_deleted:
         return replace(shape, obstacle=f"PersistentVolumeClaim {name} is being deleted")
     if "ReadWriteOncePod" in modes:
         shape = replace(shape, sole_claims=(*shape.sole_claims, name))
-    if volume_name := claim["spec"].text("volumeName"):
-        volume = catalog.get("PersistentVolume", volume_name)
-        if volume is None:
-            return replace(shape, obstacle=f"PersistentVolume {volume_name} of claim {name} does not exist")
-        return replace(shape, volume_rules=shape.volume_rules + volume_rules(volume))
-    storage_class = _class_of(claim, catalog)
-    if storage_class is None or storage_class.text("volumeBindingMode") != "WaitForFirstConsumer":
+    if volume := storage.volume_of((shape.namespace, name), claim):
+        return replace(shape, volume_rules=shape.volume_rules + volume.rules())
+    if claim.volume_name:
+        return replace(shape, obstacle=f"PersistentVolume {claim.volume_name} of claim {name} does not exist")
+    found = storage.class_of(claim.spec)
+    if found is None or not found.waits_for_consumer:
         return replace(shape, obstacle=f"PersistentVolumeClaim {name} is not bound yet")
-    if node := claim["metadata"]["annotations"].text(_SELECTED_NODE):
+    if node := claim.selected_node:
         rule = NodeRule(f"the node chosen for claim {name}", (NodeTerm(name=Selector.of({NODE_NAME: node})),))
         return replace(shape, volume_rules=(*shape.volume_rules, rule))
-    shape = with_new_claim(shape, name, claim, catalog)
-    # The first pod decides where the volume is made, and the others must be able to reach it there.
-    if storage_class.text("provisioner") == _NO_PROVISIONER or "ReadWriteOnce" in modes:
-        reach = [keys.HOSTNAME]
-    else:
-        terms = [term for rule in allowed_topologies(storage_class) for term in rule.terms]
-        reach = sorted({requirement.key for term in terms for requirement in term.labels.requirements})
+    shape = _with_class_rules(shape, claim.spec, storage)
+    # The first pod decides which volume it gets, and the others must be able to reach that.
+    is_local = "ReadWriteOnce" in modes or "ReadWriteOncePod" in modes
+    reach = [keys.HOSTNAME] if is_local else sorted(storage.topology_keys(claim.spec, found))
     return replace(shape, unbound_claims=shape.unbound_claims + tuple((name, key) for key in reach))
 
 
-def _class_of(claim: Fields, catalog: Catalog) -> Fields | None:
-    if "storageClassName" in claim["spec"]:
-        return catalog.get("StorageClass", claim["spec"].text("storageClassName"))
-    classes = catalog.all("StorageClass")
-    return next(
-        (
-            storage_class
-            for storage_class in classes
-            if storage_class["metadata"]["annotations"].text(_DEFAULT_CLASS) == "true"
-        ),
-        None,
-    )
-
-
-def _any_available_volume(
-    name: str, claim: Fields, class_name: str, catalog: Catalog
-) -> tuple[NodeRule, ...]:
-    wanted = claim["spec"]["resources"]["requests"].amount("storage", "storage")
-    terms: list[NodeTerm] = []
-    for volume in catalog.all("PersistentVolume"):
-        spec = volume["spec"]
-        if (
-            spec.text("storageClassName") == class_name
-            and spec["claimRef"].text("name", name) == name
-            and spec["capacity"].amount("storage", "storage") >= wanted
-            and set(claim["spec"].texts("accessModes")) <= set(spec.texts("accessModes"))
-        ):
-            rules = read_node_rule(spec["nodeAffinity"], "required", "")
-            terms += rules[0].terms if rules else (NodeTerm(),)
-    return (NodeRule(f"any available volume of StorageClass {class_name}", tuple(terms)),)
+def _with_class_rules(shape: PodShape, spec: ClaimSpec, storage: Storage) -> PodShape:
+    """`allowedTopologies` bind only volumes that are yet to be made."""
+    found = storage.class_of(spec)
+    if found is None or not found.driver or storage.has_volumes(found.name):
+        return shape
+    return replace(shape, volume_rules=shape.volume_rules + found.allowed_topologies)

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 
 from muster.gangs.build import with_shapes
 from muster.model import volumes
 from muster.model.fields import Fields
 from muster.model.gang import Gang
 from muster.model.shape import PodShape, read_shape
+from muster.model.storage_objects import read_claim_spec
 from muster.offline.manifests import Item, Manifests
 from muster.offline.pending import Pending, missing_replicas
 
@@ -23,30 +25,42 @@ def with_volumes_of(
 
     def mounting(shape: PodShape, pod: Item) -> PodShape:
         if pod.root["spec"].each("volumes"):
-            claims = read_shape(pod.root, pod.namespace, shape.labels).claims
-            shape = volumes.with_volumes(
-                replace(shape, claims=claims), pod.root["spec"], manifests.cache.catalog
-            )
+            own = read_shape(pod.root, pod.namespace, shape.labels)
+            shape = replace(shape, claims=own.claims, claim_templates=own.claim_templates)
+            shape = volumes.with_volumes_of_pod(shape, pod.root, manifests.cache.cluster.storage)
         if pod.ref not in manifests.items:  # its owner has yet to make it
-            shape = _with_new_claims(manifests, manifests.items[pod.owner_refs[0]], shape, pod.name)
+            shape = _with_new_claims(
+                manifests, manifests.items[pod.owner_refs[0]].root["spec"], shape, pod.name
+            )
         return shape
 
     return (*map(mounting, shapes, pods), *shapes[len(pods) :])
 
 
 def with_own_claims(manifests: Manifests, pending: Pending, gang: Gang) -> Gang:
-    (pod_set,), mounting = gang.pod_sets, partial(_with_new_claims, manifests, pending.item)
-    shapes = map(mounting, pod_set.shapes, missing_replicas(pending.item, pending.replicas))
-    return with_shapes(gang, {pod_set.name: tuple(shapes)})
+    """The gang with the claims that the `volumeClaimTemplates` of its owner give each pod."""
+    item, spec = pending.item, pending.item.root["spec"]
+    if item.kind == "StatefulSet.apps":
+        names = iter(missing_replicas(item, pending.replicas))
+    elif item.kind == "LeaderWorkerSet.leaderworkerset.x-k8s.io":
+        leader, spec = f"{item.name}-0" if gang.name == item.name else gang.name, spec["leaderWorkerTemplate"]
+        names = chain([leader], (f"{leader}-{index}" for index in count(1)))
+    else:
+        return gang
+    if not spec.each("volumeClaimTemplates"):
+        return gang
+    alike: dict[PodShape, PodShape] = {}
+    shapes = {}
+    for pod_set in gang.pod_sets:
+        own = map(partial(_with_new_claims, manifests, spec), pod_set.shapes, names)
+        shapes[pod_set.name] = tuple(alike.setdefault(shape, shape) for shape in own)
+    return with_shapes(gang, shapes)
 
 
-def _with_new_claims(manifests: Manifests, owner: Item, shape: PodShape, pod: str) -> PodShape:
+def _with_new_claims(manifests: Manifests, owner_spec: Fields, shape: PodShape, pod: str) -> PodShape:
     """Each of a StatefulSet's missing pods has claims of its own, which may be bound already."""
-    catalog = manifests.cache.catalog
-    for template in owner.root["spec"].each("volumeClaimTemplates"):
+    storage = manifests.cache.cluster.storage
+    for template in owner_spec.each("volumeClaimTemplates"):
         name = f"{template['metadata'].required_text('name')}-{pod}"
-        claim = catalog.get("PersistentVolumeClaim", name, owner.namespace)
-        shape = (volumes.with_claim if claim else volumes.with_new_claim)(
-            shape, name, claim or template, catalog
-        )
+        shape = volumes.with_own_claim(shape, name, read_claim_spec(template["spec"]), storage)
     return shape

@@ -297,7 +297,7 @@ def _gang(manifests: Manifests, pending: Pending, workload: Workload, check: str
     gang = replace(gang, created=workload.created or math.inf)
     if item.kind in REPLICATED:
         gang = replace(gang, siblings=PodQuery(replica_selector(item), (item.namespace,)))
-    return claims.with_own_claims(manifests, pending, gang) if item.kind == "StatefulSet.apps" else gang
+    return claims.with_own_claims(manifests, pending, gang)
 
 
 def _is_pod_by_pod(item: Item, workload: Workload, gang: Gang) -> bool:

@@ -15,6 +15,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds.spark import is_size_setting
 from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
+from muster.provisioning.objects import digest
 
 KINDS = tuple(kind for kind in DECLARED if kind != "Job")
 
@@ -104,6 +105,8 @@ def _harmless_part(holder: Json, name: str, own_checks: Container[str]) -> objec
         case "message", str(text):
             is_known = holder.get("type") in _TOLD_BY_SCHEDULERS or holder.get("name") in own_checks
             return text if is_known else None
+        case "volumeHandle", str(handle):  # it matters only whether two volumes have the same
+            return digest(handle)
         case "sparkConf", dict(settings):
             return {key: value for key, value in settings.items() if is_size_setting(key)}
         # These two tell the language of a Spark application, which decides its memory overhead.

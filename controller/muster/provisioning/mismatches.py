@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from muster.cache.writes import Key
 from muster.model.cluster import Cluster
@@ -12,6 +13,7 @@ from muster.model.shape import PodShape
 from muster.provisioning.backoff import pods_fitting
 from muster.provisioning.nodes import NodesByShape
 from muster.solver.problem import filters
+from muster.solver.problem.volume_room import VolumeRoom
 
 
 @dataclass(slots=True)
@@ -88,4 +90,6 @@ def _flaw(cluster: Cluster, gang: Gang, shape: Node, names: Collection[str]) -> 
 
 def _why_not(empty: Cluster, pod: PodShape, row: int) -> str:
     broken = (rule for rule, passing in filters.node_filters(empty, pod) if not passing[row])
-    return next(broken, "have too little room for its pods, even with only system pods on them")
+    limits = VolumeRoom(empty).limits(pod)
+    spent = (f"have no room for its pods within {name}" for name, pods in limits.items() if not pods[row])
+    return next(chain(broken, spent), "have too little room for its pods, even with only system pods on them")

@@ -112,6 +112,7 @@ class _Market:
                 else:
                     is_free = number < offer.coming + offer.free
                     self._for_sale[self._cluster.rows[name]] = replace(offer, cost=0) if is_free else offer
+        self._cluster.storage = cluster.storage.expecting(self._cluster.rows.keys() - cluster.rows.keys())
 
     def is_plain(self, gang: Gang) -> bool:
         """Whether each of its pods can go wherever it fits, whatever the others do."""
@@ -204,7 +205,7 @@ class _Market:
             return False
         return not any(
             shape.ports
-            or shape.claims
+            or shape.has_claims
             or node_pods.repelling(shape)
             or any(shape.queries())
             or any(node_pods.selects(query, shape) for query in self._queries)

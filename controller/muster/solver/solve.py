@@ -1,7 +1,7 @@
 """The solver's entry points."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +54,10 @@ def solve(cluster: Cluster, gang: Gang, settings: Settings, *, any_fit: bool = F
         else settings
     )
 
-    def fits(relaxed: Gang) -> bool | None:
-        verdict = _attempt(cluster, relaxed, brief, any_fit=True, pinned=False).verdict
+    def fits(relaxed: Gang, waived: Collection[str] = ()) -> bool | None:
+        verdict = _attempt(
+            cluster.waiving(waived) if waived else cluster, relaxed, brief, any_fit=True, pinned=False
+        ).verdict
         return None if verdict is Verdict.UNDECIDED else verdict is Verdict.PLACED
 
     return replace(plan, reason=explain(cluster, gang, settings, fits))

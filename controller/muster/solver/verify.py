@@ -1,14 +1,16 @@
 """Checks a plan pod by pod, as kube-scheduler and the kubelet will.
 
 It shares no code with the search: it works on names and objects where the search works on arrays, so that
-one fault cannot both make a bad plan and pass it.
+one fault cannot both make a bad plan and pass it. Both do ask `model` what a kubelet would admit, and which
+volumes kube-scheduler would choose.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, combinations, islice
 
+from muster.model.binding import Arrival, Binder
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang, GangSpread, Slot
 from muster.model.levels import Levels, domain_path
@@ -65,6 +67,7 @@ class _Verifier:
     def check_whole(self, gang: Gang, plan: Plan, levels: Levels) -> Iterator[str]:
         """The rules that also tie pods which run in turn."""
         yield from self._unbound_claims()
+        yield from self._volume_binding(gang)
         yield from self._topology(gang, plan, levels)
         for spread in gang.gang_spreads:
             if spread.required:
@@ -79,6 +82,7 @@ class _Verifier:
                 yield from self._suitability(kind, self._node(name))
         for name, pods in arrivals.items():
             yield from self._room(self._node(name), pods)
+            yield from self._attach_limits(name, pods)
         yield from self._sole_claims()
         for kind in self._kinds:
             yield from self._anti_affinity(kind)
@@ -129,6 +133,41 @@ class _Verifier:
             if aligned and not numa.admits(aligned + self._cluster.awaited_by_kubelet(node.name)):
                 yield f"the kubelet of {node.name} could not align the pods to its NUMA zones"
 
+    def _attach_limits(self, name: str, pods: list[tuple[PodShape, int]]) -> Iterator[str]:
+        storage = self._cluster.storage
+
+        def volumes(pods: list[tuple[PodShape, int]], side: str) -> set[tuple[str, Hashable]]:
+            shapes = (shape for shape, count in pods if shape.has_claims for _ in range(count))
+            mounts = enumerate(mount for shape in shapes for mount in storage.mounts(shape))
+            return {(mount.driver, mount.volume or (side, number)) for number, mount in mounts}
+
+        wanted = volumes(pods, "planned")
+        if all(storage.attach_limit(name, driver) is None for driver, _ in wanted):
+            return
+        present = volumes([(pod.shape, 1) for pod in self._node_pods.on(name)], "present")
+        counts = Counter(driver for driver, _ in wanted | present)
+        for driver in sorted({driver for driver, _ in wanted - present}):
+            if (limit := storage.attach_limit(name, driver)) is not None and counts[driver] > limit:
+                yield f"node {name} would have {counts[driver]} volumes of {driver}, and attaches {limit}"
+
+    def _volume_binding(self, gang: Gang) -> Iterator[str]:
+        storage = self._cluster.storage
+        kinds = [kind for kind in self._kinds if kind.shape.has_claims]
+        specs = [mount.unbound for kind in kinds for mount in storage.mounts(kind.shape) if mount.unbound]
+        if not specs:
+            return
+        binder = Binder(self._cluster, [gang.key])
+        arrivals = [
+            Arrival(binder.claims_on(mounts, self._node(name)), count, wave)
+            for kind in kinds
+            if (mounts := binder.unbound(kind.shape))
+            for wave, nodes in kind.waves.items()
+            for name, count in nodes.items()
+        ]
+        if not binder.serves(arrivals):
+            limits = dict.fromkeys(storage.supply_of(spec.storage_class) for spec in specs)
+            yield f"a claim could be left without a volume, within {' and '.join(limits)}"
+
     def _sole_claims(self) -> Iterator[str]:
         users: Counter[tuple[str, str]] = Counter()
         for kind in self._kinds:
@@ -143,7 +182,9 @@ class _Verifier:
         reach: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         for kind in self._kinds:
             for claim, key in kind.shape.unbound_claims:
-                reach[claim, key].update(self._value(name, key) or name for name in kind.nodes)
+                users = self._node_pods.using_claim(kind.shape.namespace, claim)
+                names = (*kind.nodes, *(pod.node for pod in users if self._cluster.node(pod.node)))
+                reach[claim, key].update(self._value(name, key) or name for name in names)
         yield from (
             f"the users of claim {claim} differ in {key}" for (claim, key), v in reach.items() if len(v) > 1
         )

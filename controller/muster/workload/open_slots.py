@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from muster.capacity.assumed import AssumedPlacement, assume
 from muster.gangs import tas
-from muster.gangs.fitting import confined, grown, outgrows, with_real_pods
+from muster.gangs.fitting import confined, grown, outgrows, with_claims_of, with_real_pods
 from muster.gangs.unpinned import as_planned
 from muster.gangs.updates import kept_selectors
 from muster.model.frozen import Resources
@@ -56,7 +56,10 @@ class OpenSlots:
 
     def problem(self, slots: Slots) -> str:
         """What is wrong with their nodes, for the real pods' shapes. Empty if nothing."""
-        return self._problem(slots, self._assumed.plan, ignoring=self._state.ledger.yielding)
+        located = slots & self._assumed.slots.located.keys()
+        pinned = {slot: self._shapes[slot] for slot in located if slot in self._shapes}
+        gang = with_claims_of(self._gang(slots), pinned)
+        return self._problem(gang, slots, self._assumed.plan, ignoring=self._state.ledger.yielding)
 
     def book_real_sizes(self) -> None:
         """Only once the pods have room or the plan ends, lest larger bookings break the plans around them."""
@@ -107,18 +110,16 @@ class OpenSlots:
             as_of = math.inf if attempt.generation == self._state.capacity_generation else attempt.at
             return NoRepair(plan.reason, plan.verdict is not Verdict.UNDECIDED, as_of)
         with self._state.cluster.hosting(cleared_room(self._state, self._info.key)):
-            problem = self._problem(slots, as_planned(plan, self._assumed.spec.pod_sets))
+            problem = self._problem(self._gang(slots), slots, as_planned(plan, self._assumed.spec.pod_sets))
         if not problem:
             return plan
         is_overtaken = attempt.version != self._state.cluster.version
         return SEARCHING if is_overtaken else NoRepair(problem)
 
-    def _problem(self, slots: Slots, plan: Plan, ignoring: Collection[Hashable] = ()) -> str:
+    def _problem(self, gang: Gang, slots: Slots, plan: Plan, ignoring: Collection[Hashable] = ()) -> str:
         cluster = self._state.cluster
         lifted = filter(None, map(cluster.node_pods.get, (*self._keys(slots), *ignoring)))
-        return next(
-            iter(violations(cluster.without(list(lifted)), self._gang(slots), plan, self._levels)), ""
-        )
+        return next(iter(violations(cluster.without(list(lifted)), gang, plan, self._levels)), "")
 
     def _keys(self, slots: Slots) -> list[Hashable]:
         """Those of the slots' own bookings, Planned or Pinned, and of the steps that never run with them."""

@@ -82,7 +82,7 @@ def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
     if info.assumed and pods_come_first(workload):
         # Only the pods have the labels, and only the template has a spec that is not pinned.
         pods += [
-            {**pod.raw, "spec": templates[pod.pod_set]["spec"].raw}
+            {**pod.raw, "spec": {**templates[pod.pod_set]["spec"].raw, **_volumes_of(pod.raw)}}
             for pod in cache.pods.planned_for(workload, info.assumed.spec.plan)
             if pod.pod_set in templates
         ]
@@ -93,6 +93,11 @@ def planned_gang(cache: Cache, info: WorkloadInfo) -> Gang:
         shapes = ShapeMaker(workload, cache, {name: [] for name in templates}).shapes()
         gang = replace(_unchecked_gang(workload, shapes), stages=steps.stages_of(workload, cache, shapes))
     return replace(gang, workload_class=info.assumed.spec.workload_class) if info.assumed else gang
+
+
+def _volumes_of(pod: Json) -> Json:
+    """The pods of one podSet can have different claims. Those of a bound pod are no longer known."""
+    return {"volumes": pod["spec"].get("volumes")} if "spec" in pod else {}
 
 
 def _held(cache: Cache, info: WorkloadInfo, spec: HoldSpec) -> Hold | None:

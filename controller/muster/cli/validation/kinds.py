@@ -20,7 +20,7 @@ _BUILT_IN = {
     "policy": "PodDisruptionBudget",
     "resource.k8s.io": "ResourceSlice",
     "scheduling.k8s.io": "PriorityClass",
-    "storage.k8s.io": "StorageClass",
+    "storage.k8s.io": "StorageClass CSIDriver CSINode CSIStorageCapacity",
 }
 READ: tuple[Kind, ...] = (
     *(f"{name}.{group}".rstrip(".") for group, names in _BUILT_IN.items() for name in names.split()),

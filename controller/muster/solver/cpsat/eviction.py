@@ -1,13 +1,13 @@
 """The CP-SAT model that chooses victims and a placement together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
 
 import numpy as np
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import LinearExpr
+from ortools.sat.python.cp_model import LinearExpr, LiteralT
 
 from muster.model.cluster import Cluster, Ints
 from muster.model.node_pods import NodePod
@@ -16,6 +16,7 @@ from muster.model.victims import QuotaLimits, Victim
 from muster.solver.cpsat.model import Model
 from muster.solver.problem import columns, filters
 from muster.solver.problem.arrays import Problem
+from muster.solver.problem.volume_rules import Attachments
 
 Holdings = dict[int, dict[Victim, Counter[str]]]
 """By row, what each victim holds there."""
@@ -115,6 +116,8 @@ class EvictionModel(Model, Evictions):
         for node, row in enumerate(problem.rows.tolist()):
             if holdings.get(row):
                 self._add_room(node, row)
+                for rule in problem.task.volumes.attachments if problem.task.volumes else ():
+                    self._add_attach_limit(rule, node, row)
         for r, role in enumerate(problem.task.roles):
             self._add_obstruction(r, role.shape)
             self._add_alignment(r, role.shape)
@@ -145,6 +148,22 @@ class EvictionModel(Model, Evictions):
             for victim, gain in gains.items():
                 if barred := [r for r, ask in asks.items() if cleared - gain < ask]:
                     self._unless_gone(victim, tuple(barred), (node,))
+
+    def _add_attach_limit(self, rule: Attachments, node: int, row: int) -> None:
+        """A volume is detached once all of its pods on the node have gone."""
+        holders: dict[Hashable, list[Victim]] = defaultdict(list)
+        for pod in self._present.node_pods.on(self._present.at(row).name):
+            if victim := self._owner.get(pod.key):
+                for position, mount in enumerate(self._present.storage.mounts(pod.shape)):
+                    if mount.driver == rule.driver and row not in rule.present.rows.get(mount.volume, ()):
+                        holders[mount.volume or (pod.key, position)].append(victim)
+        free, most = max(int(rule.present.free[row]), 0), rule.added(row, self.problem.caps[:, node])
+        if holders and most and most + len(holders) > free:
+            stays: dict[Hashable, list[LiteralT]] = {
+                volume: [~self.evict(victim) for victim in victims] for volume, victims in holders.items()
+            }
+            limit = self.cp.add(self.attached(rule, node, stays) <= free)
+            limit.only_enforce_if(self.present(rule.roles, (node,)))
 
     def _add_obstruction(self, role: int, shape: PodShape) -> None:
         domains: dict[str, dict[int, tuple[int, ...]]] = {}

@@ -1,17 +1,21 @@
 """The CP-SAT model: how many pods of each role go on each node."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import IntVar, LinearExpr
+from ortools.sat.python.cp_model import IntVar, LinearExpr, LiteralT
 
 from muster.model.cluster import Ints
+from muster.model.storage import Choice, Choices
+from muster.model.storage_objects import ClaimSpec
 from muster.solver.problem.arrays import Assignment, Problem
 from muster.solver.problem.build import cliques, rivals
 from muster.solver.problem.columns import MISSING
 from muster.solver.problem.rules import Apart, Even, Near, Roles, Together
+from muster.solver.problem.volume_rules import Attachments, VolumeRules
 
 Cell = tuple[int, int]
 """A role and a node."""
@@ -49,6 +53,9 @@ class Model:
             self._add_near(near)
         for even in rules.even:
             self._add_even(even)
+        if (volumes := self._task.volumes) and volumes.ties_nodes:
+            self._add_attach_limits(volumes)
+            self._add_claims(volumes)
 
     def limit(self, budget: Sequence[int]) -> None:
         """Use at most `budget[t]` domains of each tier t."""
@@ -108,6 +115,22 @@ class Model:
             self.cp.add(self.count(roles, nodes) >= flag)
         return self._presence[roles, nodes]
 
+    def attached(
+        self, rule: Attachments, node: int, held: Mapping[Hashable, Sequence[LiteralT]]
+    ) -> LinearExpr:
+        """The node's volumes beyond `rule.present`: the gang's, and each `held` one with a true flag."""
+        row, reasons = int(self.problem.rows[node]), {volume: list(flags) for volume, flags in held.items()}
+        for volume, roles in rule.shared.items():
+            if self.room(roles, (node,)):
+                reasons.setdefault(volume, []).append(self.present(roles, (node,)))
+        terms = [int(rule.own[r]) * self.count([r], (node,)) for r in np.flatnonzero(rule.own).tolist()]
+        for volume, flags in reasons.items():
+            if row not in rule.present.rows.get(volume, ()):
+                terms.append(is_attached := self.cp.new_bool_var(""))
+                for flag in flags:
+                    self.cp.add_implication(flag, is_attached)
+        return LinearExpr.sum(terms)
+
     def _add_demand(self) -> None:
         for r, pods in enumerate(self._task.counts.tolist()):
             self.cp.add(self.count([r], range(len(self.problem))) == pods)
@@ -141,6 +164,42 @@ class Model:
             roles = [r for r in range(len(need)) if need[r][k] and (r, n) in self.pods]
             load = LinearExpr.weighted_sum([self.pods[r, n] for r in roles], [need[r][k] for r in roles])
             self.cp.add(load <= free[k][n] * self.used[-1][n])
+
+    def _add_attach_limits(self, volumes: VolumeRules) -> None:
+        for rule in (rule for rule in volumes.attachments if rule.shared):
+            for node, row in enumerate(self.problem.rows.tolist()):
+                if rule.added(row, self.problem.caps[:, node]) > (
+                    free := max(int(rule.present.free[row]), 0)
+                ):
+                    self.cp.add(self.attached(rule, node, {}) <= free)
+
+    def _add_claims(self, volumes: VolumeRules) -> None:
+        """Each unbound claim takes one of its node's choices, and no source gives more than it has left."""
+        users: dict[ClaimSpec, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for r, mounts in enumerate(volumes.unbound):
+            for name, _, spec in mounts:
+                assert spec is not None
+                users[spec][name].append(r)
+        draws: dict[str, list[tuple[Choice, IntVar, int]]] = defaultdict(list)
+        for spec, by_name in users.items():
+            alike: dict[int, tuple[Choices, list[int]]] = {}
+            for node, row in enumerate(self.problem.rows.tolist()):
+                choices = volumes.room.binder.choices(spec, self._task.cluster.at(row))
+                alike.setdefault(id(choices), (choices, []))[1].append(node)
+            own, shared = tuple(by_name.pop(None, ())), [tuple(roles) for roles in by_name.values()]
+            for choices, nodes in alike.values():
+                if all(choice.cost for choice in choices):
+                    most = self.room(own, nodes) + len(shared)
+                    served = [self.cp.new_int_var(0, most, "") for _ in choices]
+                    named = LinearExpr.sum([self.present(roles, tuple(nodes)) for roles in shared])
+                    self.cp.add(LinearExpr.sum(served) == self.count(own, nodes) + named)
+                    for choice, claims in zip(choices, served, strict=True):
+                        draws[choice.source].append((choice, claims, most))
+        for entries in draws.values():
+            left, unit = volumes.room.left_of(entries[0][0]), math.gcd(*(entry[0].cost for entry in entries))
+            if sum(choice.cost * most for choice, _, most in entries) > left:
+                load = LinearExpr.sum([choice.cost // unit * claims for choice, claims, _ in entries])
+                self.cp.add(load <= left // unit)
 
     def _add_slices(self) -> None:
         for limit in self._task.limits:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from muster.model.binding import Arrival
 from muster.model.cluster import Ints
 from muster.solver.problem.arrays import Assignment, Task
 from muster.solver.problem.rules import Rules
@@ -25,13 +26,31 @@ class Order:
 
 
 def ordered_roles(task: Task) -> list[int]:
-    """The roles that affinity or spread rules between the gang's own pods touch."""
-    return sorted({r for rule in task.rules.ordering for r in rule.owners + rule.targets})
+    """The roles whose nodes decide whether there is an order."""
+    return sorted({*_roles_in_rules(task), *_roles_with_claims(task)})
+
+
+def volume_waves(task: Task, assignment: Assignment) -> dict[Step, int] | None:
+    """The waves in which every unbound claim gets a volume, or None if none were found.
+
+    They are not combined with an order that other rules or the gang's steps impose.
+    """
+    if not (task.volumes and (roles := _roles_with_claims(task))):
+        return {}
+    rows, counts = assignment.rows.tolist(), assignment.counts
+    pods = {(r, rows[n]): int(counts[r, n]) for r in roles for n in np.flatnonzero(counts[r]).tolist()}
+    arrivals = [Arrival(task.volumes.claims_on(*step), count) for step, count in pods.items()]
+    waves = task.volumes.room.binder.waves_for(
+        arrivals, may_split=not task.rules.ordering and len(task.stages) == 1
+    )
+    return None if waves is None else {step: wave for step, wave in zip(pods, waves, strict=True) if wave}
 
 
 def binding_order(task: Task, assignment: Assignment) -> Order:
     """Depth-first search, which seldom has to step back."""
-    roles = ordered_roles(task)
+    if volume_waves(task, assignment) is None:
+        return Order(None, exhaustive=False)
+    roles = _roles_in_rules(task)
     if not roles:
         return Order([])
     tracker, rows = Tracker(task.rules), assignment.rows
@@ -66,6 +85,15 @@ def waves_of(task: Task, steps: list[Step]) -> dict[Step, list[int]]:
     by_depth = sorted(steps, key=lambda step: depths[step[0]])
     orders = [steps, by_depth] if by_depth != steps and _can_be_bound(rules, by_depth) else [steps]
     return min((_cut(rules, order) for order in orders), key=lambda found: found[0])[1]
+
+
+def _roles_in_rules(task: Task) -> list[int]:
+    """Those that affinity or spread rules between the gang's own pods touch."""
+    return sorted({r for rule in task.rules.ordering for r in rule.owners + rule.targets})
+
+
+def _roles_with_claims(task: Task) -> list[int]:
+    return [r for r, mounts in enumerate(task.volumes.unbound) if mounts] if task.volumes else []
 
 
 def _depths(rules: Rules, roles: int) -> list[int]:

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from muster.model.binding import Taken
 from muster.model.cluster import Floats, Ints, Mask
 from muster.model.gang import PodSetSlice
 from muster.solver.problem import filters
@@ -34,6 +35,10 @@ class Stepper:
         self._open = np.ones(problem.caps.shape, bool)  # by role and node
         self._remaining = problem.task.counts.copy()
         self._tracker = Tracker(rules)
+        self._volumes = (
+            problem.task.volumes if problem.task.volumes and problem.task.volumes.ties_nodes else None
+        )
+        self._taken = self._volumes.nothing_placed() if self._volumes else Taken()
         self._apart = [(rule.codes[problem.rows], rule.enemies) for rule in rules.apart]
         self._untied = sorted(rules.together, key=lambda rule: -len(rule.roles))
 
@@ -121,6 +126,9 @@ class Stepper:
             nodes = nodes[crowding == crowding.min()]
             node, count = self._style.choose(role, nodes, room[nodes], self._counts)
             count = self._admitted(role, node, 1 if single else count)
+            if self._volumes:
+                row = int(self._problem.rows[node])
+                count = self._volumes.serve(self._taken, role, row, self._counts[:, node], count)
             if count:
                 self._add(role, node, count)
                 pods -= count

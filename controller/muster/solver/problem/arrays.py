@@ -11,6 +11,7 @@ from muster.model.plan import Gap
 from muster.solver.problem.roles import Role
 from muster.solver.problem.rules import Roles, Rules
 from muster.solver.problem.topology import Topology
+from muster.solver.problem.volume_rules import VolumeRules
 from muster.solver.settings import Settings
 
 _MOST_PLAIN_ROLES = 16  # packing takes time by the square of the roles
@@ -47,6 +48,8 @@ class Task:
     limits: list[Limit] = field(default_factory=list)
     numa_mix: bool = False
     """Several roles are subject to NUMA alignment, so a node's caps do not tell which mixes it admits."""
+    volumes: VolumeRules | None = None
+    """None if no role has a claim."""
 
     @property
     def plain(self) -> bool:
@@ -61,7 +64,8 @@ class Task:
     def ties_nodes(self) -> bool:
         """Whether a rule other than slices can refuse mixes that each fit their node's room."""
         rules = self.rules
-        return bool(rules.together or rules.apart or rules.near or rules.even or self.numa_mix)
+        by_volumes = self.volumes is not None and self.volumes.ties_nodes
+        return bool(rules.together or rules.apart or rules.near or rules.even or self.numa_mix or by_volumes)
 
     @property
     def spreads(self) -> bool:

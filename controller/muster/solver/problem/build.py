@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from muster.solver.problem.roles import Role, split
 from muster.solver.problem.rules import Apart, Even, Roles, Rules, compile_rules
 from muster.solver.problem.topology import domains_of, topology_of
 from muster.solver.problem.tracker import Tracker
+from muster.solver.problem.volume_room import VolumeRoom
+from muster.solver.problem.volume_rules import VolumeRules
 from muster.solver.settings import Settings
 
 _MOST_JOINT_STAGES = 64
@@ -37,11 +39,14 @@ def build_task(cluster: Cluster, gangs: Sequence[Gang], settings: Settings, *, p
 
 def build_problem(task: Task) -> Problem:
     """The problem on every usable node. Rules that the caps or `task.within` now express leave the task."""
-    rooms = {}
+    rooms, volumes = {}, VolumeRoom(task.cluster, [gang.key for gang in task.gangs])
     for role in task.roles:
         if (key := (id(role.shape), len(role.ranks))) not in rooms:
-            rooms[key] = filters.room(task.cluster, role.shape, len(role.ranks))
+            rooms[key] = filters.room(task.cluster, role.shape, len(role.ranks), volumes)
     caps = np.stack([rooms[id(role.shape), len(role.ranks)] for role in task.roles])
+    if any(role.shape.has_claims for role in task.roles):
+        task.volumes = VolumeRules(volumes, task.roles, task.stages, caps)
+        task.limits += _shared_supplies(task.volumes, int(task.counts.sum()))
     _apply_rules(task, caps)
     order = task.topology.order
     rows = order[caps.max(axis=0)[order] > 0]
@@ -93,6 +98,16 @@ def _stages(gangs: Sequence[Gang], roles: Sequence[Role]) -> Mask:
             own = [[role.gang != number or role.pod_set in stage for role in roles] for stage in gang.stages]
             stages = np.concatenate([stages & np.array(members, bool) for members in own])
     return stages
+
+
+def _shared_supplies(volumes: VolumeRules, pods: int) -> Iterator[Limit]:
+    """The pods that a pool of nodes can take, for the roles that need at least so much of it."""
+    for supply, weights in volumes.supplies:
+        for least in sorted(set(weights) - {0}) if supply.is_shared else ():
+            roles = tuple(r for r, weight in enumerate(weights) if weight >= least)
+            yield Limit(
+                roles, supply.name, supply.pools, np.append((supply.totals // least).clip(max=pods), 0)
+            )
 
 
 def _apply_rules(task: Task, caps: Ints) -> None:
@@ -168,12 +183,13 @@ def _apply_spread(task: Task, even: Even, caps: Ints) -> None:
 def _contested(task: Task, rows: Ints) -> tuple[Ints, Ints]:
     """Need and free amounts of what two roles or more ask for, in the largest unit that divides the needs."""
     need, free = [], []
-    for name, amounts in demands(task):
+    resources = ((amounts, task.cluster.free(name)) for name, amounts in demands(task))
+    for amounts, left in chain(resources, task.volumes.amounts() if task.volumes else ()):
         if sum(map(bool, amounts)) > 1:
             unit = math.gcd(*amounts)
             total = sum(amount * len(role.ranks) for amount, role in zip(amounts, task.roles, strict=True))
             need.append([amount // unit for amount in amounts])
-            free.append(task.cluster.free(name)[rows].clip(0, min(total, LARGEST_AMOUNT)) // unit)
+            free.append(left[rows].clip(0, min(total, LARGEST_AMOUNT)) // unit)
     for clique in cliques(task.rules.conflicts):
         if len(clique) > 1:
             need.append([int(r in clique) for r in range(len(task.roles))])

@@ -10,6 +10,7 @@ from muster.model.podrules import PodTerm
 from muster.model.shape import PodShape
 from muster.solver.problem import columns
 from muster.solver.problem.arrays import Task
+from muster.solver.problem.volume_room import VolumeRoom
 
 TAINTED = "have a taint that it does not tolerate"
 
@@ -50,14 +51,16 @@ def resource_room(cluster: Cluster, resource: str, amount: int) -> Ints:
     return np.maximum(cluster.free(resource), 0) // min(amount, LARGEST_AMOUNT)
 
 
-def room(cluster: Cluster, shape: PodShape, most: int) -> Ints:
-    """How many pods of this shape each row could take, up to `most`."""
+def room(cluster: Cluster, shape: PodShape, most: int, volumes: VolumeRoom | None = None) -> Ints:
+    """How many pods of this shape each row could take, up to `most`. Several calls can share `volumes`."""
     allowed = np.full(len(cluster.nodes), not obstacle(cluster, shape))
     for _, passing in node_filters(cluster, shape):
         allowed &= passing
     caps = allowed * most
     for resource, amount in shape.requests.items():
         np.minimum(caps, resource_room(cluster, resource, amount), out=caps)
+    for pods in (volumes or VolumeRoom(cluster)).limits(shape).values() if shape.has_claims else ():
+        np.minimum(caps, pods, out=caps)
     return numa_room(cluster, shape, caps)
 
 

@@ -143,8 +143,9 @@ class _Compiler:
                 sharers[shape.namespace, claim, key].append(r)
             for claim in shape.sole_claims:
                 sole[shape.namespace, claim].append(r)
-        for (_, _, key), members in sharers.items():
-            self._tie(tuple(members), key, domains_of(self._cluster, self._topology, key))
+        for (namespace, claim, key), members in sharers.items():
+            users = self._cluster.node_pods.using_claim(namespace, claim)
+            self.add_ties([Tie(tuple(members), key, tuple(pod.node for pod in users))])
         for (_, claim), members in sole.items():
             enemies = np.zeros_like(self.rules.conflicts)
             enemies[np.ix_(members, members)] = True

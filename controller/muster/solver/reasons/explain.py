@@ -1,8 +1,9 @@
 """Says why a gang does not fit, in numbers, and what comes nearest to working."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import product
+from typing import Protocol
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from muster.solver.reasons import shortage
 from muster.solver.reasons.shortage import Need, counted
 from muster.solver.settings import Settings
 
-Fits = Callable[[Gang], bool | None]
-"""None if that was not found out in time."""
+
+class Fits(Protocol):
+    def __call__(self, relaxed: Gang, waived: Collection[str] = ()) -> bool | None:
+        """None if that was not found out in time. `waived` names limits on volumes that do not count."""
 
 
 def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str:
@@ -29,7 +32,7 @@ def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str
     needs = shortage.needs_of(cluster, gang)
     explainer = _Explainer(cluster, gang, settings, fits, needs)
     for need in needs:
-        if need.room.sum() < need.pods:
+        if need.total < need.pods:
             return _subject(gang, need) + shortage.describe(cluster, need) + explainer.with_fewer(need)
     reasons = (
         explainer.totals(),
@@ -37,6 +40,7 @@ def explain(cluster: Cluster, gang: Gang, settings: Settings, fits: Fits) -> str
         explainer.topology_requests(),
         explainer.slices(),
         explainer.pod_rules(),
+        explainer.volume_limits(),
     )
     return next((reason for listed in reasons for reason in listed), None) or explainer.last_resort()
 
@@ -55,7 +59,7 @@ class _Explainer:
         if self._gang.fixed_slots:  # its size is no longer the user's to choose
             return ""
         others = sum(other.pods for other in self._needs if other.name == need.name and other is not need)
-        low, high = 0, (size := min(int(need.room.sum()) + others, len(pod_set.shapes) - 1)) + 1
+        low, high = 0, (size := min(need.total + others, len(pod_set.shapes) - 1)) + 1
         while size > low:
             fewer = replace(pod_set, shapes=pod_set.shapes[:size])
             gang = replace(
@@ -162,7 +166,14 @@ class _Explainer:
         for name, details, drop in kinds:
             if details and self._fits(self._gang.reshaped(drop)):
                 rule = f"{name} {', '.join(dict.fromkeys(details))}".strip()
-                yield f"{self._under(rule)}; it fits without that rule"
+                yield f"{self._under(f'its {rule} leaves room for')}; it fits without that rule"
+
+    def volume_limits(self) -> Iterator[str]:
+        """The one limit that is to blame, or else all of them."""
+        names = list(dict.fromkeys(name for need in self._needs for name in need.volume_limits))
+        for waived in [[name] for name in names] + ([names] if len(names) > 1 else []):
+            if self._fits(self._gang, waived):
+                yield self._under(f"within {' and '.join(waived)} there is room for")
 
     def last_resort(self) -> str:
         """No single rule is to blame."""
@@ -170,7 +181,7 @@ class _Explainer:
             if rule.required and self._best_domain(rule)[1] < 1:
                 return f"{self._shortfall(rule)}; no wider level was found to hold it either"
         rooms = ", ".join(
-            f"{need.name} needs {need.pods} and has room for {need.room.sum()}" for need in self._needs[:8]
+            f"{need.name} needs {need.pods} and has room for {need.total}" for need in self._needs[:8]
         )
         text = f"its pods do not fit together under their rules, though each role fits alone ({rooms})"
         for pod_set in sorted(self._gang.pod_sets, key=lambda pod_set: -len(pod_set.shapes))[:3]:
@@ -179,8 +190,8 @@ class _Explainer:
                 return f"{text}; it fits with one pod less of {pod_set.name}"
         return text
 
-    def _under(self, rule: str) -> str:
-        """How much of the gang fits under the rule, found by leaving out its last pods."""
+    def _under(self, room_for: str) -> str:
+        """How much of the gang fits under a rule, found by leaving out its last pods."""
         slots = [slot for slot, _ in self._gang.open_slots()]
         low, high = 0, len(slots)
         while high - low > 1:
@@ -189,9 +200,9 @@ class _Explainer:
                 self._gang, fixed_slots={**self._gang.fixed_slots, **dict.fromkeys(slots[middle:])}
             )
             if (fits := self._fits(fewer)) is None:
-                return f"needs {counted(len(slots), 'pod')}, but its {rule} leaves room for fewer than {high}"
+                return f"needs {counted(len(slots), 'pod')}, but {room_for} fewer than {high}"
             low, high = (middle, high) if fits else (low, middle)
-        return f"needs {counted(len(slots), 'pod')}, but its {rule} leaves room for {low}"
+        return f"needs {counted(len(slots), 'pod')}, but {room_for} {low}"
 
     def _shortfall(self, rule: TopologyRequest) -> str:
         domain, share, need, held = self._best_domain(rule)
@@ -214,7 +225,7 @@ class _Explainer:
     def _best_domain(self, rule: TopologyRequest) -> tuple[int, float, Need, int]:
         """The domain that holds most of its worst-served role: that share, the role, its pods that fit."""
         needs = [need for need in self._needs if need.name in rule.pod_sets] or self._needs
-        held = np.array([np.bincount(self._domains(rule.level), need.room) for need in needs])
+        held = np.array([need.held(self._domains(rule.level)) for need in needs])
         shares = held / np.array([[need.pods] for need in needs])
         domain = int(np.argmax(shares.min(axis=0) + 1e-9 * shares.sum(axis=0)))
         worst = int(np.argmin(shares[:, domain]))

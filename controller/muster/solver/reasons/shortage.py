@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muster.model.cluster import Cluster, Ints, Mask
-from muster.model.gang import Gang
+from muster.model.cluster import Cluster, Floats, Ints, Mask
+from muster.model.gang import MOST_PODS, Gang
 from muster.model.quantity import format_amount
 from muster.model.resources import PODS
 from muster.model.selectors import NodeTerm, Selector
 from muster.model.shape import PodShape
 from muster.model.taints import untolerated
 from muster.solver.problem import columns, filters
+from muster.solver.problem.volume_room import VolumeRoom
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,23 @@ class Need:
     room: Ints  # by row
     suitable: Mask  # the nodes that would take such a pod if they were empty
     whole_nodes: str  # the resource of which one pod takes all that any suitable node has, or ""
+    volume_limits: dict[str, Ints]  # by name, the pods that each allows by row
+    shared_limits: list[tuple[str, Ints, Ints]]  # those that nodes share: each row's pool, and pods by pool
+
+    @property
+    def total(self) -> int:
+        return int(self.held(np.zeros_like(self.room)).sum())
+
+    def held(self, domains: Ints) -> Floats:
+        """The pods that each domain has room for."""
+        within = (self.within(domains, pools, most) for _, pools, most in self.shared_limits)
+        return np.min([np.bincount(domains, self.room), *within], axis=0)
+
+    def within(self, domains: Ints, pools: Ints, most: Ints) -> Floats:
+        """The same under one shared limit."""
+        cells, inverse = np.unique(domains * len(most) + pools, return_inverse=True)
+        pods = np.minimum(np.bincount(inverse, self.room), most[cells % len(most)])
+        return np.bincount(cells // len(most), pods).astype(float)
 
 
 def counted(count: int, noun: str) -> str:
@@ -33,7 +51,7 @@ def counted(count: int, noun: str) -> str:
 
 def needs_of(cluster: Cluster, gang: Gang) -> list[Need]:
     shapes = {id(shape): shape for _, shape in gang.open_slots()}
-    needs = []
+    needs, volumes = [], VolumeRoom(cluster, [gang.key])
     for (name, key), pods in Counter((slot[0], id(shape)) for slot, shape in gang.open_slots()).items():
         shape = shapes[key]
         suitable = np.logical_and.reduce([passing for _, passing in filters.node_filters(cluster, shape)])
@@ -42,23 +60,18 @@ def needs_of(cluster: Cluster, gang: Gang) -> list[Need]:
             for resource in shape.requests
         }
         whole = [resource for resource, amount in shape.requests.items() if amount == largest[resource]]
-        needs.append(
-            Need(
-                name,
-                shape,
-                pods,
-                filters.room(cluster, shape, pods),
-                suitable,
-                max(whole, key=len, default=""),
-            )
-        )
+        room, limits = filters.room(cluster, shape, pods, volumes), volumes.limits(shape)
+        shared = list(volumes.shared_limits(shape))
+        if shared or any((allowed[suitable] == 0).any() for allowed in limits.values()):
+            whole = []  # a node can be free and yet have no room
+        needs.append(Need(name, shape, pods, room, suitable, max(whole, key=len, default=""), limits, shared))
     return needs
 
 
 def describe(cluster: Cluster, need: Need) -> str:
     if obstacle := filters.obstacle(cluster, need.shape):
         return f"cannot start: {obstacle}"
-    room, requests = int(need.room.sum()), need.shape.requests
+    room, requests = need.total, need.shape.requests
     if need.whole_nodes:
         free = (
             f"only {counted(room, 'whole node')} {'is' if room == 1 else 'are'} free"
@@ -105,9 +118,16 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
     for resource in sorted(shorts, key=lambda name: -np.count_nonzero(shorts[name] & left)):
         if (failing := left & shorts[resource]).any():
             blame(failing, _lack(cluster, need, resource, failing))
+    for limit, allowed in need.volume_limits.items():
+        if (failing := left & (allowed == 0)).any():
+            blame(failing, f"have no room for it within {limit}")
     if left.any():
         blame(left.copy(), "cannot align it to their NUMA zones")
-    if need.room.any() and not need.whole_nodes:
+    if need.total < need.room.sum():
+        anywhere = np.zeros_like(need.room)
+        limit = min(need.shared_limits, key=lambda shared: need.within(anywhere, *shared[1:]).sum())[0]
+        found.append(f"the nodes with room share {limit}")
+    elif need.room.any() and not need.whole_nodes:
         limit = _binding_resource(cluster, need)
         found.append(
             f"the scarcest resource on the nodes with room is {'pod slots' if limit == PODS else limit}"
@@ -119,6 +139,7 @@ def _binding_resource(cluster: Cluster, need: Need) -> str:
     """The one that is used up on the most of the nodes that have room."""
     used = need.room > 0
     fits = {name: filters.resource_room(cluster, name, n)[used] for name, n in need.shape.requests.items()}
+    fits |= {name: allowed[used].clip(max=MOST_PODS) for name, allowed in need.volume_limits.items()}
     least = np.min(list(fits.values()), axis=0) if fits else 0
     return max(
         fits, key=lambda name: (np.count_nonzero(fits[name] == least), -fits[name].sum()), default=PODS

@@ -3,7 +3,7 @@
 import numpy as np
 
 from muster.model.plan import Plan, Verdict
-from muster.solver.heuristics.order import binding_order, waves_of
+from muster.solver.heuristics.order import binding_order, volume_waves, waves_of
 from muster.solver.problem.arrays import Assignment, Task
 from muster.solver.problem.topology import domains_of
 
@@ -19,6 +19,8 @@ def plans_of(task: Task, assignment: Assignment) -> list[Plan]:
     ]
     waves = [{p.name: [0] * len(p.shapes) for p in gang.pod_sets} for gang in task.gangs]
     due = waves_of(task, binding_order(task, assignment).steps or [])
+    for step, wave in (volume_waves(task, assignment) or {}).items():
+        due[step] = [wave] * len(task.roles[step[0]].ranks)
     for r, role in enumerate(task.roles):
         rows = np.repeat(assignment.rows, assignment.counts[r])
         layers = [domains_of(task.cluster, task.topology, layer.level)[rows] for layer in role.slices]

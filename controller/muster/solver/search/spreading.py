@@ -108,7 +108,8 @@ def _is_least(problem: Problem, best: Assignment, replicas: _Replicas, scorer: S
     task = problem.task
     if task.plain and not task.within:
         return True
-    unruled = replace(task, rules=Rules(task.rules.conflicts), roles=[replace(task.roles[0], slices=())])
+    roles = [replace(task.roles[0], slices=())]
+    unruled = replace(task, rules=Rules(task.rules.conflicts), roles=roles, volumes=None)
     ideal = _step(replace(problem, task=unruled), replicas, scorer)
     return ideal is not None and replicas.skew(ideal) == replicas.skew(best)
 

@@ -75,6 +75,8 @@ def obstructing(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> set[
     """Those that may keep the gang's pods away other than by what they request."""
     shapes = gang.open_shapes()
     keys = {pod.key for shape in shapes for pod, _ in obstructors(cluster, shape)}
+    if any(shape.has_claims for shape in shapes):
+        keys.update(pod.key for pod in node_pods_of(victims) if pod.shape.has_claims)
     zoned = cluster.numa if any(shape.aligned for shape in shapes) else {}
     return {
         victim
