@@ -115,6 +115,7 @@ ATTACH = {
     "two volumes with one handle": ([ONE_NODE, csi_claim("w", "x"), pods(1, "w", "x", "y")], "a"),
     "an earlier gang's booking": ([LIMITED, pods(3, NEW, name="j1"), pods(2, NEW, name="j2")], "a a a; b b"),
     "steps that run in turn": ([A, DISK, csi_node("a", 1), in_turn(NEW)], "a / a"),
+    "and are booked so": ([A, DISK, csi_node("a", 2), in_turn(NEW), pods(1, NEW, name="k")], "a / a; a"),
     "volumeClaimTemplates": ([A, DISK, csi_node("a", 2), stateful_set(3, NEW)], NO_FIT),
 }
 SIZES = [A, LOCAL, volume("small", "a", 10), volume("large", "a", 50)]
@@ -157,6 +158,7 @@ STATIC = {
     ),
     "an earlier gang's booking": ([A, LOCAL, disks("a"), [pods(1, OWN, name=n) for n in "jk"]], "a; NoFit"),
     "steps keep their volumes": ([AB, LOCAL, disks("a", "b"), in_turn(OWN)], "a / b|b / a"),
+    "and book them": ([A, LOCAL, disks("a", "a"), in_turn(OWN), pods(1, OWN, name="k")], "a / a; NoFit"),
     "volumeClaimTemplates": ([AB, LOCAL, disks("b", "b"), stateful_set(2, OWN)], "b b"),
     "one of those is bound": (
         [AB, LOCAL, disks("b"), volume("v", "a", **reserved_for("d-db-1")), stateful_set(2, OWN)],
@@ -300,6 +302,16 @@ def test_the_victims_are_those_that_detach_a_volume():
     assert victims(NEW) == ["s1", "s2"]  # they have no GPU, and so are the cheaper
     assert victims("x", NEW) == ["own-disk"]
     assert victims(NEW, NEW) == ["own-disk", "s1", "s2"]
+
+
+def test_among_many_nodes_the_cheapest_attachments_go():
+    names = [f"n{i}" for i in range(12)]
+    jobs = [
+        running(f"on-{name}", name, 1 if name in ("n3", "n7") else 2, **volumes_of(NEW)) for name in names
+    ]
+    cluster = gpu_nodes(12), queue(), DISK, [csi_node(name, 1) for name in names], jobs
+    got = only(*flat(cluster, waiting("gang", 2, 1, 9, **volumes_of(NEW))))
+    assert (victims_of(got), sorted(nodes_of(got))) == (["on-n3", "on-n7"], ["n3", "n7"])
 
 
 def test_nobody_is_evicted_for_a_volume_that_may_not_come_back():

@@ -173,7 +173,7 @@ class NodePods:
             entries.append((self._by_workload, (shape.namespace, node_pod.workload)))
         if node_pod.terminating:
             entries.append((self._by_leaving, True))
-        if shape.claims or shape.claim_templates:
+        if shape.has_claims:
             names = dict.fromkeys((*shape.claims, *(name for name, _ in shape.claim_templates if name)))
             entries += [(self._by_claim, (shape.namespace, name)) for name in names]
             entries.append((self._with_claims, node_pod.booked))

@@ -44,6 +44,8 @@ class PodShape:
     claims: tuple[str, ...] = ()
     claim_templates: tuple[tuple[str, ClaimSpec], ...] = ()
     """Claims that are made for each pod. One has a name only in the shape of a single pod."""
+    later_claims: tuple[ClaimSpec, ...] = ()
+    """Of a booking: those that need a volume, but are attached in place of an earlier step's."""
     volume_rules: tuple[NodeRule, ...] = ()
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod
     unbound_claims: tuple[tuple[str, str], ...] = ()  # (claim, node label): its first pod fixes that label
@@ -56,7 +58,7 @@ class PodShape:
 
     @property
     def has_claims(self) -> bool:
-        return bool(self.claims or self.claim_templates)
+        return bool(self.claims or self.claim_templates or self.later_claims)
 
     @property
     def own_rules(self) -> tuple[NodeRule, ...]:

@@ -29,17 +29,28 @@ class SharedRoom:
         self._loads: dict[str, list[Counter[str]]] = defaultdict(lambda: [Counter() for _ in stages])
 
     def add(self, pod_set: str, node: str, shape: PodShape) -> PodShape:
-        """Count a pod. Gives its shape with only the requests that go beyond what was counted before."""
+        """Count a pod. Gives its shape with only the requests and attachments beyond those counted before."""
         if len(self._stages) < 2:
             return shape
         loads = self._loads[node]
+        classes = [f"claims of {spec.storage_class}" for _, spec in shape.claim_templates]
+        asked = {**shape.requests, **Counter(classes)}
 
         def peak() -> Mapping[str, int]:
-            return {name: max(load[name] for load in loads) for name in shape.requests}
+            return {name: max(load[name] for load in loads) for name in asked}
 
         before = peak()
         for stage, load in zip(self._stages, loads, strict=True):
             if pod_set in stage:
-                load.update(shape.requests)
+                load.update(asked)
         added = {name: amount - before[name] for name, amount in peak().items() if amount > before[name]}
-        return shape if added == shape.requests else replace(shape, requests=FrozenMap(added))
+        if added == asked:
+            return shape
+        attached, later = [], []
+        for position, (name, spec) in enumerate(shape.claim_templates):
+            if name or classes[:position].count(classes[position]) < added.get(classes[position], 0):
+                attached.append((name, spec))
+            else:
+                later.append(spec)
+        requests = FrozenMap({name: amount for name, amount in added.items() if name in shape.requests})
+        return replace(shape, requests=requests, claim_templates=tuple(attached), later_claims=tuple(later))

@@ -176,7 +176,8 @@ class Storage:
             if claim := self.claims.get(key) or (Claim(template) if template else None):
                 mount = self.mount(key, claim)
                 found[mount.volume or position] = mount
-        return list(found.values())
+        later = (self.mount(("", ""), Claim(spec))._replace(driver="") for spec in shape.later_claims)
+        return [*found.values(), *later]
 
     def mount(self, key: ClaimKey, claim: Claim) -> Mount:
         if volume := self.volume_of(key, claim):
