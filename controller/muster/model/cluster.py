@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster.api.keys import WorkloadClass
+from muster.model.memos import Memos
 from muster.model.node import Node
 from muster.model.node_pods import NodePod, NodePods
 from muster.model.numa import Numa, Pod
@@ -45,7 +46,7 @@ class Cluster:
         self._free: dict[str, Ints] = {}
         self._system: dict[str, Ints] = {}  # what system pods take
         self._population = {workload_class: np.zeros(0, np.int64) for workload_class in WorkloadClass}
-        self._memos: dict[Hashable, Any] = {}
+        self._memos = Memos(_MOST_MEMOS)
 
     def node(self, name: str) -> Node | None:
         return self.nodes[self.rows[name]] if name in self.rows else None
@@ -138,12 +139,7 @@ class Cluster:
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A value that depends on the nodes alone. Snapshots share it until a node changes."""
-        value: T | None = self._memos.get(key)
-        if value is None:
-            if len(self._memos) >= _MOST_MEMOS:
-                self._memos.clear()
-            value = self._memos[key] = compute()
-        return value
+        return self._memos.get(key, compute)
 
     def set_node(self, node: Node) -> None:
         if node == self.node(node.name):
@@ -226,7 +222,7 @@ class Cluster:
 
     def _nodes_changed(self) -> None:
         self.version += 1
-        self._memos = {}
+        self._memos = Memos(_MOST_MEMOS)
 
     def _tables(self) -> tuple[dict[Any, Ints], ...]:
         return self._allocatable, self._free, self._system, self._population

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from muster.api import keys
 from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap
+from muster.model.memos import Memos
 from muster.model.node import Node
 from muster.model.selectors import NodeTerm
 from muster.model.shape import PodShape
@@ -93,7 +94,7 @@ class Storage:
         self._label_keys: frozenset[str] = frozenset()
         self._waived: Collection[str] = ()
         self._new_nodes: Collection[str] = ()
-        self._memos: dict[Hashable, Any] = {}
+        self._memos = Memos(_MOST_MEMOS)
 
     def put(self, kind: str, key: tuple[str, str], obj: Fields | None) -> bool:
         """Take in an object of one of `KINDS`, or with None forget it. False if that changes nothing."""
@@ -117,14 +118,14 @@ class Storage:
             case _:
                 has_changed = self._put_capacity(key, read_capacity(obj) if obj else None)
         if has_changed:
-            self._memos = {}
+            self._memos = Memos(_MOST_MEMOS)
         return has_changed
 
     def snapshot(self) -> "Storage":
         """A copy that changes apart from this one."""
         other = copy(self)
         for name, table in vars(self).items():
-            if isinstance(table, dict) and table is not self._memos:
+            if isinstance(table, dict):
                 setattr(other, name, table.copy())
         return other
 
@@ -135,23 +136,18 @@ class Storage:
     def waiving(self, limits: Collection[str]) -> "Storage":
         """A view without the limits of these names."""
         view = copy(self)
-        view._waived, view._memos = limits, {}
+        view._waived, view._memos = limits, Memos(_MOST_MEMOS)
         return view
 
     def expecting(self, nodes: Collection[str]) -> "Storage":
         """A view in which these nodes, which are yet to come, have any capacity unless one is reported."""
         view = copy(self)
-        view._new_nodes, view._memos = nodes, {}
+        view._new_nodes, view._memos = nodes, Memos(_MOST_MEMOS)
         return view
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A value that is kept until an object changes."""
-        value: T | None = self._memos.get(key)
-        if value is None:
-            if len(self._memos) >= _MOST_MEMOS:
-                self._memos.clear()
-            value = self._memos[key] = compute()
-        return value
+        return self._memos.get(key, compute)
 
     def class_of(self, spec: ClaimSpec) -> StorageClass | None:
         """Of several default classes the newest counts, as for the API server."""
@@ -301,7 +297,7 @@ class Storage:
     def _without_ephemeral_claims(self) -> "Storage":
         ephemeral = [(key, claim) for key, claim in self.claims.items() if claim.pod is not None]
         other, freed = self.snapshot(), Counter[str]()
-        other._memos = {}
+        other._memos = Memos(_MOST_MEMOS)
         for key, claim in ephemeral:
             other.unbound.pop(key, None)
             if volume := self.volume_of(key, claim):
