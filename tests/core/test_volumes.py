@@ -3,6 +3,7 @@
 import pytest
 
 from tests.core.stage import Stage
+from tests.core.supply import REFUSED
 from tests.plan.objects import claim
 from tests.plan.storage import DISK, LOCAL, REPORTING, capacity, claim_spec, csi_node, using, volume
 
@@ -50,6 +51,7 @@ def test_a_pinned_pod_is_not_replaced_for_lack_of_the_volume_that_it_has_just_go
         stage.run()
         reference = {"namespace": "default", "name": f"gang-{rank}-v0"}
         stage.patch("PersistentVolume", name, spec={"claimRef": reference})
+    stage.patch("Pod", "gang-1", status=REFUSED)  # from an earlier try, and it stays until the pod is bound
     stage.bind("gang-0")
     stage.run(2)
     assert (stage.pin_of("gang-1"), stage.nodes("gang")) == ("a", ["a", "a"])
