@@ -164,3 +164,30 @@ def test_applying_a_lowered_job_again_keeps_its_size_unless_that_has_changed(app
         stored,
         "4 to 3",
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_suspended", "mark", "kept"),
+    [
+        (3, 5, True, "4 to 3", None),  # its user, who might next ask for 3
+        (3, 2, True, "4 to 3", None),
+        (3, 2, True, "4 to 2", "4 to 2"),  # the controller
+        (3, 2, False, "4 to 3", "4 to 3"),  # Kueue starts it with fewer, and sets it back
+        (2, 3, True, "4 to 3", "4 to 3"),
+    ],
+)
+def test_only_a_size_of_the_users_own_takes_the_mark_off_a_lowered_job(
+    before, after, is_suspended, mark, kept
+):
+    def partial(parallelism, suspend, mark):
+        notes = {"kueue.x-k8s.io/job-min-parallelism": "1", keys.LOWERED: mark}
+        spec = {"parallelism": parallelism, "suspend": suspend}
+        pods = template(labels={} if suspend else {keys.KUEUE_PODSET: "main"})
+        return job("j", pods, 8, spec=spec, labels={keys.KUEUE_QUEUE: "a"}, annotations=notes)
+
+    new, old = partial(after, is_suspended, mark), partial(before, True, "4 to 3")
+    result = admit(new, old=old, entry=admission.named_queue)
+    assert (result["spec"]["parallelism"], result["metadata"]["annotations"].get(keys.LOWERED)) == (
+        after,
+        kept,
+    )

@@ -50,10 +50,17 @@ def keep_mark_true(request: AdmissionRequest, _: Directory) -> list[str]:
 
 
 def keep_lowered(draft: Draft, old: Json) -> None:
-    """Applying a Job's manifest again does not undo its partial admission, which Kueue would refuse."""
+    """Applying a Job's manifest again does not undo its partial admission, which Kueue would refuse.
+
+    A size of the user's own ends it at once, or a further edit could pass for Muster's.
+    """
     mark = (*ANNOTATIONS, keys.LOWERED)
     job = read_partial_job(old) if draft.kind == "Job.batch" and lookup(old, mark) else None
     if not (job and job.lowered) or (job.is_suspended and not draft.get(*mark)):
+        return
+    is_resized = draft.get("spec", "parallelism") not in (*job.lowered, job.parallelism)
+    if is_resized and draft.get("spec", "suspend") and draft.get(*mark) == lookup(old, mark):
+        draft.remove(mark)
         return
     draft.fill(mark, lookup(old, mark))
     for name in ("parallelism", "completions") if job.completions_follow else ("parallelism",):
