@@ -208,8 +208,8 @@ class Faults:
             and not change.old
             and controller_of(pod).get("kind") == "Job"
             and self.happens(0.04, "duplicate")
+            and (job := self._api.get("Job", ("default", controller_of(pod)["name"])))
         ):
-            job = self._api.get("Job", ("default", controller_of(pod)["name"]))
             twin = pod_for(job, labels_of(pod).get(INDEX_LABEL, ""))
             duplicate = partial(self.duplicate, twin, self._rng.choice([0.1, 15]) * self._rng.random())
             self._clock.after(self._rng.choice([0.1, 3]) * self._rng.random(), duplicate)
