@@ -53,6 +53,32 @@ def test_the_slot_of_a_pod_that_is_done_for_good_is_the_one_that_is_freed(stage)
     assert free(stage) == [8, 0]
 
 
+def test_the_last_pod_of_a_job_takes_the_slot_that_was_booked_for_it(stage):
+    stage.run_pods("gang", 2)
+    stage.patch("Pod", "gang-0", status={"phase": "Succeeded"})
+    stage.delete("Pod", "gang-1")
+    stage.patch("Workload", "gang", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.run()
+    stage.create_pod("gang", 2)
+    stage.run()
+    assert (stage.pin_of("gang-2"), free(stage)) == (stage.nodes("gang")[1], [8, 0])
+
+
+def test_a_pod_whose_slot_was_not_booked_keeps_out_of_room_that_is_being_released(stage):
+    stage.run_pods("gang", 2)
+    first, second = stage.nodes("gang")
+    stage.delete("Pod", "gang-0")
+    stage.delete("Pod", "gang-1")
+    stage.patch("Workload", "gang", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.start("next")
+    stage.evict("next")
+    stage.run()
+    assert stage.booked(second) == ["Releasing"]
+    stage.create_pod("gang", 1)
+    stage.run()
+    assert stage.pin_of("gang-1") == first
+
+
 def test_a_requeued_job_is_planned_for_the_pods_that_are_still_due():
     stage = Stage("n1")
     stage.reserve("gang", size=2)

@@ -83,7 +83,8 @@ class _PodSetSlots:
         self._pod_set = pod_set
         self._nodes = nodes
         self._assignment = assignment
-        self._free = dict.fromkeys(range(len(nodes)))
+        self._free: dict[int, None] = {}
+        """The likeliest to get a pod first. They are booked, and given to pods, in this order."""
         self._free_on: dict[str, dict[int, None]] = {}
         for rank, node in enumerate(nodes):
             self._free_on.setdefault(node, {})[rank] = None
@@ -93,6 +94,7 @@ class _PodSetSlots:
         where = {pod: location(pod) for pod in pods if not pod.ended}
         done = {rank[pod] for pod in pods if pod.phase == "Succeeded"}
         leaving = {rank[pod] for pod in where if pod.terminating}
+        self._free = dict.fromkeys(sorted(range(len(self._nodes)), key=done.__contains__))
 
         def give(
             candidates: list[ManagedPod], choose: Callable[[ManagedPod], int | None]
@@ -112,7 +114,7 @@ class _PodSetSlots:
         if not leaving:
             self._assignment.surplus += left
         missing = self._pod_set.remaining_count - (len(self._nodes) - len(self._free))
-        likeliest = sorted(self._free, key=done.__contains__)[: max(missing, 0)]
+        likeliest = list(self._free)[: max(missing, 0)]
         self._assignment.expected += [(self._pod_set.name, rank) for rank in likeliest]
         if likeliest:
             self._assignment.short.add(self._pod_set.name)

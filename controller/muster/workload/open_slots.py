@@ -59,7 +59,12 @@ class OpenSlots:
         located = slots & self._assumed.slots.located.keys()
         pinned = {slot: self._shapes[slot] for slot in located if slot in self._shapes}
         gang = with_claims_of(self._gang(slots), pinned)
-        return self._problem(gang, slots, self._assumed.plan, ignoring=self._state.ledger.yielding)
+        # Where fewer pods are due than there are slots, a new pod may have one that was not booked for it.
+        spare = {each.name for each in self._info.workload.pod_sets if each.remaining_count < each.count}
+        were_booked = spare.isdisjoint(name for name, _ in slots - located)
+        return self._problem(
+            gang, slots, self._assumed.plan, self._state.ledger.yielding if were_booked else ()
+        )
 
     def book_real_sizes(self) -> None:
         """Only once the pods have room or the plan ends, lest larger bookings break the plans around them."""
