@@ -10,10 +10,13 @@ from random import Random
 
 import pytest
 
+from e2e.cluster.kueue import NIC_QUOTA
 from e2e.cluster.objects import with_metadata
-from e2e.cluster.world import FOREIGN
+from e2e.cluster.world import FOREIGN, QUOTA
+from e2e.devices import publish
 from e2e.placing import evictions, name_of, node_of, placement, submit
 from muster.api import keys
+from tests.plan import device_instances
 from tests.plan.exhaustive import roles_of
 from tests.plan.instances import random_cluster, random_gang
 
@@ -30,9 +33,31 @@ def test_kube_scheduler_binds_every_pinned_pod(world, seed):
     node_pods = [world.create(with_metadata(p, "labels", FOREIGN)) for p in cluster if p["kind"] == "Pod"]
     world.wait_running(None, len(node_pods))
 
+    run_gangs(world, lambda name: random_gang(rng, 8, name=name))
+
+
+@pytest.mark.parametrize("seed", range(-(-GANGS // 2 // GANGS_PER_CLUSTER)))
+def test_kube_scheduler_finds_devices_for_every_pinned_pod(world, seed):
+    rng = Random(f"differential devices {seed}")
+    cluster = device_instances.random_cluster(rng, 12, prefix=f"{world.name}-n", has_gates=False)
+    objects = [*device_instances.classes(has_gates=False), *device_instances.cluster_objects(cluster)]
+    world.set_quota(QUOTA | {NIC_QUOTA: 1000})
+    publish(world, *objects)
+
+    def make(name):
+        *templates, gang = device_instances.gang_objects(
+            name, device_instances.random_roles(rng, has_gates=False)
+        )
+        publish(world, *templates)
+        return gang
+
+    run_gangs(world, make)
+
+
+def run_gangs(world, make):
     running, placed = [], 0
     for number in count():
-        gang = submit(world, random_gang(rng, 8, name=f"gang-{number}"))
+        gang = submit(world, make(f"gang-{number}"))
         if is_pinned(world, gang):
             assert_bound_as_planned(world, gang)
             running.append(gang)
@@ -55,7 +80,7 @@ def is_pinned(world, gang):
     check = world.wait(answered, f"a verdict on {name_of(gang)}")
     pinned = any(keys.PLAN_LABEL in each.get("labels", {}) for each in check.get("podSetUpdates", []))
     if check["state"] == "Ready" and not pinned:
-        assert "minDomains" in check["message"]
+        assert "minDomains" in check["message"] or "the first devices that will do" in check["message"]
     return pinned
 
 
@@ -74,3 +99,8 @@ def assert_bound_as_planned(world, gang):
 def remove(world, gang):
     world.delete("JobSet", name_of(gang))
     world.wait(lambda: not world.list("Pod", f"gang={name_of(gang)}"), f"the pods of {name_of(gang)} to go")
+    owned = f"{name_of(gang)}-"
+    world.wait(
+        lambda: not any(name_of(one).startswith(owned) for one in world.list("ResourceClaim")),
+        "its claims to go",
+    )

@@ -58,13 +58,13 @@ def wait_all_running(world, pods):
     return [world.wait_running(each, 1)[0] for each in pods]
 
 
-def test_claims_with_a_required_rack_wait_without_their_quota_and_other_claims_run(world):
+def test_claims_on_shared_devices_wait_for_a_required_rack_without_their_quota_and_others_run(world):
     add_racks(world, r1=1, r2=1)
     api, driver = "resource.k8s.io/v1", f"{world.name}.example.com"
     world.apply(manifest(api, "DeviceClass", DEVICE_CLASS, spec={}))
     for name in ("r1-0", "r2-0"):
         pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": driver, "nodeName": name, "pool": pool, "devices": [{"name": "channel"}]}
+        spec = {"driver": driver, "allNodes": True, "pool": pool, "devices": [{"name": "channel"}]}
         world.apply(manifest(api, "ResourceSlice", f"{world.name}-{name}", spec=spec))
     devices = {"requests": [{"name": "channel", "exactly": {"deviceClassName": DEVICE_CLASS}}]}
     world.apply(manifest(api, "ResourceClaimTemplate", "imex", spec={"spec": {"devices": devices}}))

@@ -39,8 +39,8 @@ def start_api_server(site: Site, *extra: str) -> None:
     site.processes.wait_until("kube-apiserver", lambda: answers(f"{server}/readyz", site.certificate))
 
 
-def start_controllers(site: Site) -> None:
-    _start_controller(site, "kube-scheduler")
+def start_controllers(site: Site, *extra: str) -> None:
+    _start_controller(site, "kube-scheduler", *extra)
     _start_controller(
         site,
         "kube-controller-manager",
@@ -48,6 +48,7 @@ def start_controllers(site: Site) -> None:
         "--node-monitor-grace-period=720h",
         # The API server refuses the pods' loopback addresses as endpoints, and these would keep trying.
         "--controllers=*,-endpoints-controller,-endpointslice-controller",
+        *extra,
     )
 
 

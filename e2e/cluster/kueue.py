@@ -19,6 +19,8 @@ from muster.api import keys
 NAMESPACE = "kueue-system"
 DEVICE_CLASS, DEVICE_QUOTA = "channel.e2e.muster.dev", "e2e.muster.dev/channel"
 """From v0.18, Kueue admits claims only of a class that its configuration maps to a resource."""
+GPU_CLASS, NIC_CLASS, NIC_QUOTA = "gpu.example.com", "nic.example.com", "example.com/nic"
+_MAPPED = {DEVICE_QUOTA: DEVICE_CLASS, "nvidia.com/gpu": GPU_CLASS, NIC_QUOTA: NIC_CLASS}
 _SERVICE = "kueue-webhook-service"
 _SECRET = "kueue-webhook-server-cert"
 _CONFIG_FILE = "kueue.yaml"
@@ -86,7 +88,9 @@ def _config(health: str, port: int, certificates: Path, kinds: list[Kinds]) -> J
     return manager_config("config.kueue.x-k8s.io/v1beta2", health, webhook) | {
         "namespace": NAMESPACE,
         "integrations": {"frameworks": frameworks},
-        "resources": {"deviceClassMappings": [{"name": DEVICE_QUOTA, "deviceClassNames": [DEVICE_CLASS]}]},
+        "resources": {
+            "deviceClassMappings": [{"name": k, "deviceClassNames": [v]} for k, v in _MAPPED.items()]
+        },
         "controller": {"groupKindConcurrency": _CONCURRENCY},
         "featureGates": {
             "VisibilityOnDemand": False,

@@ -161,7 +161,10 @@ def test_the_schemas_are_those_of_the_imported_models():
                     compare(inner.values or inner, getattr(models, part))
 
     for name, _, group in (kind.partition(".") for kind in set(kinds.READ) - custom.KINDS.keys()):
-        compare(built_in.kinds_in(group)[name]["v1"], getattr(models, f"V1{name}"))
+        compare(
+            built_in.kinds_in(group)[name]["v1"],
+            getattr(models, "ResourceV1ResourceClaim" if name == "ResourceClaim" else f"V1{name}"),
+        )
     assert models.V1Toleration in seen
 
 

@@ -101,7 +101,10 @@ def test_claims_with_a_required_topology_wait_and_give_their_quota_back(stage, a
 )
 def test_claims_pass_through_where_no_required_topology_can_break(stage, options, size):
     stage.reserve("gang", template(resourceClaims=CLAIMS, **options), size)
-    assert said(stage) == "Ready: Passed through unpinned: podSet main has DRA resource claims"
+    assert (
+        said(stage) == "Ready: Passed through unpinned: podSet main has DRA resource claims, "
+        "and Muster does not see its ResourceClaimTemplate imex"
+    )
 
 
 def test_a_racks_name_alone_is_not_one_domain_if_two_blocks_have_it(stage):

@@ -20,7 +20,7 @@ from tests.core.supply import REFUSED, shape
 from tests.core.test_groups import GroupStage
 from tests.grouped import driver, executor, member
 from tests.model.reads import open_even_if_absent, recorded, undeclared
-from tests.plan import objects, storage
+from tests.plan import devices, objects, storage
 
 # A reader that serves several kinds asks some of them for what only another has.
 OF_ANOTHER_KIND = re.compile(
@@ -93,6 +93,29 @@ def surroundings():
         objects.limit_range(default={"cpu": "1"}),
         *objects.numa_node("numa", 4, 3),
         objects.resource_slice("n0", "a", "a"),
+        *devices_of_every_form(),
+    ]
+
+
+def devices_of_every_form():
+    policy = {"default": "1", "validRange": {"min": "1", "step": "1"}}
+    listed = devices.several(
+        4,
+        {"fast": True, "cuda": {"version": "9.0.0"}},
+        {"value": "8", "requestPolicy": policy},
+        allowMultipleAllocations=True,
+        consumesCounters=devices.consuming("board", power=1),
+        taints=[builders.taint("old", effect="None")],
+    )
+    either = devices.first_available(devices.request(1, "true", memory="2"), devices.request())
+    constraint = {"matchAttribute": f"{devices.GPUS}/fast"}
+    rule = {"spec": {"deviceSelector": {"device": "gpu-3"}, "taint": builders.taint("broken")}}
+    return [
+        devices.device_class(extended="example.com/gpu"),
+        devices.slice_of("n1", listed, sharedCounters=[devices.counters("board", power=4)]),
+        devices.claim_template("gpu", either, devices.request(name="more"), constraints=[constraint]),
+        *devices.holder("holder", "n1", "gpu-0", memory="3"),
+        builders.cluster_object(devices.API, "DeviceTaintRule", "rule", rule),
     ]
 
 
@@ -123,6 +146,7 @@ def run_operators_jobs(stage):
     exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": HOSTNAME}
     stage.put(builders.jobset("set", Role("main", template()), annotations=exclusive))
     stage.reserve("set", template(), owner="JobSet")
+    stage.reserve("claiming", devices.claiming("gpu"))
     stage.run()
 
 

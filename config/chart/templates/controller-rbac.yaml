@@ -20,7 +20,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [get, list, watch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]

@@ -1,11 +1,11 @@
 """What Muster knows of a cluster, built from Kubernetes objects: by watches, or from files."""
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import ClassVar
 
 from muster.api import keys
 from muster.cache.checks import is_over
+from muster.cache.devices import DeviceCache
 from muster.cache.placements import StoredPlacement, read_placement
 from muster.cache.pods import ManagedPods, read_managed_pod
 from muster.cache.slices import Successors
@@ -13,7 +13,7 @@ from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key, PendingWrite, Target
 from muster.classify import class_of_pod
 from muster.model import budgets, storage
-from muster.model.devices import gpus_under_one_root
+from muster.model.dra import inventory
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.footprints import Footprints
@@ -35,6 +35,8 @@ _BEAR_ON_NEEDS = (
     "PlacementPolicy",
     "LimitRange",
     "RuntimeClass",
+    "DeviceClass",
+    "ResourceClaimTemplate",
 )
 
 
@@ -68,7 +70,7 @@ class Cache(Snapshot):
         "JobSet": True,
         "SparkApplication": True,
         "NodeResourceTopology": True,
-        "ResourceSlice": True,
+        **dict.fromkeys(inventory.KINDS, True),
     }
     """The kinds that `apply` takes, and for each whether a cluster may lack it."""
     NAMESPACED = (
@@ -77,6 +79,8 @@ class Cache(Snapshot):
         "LocalQueue",
         "PersistentVolumeClaim",
         "CSIStorageCapacity",
+        "ResourceClaim",
+        "ResourceClaimTemplate",
         "PodDisruptionBudget",
         "JobSet",
         "SparkApplication",
@@ -94,7 +98,7 @@ class Cache(Snapshot):
         self.queues_version = 0
         """Grows when a queue, a flavor or anything else changes by which a waiting Workload is solved."""
         self.footprints = Footprints()
-        self._slices: dict[str, dict[str, Fields]] = defaultdict(dict)
+        self._devices = DeviceCache(self.cluster)
 
     def apply(self, obj: Json) -> None:
         """Take in a new or changed object. An InputError names the field that is wrong."""
@@ -166,8 +170,10 @@ class Cache(Snapshot):
                 self._set_node(name, obj)
             case "NodeResourceTopology":
                 self.cluster.set_numa(name, read_numa(obj) if obj else None)
-            case "ResourceSlice":
-                self._set_slice(name, obj)
+            case _ if kind in inventory.KINDS:
+                has_changed = self._devices.put(kind, key, obj)
+                self.cluster.version += has_changed
+                self.queues_version += has_changed and kind in _BEAR_ON_NEEDS
             case "Namespace":
                 self.cluster.node_pods.namespace_labels.pop(name, None)
                 if obj is not None:
@@ -189,7 +195,7 @@ class Cache(Snapshot):
 
     def _set_node(self, name: str, node: Fields) -> None:
         try:
-            self.cluster.set_node(read_node(node))
+            self._devices.set_node(read_node(node))
         except InputError:
             labels = node["metadata"].labels("labels")
             self.cluster.set_node(unreadable_node(name, labels, self.cluster.node(name)))
@@ -201,6 +207,8 @@ class Cache(Snapshot):
         node = bound or (pod["status"].text("nominatedNodeName") if pod else "")
         if pod is None or not node or has_ended(pod):
             self.cluster.remove(pod_key(*key))
+            if pod is None or has_ended(pod):
+                self.cluster.version += self._devices.release(pod_key(*key), key)
             return
         metadata = pod["metadata"]
         try:
@@ -214,23 +222,14 @@ class Cache(Snapshot):
                 created=metadata.timestamp("creationTimestamp") or 0.0,
                 workload=self.successors.current(key[0], metadata["annotations"].text(keys.KUEUE_WORKLOAD)),
                 protected=is_marked(pod, keys.DO_NOT_EVICT),
+                pod=key[1],
             )
         except InputError:
             self.cluster.add(unreadable_pod(pod_key(*key), node, pod))
             raise
+        node_pod = self._devices.counted(node_pod)
         if node_pod != self.cluster.node_pods.get(node_pod.key):
             self.cluster.add(node_pod)
-
-    def _set_slice(self, name: str, new: Fields | None) -> None:
-        for obj, present in ((self.catalog.get("ResourceSlice", name), False), (new, True)):
-            if obj is not None and (node := obj["spec"].text("nodeName")):
-                self._slices[node].pop(name, None)
-                if present:
-                    self._slices[node][name] = obj
-                self.cluster.set_gpus_per_root(node, gpus_under_one_root(self._slices[node].values()))
-                if not self._slices[node]:
-                    del self._slices[node]
-        self.catalog.put("ResourceSlice", name, "", new)
 
 
 def _essence(kind: str, obj: Fields | None) -> object:

@@ -8,6 +8,7 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.model import volumes
 from muster.model.catalog import Catalog
 from muster.model.cluster import Cluster
+from muster.model.dra.shapes import with_devices
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.footprints import own_shape
@@ -31,6 +32,9 @@ class Snapshot:
     """For jobs in files, whose pods and claims no controller has made: the gang on a Workload's flavors."""
 
     _queues: QueueTree | None = None
+
+    def __post_init__(self) -> None:
+        self.catalog.devices = self.cluster.devices
 
     @property
     def queues(self) -> QueueTree:
@@ -90,7 +94,8 @@ class Snapshot:
     def shape_of(self, pod: Json) -> PodShape:
         """The shape of a pod that exists, and so has been through admission."""
         root = Fields(pod)
-        return volumes.with_volumes_of_pod(own_shape(root), root, self.cluster.storage)
+        shape = with_devices(own_shape(root), self.cluster.devices)
+        return volumes.with_volumes_of_pod(shape, root, self.cluster.storage)
 
     def shape_to_be(
         self, template: Fields, namespace: str, labels: Labels, *, claims_exist: bool
@@ -108,4 +113,5 @@ class Snapshot:
             )
         elif name:
             shape = replace(shape, obstacle=f"RuntimeClass {name} does not exist")
+        shape = with_devices(shape, self.cluster.devices)
         return volumes.with_volumes(shape, self.cluster.storage, claims_exist=claims_exist)

@@ -14,6 +14,7 @@ from muster.capacity.assigned import assigned_room
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import Hold
 from muster.classify import class_of_pod
+from muster.model.dra.shapes import with_claims
 from muster.model.fields import Fields
 from muster.model.gang import Gang, Slot
 from muster.model.node_pods import NodePod
@@ -94,8 +95,16 @@ def bookings(
     for pod, node in tied.items():
         lapses_at = math.inf if pod in with_slot or (assumed and pod.discarded) else _lapse_of(pod, workload)
         if now < lapses_at:
-            shape = cache.footprints.shape_of(Fields(pod.raw))
-            pinned = NodePod((owner, pod.key), node, shape, class_of_pod(pod.raw), booked=True, workload=name)
+            shape = with_claims(cache.footprints.shape_of(Fields(pod.raw)), cache.cluster.devices)
+            pinned = NodePod(
+                (owner, pod.key),
+                node,
+                shape,
+                class_of_pod(pod.raw),
+                booked=True,
+                workload=name,
+                pod=pod.key[1],
+            )
             pinned_pods[pod] = pinned
             yield Booking(owner, Kind.PINNED, pinned, lapses_at=lapses_at)
 

@@ -11,6 +11,7 @@ from muster.explain import advice
 from muster.explain.placed import where
 from muster.explain.story import Chapter, JobState, Permissions, sentence
 from muster.model import storage
+from muster.model.dra import inventory
 from muster.model.plan import Verdict
 from muster.model.victims import Displacement
 from muster.offline.dry_run import DryRun
@@ -36,7 +37,7 @@ _DECISIVE = (
 )
 _BEARING = (
     *("Cohort", "ConfigMap", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
-    *(*storage.KINDS, "NodeResourceTopology", "Topology"),
+    *(*storage.KINDS, *inventory.KINDS, "NodeResourceTopology", "Topology"),
 )
 
 

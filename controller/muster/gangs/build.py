@@ -6,7 +6,7 @@ from dataclasses import replace
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
 from muster.classify import class_of_object
-from muster.gangs import known_levels, placers, required, siblings, steps, tas
+from muster.gangs import devices, known_levels, placers, required, siblings, steps, tas
 from muster.gangs.placers import HeldBack, Unplannable
 from muster.gangs.shapes import ShapeMaker
 from muster.model import operators
@@ -79,6 +79,7 @@ def _checked_gang(workload: Workload, snapshot: Snapshot, pods: Sequence[Json], 
         gang = replace(gang, assignments=assignments) if is_rewritable else tas.as_assigned(gang, assignments)
     if unmodelled:
         raise placers.without_plan(unmodelled, gang, snapshot.cluster, snapshot.levels(policy))
+    gang = devices.within_cliques(gang, snapshot.cluster)
     if workload.checks and not is_admitted:
         placers.check_reachable(workload, gang, members, snapshot)
     return gang

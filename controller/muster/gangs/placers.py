@@ -6,7 +6,7 @@ from dataclasses import replace
 from muster.api import keys
 from muster.cache.snapshot import Snapshot
 from muster.classify.foreign import left_to_scheduler
-from muster.gangs import elastic, required
+from muster.gangs import devices, elastic, required
 from muster.model.cluster import Cluster
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
@@ -116,8 +116,8 @@ def stands(reason: str) -> str:
 def why_unmodelled(workload: Workload, snapshot: Snapshot) -> str:
     """What the Workload has that the solver cannot take into account. Empty if nothing."""
     specs = {pod_set.name: pod_set.template["spec"] for pod_set in workload.pod_sets}
-    if name := next((name for name, spec in specs.items() if spec.each("resourceClaims")), ""):
-        return f"podSet {name} has DRA resource claims"
+    if reason := devices.why_unmodelled(workload, snapshot):
+        return reason
     if reason := next(
         filter(None, (left_to_scheduler(pod_set.template) for pod_set in workload.pod_sets)), ""
     ):

@@ -11,6 +11,7 @@ from muster.model.gang import Gang, TopologyRequest
 from muster.model.levels import Levels
 from muster.model.plan import Plan, Verdict
 from muster.model.workload import Workload
+from muster.solver.solve import FIRST_FIT, UNSURE_OF_DEVICES
 
 
 def is_left_unpinned(placed: PodSetPlacement) -> bool:
@@ -66,6 +67,10 @@ def unless_confined(plan: Plan, gang: Gang) -> Plan:
     """The solver's answer, unless it does without pins and only pins would keep a required topology."""
     if plan.pinnable or not (levels := required.levels_of(gang)):
         return plan
+    if plan.reason == UNSURE_OF_DEVICES:
+        return Plan(
+            Verdict.NO_FIT, f"only pins would keep its pods to the required {levels[0]}, and {FIRST_FIT}"
+        )
     return Plan(
         Verdict.NO_FIT,
         f"only pins would keep its pods to the required {levels[0]}, and by the minDomains of its spread "

@@ -34,6 +34,7 @@ class Reflector:
         on_change: Callable[[Key, Object | None], None],
         *,
         optional: bool = False,
+        may_be_forbidden: bool = False,
         label_selector: str | None = None,
         decode: Decoder = decode_whole,
         on_synced: Callable[[], None] = lambda: None,
@@ -47,7 +48,7 @@ class Reflector:
         self._is_failing = False
         self._patience: asyncio.Timeout | None = None
         self._optional, self._decode = optional, decode
-        self._label_selector = label_selector
+        self._may_be_forbidden, self._label_selector = may_be_forbidden, label_selector
         self._known: dict[Key, str] = {}
         self._version, self._last_change = "", "0"
         self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -145,6 +146,12 @@ class Reflector:
             self._version = ""
         if error.status == 404 and self._optional:
             self._finish_listing(set(self._known))
+            return _POLL_SECONDS
+        if error.status == 403 and self._may_be_forbidden and not self._known:
+            if not self.synced.is_set():
+                log.warning("not allowed to watch; going on without", extra={"kind": self.resource.kind})
+            self._version = ""
+            self._finish_listing(set())
             return _POLL_SECONDS
         self._is_failing = True
         self._on_error()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from muster.model.dra.inventory import Inventory
 from muster.model.fields import Fields
 
 
@@ -11,6 +12,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self._objects: dict[tuple[str, str], dict[str, Fields]] = defaultdict(dict)
+        self.devices = Inventory()
+        """In a snapshot, that of its cluster."""
 
     def copy(self) -> "Catalog":
         other = Catalog()

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster.api.keys import WorkloadClass
+from muster.model.dra.inventory import Inventory
+from muster.model.dra.node_devices import NodeDevices
 from muster.model.memos import Memos
 from muster.model.node import Node
 from muster.model.node_pods import NodePod, NodePods
@@ -39,6 +41,7 @@ class Cluster:
         self.numa: dict[str, Numa] = {}
         self.gpus_per_root: dict[str, int] = {}
         self.storage = Storage()
+        self.devices = Inventory()
         self.version = 0
         """Grows with every change."""
         self._vacant: list[int] = []
@@ -78,10 +81,19 @@ class Cluster:
         booked = [pod.shape.aligned for pod in aligned if pod.booked]
         return booked + self.numa[name].unshown([pod.shape.aligned for pod in bound])
 
+    def devices_on(self, name: str) -> NodeDevices:
+        return self.devices.on(name, self.node_pods)
+
+    def devices_without(self, name: str, gone: Collection[NodePod]) -> NodeDevices:
+        """As in `without`, for this one node."""
+        view = self.devices.without(gone, only=name)
+        return view.on(name, self.node_pods, {pod.key for pod in gone})
+
     def snapshot(self) -> "Cluster":
         """A cluster that changes apart from this one, so that another thread can have it."""
         other = copy(self)
         other.node_pods, other.storage = self.node_pods.snapshot(), self.storage.snapshot()
+        other.devices = self.devices.snapshot(self.node_pods)
         other.nodes, other.rows, other._vacant = list(self.nodes), dict(self.rows), list(self._vacant)
         other.numa, other.gpus_per_root = dict(self.numa), dict(self.gpus_per_root)
         other._allocatable, other._free, other._system, other._population = (
@@ -95,6 +107,7 @@ class Cluster:
             return self
         view = copy(self)
         view.node_pods = self.node_pods.without({pod.key for pod in gone})
+        view.devices = self.devices.without(gone)
         view._allocatable = dict(self._allocatable)
         view._system = {name: column.copy() for name, column in self._system.items()}
         view._free = {name: column.copy() for name, column in self._free.items()}
@@ -128,7 +141,7 @@ class Cluster:
             workload_class: np.zeros_like(column) for workload_class, column in self._population.items()
         }
         view.numa = {name: numa.emptied() for name, numa in self.numa.items()}
-        view.storage = self.storage.emptied()
+        view.storage, view.devices = self.storage.emptied(), self.devices.without(None)
         return view
 
     def waiving(self, limits: Collection[str]) -> "Cluster":
@@ -211,6 +224,7 @@ class Cluster:
 
     def _count(self, node_pod: NodePod, sign: int) -> None:
         self.version += 1
+        self.devices.nodes.pop(node_pod.node, None)
         if (row := self.rows.get(node_pod.node)) is not None:
             self._population[node_pod.workload_class][row] += sign
             is_system = node_pod.workload_class is WorkloadClass.SYSTEM

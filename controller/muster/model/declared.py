@@ -69,7 +69,7 @@ def _pod_spec(container: Field) -> Field:
         schedulerName=UNTIL_BOUND,
         schedulingGates=UNTIL_BOUND,
         resources=_RESOURCES,
-        resourceClaims=_of("name resourceClaimName resourceClaimTemplateName", UNTIL_BOUND),
+        resourceClaims=_of("name resourceClaimName resourceClaimTemplateName"),
         containers=container,
         initContainers=container,
         volumes=_of(
@@ -108,7 +108,20 @@ _SPARK_ROLE = _of(
     initContainers=_SPARK_CONTAINER,
     sidecars=_SPARK_CONTAINER,
 )
-_DEVICE = _of("type", **{"resource.kubernetes.io/pcieRoot": _of("string")})
+_SELECTORS = _of(cel=_of("expression"))
+_REQUEST = "deviceClassName allocationMode count tolerations capacity"
+_DEVICE_CLAIM = _of(
+    devices=_of(
+        requests=_of(
+            "name",
+            exactly=_of(f"{_REQUEST} adminAccess", selectors=_SELECTORS),
+            firstAvailable=_of(f"{_REQUEST} name", selectors=_SELECTORS),
+        ),
+        constraints=_of("requests matchAttribute distinctAttribute"),
+    )
+)
+_DEVICE = "attributes capacity nodeName taints allowMultipleAllocations consumesCounters"
+_ALLOCATED = _of("request driver pool device adminAccess shareID consumedCapacity")
 _POD_GROUP = _kind(spec=_of("minMember minTaskMember minResources", networkTopology=_of("mode")))
 
 DECLARED = {
@@ -154,8 +167,15 @@ DECLARED = {
         "topologyPolicies", attributes=_of("name value"), zones=_of("name type resources")
     ),
     "ResourceSlice": _kind(
-        spec=_of("driver nodeName", devices=_of("name", attributes=_DEVICE, basic=_of(attributes=_DEVICE)))
+        spec=_of("driver nodeName pool sharedCounters", devices=_of(f"name {_DEVICE}", basic=_of(_DEVICE)))
     ),
+    "DeviceClass": _kind(spec=_of("extendedResourceName", selectors=_SELECTORS)),
+    "DeviceTaintRule": _kind(spec=_of("taint", deviceSelector=_of("driver pool device"))),
+    "ResourceClaim": _kind(
+        spec=_DEVICE_CLAIM,
+        status=_of("reservedFor", allocation=_of("nodeSelector", devices=_of(results=_ALLOCATED))),
+    ),
+    "ResourceClaimTemplate": _kind(spec=_of(spec=_DEVICE_CLAIM)),
     "ResourceFlavor": _kind(spec=_of("nodeLabels nodeTaints tolerations topologyName")),
     "Topology": _kind(spec=_of(levels=_of("nodeLabel"))),
     "ClusterQueue": _kind(

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 
-from muster.model.fields import Fields
+from muster.model.dra.slices import ResourceSlice
 
 CLIQUE = "nvidia.com/gpu.clique"
 _PRODUCT = "nvidia.com/gpu.product"
@@ -14,7 +15,7 @@ _FABRIC_LABELS = (
     "gpu.kubenexus.io/topology",
     "topology.kubenexus.io/gpu",
 )
-_PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
+_PCIE_ROOT = "attributes", "resource.kubernetes.io", "pcieRoot"
 
 
 def has_nvlink(labels: Mapping[str, str]) -> bool:
@@ -26,16 +27,12 @@ def has_nvlink(labels: Mapping[str, str]) -> bool:
     )
 
 
-def gpus_under_one_root(resource_slices: Iterable[Fields]) -> int:
+def gpus_under_one_root(slices: Iterable[ResourceSlice]) -> int:
     """The most GPUs that share a PCIe root, from one node's ResourceSlices."""
-    roots: dict[str, str] = {}
-    for resource_slice in resource_slices:
-        spec = resource_slice["spec"]
-        if "gpu" not in spec.text("driver").split("."):
-            continue
-        for device in spec.each("devices"):
-            attributes = device["attributes"] or device["basic"]["attributes"]
-            root = attributes[_PCIE_ROOT].text("string")
-            if root and attributes["type"].text("string", "gpu") == "gpu":
-                roots[device.text("name")] = root
-    return max(Counter(roots.values()).values(), default=0)
+    roots: Counter[object] = Counter()
+    for one in slices:
+        if "gpu" in one.pool[0].split("."):
+            types = one.columns.get(("attributes", one.pool[0], "type")) or repeat(None)
+            pairs = zip(one.columns.get(_PCIE_ROOT, ()), types, strict=False)
+            roots.update(root for root, kind in pairs if root and kind in (None, "gpu"))
+    return max(roots.values(), default=0)

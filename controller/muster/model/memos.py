@@ -1,9 +1,11 @@
 """Values that are computed once."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 
 
 class Memos:
@@ -20,3 +22,13 @@ class Memos:
                 self._values.clear()
             value = self._values[key] = compute()
         return value
+
+
+def shared(value: H) -> H:
+    """One object for values that are equal, as long as they are common."""
+    return cast(H, _first_seen(value))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value

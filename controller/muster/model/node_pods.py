@@ -30,6 +30,7 @@ class NodePod:
     workload: str = ""  # the Workload in its namespace that it belongs to
     protected: bool = False  # it asks not to be evicted
     plan: Hashable = None  # what the bookings of one plan share, if they name no Workload
+    pod: str = ""  # its name, if the pod exists and is tied to the node
 
     @property
     def terminating(self) -> bool:
@@ -177,6 +178,9 @@ class NodePods:
             names = dict.fromkeys((*shape.claims, *(name for name, _ in shape.claim_templates if name)))
             entries += [(self._by_claim, (shape.namespace, name)) for name in names]
             entries.append((self._with_claims, node_pod.booked))
+        if shape.claim_sources:
+            shared = {str(source) for source in shape.claim_sources if source.kind == "ResourceClaim"}
+            entries += [(self._by_claim, (shape.namespace, name)) for name in shared]
         if shape.ports or shape.anti_affinity:
             entries += [(self._by_port, port.port) for port in shape.ports]
             entries += [(self._by_anti_affinity, term) for term in shape.anti_affinity]

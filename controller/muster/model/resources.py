@@ -9,9 +9,11 @@ from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap, Resources
 
 PODS = "pods"
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
+"""With the name of a DeviceClass, the resource that stands for its devices."""
 _COMPUTE = ("cpu", "memory")
 _ACCELERATOR_SUFFIXES = ("/gpu", "/gpu.shared", "/tpu", "/gaudi", "/neuron", "/neuroncore", "/neurondevice")
-_ACCELERATOR_PREFIXES = ("nvidia.com/mig-", "gpu.intel.com/i915", "gpu.intel.com/xe")
+_ACCELERATOR_PREFIXES = ("nvidia.com/mig-", "gpu.intel.com/i915", "gpu.intel.com/xe", f"{DEVICE_CLASS}gpu.")
 
 
 @lru_cache(maxsize=1024)

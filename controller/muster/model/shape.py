@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from muster.model.dra.claims import ClaimSource, DeviceClaims, read_claim_sources
 from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap, Labels, Resources
 from muster.model.podrules import (
@@ -22,6 +23,7 @@ from muster.model.storage_objects import ClaimSpec, read_claim_spec
 from muster.model.taints import Toleration, read_tolerations
 
 NO_DEFAULTS = Defaults()
+_NO_DEVICES = Resources()
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +48,13 @@ class PodShape:
     """Claims that are made for each pod. One has a name only in the shape of a single pod."""
     later_claims: tuple[ClaimSpec, ...] = ()
     """Of a booking: those that need a volume, but are attached in place of an earlier step's."""
-    volume_rules: tuple[NodeRule, ...] = ()
+    volume_rules: tuple[NodeRule, ...] = ()  # also those of allocated ResourceClaims
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod
     unbound_claims: tuple[tuple[str, str], ...] = ()  # (claim, node label): its first pod fixes that label
+    claim_sources: tuple[ClaimSource, ...] = ()
+    device_claims: DeviceClaims = ()  # what those stand for; empty if any is not known
+    counted_devices: Resources = _NO_DEVICES
+    """The part of `requests` that stands for claimed devices."""
     obstacle: str = ""  # why no node can take the pod, such as a claim that does not exist
     flavor_labels: Labels = field(default_factory=Labels, compare=False)  # Kueue's part of the nodeSelector
 
@@ -141,6 +147,7 @@ def read_shape(
             for volume in spec.each("volumes")
             if "ephemeral" in volume
         ),
+        claim_sources=read_claim_sources(spec),
     )
 
 

@@ -10,6 +10,8 @@ from muster.model.shape import PodShape
 Stages = tuple[frozenset[str], ...]
 """The largest sets of podSets that can run at once."""
 
+_CLAIMANTS = "pods with device claims"
+
 
 def stages_from(names: Iterable[str], in_turn: Iterable[tuple[str, str]]) -> Stages:
     """The stages of these podSets, of which the given pairs never run together."""
@@ -35,6 +37,8 @@ class SharedRoom:
         loads = self._loads[node]
         classes = [f"claims of {spec.storage_class}" for _, spec in shape.claim_templates]
         asked = {**shape.requests, **Counter(classes)}
+        if shape.device_claims:
+            asked[_CLAIMANTS] = 1
 
         def peak() -> Mapping[str, int]:
             return {name: max(load[name] for load in loads) for name in asked}
@@ -53,4 +57,6 @@ class SharedRoom:
             else:
                 later.append(spec)
         requests = FrozenMap({name: amount for name, amount in added.items() if name in shape.requests})
+        if shape.device_claims and _CLAIMANTS not in added:  # only the count of its further devices is kept
+            shape = replace(shape, device_claims=(), counted_devices=FrozenMap())
         return replace(shape, requests=requests, claim_templates=tuple(attached), later_claims=tuple(later))

@@ -26,8 +26,8 @@ from muster.model.storage_objects import (
     read_storage_class,
     read_volume,
 )
+from muster.model.tables import copy_tables, put_in
 
-K = TypeVar("K")
 T = TypeVar("T")
 Source = Volume | Capacity
 Terms = tuple[NodeTerm, ...]
@@ -104,15 +104,15 @@ class Storage:
                 has_changed = self._put_volume(name, read_volume(obj) if obj else None)
             case "PersistentVolumeClaim":
                 claim = read_claim(obj) if obj else None
-                _put(self.unbound, key, claim if claim and not claim.volume_name else None)
-                has_changed = _put(self.claims, key, claim)
+                put_in(self.unbound, key, claim if claim and not claim.volume_name else None)
+                has_changed = put_in(self.claims, key, claim)
             case "StorageClass":
-                has_changed = _put(self._classes, name, read_storage_class(obj) if obj else None)
+                has_changed = put_in(self._classes, name, read_storage_class(obj) if obj else None)
             case "CSIDriver":
                 reports = obj is not None and obj["spec"].flag("storageCapacity")
-                has_changed = _put(self._reports_capacity, name, reports or None)
+                has_changed = put_in(self._reports_capacity, name, reports or None)
             case "CSINode":
-                has_changed = _put(
+                has_changed = put_in(
                     self._attach_limits, name, (read_attach_limits(obj) or None) if obj else None
                 )
             case _:
@@ -123,11 +123,7 @@ class Storage:
 
     def snapshot(self) -> "Storage":
         """A copy that changes apart from this one."""
-        other = copy(self)
-        for name, table in vars(self).items():
-            if isinstance(table, dict):
-                setattr(other, name, table.copy())
-        return other
+        return copy_tables(self)
 
     def emptied(self) -> "Storage":
         """At best, once no pod is left: the volumes and the capacity of ephemeral claims are back."""
@@ -266,11 +262,11 @@ class Storage:
 
     def _put_volume(self, name: str, new: Volume | None) -> bool:
         old = self.volumes.get(name)
-        if not _put(self.volumes, name, new):
+        if not put_in(self.volumes, name, new):
             return False
         for volume, is_present in ((old, False), (new, True)):
             if volume and volume.claim_ref:
-                _put(self._by_claim_ref, volume.claim_ref, volume if is_present else None)
+                put_in(self._by_claim_ref, volume.claim_ref, volume if is_present else None)
             if volume and volume.is_available:
                 self._available[volume.storage_class] += 1 if is_present else -1
                 self._index(volume, is_present)
@@ -278,7 +274,7 @@ class Storage:
 
     def _put_capacity(self, key: tuple[str, str], new: Capacity | None) -> bool:
         old = self._capacities.get(key)
-        if not _put(self._capacities, key, new):
+        if not put_in(self._capacities, key, new):
             return False
         for capacity, is_present in ((old, False), (new, True)):
             if capacity:
@@ -290,8 +286,8 @@ class Storage:
             sites = dict(self._sources.get((source.storage_class, key, value), {}))
             alike = sites.get(source.terms, ())
             alike = (*alike, source) if is_present else tuple(s for s in alike if s.name != source.name)
-            _put(sites, source.terms, alike or None)
-            _put(self._sources, (source.storage_class, key, value), sites or None)
+            put_in(sites, source.terms, alike or None)
+            put_in(self._sources, (source.storage_class, key, value), sites or None)
             self._label_keys |= {key}
 
     def _without_ephemeral_claims(self) -> "Storage":
@@ -310,17 +306,6 @@ class Storage:
                 size = None if report.size is None else report.size + more
                 other._put_capacity(key, replace(report, size=size, largest=report.largest + more))
         return other
-
-
-def _put(table: dict[K, T], key: K, value: T | None) -> bool:
-    """Store the value, or with None remove the key. False if that changes nothing."""
-    if table.get(key) == value:
-        return False
-    if value is None:
-        del table[key]
-    else:
-        table[key] = value
-    return True
 
 
 def _labels_for(term: NodeTerm) -> list[tuple[str, str]]:

@@ -35,6 +35,7 @@ def unreadable_pod(key: Hashable, node: str, pod: Fields) -> NodePod:
         booked=not pod["spec"].text("nodeName"),
         workload=metadata["annotations"].text(keys.KUEUE_WORKLOAD),
         protected=True,
+        pod=metadata.text("name"),
     )
 
 

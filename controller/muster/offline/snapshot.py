@@ -49,7 +49,7 @@ _SETTINGS = {
     "integrations": ("frameworks", "externalFrameworks"),
     "fairSharing": ("preemptionStrategies",),
     "admissionFairSharing": ("resourceWeights",),
-    "resources": ("quotaCheckStrategy", "excludeResourcePrefixes", "transformations"),
+    "resources": ("quotaCheckStrategy", "excludeResourcePrefixes", "transformations", "deviceClassMappings"),
 }
 _WHOLE_SETTINGS = (
     "kind",

@@ -99,8 +99,9 @@ class WantedPlaceholders:
         if self._state.cluster.node(node) is None or not (create or name in self._cache.objects):
             return
         self._counts[kind] += 1
+        requests = +Counter({key: n - shape.counted_devices.get(key, 0) for key, n in shape.requests.items()})
         spec = {
-            **pod_spec(shape.requests, shape.tolerations, info.policy.placeholders.image),
+            **pod_spec(requests, shape.tolerations, info.policy.placeholders.image),
             "affinity": affinity_for(node),
         }
         notes = {keys.PLACEHOLDER_FOR: "/".join(info.key)}

@@ -16,6 +16,7 @@ from muster.model.resources import read_demand, read_limit_ranges
 from muster.model.selectors import read_node_rule
 from muster.model.taints import read_taints, read_tolerations, untolerated
 from muster.model.workload import Workload, WorkloadPodSet
+from muster.quota.devices import with_device_quota
 from muster.quota.queues import CONFIGURATION_NAME, ClusterQueue, FlavorResource, Usage
 
 MOST_ASSIGNMENTS = 64
@@ -204,9 +205,12 @@ def _requests(pod_set: WorkloadPodSet, namespace: str, catalog: Catalog) -> dict
     )
     settings = (catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["resources"]
     excluded = settings.texts("excludeResourcePrefixes")
-    return _transformed(
+    counted = _transformed(
         {name: amount for name, amount in requests.items() if not name.startswith(excluded)}, settings
     )
+    if not catalog.devices.classes.by_name:
+        return counted
+    return with_device_quota(counted, requests, spec, namespace, settings, catalog.devices)
 
 
 def _transformed(requests: Mapping[str, int], settings: Fields) -> dict[str, int]:

@@ -39,6 +39,10 @@ def _check(settings: Fields) -> None:
         problem = f"expected {FINAL_SHARE} or {INITIAL_SHARE}, found {strategy[:60]!r}"
         raise settings["fairSharing"].error("preemptionStrategies", problem)
     settings["resources"].texts("excludeResourcePrefixes")
+    for mapping in settings["resources"].each("deviceClassMappings"):
+        mapping.required_text("name")
+        mapping.texts("deviceClassNames")
+        mapping.each("sources")
     for rule in settings["resources"].each("transformations"):
         for key in ("input", "strategy", "multiplyBy"):
             rule.text(key)

@@ -17,6 +17,7 @@ from muster.kube.kueue_config import follow_configuration
 from muster.kube.lease import Lease
 from muster.kube.reflector import Reflector
 from muster.kube.slim import DECODERS
+from muster.model.dra import inventory
 from muster.model.fields import Fields
 from muster.model.parking import is_partial_job
 from muster.quota.configuration import UNREAD
@@ -69,6 +70,7 @@ class Loop:
                 resources.BY_KIND[kind],
                 partial(self._on_change, kind),
                 optional=optional,
+                may_be_forbidden=kind in inventory.KINDS,
                 decode=DECODERS[kind],
                 on_error=metrics.watch_errors.labels(kind).inc,
                 on_synced=self._stirred.set,

@@ -27,12 +27,16 @@ _UNPINNABLE = (
     "its topology spread constraint has minDomains, by which kube-scheduler would refuse the pods once "
     "they are pinned, so they are not; set nodeAffinityPolicy: Ignore to have them pinned"
 )
+FIRST_FIT = "kube-scheduler, which takes the first devices that will do, could leave a pinned pod without any"
+UNSURE_OF_DEVICES = f"there are devices for all its pods, but {FIRST_FIT}, so they are not pinned"
 
 
 def solve(cluster: Cluster, gang: Gang, settings: Settings, *, any_fit: bool = False) -> Plan:
     """Place the gang's open slots, or say why not. With `any_fit`, neither improve nor explain the answer."""
     plan = _attempt(cluster, gang, settings, any_fit=any_fit)
-    if any_fit:
+    if plan.verdict is Verdict.NO_FIT and any(map(cluster.devices.demand_of, gang.open_shapes())):
+        plan = _with_any_devices(cluster, gang, settings, any_fit)
+    if any_fit or not plan.pinnable:
         return plan
     if plan.placed:
         if gang.grows and not gang.spreads:
@@ -89,11 +93,23 @@ def _attempt(
     plan = replace(
         plan, optimal=outcome.proved, fewest_domains=outcome.fewest_domains, gap=outcome.gap, pinnable=pinned
     )
+    if task.devices and not (any_fit or task.devices.loses_nothing):
+        plan = replace(plan, optimal=False, fewest_domains=False)
     if faults := violations(cluster, gang, plan, settings.levels):
         return Plan(
             Verdict.UNDECIDED, f"the verifier turned down the solver's answer: {faults[0]}", has_failed=True
         )
     return plan
+
+
+def _with_any_devices(cluster: Cluster, gang: Gang, settings: Settings, any_fit: bool) -> Plan:
+    """For a gang that has no plan which is sure of its devices. It may fit if kube-scheduler chooses well."""
+    plan = _attempt(cluster, gang, settings, any_fit=any_fit, pinned=False)
+    if not plan.placed:
+        return plan
+    is_spread = any(spread.caps_pinned_pods for shape in gang.open_shapes() for spread in shape.spread)
+    reason = _UNPINNABLE if is_spread else UNSURE_OF_DEVICES
+    return Plan(Verdict.UNDECIDED, reason) if any_fit else replace(plan, reason=reason)
 
 
 def _beside_its_pods(cluster: Cluster, gang: Gang, settings: Settings, plan: Plan) -> tuple[Gang, Plan]:

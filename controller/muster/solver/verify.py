@@ -2,7 +2,7 @@
 
 It shares no code with the search: it works on names and objects where the search works on arrays, so that
 one fault cannot both make a bad plan and pass it. Both do ask `model` what a kubelet would admit, and which
-volumes kube-scheduler would choose.
+volumes and devices kube-scheduler would choose.
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +12,7 @@ from itertools import chain, combinations, islice
 
 from muster.model.binding import Arrival, Binder
 from muster.model.cluster import Cluster
+from muster.model.dra.node_devices import Demand
 from muster.model.gang import Gang, GangSpread, Slot
 from muster.model.levels import Levels, domain_path
 from muster.model.node import Node
@@ -53,7 +54,7 @@ def violations(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list
         kind.waves[plan.wave(slot)][node] += 1
     stages = ([kind for kind in kinds.values() if kind.name in stage] for stage in gang.every_stage)
     faults = chain(
-        *(_Verifier(cluster, at_once).check_stage(plan) for at_once in stages),
+        *(_Verifier(cluster, at_once).check_stage(plan, gang.key) for at_once in stages),
         _Verifier(cluster, list(kinds.values())).check_whole(gang, plan, levels),
     )
     return list(islice(faults, _MOST_REPORTED))
@@ -73,7 +74,7 @@ class _Verifier:
             if spread.required:
                 yield from self._siblings(gang, spread, levels)
 
-    def check_stage(self, plan: Plan) -> Iterator[str]:
+    def check_stage(self, plan: Plan, workload: tuple[str, str]) -> Iterator[str]:
         """The rules for pods that run at once."""
         arrivals: dict[str, list[tuple[PodShape, int]]] = defaultdict(list)
         for kind in self._kinds:
@@ -83,6 +84,7 @@ class _Verifier:
         for name, pods in arrivals.items():
             yield from self._room(self._node(name), pods)
             yield from self._attach_limits(name, pods)
+        yield from self._devices(plan, workload)
         yield from self._sole_claims()
         for kind in self._kinds:
             yield from self._anti_affinity(kind)
@@ -149,6 +151,22 @@ class _Verifier:
         for driver in sorted({driver for driver, _ in wanted - present}):
             if (limit := storage.attach_limit(name, driver)) is not None and counts[driver] > limit:
                 yield f"node {name} would have {counts[driver]} volumes of {driver}, and attaches {limit}"
+
+    def _devices(self, plan: Plan, workload: tuple[str, str]) -> Iterator[str]:
+        arrivals: dict[str, dict[int, Counter[Demand]]] = defaultdict(lambda: defaultdict(Counter))
+        for kind in self._kinds:
+            if demand := self._cluster.devices.demand_of(kind.shape):
+                for wave, nodes in kind.waves.items():
+                    for name, count in nodes.items():
+                        arrivals[name][wave][demand] += count
+        for name, by_wave in arrivals.items():
+            devices, waves = self._cluster.devices_on(name), [by_wave[wave] for wave in sorted(by_wave)]
+            if not (
+                devices.serves(waves, workload)
+                if plan.pinnable
+                else devices.could_serve(sum(waves, Counter()))
+            ):
+                yield f"a pod could be left without its devices on node {name}"
 
     def _volume_binding(self, gang: Gang) -> Iterator[str]:
         storage = self._cluster.storage

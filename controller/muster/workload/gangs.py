@@ -17,6 +17,7 @@ from muster.model.gang import Gang
 from muster.model.parking import read_parking
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssigner
+from muster.quota.devices import is_inadmissible
 from muster.scheduling.admitted import preemptor_of
 from muster.scheduling.options import Queueing
 from muster.scheduling.postfilter import Request
@@ -38,6 +39,8 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
     make, workload = _maker(state, info), info.workload
     if info.reservation:
         return make(state.cache, workload)
+    if is_inadmissible(workload):
+        raise Unplannable("Kueue cannot count its devices")
     assigner = FlavorAssigner(workload, state.cache.queues.queues[info.queue], state.cache.catalog)
     reason = Unplannable("no flavor suits it")
     for assignment in assigner.assignments([pod_set.wanted_count for pod_set in workload.pod_sets]):

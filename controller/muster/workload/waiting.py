@@ -125,12 +125,16 @@ def stay_parked(decision: Decision) -> None:
 
 
 def goes_unpinned(method: Method, gang: Gang) -> bool:
-    """Not if it requires a topology, to which nothing would then keep its pods."""
+    """Not if it requires a topology, to which nothing would then keep its pods.
+
+    No node is ordered for a device claim, so such pods must bring their own whatever the method.
+    """
     is_confined = any(rule.required for rule in gang.topology_requests) or any(
         p.slices for p in gang.pod_sets
     )
     is_spread = any(spread.required for spread in gang.gang_spreads)
-    return method is Method.ADMIT_UNPINNED and not (is_confined or is_spread)
+    has_claims = method is not Method.NONE and any(shape.claim_sources for shape in gang.open_shapes())
+    return (method is Method.ADMIT_UNPINNED or has_claims) and not (is_confined or is_spread)
 
 
 def told(reason: str, status: str, *, hopeful: bool) -> str:

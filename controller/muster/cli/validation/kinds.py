@@ -18,7 +18,7 @@ _BUILT_IN = {
     "batch": "Job CronJob",
     "node.k8s.io": "RuntimeClass",
     "policy": "PodDisruptionBudget",
-    "resource.k8s.io": "ResourceSlice",
+    "resource.k8s.io": "ResourceSlice DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate",
     "scheduling.k8s.io": "PriorityClass",
     "storage.k8s.io": "StorageClass CSIDriver CSINode CSIStorageCapacity",
 }

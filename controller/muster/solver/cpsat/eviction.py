@@ -121,6 +121,7 @@ class EvictionModel(Model, Evictions):
         for r, role in enumerate(problem.task.roles):
             self._add_obstruction(r, role.shape)
             self._add_alignment(r, role.shape)
+            self._add_devices(r, role.shape)
 
     def read(self, values: list[int]) -> Ints:
         self._note(values)
@@ -189,6 +190,29 @@ class EvictionModel(Model, Evictions):
             for node_pod in self._present.node_pods.on(self._present.at(self.problem.rows[node]).name):
                 if node_pod.shape.aligned and (victim := self._owner.get(node_pod.key)):
                     self.cp.add(self.pods[role, node] <= int(now[node])).only_enforce_if(~self.evict(victim))
+
+    def _add_devices(self, role: int, shape: PodShape) -> None:
+        """While a victim stays, its node takes no more than if all others went; while all do, than now."""
+        present, problem = self._present, self.problem
+        if (demand := present.devices.demand_of(shape)) is None:
+            return
+        for node in np.flatnonzero(problem.caps[role]).tolist():
+            name, cap = present.at(problem.rows[node]).name, int(problem.caps[role, node])
+            if (now := present.devices_on(name).room(demand, problem.task.pinned)) >= cap:
+                continue
+            pods = [pod for pod in present.node_pods.on(name) if pod.key in self._owner]
+            holders = dict.fromkeys(
+                self._owner[pod.key]
+                for pod in pods
+                if pod.shape.claim_sources or present.devices.demand_of(pod.shape)
+            )
+            self.cp.add(
+                self.pods[role, node] <= now + (cap - now) * LinearExpr.sum([*map(self.evict, holders)])
+            )
+            for victim in holders:
+                others = [pod for pod in pods if self._owner[pod.key] is not victim]
+                if (most := present.devices_without(name, others).room(demand, False)) < cap:
+                    self.cp.add(self.pods[role, node] <= most + (cap - most) * self.evict(victim))
 
     def _unless_gone(self, victim: Victim, roles: tuple[int, ...], nodes: tuple[int, ...]) -> None:
         if room := self.room(roles, nodes):

@@ -48,7 +48,7 @@ def run(model: Model, effort: Effort, *, first_will_do: bool = False) -> SearchR
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             return SearchResult(None, proved=sound and status == cp_model.INFEASIBLE)
         counts = model.read(answer.values)
-        if _forbid_numa_mixes(model, counts):
+        if _forbid_mixes(model, counts):
             continue
         order = binding_order(problem.task, problem.assignment(counts))
         if order.steps is not None:
@@ -59,14 +59,14 @@ def run(model: Model, effort: Effort, *, first_will_do: bool = False) -> SearchR
     return SearchResult(None)
 
 
-def _forbid_numa_mixes(model: Model, counts: Ints) -> bool:
-    """Rule out each mix that a kubelet refuses, on every node that would. True if there was one."""
+def _forbid_mixes(model: Model, counts: Ints) -> bool:
+    """Rule out each mix that a node refuses, on every node that would. True if there was one."""
     problem, task = model.problem, model.problem.task
-    if not task.numa_mix:
+    if not task.refuses_mixes:
         return False
 
     def refused(node: int, mix: Ints) -> bool:
-        return not filters.kubelet_admits(task, int(problem.rows[node]), mix)
+        return not filters.node_admits(task, int(problem.rows[node]), mix)
 
     mixes = set()
     for node in np.flatnonzero(counts.any(axis=0)).tolist():

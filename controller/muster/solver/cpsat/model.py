@@ -24,7 +24,7 @@ Cell = tuple[int, int]
 class Model:
     """Every placement that kube-scheduler could reach satisfies these constraints, so infeasible is a proof.
 
-    The converse has two gaps, binding order and NUMA mixes, which `exact` closes by forbidding answers.
+    The converse has two gaps, binding order and refused mixes, which `exact` closes by forbidding answers.
     """
 
     def __init__(self, problem: Problem) -> None:

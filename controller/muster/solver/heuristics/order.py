@@ -46,6 +46,17 @@ def volume_waves(task: Task, assignment: Assignment) -> dict[Step, int] | None:
     return None if waves is None else {step: wave for step, wave in zip(pods, waves, strict=True) if wave}
 
 
+def device_waves(task: Task, assignment: Assignment) -> dict[Step, int]:
+    """The waves in which no pod takes a device that a later one needs."""
+    if not (task.devices and task.devices.ties_nodes and task.pinned):
+        return {}
+    return {
+        (role, row): wave
+        for row, mix in zip(assignment.rows.tolist(), assignment.counts.T, strict=True)
+        for role, wave in (task.devices.waves(row, mix) or {}).items()
+    }
+
+
 def binding_order(task: Task, assignment: Assignment) -> Order:
     """Depth-first search, which seldom has to step back."""
     if volume_waves(task, assignment) is None:

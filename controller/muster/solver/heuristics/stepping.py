@@ -137,11 +137,11 @@ class Stepper:
         return True
 
     def _admitted(self, role: int, node: int, count: int) -> int:
-        """Of `count` more pods, how many the node's kubelet would take."""
-        if not self._task.numa_mix:
+        """Of `count` more pods, how many the node's devices and kubelet would take."""
+        if not self._task.refuses_mixes:
             return count
         row, one = int(self._problem.rows[node]), np.arange(len(self._task.roles)) == role
-        while count and not filters.kubelet_admits(self._task, row, self._counts[:, node] + count * one):
+        while count and not filters.node_admits(self._task, row, self._counts[:, node] + count * one):
             count -= 1
         return count
 

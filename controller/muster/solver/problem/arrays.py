@@ -8,6 +8,7 @@ import numpy as np
 from muster.model.cluster import Cluster, Floats, Ints, Mask
 from muster.model.gang import Gang
 from muster.model.plan import Gap
+from muster.solver.problem.device_rules import DeviceRules
 from muster.solver.problem.roles import Role
 from muster.solver.problem.rules import Roles, Rules
 from muster.solver.problem.topology import Topology
@@ -50,6 +51,9 @@ class Task:
     """Several roles are subject to NUMA alignment, so a node's caps do not tell which mixes it admits."""
     volumes: VolumeRules | None = None
     """None if no role has a claim."""
+    pinned: bool = True
+    devices: DeviceRules | None = None
+    """None if no role takes a device through DRA."""
 
     @property
     def plain(self) -> bool:
@@ -65,7 +69,14 @@ class Task:
         """Whether a rule other than slices can refuse mixes that each fit their node's room."""
         rules = self.rules
         by_volumes = self.volumes is not None and self.volumes.ties_nodes
-        return bool(rules.together or rules.apart or rules.near or rules.even or self.numa_mix or by_volumes)
+        return bool(
+            rules.together or rules.apart or rules.near or rules.even or self.refuses_mixes or by_volumes
+        )
+
+    @property
+    def refuses_mixes(self) -> bool:
+        """Whether `filters.node_admits` must be asked about each mix."""
+        return self.numa_mix or (self.devices is not None and self.devices.ties_nodes)
 
     @property
     def spreads(self) -> bool:

@@ -12,6 +12,7 @@ from muster.model.gang import Gang
 from muster.solver.problem import filters, siblings
 from muster.solver.problem.arrays import Limit, Problem, Task
 from muster.solver.problem.columns import MISSING
+from muster.solver.problem.device_rules import DeviceRules
 from muster.solver.problem.roles import Role, split
 from muster.solver.problem.rules import Apart, Even, Roles, Rules, compile_rules
 from muster.solver.problem.topology import domains_of, topology_of
@@ -32,7 +33,7 @@ def build_task(cluster: Cluster, gangs: Sequence[Gang], settings: Settings, *, p
         for enemies in (rules.conflicts, *(apart.enemies for apart in rules.apart)):
             enemies &= stages.T @ stages
     counts = np.array([len(role.ranks) for role in roles], np.int64)
-    task = Task(cluster, settings, topology, list(gangs), roles, counts, rules, stages)
+    task = Task(cluster, settings, topology, list(gangs), roles, counts, rules, stages, pinned=pinned)
     task.numa_mix = bool(cluster.numa) and sum(bool(role.shape.aligned) for role in roles) > 1
     return task
 
@@ -42,11 +43,15 @@ def build_problem(task: Task) -> Problem:
     rooms, volumes = {}, VolumeRoom(task.cluster, [gang.key for gang in task.gangs])
     for role in task.roles:
         if (key := (id(role.shape), len(role.ranks))) not in rooms:
-            rooms[key] = filters.room(task.cluster, role.shape, len(role.ranks), volumes)
+            rooms[key] = filters.room(task.cluster, role.shape, len(role.ranks), volumes, pinned=task.pinned)
     caps = np.stack([rooms[id(role.shape), len(role.ranks)] for role in task.roles])
     if any(role.shape.has_claims for role in task.roles):
         task.volumes = VolumeRules(volumes, task.roles, task.stages, caps)
         task.limits += _shared_supplies(task.volumes, int(task.counts.sum()))
+    if any(task.cluster.devices.demand_of(role.shape) for role in task.roles):
+        task.devices = DeviceRules(task.cluster, task.roles, task.stages, caps.copy(), task.pinned)
+        has_waves = task.rules.ordering or (task.volumes and any(task.volumes.unbound))
+        task.devices.may_order = len(task.gangs) == len(task.stages) == 1 and not has_waves
     _apply_rules(task, caps)
     order = task.topology.order
     rows = order[caps.max(axis=0)[order] > 0]
@@ -184,7 +189,7 @@ def _contested(task: Task, rows: Ints) -> tuple[Ints, Ints]:
     """Need and free amounts of what two roles or more ask for, in the largest unit that divides the needs."""
     need, free = [], []
     resources = ((amounts, task.cluster.free(name)) for name, amounts in demands(task))
-    for amounts, left in chain(resources, task.volumes.amounts() if task.volumes else ()):
+    for amounts, left in chain(resources, *(more.amounts() for more in (task.volumes, task.devices) if more)):
         if sum(map(bool, amounts)) > 1:
             unit = math.gcd(*amounts)
             total = sum(amount * len(role.ranks) for amount, role in zip(amounts, task.roles, strict=True))

@@ -10,6 +10,7 @@ from muster.model.podrules import PodTerm
 from muster.model.shape import PodShape
 from muster.solver.problem import columns
 from muster.solver.problem.arrays import Task
+from muster.solver.problem.device_rules import device_room
 from muster.solver.problem.volume_room import VolumeRoom
 
 TAINTED = "have a taint that it does not tolerate"
@@ -51,8 +52,13 @@ def resource_room(cluster: Cluster, resource: str, amount: int) -> Ints:
     return np.maximum(cluster.free(resource), 0) // min(amount, LARGEST_AMOUNT)
 
 
-def room(cluster: Cluster, shape: PodShape, most: int, volumes: VolumeRoom | None = None) -> Ints:
-    """How many pods of this shape each row could take, up to `most`. Several calls can share `volumes`."""
+def room(
+    cluster: Cluster, shape: PodShape, most: int, volumes: VolumeRoom | None = None, *, pinned: bool = False
+) -> Ints:
+    """How many pods of this shape each row could take, up to `most`. Several calls can share `volumes`.
+
+    If they are to be `pinned`, only those count that are sure to get their devices.
+    """
     allowed = np.full(len(cluster.nodes), not obstacle(cluster, shape))
     for _, passing in node_filters(cluster, shape):
         allowed &= passing
@@ -61,6 +67,8 @@ def room(cluster: Cluster, shape: PodShape, most: int, volumes: VolumeRoom | Non
         np.minimum(caps, resource_room(cluster, resource, amount), out=caps)
     for pods in (volumes or VolumeRoom(cluster)).limits(shape).values() if shape.has_claims else ():
         np.minimum(caps, pods, out=caps)
+    if demand := cluster.devices.demand_of(shape):
+        np.minimum(caps, device_room(cluster, demand, caps > 0, certain=pinned), out=caps)
     return numa_room(cluster, shape, caps)
 
 
@@ -73,8 +81,10 @@ def numa_room(cluster: Cluster, shape: PodShape, caps: Ints) -> Ints:
     return caps
 
 
-def kubelet_admits(task: Task, row: int, mix: Ints) -> bool:
-    """Whether the node's kubelet would admit this many pods of each role, in every stage."""
+def node_admits(task: Task, row: int, mix: Ints) -> bool:
+    """Whether this many pods of each role get their devices, and the kubelet admits them, in every stage."""
+    if task.devices and task.devices.ties_nodes and not task.devices.admits(row, mix):
+        return False
     name = task.cluster.at(row).name
     if (numa := task.cluster.numa.get(name)) is None:
         return True

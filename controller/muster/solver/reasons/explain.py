@@ -9,6 +9,7 @@ import numpy as np
 
 from muster.api import keys
 from muster.model.cluster import Cluster, Ints
+from muster.model.dra.claims import requests_in
 from muster.model.gang import Gang, PodSet, PodSetSlice, TopologyRequest
 from muster.model.levels import domain_path, level_name
 from muster.model.quantity import format_amount
@@ -161,6 +162,15 @@ class _Explainer:
                 [name for s in shapes for name in (*s.sole_claims, *(name for name, _ in s.unbound_claims))],
                 lambda s: replace(s, sole_claims=(), unbound_claims=()),
             ),
+            (
+                "claim on devices of",
+                [
+                    f"DeviceClass {request.device_class}"
+                    for s in shapes
+                    for request in requests_in(s.device_claims)
+                ],
+                lambda s: replace(s, device_claims=()),
+            ),
             ("NUMA alignment", [""] if self._cluster.numa else [], lambda s: replace(s, aligned=())),
         ]
         for name, details, drop in kinds:
@@ -170,7 +180,9 @@ class _Explainer:
 
     def volume_limits(self) -> Iterator[str]:
         """The one limit that is to blame, or else all of them."""
-        names = list(dict.fromkeys(name for need in self._needs for name in need.volume_limits))
+        names = list(
+            dict.fromkeys(name for need in self._needs for name in need.limits if name != shortage.DEVICES)
+        )
         for waived in [[name] for name in names] + ([names] if len(names) > 1 else []):
             if self._fits(self._gang, waived):
                 yield self._under(f"within {' and '.join(waived)} there is room for")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,7 +14,11 @@ from muster.model.selectors import NodeTerm, Selector
 from muster.model.shape import PodShape
 from muster.model.taints import untolerated
 from muster.solver.problem import columns, filters
+from muster.solver.problem.device_rules import device_room, selector_faults
 from muster.solver.problem.volume_room import VolumeRoom
+
+DEVICES = "the free devices that suit its claims"
+_MOST_FAULTS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +31,7 @@ class Need:
     room: Ints  # by row
     suitable: Mask  # the nodes that would take such a pod if they were empty
     whole_nodes: str  # the resource of which one pod takes all that any suitable node has, or ""
-    volume_limits: dict[str, Ints]  # by name, the pods that each allows by row
+    limits: dict[str, Ints]  # of volumes and devices, by name: the pods that each allows by row
     shared_limits: list[tuple[str, Ints, Ints]]  # those that nodes share: each row's pool, and pods by pool
 
     @property
@@ -62,6 +67,11 @@ def needs_of(cluster: Cluster, gang: Gang) -> list[Need]:
         whole = [resource for resource, amount in shape.requests.items() if amount == largest[resource]]
         room, limits = filters.room(cluster, shape, pods, volumes), volumes.limits(shape)
         shared = list(volumes.shared_limits(shape))
+        if demand := cluster.devices.demand_of(shape):
+            among = suitable & np.all(
+                [filters.resource_room(cluster, *asked) > 0 for asked in shape.requests.items()], axis=0
+            )
+            limits[DEVICES] = np.where(among, device_room(cluster, demand, among, certain=False), MOST_PODS)
         if shared or any((allowed[suitable] == 0).any() for allowed in limits.values()):
             whole = []  # a node can be free and yet have no room
         needs.append(Need(name, shape, pods, room, suitable, max(whole, key=len, default=""), limits, shared))
@@ -118,7 +128,10 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
     for resource in sorted(shorts, key=lambda name: -np.count_nonzero(shorts[name] & left)):
         if (failing := left & shorts[resource]).any():
             blame(failing, _lack(cluster, need, resource, failing))
-    for limit, allowed in need.volume_limits.items():
+    if demand := cluster.devices.demand_of(need.shape):
+        for fault, failing in islice(selector_faults(cluster, demand, left).items(), _MOST_FAULTS):
+            blame(failing, f"have a device on which {fault}")
+    for limit, allowed in need.limits.items():
         if (failing := left & (allowed == 0)).any():
             blame(failing, f"have no room for it within {limit}")
     if left.any():
@@ -139,7 +152,7 @@ def _binding_resource(cluster: Cluster, need: Need) -> str:
     """The one that is used up on the most of the nodes that have room."""
     used = need.room > 0
     fits = {name: filters.resource_room(cluster, name, n)[used] for name, n in need.shape.requests.items()}
-    fits |= {name: allowed[used].clip(max=MOST_PODS) for name, allowed in need.volume_limits.items()}
+    fits |= {name: allowed[used].clip(max=MOST_PODS) for name, allowed in need.limits.items()}
     least = np.min(list(fits.values()), axis=0) if fits else 0
     return max(
         fits, key=lambda name: (np.count_nonzero(fits[name] == least), -fits[name].sum()), default=PODS

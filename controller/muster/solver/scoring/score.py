@@ -33,6 +33,7 @@ _LOPSIDED = 0.02
 _SERVICE_ON_FULL_NODE = 1.0
 # Topology.
 _SERVICE_BREAKS_GPU_NODE = 8.0
+_BREAKS_WHOLE_DEVICE = 2.0
 _USUAL_PODS_LACK_GPUS = 1.25
 _BREAKS_NODE = 0.1
 _BREAKS_LARGEST_NODE = 0.2
@@ -120,6 +121,8 @@ class Scorer:
                 costs[r] += self._fit * (_NO_NVLINK * slow + _SEVERAL_PCIE_ROOTS * scattered)
             for name in filter(role.shape.requests.get, self._gpu_names if not self._task.spreads else ()):
                 costs[r] += (self._fit * _GPUS_THAT_OTHERS_INSIST_ON) * contention(cluster, name)
+            if self._task.devices:
+                costs[r] += (self._topology * _BREAKS_WHOLE_DEVICE) * self._task.devices.waste(r)
             costs[r] += _STATED_PREFERENCE * preference_costs(cluster, role.shape)
         return costs
 

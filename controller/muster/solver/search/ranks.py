@@ -3,7 +3,7 @@
 import numpy as np
 
 from muster.model.plan import Plan, Verdict
-from muster.solver.heuristics.order import binding_order, volume_waves, waves_of
+from muster.solver.heuristics.order import binding_order, device_waves, volume_waves, waves_of
 from muster.solver.problem.arrays import Assignment, Task
 from muster.solver.problem.topology import domains_of
 
@@ -19,7 +19,7 @@ def plans_of(task: Task, assignment: Assignment) -> list[Plan]:
     ]
     waves = [{p.name: [0] * len(p.shapes) for p in gang.pod_sets} for gang in task.gangs]
     due = waves_of(task, binding_order(task, assignment).steps or [])
-    for step, wave in (volume_waves(task, assignment) or {}).items():
+    for step, wave in ((volume_waves(task, assignment) or {}) | device_waves(task, assignment)).items():
         due[step] = [wave] * len(task.roles[step[0]].ranks)
     for r, role in enumerate(task.roles):
         rows = np.repeat(assignment.rows, assignment.counts[r])

@@ -109,7 +109,7 @@ def _is_least(problem: Problem, best: Assignment, replicas: _Replicas, scorer: S
     if task.plain and not task.within:
         return True
     roles = [replace(task.roles[0], slices=())]
-    unruled = replace(task, rules=Rules(task.rules.conflicts), roles=roles, volumes=None)
+    unruled = replace(task, rules=Rules(task.rules.conflicts), roles=roles, volumes=None, devices=None)
     ideal = _step(replace(problem, task=unruled), replicas, scorer)
     return ideal is not None and replicas.skew(ideal) == replicas.skew(best)
 

@@ -77,6 +77,8 @@ def obstructing(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> set[
     keys = {pod.key for shape in shapes for pod, _ in obstructors(cluster, shape)}
     if any(shape.has_claims for shape in shapes):
         keys.update(pod.key for pod in node_pods_of(victims) if pod.shape.has_claims)
+    if any(map(cluster.devices.demand_of, shapes)):
+        keys.update(pod.key for pod in node_pods_of(victims) if cluster.devices.demand_of(pod.shape))
     zoned = cluster.numa if any(shape.aligned for shape in shapes) else {}
     return {
         victim

@@ -1,0 +1,112 @@
+"""The plans of `muster plan` on a kube-scheduler that has every feature gate of DRA on.
+
+Kueue refuses many of these claims, so the test pins the pods itself.
+MUSTER_DEVICE_GANGS=1000 is the full run.
+"""
+
+import os
+import shutil
+from collections import Counter, defaultdict
+from functools import partial
+from random import Random
+
+import pytest
+
+from e2e.cluster.api import manifest
+from e2e.cluster.control_plane import start_api_server, start_controllers
+from e2e.cluster.local import run_folder
+from e2e.cluster.objects import add_nodes
+from e2e.cluster.processes import Processes
+from e2e.cluster.site import Site
+from e2e.cluster.steps import wait_for
+from muster.model.podrules import affinity_for
+from tests.builders import pod
+from tests.plan import device_instances as instances
+from tests.plan.devices import GPUS, claim_template, claiming, device, node_with, request
+from tests.plan.harness import only
+
+GANGS = int(os.environ.get("MUSTER_DEVICE_GANGS", "60"))
+GATES = ("DRAPartitionableDevices", "DRAConsumableCapacity", "DRADeviceTaints", "DRAExtendedResource")
+
+pytestmark = pytest.mark.skipif(bool(os.environ.get("MUSTER_E2E_KIND")), reason="it starts its own cluster")
+
+
+@pytest.fixture(scope="module")
+def api():
+    gates = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
+    with run_folder() as folder:
+        with Processes(folder / "logs") as processes:
+            site = Site(folder, processes)
+            start_api_server(site, gates, "--runtime-config=resource.k8s.io/v1alpha3=true")
+            start_controllers(site, gates)
+            site.api.apply_all([manifest("v1", "ServiceAccount", "default", "default"), *instances.classes()])
+            yield site.api
+        shutil.rmtree(folder / "etcd")
+
+
+def create(api, objects):
+    for obj in (obj for obj in objects if obj["kind"] != "Node"):
+        api.create(obj)
+        if obj["kind"] == "ResourceClaim":
+            api.patch(obj["kind"], obj["metadata"]["name"], {"status": obj["status"]}, "default", "status")
+    add_nodes(api, [obj for obj in objects if obj["kind"] == "Node"])
+
+
+def pinned(name, pod_template, node_name):
+    return pod(name, pod_template | {"spec": pod_template["spec"] | {"affinity": affinity_for(node_name)}})
+
+
+def refusals(api, pods):
+    """Create the pods, and wait until kube-scheduler has judged each. Gives what it has against any."""
+    names = {api.create(one)["metadata"]["name"] for one in pods}
+
+    def judged():
+        own = [one for one in api.list("Pod", "default") if one["metadata"]["name"] in names]
+        return own if all(one["status"].get("conditions") for one in own) else None
+
+    found = wait_for(judged, "kube-scheduler", 300) if names else []
+    return {
+        one["metadata"]["name"]: one["status"]["conditions"] for one in found if "nodeName" not in one["spec"]
+    }
+
+
+def test_first_fit_gives_away_the_device_that_a_later_pod_needs(api):
+    """This is why pods with unlike claims are released in waves."""
+    big = request(1, f"device.attributes['{GPUS}'].big")
+    devices = [device("gpu-0", {"big": True}), device("gpu-1", {"big": False})]
+    create(api, [claim_template("any", request()), claim_template("big", big), *node_with("a", devices)])
+    assert not refusals(api, [pinned("any", claiming("any"), "a")])
+    assert "cannot allocate all claims" in str(refusals(api, [pinned("big", claiming("big"), "a")]))
+
+
+def test_every_pinned_pod_is_bound_and_every_no_fit_is_confirmed(api):
+    objects, waves, verdicts = [], defaultdict(list), Counter()
+    for seed in range(GANGS):
+        rng = Random(f"gates {seed}")
+        instance = instances.random_cluster(rng, rng.randint(2, 5), prefix=f"s{seed}-n")
+        instance.roles = instances.random_roles(rng)
+        cluster = instances.cluster_objects(instance)
+        answer = only(*instances.classes(), *cluster, *instances.gang_objects(f"s{seed}", instance.roles))
+        verdicts[answer["verdict"], answer["pinned"]] += 1
+        if answer["verdict"] != "Placed":
+            assert instances.fewest_nodes(instance, partial(instances.could_serve, instance)) is None, seed
+        elif answer["pinned"]:
+            pods, templates = instances.pod_templates(f"s{seed}", instance.roles)
+            used = {name for pod_set in answer["podSets"] for name in pod_set["nodes"]}
+            objects += [
+                *templates,
+                *(obj for obj in cluster if any(name in obj["metadata"]["name"] for name in used)),
+            ]
+            for pod_set in answer["podSets"]:
+                for rank, (name, wave) in enumerate(zip(pod_set["nodes"], pod_set["waves"], strict=True)):
+                    waves[wave].append(
+                        pinned(f"s{seed}-{pod_set['name']}-{rank}", pods[pod_set["name"]], name)
+                    )
+
+    create(api, objects)
+
+    print(dict(verdicts), "pods by wave:", {wave: len(pods) for wave, pods in waves.items()})
+    assert verdicts["Placed", True] > GANGS / 4 and verdicts["NoFit", False]
+    for wave in sorted(waves):
+        Random(wave).shuffle(waves[wave])
+        assert refusals(api, waves[wave]) == {}

@@ -1,0 +1,445 @@
+"""`muster plan` on gangs whose pods get devices through DRA."""
+
+import subprocess
+import sys
+
+from tests.builders import GPU, Role, cluster_object, job, jobset, jobset_in_steps, node, pod, taint, template
+from tests.plan.devices import (
+    API,
+    CHANNELS,
+    GPUS,
+    NICS,
+    ROOT,
+    allocated,
+    claim_template,
+    claiming,
+    consuming,
+    counters,
+    device,
+    device_class,
+    first_available,
+    holder,
+    node_with,
+    request,
+    resource_claim,
+    several,
+    shareable,
+    slice_of,
+)
+from tests.plan.harness import NO_FIT, cases, expect, only, outcome, plan, run
+
+CLASS, BACKING = device_class(), device_class(extended=GPU)
+CLIQUE = "nvidia.com/gpu.clique"
+OWN = f"device.attributes['{GPUS}']"
+BIG = f"{OWN}.big"
+BIG_THEN_SMALL = [device("gpu-0", {"big": True}), device("gpu-1", {"big": False})]
+
+
+def gang(count, *requests, name="j", constraints=(), **fields):
+    """A Job whose pods each have a claim with these requests."""
+    return [
+        claim_template(name, *requests, constraints=constraints),
+        job(name, claiming(name, **fields), count),
+    ]
+
+
+def rooted(name, gpus, nics):
+    """A node with a GPU and a NIC under each of these PCIe roots."""
+    return [
+        node(name),
+        slice_of(name, [device(f"gpu-{at}", {ROOT: root}) for at, root in enumerate(gpus)]),
+        slice_of(name, [device(f"nic-{at}", {ROOT: root}) for at, root in enumerate(nics)], NICS),
+    ]
+
+
+def partitioned(name):
+    """One GPU, offered whole and in halves."""
+    spans = {"whole": {"a": 1, "b": 1}, "left": {"a": 1}, "right": {"b": 1}}
+    devices = [
+        device(part, {"size": len(span)}, consumesCounters=consuming("gpu", **span))
+        for part, span in spans.items()
+    ]
+    return [
+        node(name),
+        slice_of(name, devices, slices=2),
+        slice_of(name, None, part="-counters", slices=2, sharedCounters=[counters("gpu", a=1, b=1)]),
+    ]
+
+
+def taint_rule(**selector):
+    spec = {"deviceSelector": selector, "taint": taint("broken")}
+    return cluster_object(API, "DeviceTaintRule", "rule", {"spec": spec})
+
+
+PAIR = request(), request(of=NICS, name="nic")
+HALF = request(1, f"{OWN}.size == 1")
+TAINTED = several(1, taints=[taint("broken")])
+
+
+@cases(
+    "objects, want",
+    {
+        "a count": ([*node_with("a", 4), *node_with("b", 2), *gang(2, request(2))], "a a"),
+        "three whole nodes of two": ([*node_with("a", 8), *node_with("b", 8), *gang(3, request(8))], NO_FIT),
+        "what a claim holds is taken": (
+            [*node_with("a", 2), *node_with("b", 2), allocated("c", "a", "gpu-1"), *gang(1, request(2))],
+            "b",
+        ),
+        "but not under adminAccess": (
+            [*node_with("a", 1), allocated("c", "a", "gpu-0", adminAccess=True), *gang(1, request())],
+            "a",
+        ),
+        "adminAccess needs no free device": (
+            [*node_with("a", 1), *holder("p", "a", "gpu-0"), *gang(2, request(adminAccess=True))],
+            "a a",
+        ),
+        "a running pod and its claim count once": (
+            [*node_with("a", 2), *holder("p", "a", "gpu-0"), *gang(1, request())],
+            "a",
+        ),
+        "a running pod counts before its claim shows it": (
+            [pod("p", claiming("j"), node="a"), *node_with("a", 2), *gang(2, request())],
+            NO_FIT,
+        ),
+        "only the newest generation counts": (
+            [*node_with("a", 8), slice_of("a", several(1), part="-new", generation=2), *gang(2, request())],
+            NO_FIT,
+        ),
+        "a pool of two slices": (
+            [
+                node("a"),
+                *(slice_of("a", several(1, prefix=p), part=p, slices=2) for p in "xy"),
+                *gang(1, request(2)),
+            ],
+            "a",
+        ),
+        "an incomplete pool": ([node("a"), slice_of("a", several(2), slices=2), *gang(1, request())], NO_FIT),
+        "a device that is listed twice": ([*node_with("a", several(1) * 2), *gang(1, request())], NO_FIT),
+        "All needs all free": (
+            [
+                *node_with("a", 2),
+                *node_with("b", 3),
+                node("c"),
+                *holder("p", "a", "gpu-0"),
+                *gang(1, request("All")),
+            ],
+            "b",
+        ),
+        "All takes all": ([*node_with("a", 3), *gang(2, request("All"))], NO_FIT),
+        "at most 32 in a claim": (
+            [*node_with("a", 40), *gang(1, request(20), request(13, name="more"))],
+            NO_FIT,
+        ),
+        "the second alternative": (
+            [
+                *node_with("a", several(2, {"big": False})),
+                *gang(1, first_available(request(1, BIG), request(2))),
+            ],
+            "a",
+        ),
+        "GPU and NIC under one root": (
+            [
+                *rooted("a", "xx", "yy"),
+                *rooted("b", "xy", "yx"),
+                *gang(2, *PAIR, constraints=[{"matchAttribute": ROOT}]),
+            ],
+            "b b",
+        ),
+        "a constraint on other requests": (
+            [
+                *rooted("a", "xx", "yy"),
+                *gang(2, *PAIR, constraints=[{"matchAttribute": ROOT, "requests": ["gpu"]}]),
+            ],
+            "a a",
+        ),
+        "distinct values": (
+            [
+                *rooted("a", "xx", ""),
+                *rooted("b", "xxy", ""),
+                *gang(1, request(2), constraints=[{"distinctAttribute": ROOT}]),
+            ],
+            "b",
+        ),
+        "a tainted device": ([*node_with("a", TAINTED), *gang(1, request())], NO_FIT),
+        "a tolerated one": (
+            [*node_with("a", TAINTED), *gang(1, request(tolerations=[{"operator": "Exists"}]))],
+            "a",
+        ),
+        "a taint that only informs": (
+            [*node_with("a", several(1, taints=[taint("old", effect="None")])), *gang(1, request())],
+            "a",
+        ),
+        "a DeviceTaintRule": (
+            [*node_with("a", 1), *node_with("b", 2), taint_rule(pool="a"), *gang(1, request())],
+            "b",
+        ),
+        "two halves of a GPU": ([*partitioned("a"), *gang(2, HALF)], "a a"),
+        "no half beside the whole": ([*partitioned("a"), *holder("p", "a", "whole"), *gang(1, HALF)], NO_FIT),
+        "shares of memory": ([*node_with("a", shareable(2)), *gang(4, request(memory="30Gi"))], "a a a a"),
+        "a share lies on one device": (
+            [*node_with("a", shareable(2)), *gang(5, request(memory="30Gi"))],
+            NO_FIT,
+        ),
+        "a share is rounded up to a step": (
+            [
+                *node_with("a", shareable(1, default="80Gi", validRange={"min": "10Gi", "step": "35Gi"})),
+                *gang(2, request(memory="11Gi")),
+            ],
+            NO_FIT,
+        ),
+        "or to a valid value": (
+            [
+                *node_with("a", shareable(1, default="50Gi", validValues=["40Gi", "50Gi"])),
+                *gang(3, request(memory="1Gi")),
+            ],
+            NO_FIT,
+        ),
+        "the default share": (
+            [*node_with("a", shareable(1, default="40Gi", validValues=["40Gi"])), *gang(2, request())],
+            "a a",
+        ),
+        "no whole GPU where a share is taken": (
+            [*node_with("a", shareable(1)), *holder("p", "a", "gpu-0", memory="1Gi"), *gang(1, request())],
+            NO_FIT,
+        ),
+        "pods share a claim on one node": (
+            [
+                *node_with("a", 1, cpu=2),
+                *node_with("b", 1, cpu=3),
+                resource_claim("c", request()),
+                job("j", claiming(shared=["c"]), 3),
+            ],
+            "b b b",
+        ),
+        "and not on two": (
+            [
+                *node_with("a", 1, cpu=1),
+                *node_with("b", 1, cpu=1),
+                resource_claim("c", request()),
+                job("j", claiming(shared=["c"]), 2),
+            ],
+            NO_FIT,
+        ),
+        "pods follow an allocated claim": (
+            [
+                *node_with("a", 1),
+                *node_with("b", 1),
+                *holder("c", "b", "gpu-0"),
+                job("j", claiming(shared=["c"]), 2),
+            ],
+            "b b",
+        ),
+        "two gangs get no device twice": (
+            [*node_with("a", BIG_THEN_SMALL), *gang(1, request(1, BIG)), *gang(1, request(1, BIG), name="k")],
+            f"a; {NO_FIT}|{NO_FIT}; a",
+        ),
+        "steps that run in turn have the same devices": (
+            [
+                *node_with("a", 2),
+                claim_template("t", request(2)),
+                jobset_in_steps(
+                    "j", Role("one", claiming("t")), Role("two", claiming("t")), two={"one": "Complete"}
+                ),
+            ],
+            "a / a",
+        ),
+    },
+)
+def test_claims(objects, want):
+    expect([CLASS, device_class(NICS), *objects], want)
+
+
+@cases(
+    "objects, want",
+    {
+        "backed by devices": ([*node_with("a", 2), job("j", template(gpus=1), 2)], "a a"),
+        "no more than there are": ([*node_with("a", 2), job("j", template(gpus=1), 3)], NO_FIT),
+        "beside a device plugin": (
+            [*node_with("a", 2), node("b", gpus=2), job("j", template(gpus=2), 2)],
+            "a b",
+        ),
+        "a node that lists it uses its plugin": (
+            [*node_with("a", 4, gpus=1), job("j", template(gpus=2))],
+            NO_FIT,
+        ),
+        "and has its devices for claims": (
+            [*node_with("a", 2, gpus=1), pod("p", template(gpus=1), node="a"), *gang(1, request(2))],
+            "a",
+        ),
+        "a claim is not served by a plugin": ([node("a", gpus=8), *gang(1, request())], NO_FIT),
+        "claims and requests compete": (
+            [*node_with("a", 2), *holder("p", "a", "gpu-0"), job("j", template(gpus=2))],
+            NO_FIT,
+        ),
+        "a running pod and its claim count once": (
+            [
+                *node_with("a", 2),
+                pod("p", template(gpus=1), node="a"),
+                allocated("c", "a", "gpu-0", pods=["p"]),
+                job("j", template(gpus=1)),
+            ],
+            "a",
+        ),
+        "by the name of the class": (
+            [
+                *node_with("a", 1),
+                node("b", gpus=8),
+                job("j", template(resources={f"deviceclass.resource.kubernetes.io/{GPUS}": 1})),
+            ],
+            "a",
+        ),
+    },
+)
+def test_extended_resources(objects, want):
+    expect([*objects, BACKING], want)
+
+
+DESCRIBED = device(
+    "gpu-0", {"model": "H100", "cores": 132, "fast": True, "cuda": {"version": "9.0.0"}}, "80Gi"
+)
+MEMORY = f"device.capacity['{GPUS}'].memory"
+
+
+@cases(
+    "expression",
+    {
+        "strings": f"{OWN}.model.lowerAscii().matches('^h[0-9]+$')",
+        "numbers and flags": f"{OWN}['cores'] > 100 && {OWN}.fast == true",
+        "quantities": f"{MEMORY}.compareTo(quantity('80G')) > 0 && {MEMORY} == quantity('81920Mi')",
+        "sums": f"{MEMORY}.sub(quantity('79Gi')).add(1).asInteger() == 1073741825",
+        "versions": f"{OWN}.cuda.isLessThan(semver('10.0.0')) && {OWN}.cuda.major() == 9",
+        "pre-releases": f"{OWN}.cuda.isGreaterThan(semver('9.0.0-rc.1')) && {OWN}.cuda == semver('v9', true)",
+        "a binding": f"cel.bind(gpu, {OWN}, gpu.cores == 132)",
+        "an unknown domain": "!has(device.attributes['other.example.com'].model)",
+        "an optional": f"{OWN}.?absent.orValue(1) == 1",
+        "a loop": f"{OWN}.exists(name, name == 'fast')",
+    },
+)
+def test_selectors(expression):
+    objects = [CLASS, *node_with("a", [DESCRIBED]), *gang(1, request(1, f"!({expression})"), name="k")]
+    assert outcome(*objects, *gang(1, request(1, expression))) == f"a; {NO_FIT}"
+    assert outcome(*objects) == NO_FIT
+
+
+TEN = list(range(10))
+
+
+@cases(
+    "expression, reason",
+    {
+        "a missing attribute": (f"{OWN}.absent == 1", 'fails: Key not found in map : "absent"'),
+        "a bad quantity": ("quantity('much') == quantity('1')", "'much' is not a quantity"),
+        "no verdict": (f"{OWN}.cores", "neither true nor false"),
+        "too costly": ("".join(f"{TEN}.all({name}, " for name in "abcdef") + "true" + ")" * 6, "too costly"),
+        "a function that the library lacks": ("sets.contains([1], [1])", "it would pass through unpinned"),
+    },
+)
+def test_a_selector_that_fails_fails_its_workload_alone(expression, reason):
+    found = plan(
+        CLASS, *node_with("a", [DESCRIBED]), *gang(1, request(1, expression), name="bad"), *gang(1, request())
+    )
+    assert (found["j"]["verdict"], reason in found["bad"]["reason"]) == ("Placed", True), found["bad"]
+
+
+def test_a_selector_with_a_syntax_error_is_refused():
+    code, _, err = run(CLASS, *node_with("a", 1), *gang(1, request(1, "1 +")))
+    assert code == 2 and "device request gpu: the selector '1 +' fails" in err
+
+
+def test_the_choosy_pod_goes_first_where_first_fit_would_give_its_device_away():
+    claims = claim_template("any", request()), claim_template("big", request(1, BIG))
+    roles = Role("any", claiming("any")), Role("big", claiming("big"))
+    found = only(CLASS, *node_with("a", BIG_THEN_SMALL), *claims, jobset("j", *roles))
+    assert found["pinned"] and {one["name"]: one["waves"] for one in found["podSets"]} == {
+        "big": [0],
+        "any": [1],
+    }
+
+
+def test_pods_are_not_pinned_where_no_order_makes_sure_of_their_devices():
+    """First fit gives the first pod the whole GPU, though there are two halves."""
+    found = only(CLASS, *partitioned("a"), *gang(2, request()))
+    assert (found["verdict"], found["pinned"]) == ("Placed", False)
+    assert "takes the first devices that will do" in found["reason"]
+    assert outcome(CLASS, *partitioned("a"), *partitioned("b"), *gang(2, request())) == "a b"
+    confined = gang(2, request(), annotations={"muster.dev/required-topology": "kubernetes.io/hostname"})
+    assert "only pins would keep its pods" in only(CLASS, *partitioned("a"), *confined)["reason"]
+
+
+def test_a_fraction_goes_where_it_breaks_no_whole_gpu():
+    """On b, first fit would take the whole GPU before the one that is in use."""
+    nodes = [obj for name in "abcd" for obj in node_with(name, shareable(2))]
+    used = [*holder("p", "b", "gpu-1", memory="40Gi"), *holder("q", "c", "gpu-0", memory="10Gi")]
+    assert outcome(CLASS, *nodes, *used, *gang(1, request(memory="40Gi"))) == "c"
+    fuller = holder("r", "d", "gpu-0", memory="40Gi")
+    assert outcome(CLASS, *nodes, *used, *fuller, *gang(1, request(memory="40Gi"))) == "d"
+
+
+def cliques(**sizes):
+    return [
+        obj
+        for clique, size in sizes.items()
+        for number in range(size)
+        for obj in node_with(f"{clique}{number}", 1, CHANNELS, rack="r", labels={CLIQUE: clique})
+    ]
+
+
+@cases(
+    "objects, want",
+    {
+        "one clique, one channel to a node": (
+            [*cliques(x=2, y=3), *gang(3, request(of=CHANNELS))],
+            "y0 y1 y2",
+        ),
+        "it waits for a clique": (
+            [
+                *cliques(x=2, y=3),
+                *holder("p", "y0", "gpu-0", driver=CHANNELS),
+                *gang(3, request(of=CHANNELS)),
+            ],
+            NO_FIT,
+        ),
+        "not if none could hold it": ([*cliques(x=2, y=2), *gang(4, request(of=CHANNELS))], "x0 x1 y0 y1"),
+        "nor if it only prefers one": (
+            [
+                *cliques(x=1, y=2),
+                *holder("p", "y0", "gpu-0", driver=CHANNELS),
+                *gang(2, request(of=CHANNELS), annotations={"muster.dev/preferred-topology": CLIQUE}),
+            ],
+            "x0 y1",
+        ),
+    },
+)
+def test_compute_domains(objects, want):
+    levels = cluster_object("muster.dev/v1alpha1", "PlacementPolicy", "default", {"spec": {}})
+    expect([levels, device_class(CHANNELS), *objects], want)
+
+
+@cases(
+    "objects, reason",
+    {
+        "no template": ([CLASS, job("j", claiming("t"))], "does not see its ResourceClaimTemplate t"),
+        "no class": (gang(1, request()), f"does not see its DeviceClass {GPUS}"),
+        "a device that nodes share": (
+            [CLASS, slice_of("far", several(1), nodeName=None, allNodes=True), *gang(1, request())],
+            f"a device of pool {GPUS}/far",
+        ),
+    },
+)
+def test_what_is_not_modelled_passes_through(objects, reason):
+    found = only(*node_with("a", 1), *objects)
+    assert found["reason"].startswith("it would pass through unpinned") and reason in found["reason"]
+
+
+def test_the_reason_names_the_devices():
+    found = only(
+        CLASS, *node_with("a", BIG_THEN_SMALL), *holder("p", "a", "gpu-0"), *gang(1, request(1, BIG))
+    )
+    assert "1 of 1 node have no room for it within the free devices that suit its claims" in found["reason"]
+    assert "even if the cluster were empty" not in found["reason"]
+
+
+def test_without_a_selector_the_cel_library_is_not_loaded():
+    script = "import sys; from muster.cli.main import main; main(['plan', '--sample']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "muster.model.dra.cel" in loaded and "cel_expr_python" not in loaded
