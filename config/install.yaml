@@ -1373,6 +1373,10 @@ rules:
   - apiGroups: ["workload.codeflare.dev"]
     resources: ["appwrappers"]
     verbs: [get]
+  # Whether a claim is for a GPU.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates]
+    verbs: [get]
   # How many roles this version of Kueue takes.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

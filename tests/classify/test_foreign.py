@@ -1,16 +1,22 @@
 """Requests that only another scheduler reads."""
 
+import re
+
 import pytest
+import yaml
 
 from muster.api import keys
 from muster.classify.foreign import check_honoured, left_to_scheduler
 from muster.model.errors import InputError
 from muster.model.fields import Fields
 from tests.builders import RACK, job, pod, template
+from tests.plan import devices
+from tests.plan.harness import NO_FIT, outcome
 
 HALF = {"gpu-fraction": "0.5"}
 KAI_RACK = {"kai.scheduler/topology-required-placement": "rack"}
 HAMI = {"nvidia.com/use-gputype": "A100"}
+HAMIS_SHARE = {"nvidia.com/gpumem": 40960}
 KAI = {"schedulerName": "kai-scheduler"}
 
 REFUSED = {
@@ -23,6 +29,9 @@ REFUSED = {
 }
 ACCEPTED = {
     "its own scheduler": job("j", template(annotations=HALF, **KAI)),
+    "a share that goes to HAMi": job(
+        "j", template(gpus=1, limits=HAMIS_SHARE, schedulerName="hami-scheduler")
+    ),
     "a whole GPU beside it": pod("p", template(gpus=1), annotations=HALF),
     "no share": pod("p", annotations={"gpu-fraction": "0.0", "gpu-memory": ""}),
     "a label of that name": pod("p", labels={"gpu-memory": "80"}),
@@ -42,6 +51,25 @@ def test_it_is_refused_unless_it_is_stored(obj, redirected, message):
 @pytest.mark.parametrize("obj", ACCEPTED.values(), ids=ACCEPTED)
 def test_nothing_would_be_lost(obj):
     assert check_honoured(obj) is None
+
+
+@pytest.mark.parametrize(
+    "half",
+    [
+        template(annotations=HALF),
+        template(annotations={"gpu-memory": "40960"}),
+        template(gpus=1, limits=HAMIS_SHARE),
+        template(gpus=1, limits={"nvidia.com/gpumem-percentage": 50}),
+    ],
+)
+def test_the_claim_that_a_refusal_shows_takes_the_same_share(half):
+    with pytest.raises(InputError) as refusal:
+        check_honoured(job("j", half))
+    shown = re.search(r"create (\{.*\}), and give the pod resourceClaims: (\[.*?\])", str(refusal.value))
+    claim, named = map(yaml.safe_load, shown.groups())
+    driver = "gpu.nvidia.com"
+    cluster = [devices.device_class(driver), *devices.node_with("a", devices.shareable(1), driver), claim]
+    assert [outcome(*cluster, job("j", template(resourceClaims=named), n)) for n in (2, 3)] == ["a a", NO_FIT]
 
 
 def test_only_its_scheduler_can_place_a_share():

@@ -8,6 +8,7 @@ from muster.model.fields import Fields
 from tests.builders import deployment, expression, job, namespace, pod, template
 from tests.classify.directories import directory
 from tests.classify.manifests import queue_policy, rule, spark
+from tests.plan import devices
 
 CLASS, QUEUE = "muster.dev/class", "kueue.x-k8s.io/queue-name"
 ALICE = Submitter("alice", ("ml",))
@@ -42,6 +43,21 @@ def test_the_first_matching_rule_wins(field, hit, miss):
     obj = job("j", template(cpu=2, gpus=1), 3, labels={"tier": "1"})
     assert routed(obj, queue_policy(rule("a", {field: hit}), rule("b"))).queue == "a"
     assert routed(obj, queue_policy(rule("a", {field: miss}), rule("b"))).queue == "b"
+
+
+@pytest.mark.parametrize(
+    ("device_class", "queue"),
+    [
+        (devices.device_class("gpu.nvidia.com"), "a"),
+        (devices.device_class("h100", "device.driver == 'gpu.nvidia.com'"), "a"),
+        (devices.device_class("fast", "true", extended="nvidia.com/gpu"), "a"),
+        (devices.device_class("rdma", "device.attributes['dra.net'].near == 'gpu'"), "b"),
+    ],
+)
+def test_a_claim_is_for_a_gpu_by_its_device_class(device_class, queue):
+    claim = devices.claim_template("chips", devices.request(of=device_class["metadata"]["name"]))
+    policy = queue_policy(rule("a", {"gpu": True}), rule("b"))
+    assert routed(job("j", devices.claiming("chips")), policy, claim, device_class).queue == queue
 
 
 def test_policies_are_tried_in_name_order():

@@ -193,7 +193,7 @@ def paths_read():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Fields, "__getitem__", open_even_if_absent)
         for unused in ("find_framework", "find_gang", "find_gpu"):  # the core takes only a verdict's class
-            patch.setattr(classifier, unused, lambda _: classifier.Inference("", ""))
+            patch.setattr(classifier, unused, lambda *_: classifier.Inference("", ""))
         writes_through(lambda obj: recorded(obj, (obj["kind"],), paths))
     return {path for path in paths if not OF_ANOTHER_KIND.fullmatch(".".join(path))}
 

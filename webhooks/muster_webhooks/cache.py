@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import aclosing
 from functools import partial
 
-from muster.classify.directory import WAITING_POD, Directory, Key
+from muster.classify.directory import CLAIM_KINDS, WAITING_POD, Directory, Key
 from muster.classify.kueue import KueueScope
 from muster.classify.rules import Policy
 from muster.kube import resources
@@ -32,7 +32,7 @@ _WATCHED = {
     )
 }
 _CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
-_FETCHED = {**_WATCHED, _CRDS.kind: _CRDS}
+_FETCHED = {**_WATCHED, _CRDS.kind: _CRDS, **{kind: resources.BY_KIND[kind] for kind in CLAIM_KINDS}}
 _PRIORITY_KINDS = ("PriorityClass", "WorkloadPriorityClass")
 _ANSWER_SECONDS = 1.0
 _PODS_SEEN = 10
@@ -119,7 +119,8 @@ class WebhookCache:
         try:
             obj = await self._client.get(resource, name, namespace)
         except ApiError as error:
-            if error.status not in (400, 404):  # the first is for a name that no object can have
+            is_dispensable = error.status == 403 and kind in CLAIM_KINDS
+            if error.status not in (400, 404) and not is_dispensable:  # 400 is for a name that none can have
                 raise
             return None
         return obj if uid in ("", obj["metadata"].get("uid")) else None

@@ -32,6 +32,10 @@ rules:
     resources: {{ toJson .resources }}
     verbs: [get]
   {{- end }}
+  # Whether a claim is for a GPU.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates]
+    verbs: [get]
   # How many roles this version of Kueue takes.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -7,7 +7,7 @@ from muster.api.keys import WorkloadClass
 from muster.classify.classes import inferred_class, labelled_class
 from muster.classify.frameworks import NONE, find_framework
 from muster.classify.gangs import find_gang
-from muster.classify.gpus import find_gpu
+from muster.classify.gpus import Lookup, find_gpu
 from muster.classify.known import KINDS
 from muster.classify.subject import Inference, Subject, short
 from muster.model.fields import Fields, Json
@@ -51,7 +51,7 @@ def class_of_object(obj: Json) -> WorkloadClass:
     return _class_of(subject, _wrapped(subject) or [subject], trust_label=True).value
 
 
-def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
+def classify_subject(subject: Subject, *, trust_label: bool, lookup: Lookup | None = None) -> Classification:
     parts = _wrapped(subject) or [subject]
     kind = _class_of(subject, parts, trust_label=trust_label)
     # Of several wrapped objects, any one gives the whole its framework or its gang.
@@ -59,7 +59,7 @@ def classify_subject(subject: Subject, *, trust_label: bool) -> Classification:
     gang = max(map(find_gang, parts), key=lambda found: found.value)
     if len(parts) > 1 and not gang.value:
         gang = Inference(True, f"it wraps {len(parts)} workloads to start together")
-    gpu = find_gpu(subject)
+    gpu = find_gpu(subject, lookup)
     reasons = (
         f"{kind.value}: {kind.reason}",
         f"{'no framework' if framework.value == NONE else framework.value}: {framework.reason}",

@@ -17,6 +17,8 @@ A workload's kind is as `batch/v1/Job`, and its name may be followed by a slash 
 
 WAITING_POD = "WaitingPod"
 """As a kind: any gated pod that matches the label selector which stands for its name."""
+CLAIM_KINDS = ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate")
+"""These tell whether a claim is for a GPU. Without them, its name has to."""
 WORKLOAD_CRD = ("CustomResourceDefinition", "workloads.kueue.x-k8s.io")
 _MOST_POD_SETS = 18  # in the newest Kueue
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from muster.api import keys
+from muster.classify.fractions import HAMI_RESOURCES, claim_for
 from muster.classify.gpus import GPU_SHARES, gpu_claim, gpu_requested
 from muster.classify.groups import DEFAULT_SCHEDULER
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.kinds.metadata import metadata_of
+from muster.model.kinds.metadata import metadata_of, pod_templates
 from muster.model.wishes import required_topology
 
 
@@ -56,6 +57,7 @@ _DOMAIN = _Request(
 _SLICES = _Request("a topology domain for each segment", f"use {keys.SLICE_TOPOLOGY}", _has_topology)
 _NUMA = _Request("NUMA alignment", "remove it, and select nodes whose kubelet has that topology policy")
 _WITHOUT_SHARES = ("volcano", "yunikorn")  # other schedulers that do not read GPU_SHARES either
+_HAMI = _Marker("HAMi", _SHARE)
 MARKERS = {
     **dict.fromkeys(GPU_SHARES, _Marker("KAI or Run:ai", _SHARE)),
     "kai.scheduler/topology-required-placement": _Marker("KAI or Run:ai", _DOMAIN),
@@ -117,7 +119,16 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
             unaware = (DEFAULT_SCHEDULER, *redirected, *(_WITHOUT_SHARES if key in GPU_SHARES else ()))
             ours = [pod for pod in pods if scheduler_of(pod) in unaware]
             if ours and not any(map(marker.request.is_restated, ours)):
-                yield key, fields.error(key, _message(marker))
+                yield (
+                    key,
+                    fields.error(key, _message(marker, claim_for(fields, key) if key in GPU_SHARES else "")),
+                )
+    for pod in (template.template for template in pod_templates(obj)):
+        if scheduler_of(pod) in (DEFAULT_SCHEDULER, *redirected):
+            for container in pod["spec"].each("containers"):
+                for fields in (container["resources"]["limits"], container["resources"]["requests"]):
+                    for key in (key for key in HAMI_RESOURCES if re.match(_HAMI.hard, fields.text(key))):
+                        yield key, fields.error(key, _message(_HAMI, claim_for(fields, key)))
 
 
 def _requires(fields: Fields, key: str) -> bool:
@@ -128,9 +139,9 @@ def scheduler_of(pod: Fields) -> str:
     return pod["spec"].text("schedulerName") or DEFAULT_SCHEDULER
 
 
-def _message(marker: _Marker) -> str:
+def _message(marker: _Marker, instead: str = "") -> str:
     request = marker.request
     return (
         f"asks for {request.what}, which only {marker.reader} reads, but the pods would go to another "
         f"scheduler; {request.remedy}, or name that scheduler in schedulerName and not in redirectSchedulers"
-    )
+    ) + (instead and f". Or {instead}")

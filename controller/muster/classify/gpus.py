@@ -1,23 +1,28 @@
 """Whether a workload needs a GPU."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from muster.classify.subject import Inference, Subject
+from muster.model.dra.claims import read_claim_sources, read_device_claim, read_selectors, requests_in
 from muster.model.fields import Fields
 
 _GPU_RESOURCE = re.compile(
     r"[^/]+/(v?gpu([.-].+)?|mig-.+)|gpu\.intel\.com/.+|aliyun\.com/gpu-.+",
 )
 _IN_PATCH = re.compile(r"""([\w./-]+)["']?\s*:\s*["']?([^\s"',}]*)""")  # in YAML or JSON
+_DRIVER = re.compile(r"""device\.driver\s*==\s*["']([\w.-]+)""")
 _SPARK_GPUS = ("spark.driver.resource.gpu.amount", "spark.executor.resource.gpu.amount")
 _ZERO = re.compile(r"(0+\.?0*[a-zA-Z]{0,2})?")
 GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations
 _GPU_WORDS = frozenset(("gpu", "gpus", "mig"))
 
+Lookup = Callable[[str, str], Fields]
+"""Gives an object that a workload refers to, by kind and name; empty if it is not known."""
 
-def find_gpu(subject: Subject) -> Inference[bool]:
-    reason = next(_evidence(subject), None)
+
+def find_gpu(subject: Subject, lookup: Lookup | None = None) -> Inference[bool]:
+    reason = next(_evidence(subject), None) or (next(_in_claims(subject, lookup), None) if lookup else None)
     return Inference(reason is not None, reason or "it requests none")
 
 
@@ -31,14 +36,30 @@ def gpu_requested(resources: Fields) -> str:
 
 
 def gpu_claim(pod: Fields) -> str:
-    """A claim that is for a GPU, if any. The device class is in another object, so only names can tell."""
+    """A claim that is for a GPU by its name, if any."""
     claims = pod["spec"].each("resourceClaims")
     names = (
         claim.text(key)
         for claim in claims
         for key in ("name", "resourceClaimName", "resourceClaimTemplateName")
     )
-    return next((name for name in names if _GPU_WORDS.intersection(re.split(r"[^a-z]+", name))), "")
+    return next((name for name in names if _speaks_of_gpus(name)), "")
+
+
+def _speaks_of_gpus(text: str) -> bool:
+    return not _GPU_WORDS.isdisjoint(re.split(r"[^a-z]+", text))
+
+
+def _in_claims(subject: Subject, lookup: Lookup) -> Iterator[str]:
+    """A DeviceClass is of GPUs by its name, its extended resource, or the driver that it selects."""
+    for source in dict.fromkeys(one for pod in subject.pods for one in read_claim_sources(pod["spec"])):
+        spec = lookup(*source)["spec"]
+        for request in requests_in((read_device_claim(spec["spec"] or spec),)):
+            name = request.device_class
+            found = Fields(None) if _speaks_of_gpus(name) else lookup("DeviceClass", name)["spec"]
+            drivers = _DRIVER.findall(" ".join(read_selectors(found)))
+            if any(map(_speaks_of_gpus, (name, found.text("extendedResourceName"), *drivers))):
+                yield f"its {source} asks for DeviceClass {name}"
 
 
 def _is_some(quantity: str) -> bool:

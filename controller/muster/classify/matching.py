@@ -11,6 +11,7 @@ from muster.classify.frameworks import NONE
 from muster.classify.kueue import INTEGRATIONS
 from muster.classify.rules import Matcher, Submitter
 from muster.classify.subject import Subject
+from muster.model.fields import Fields
 
 _CLASS_NAMES = frozenset(keys.WorkloadClass)
 
@@ -30,10 +31,14 @@ def match(
     subject: Subject, submitted: Subject, namespace: str, submitter: Submitter, directory: Directory
 ) -> Matched:
     """`submitted` is the subject itself or, for a pod, its owner. Rules on kinds and labels look at that."""
-    inferred = classify_subject(subject, trust_label=False)
+
+    def lookup(kind: str, name: str) -> Fields:
+        return directory.get(kind, name, "" if kind == "DeviceClass" else namespace)
+
+    inferred = classify_subject(subject, trust_label=False, lookup=lookup)
     claims = _claims(subject)
     is_claimed = claims[0] in _CLASS_NAMES if claims else bool(critical_priority(subject.pods))
-    claimed = classify_subject(subject, trust_label=True) if is_claimed else inferred
+    claimed = classify_subject(subject, trust_label=True, lookup=lookup) if is_claimed else inferred
     labels = directory.namespace_labels(namespace)
     covering = [
         (matcher, claimed if claimed.workload_class in policy.allowed_class_labels else inferred)

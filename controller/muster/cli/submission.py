@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from muster.api import keys
+from muster.cache.cache import Cache
 from muster.classify import foreign, job_keys
-from muster.classify.directory import Directory, Key
+from muster.classify.directory import CLAIM_KINDS, Directory, Key
 from muster.classify.groups import declaration_of, group_of
 from muster.classify.known import KINDS
 from muster.classify.kueue import KueueScope, is_child, own_group
@@ -128,9 +129,15 @@ def directory_of(documents: list[Document]) -> Directory:
                 policies[policy.name] = policy
             elif kind_of(document.body) == KUEUE_CONFIGURATION:
                 kueue = KueueScope.read(root, root.text("namespace", "kueue-system"))
-            elif document.kind in ("Namespace", "ClusterQueue", "AdmissionCheck", *_NAMED_BY_RULES):
+            elif document.kind in (
+                "Namespace",
+                "ClusterQueue",
+                "AdmissionCheck",
+                *_NAMED_BY_RULES,
+                *CLAIM_KINDS,
+            ):
                 root["metadata"].labels("labels")
-                namespace = namespace_of(root) if document.kind == "LocalQueue" else ""
+                namespace = namespace_of(root) if document.kind in Cache.NAMESPACED else ""
                 objects[document.kind, namespace, root["metadata"].required_text("name")] = document.body
         except InputError as problem:
             raise problem.within(document.place) from None
