@@ -6,7 +6,7 @@ VENV := .venv/.installed
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help venv test lint unit e2e e2e-kind compat chaos versus soak generate lock demo up down bench bench-scale bench-solver
+.PHONY: help venv test lint unit e2e e2e-kind compat chaos versus soak generate lock demo up down bench bench-scale bench-solver bench-devices
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -65,6 +65,9 @@ bench-scale: venv ## Feed the controller 5,000 nodes and 150,000 pods
 bench-solver: venv ## Time the solver; without ARGS, also on tight fits and victims
 	$(BIN)/python -m e2e.bench.solver $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m e2e.bench.tight)
+
+bench-devices: venv ## Time a gang and measure memory on 5,000 nodes, with DRA and with counted GPUs
+	$(BIN)/python -m e2e.bench.devices $(ARGS)
 
 generate: venv ## Write crds/ from the pydantic models, and config/install.yaml from the chart
 	$(BIN)/python -m muster.api.crds crds

@@ -18,11 +18,10 @@ from e2e.cluster.local import run_folder
 from e2e.cluster.objects import add_nodes
 from e2e.cluster.processes import Processes
 from e2e.cluster.site import Site
-from e2e.cluster.steps import wait_for
 from muster.model.podrules import affinity_for
 from tests.builders import pod
 from tests.plan import device_instances as instances
-from tests.plan.devices import GPUS, claim_template, claiming, device, node_with, request
+from tests.plan.devices import GPUS, claim_template, claiming, device, node_with, request, several
 from tests.plan.harness import only
 
 GANGS = int(os.environ.get("MUSTER_DEVICE_GANGS", "60"))
@@ -32,7 +31,7 @@ pytestmark = pytest.mark.skipif(bool(os.environ.get("MUSTER_E2E_KIND")), reason=
 
 
 @pytest.fixture(scope="module")
-def api():
+def site():
     gates = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
     with run_folder() as folder:
         with Processes(folder / "logs") as processes:
@@ -40,7 +39,7 @@ def api():
             start_api_server(site, gates, "--runtime-config=resource.k8s.io/v1alpha3=true")
             start_controllers(site, gates)
             site.api.apply_all([manifest("v1", "ServiceAccount", "default", "default"), *instances.classes()])
-            yield site.api
+            yield site
         shutil.rmtree(folder / "etcd")
 
 
@@ -56,36 +55,45 @@ def pinned(name, pod_template, node_name):
     return pod(name, pod_template | {"spec": pod_template["spec"] | {"affinity": affinity_for(node_name)}})
 
 
-def refusals(api, pods):
+def refusals(site, pods):
     """Create the pods, and wait until kube-scheduler has judged each. Gives what it has against any."""
-    names = {api.create(one)["metadata"]["name"] for one in pods}
+    names = {site.api.create(one)["metadata"]["name"] for one in pods}
 
-    def judged():
-        own = [one for one in api.list("Pod", "default") if one["metadata"]["name"] in names]
-        return own if all(one["status"].get("conditions") for one in own) else None
+    def unbound():
+        listed = site.api.request("GET", site.api.path("Pod"), params={"fieldSelector": "spec.nodeName="})
+        found = {one["metadata"]["name"]: one["status"].get("conditions") for one in listed.json()["items"]}
+        return {name: found[name] for name in names & found.keys()}
 
-    found = wait_for(judged, "kube-scheduler", 300) if names else []
-    return {
-        one["metadata"]["name"]: one["status"]["conditions"] for one in found if "nodeName" not in one["spec"]
+    site.processes.wait_until("kube-scheduler", lambda: all(unbound().values()))
+    return unbound()
+
+
+def padded(obj):
+    """With consumable capacity on, kube-scheduler 1.34 crashes if a request has more devices than a slice."""
+    if obj["kind"] != "ResourceSlice":
+        return obj
+    return obj | {
+        "spec": obj["spec"]
+        | {"devices": obj["spec"]["devices"] + several(4, prefix=obj["metadata"]["name"][-1] + "-spare")}
     }
 
 
-def test_first_fit_gives_away_the_device_that_a_later_pod_needs(api):
+def test_first_fit_gives_away_the_device_that_a_later_pod_needs(site):
     """This is why pods with unlike claims are released in waves."""
-    big = request(1, f"device.attributes['{GPUS}'].big")
-    devices = [device("gpu-0", {"big": True}), device("gpu-1", {"big": False})]
-    create(api, [claim_template("any", request()), claim_template("big", big), *node_with("a", devices)])
-    assert not refusals(api, [pinned("any", claiming("any"), "a")])
-    assert "cannot allocate all claims" in str(refusals(api, [pinned("big", claiming("big"), "a")]))
+    big = request(1, f"device.attributes['{GPUS}'].model == 'big'")
+    devices = [device(f"gpu-{at}", {"model": model}) for at, model in enumerate(("big", "small"))]
+    create(site.api, [claim_template("any", request()), claim_template("big", big), *node_with("a", devices)])
+    assert not refusals(site, [pinned("any", claiming("any"), "a")])
+    assert "cannot allocate all claims" in str(refusals(site, [pinned("big", claiming("big"), "a")]))
 
 
-def test_every_pinned_pod_is_bound_and_every_no_fit_is_confirmed(api):
+def test_every_pinned_pod_is_bound_and_every_no_fit_is_confirmed(site):
     objects, waves, verdicts = [], defaultdict(list), Counter()
     for seed in range(GANGS):
         rng = Random(f"gates {seed}")
         instance = instances.random_cluster(rng, rng.randint(2, 5), prefix=f"s{seed}-n")
         instance.roles = instances.random_roles(rng)
-        cluster = instances.cluster_objects(instance)
+        cluster = list(map(padded, instances.cluster_objects(instance)))
         answer = only(*instances.classes(), *cluster, *instances.gang_objects(f"s{seed}", instance.roles))
         verdicts[answer["verdict"], answer["pinned"]] += 1
         if answer["verdict"] != "Placed":
@@ -103,10 +111,10 @@ def test_every_pinned_pod_is_bound_and_every_no_fit_is_confirmed(api):
                         pinned(f"s{seed}-{pod_set['name']}-{rank}", pods[pod_set["name"]], name)
                     )
 
-    create(api, objects)
+    create(site.api, objects)
 
     print(dict(verdicts), "pods by wave:", {wave: len(pods) for wave, pods in waves.items()})
     assert verdicts["Placed", True] > GANGS / 4 and verdicts["NoFit", False]
     for wave in sorted(waves):
         Random(wave).shuffle(waves[wave])
-        assert refusals(api, waves[wave]) == {}
+        assert refusals(site, waves[wave]) == {}

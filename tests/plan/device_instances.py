@@ -118,7 +118,13 @@ def random_roles(rng, *, has_gates=True):
 
 
 def classes(*, has_gates=True):
-    return [build.device_class(GPUS, extended=EXTENDED if has_gates else None), build.device_class(NICS)]
+    """A device without a model is in neither."""
+    return [
+        build.device_class(
+            name, f"device.driver == '{name}' && has(device.attributes['{name}'].model)", extended=extended
+        )
+        for name, extended in {GPUS: EXTENDED if has_gates else None, NICS: None}.items()
+    ]
 
 
 def cluster_objects(instance):

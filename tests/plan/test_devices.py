@@ -1,5 +1,6 @@
 """`muster plan` on gangs whose pods get devices through DRA."""
 
+import json
 import subprocess
 import sys
 
@@ -26,7 +27,8 @@ from tests.plan.devices import (
     shareable,
     slice_of,
 )
-from tests.plan.harness import NO_FIT, cases, expect, only, outcome, plan, run
+from tests.plan.harness import NO_FIT, cases, expect, muster, only, outcome, plan, run
+from tests.plan.tenancy import configuration, queue_with
 
 CLASS, BACKING = device_class(), device_class(extended=GPU)
 CLIQUE = "nvidia.com/gpu.clique"
@@ -437,6 +439,49 @@ def test_the_reason_names_the_devices():
     )
     assert "1 of 1 node have no room for it within the free devices that suit its claims" in found["reason"]
     assert "even if the cluster were empty" not in found["reason"]
+
+
+def mapped(name, **mapping):
+    return configuration(
+        resources={"deviceClassMappings": [{"name": name, "deviceClassNames": [GPUS], **mapping}]}
+    )
+
+
+BY_COUNTER = [{"counter": {"name": "a", "driver": GPUS, "deviceSelector": {"cel": {"expression": "true"}}}}]
+IN_MAIN = {"kueue.x-k8s.io/queue-name": "main"}
+
+
+@cases(
+    "objects, pod_template, charge",
+    {
+        "a claim, by its count": ([CLASS, mapped(GPU), claim_template("t", request(2))], claiming("t"), 2),
+        "an extended resource, under the name of its class": (
+            [device_class(extended="example.com/chip"), mapped(GPU)],
+            template(resources={"example.com/chip": 2}),
+            2,
+        ),
+        "both": ([BACKING, mapped(GPU), claim_template("t", request(2))], claiming("t", gpus=1), 3),
+        "a partition, by the most of a counter": (
+            [CLASS, mapped(GPU, sources=BY_COUNTER), claim_template("t", request())],
+            claiming("t"),
+            5,
+        ),
+    },
+)
+def test_kueues_quota_counts_devices(objects, pod_template, charge):
+    devices = [device(f"gpu-{at}", consumesCounters=consuming("gpu", a=at)) for at in range(6)]
+    cluster = [node("a"), slice_of("a", devices, sharedCounters=[counters("gpu", a=99)]), *objects]
+    queued = job("j", pod_template, 2, labels=IN_MAIN)
+    found = [only(*cluster, *queue_with({"any": quota}), queued) for quota in (2 * charge, 2 * charge - 1)]
+    assert [one["verdict"] for one in found] == ["Placed", NO_FIT] and "quota" in found[1]["reason"]
+
+
+def test_a_map_counts_devices_as_gpus(tmp_path):
+    file = tmp_path / "cluster.json"
+    file.write_text(
+        "\n".join(map(json.dumps, [CLASS, *node_with("a", 8), *holder("p", "a", "gpu-0", "gpu-5")]))
+    )
+    assert "8 GPUs: 2 in use" in muster("map", "-f", str(file)).out
 
 
 def test_without_a_selector_the_cel_library_is_not_loaded():
