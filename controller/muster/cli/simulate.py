@@ -15,10 +15,11 @@ from muster.cli.table import render
 from muster.model.errors import InputError
 from muster.model.text import printable
 from muster.sim import measures, report
-from muster.sim.fill import fill
+from muster.sim.fill import fill, has_shares
 from muster.sim.inputs import read_nodes, read_pods, read_trace
 from muster.sim.policies import MUSTER, POLICIES
 from muster.sim.replay import replay, shrink_to_load
+from muster.sim.sharing import SHARING_MODELS
 from muster.sim.site import Setup, Site
 
 _ALL = "all"
@@ -33,20 +34,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     }
     filling, replaying = (tests.add_parser(name, help=s, description=s) for name, s in summaries.items())
     filling.add_argument("--pods", required=True, metavar="CSV", help="the pods to draw from")
+    filling.add_argument("--whole-gpus", action="store_true", help="round part of a GPU up, as without DRA")
     replaying.add_argument("--trace", required=True, metavar="CSV", help="the jobs, with their times")
     replaying.add_argument(
         "--load", type=_load, metavar="SHARE", help="use only enough nodes to be this loaded, such as 0.9"
     )
-    for test in (filling, replaying):
+    for test, policies in ((filling, (*POLICIES, *SHARING_MODELS)), (replaying, POLICIES)):
         test.add_argument("--nodes", metavar="CSV", help="the cluster, unless -f gives a dump of it")
         add_file_arguments(test, required=False)
         test.add_argument("--empty", action="store_true", help="leave out the dump's batch pods")
         test.add_argument(
             "--policy",
-            choices=(*POLICIES, _ALL),
+            choices=(*policies, _ALL),
             default=MUSTER,
             metavar="NAME",
-            help=f"{MUSTER} (the default); one of the models {', '.join(POLICIES[1:])}; or {_ALL}",
+            help=f"{MUSTER} (the default); one of the models {', '.join(policies[1:])}; or {_ALL}",
         )
         test.add_argument("--seed", type=_seed, default=1, metavar="N", help="for draws and ties; default: 1")
         add_html_argument(test)
@@ -59,8 +61,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _fill(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> None:
-    pods, runs = read_pods(*read_bytes(args.pods)), []
-    for policy in policies:
+    pods, runs = read_pods(*read_bytes(args.pods), whole_gpus=args.whole_gpus), []
+    for policy in (*policies, *(SHARING_MODELS if args.policy == _ALL and has_shares(pods) else ())):
         with progress_bar(policy) as progress:
             runs.append(fill(Site(setup), pods, policy, args.seed, progress))
     found = [measures.of_fill(result) for result in runs]

@@ -11,7 +11,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Json
 from muster.model.plan import Verdict
 from muster.scheduling.batch import BatchResult, BatchTask
-from muster.sim import objects
+from muster.sim import objects, shares
 from muster.sim.inputs import Job
 from muster.sim.site import NAMESPACE, Site
 from muster.standins.apiserver import ApiServer, Change
@@ -58,7 +58,11 @@ class SimulatedCluster:
         site.copy_into(self._core.state.cache)
         start_cluster(self._api)
         nodes = map(objects.node_object, filter(None, site.cluster.nodes))
-        for obj in (*nodes, *objects.queue_objects(site, overrides)):
+        self._gpus = shares.SharedGpus(site.open_gpus) if site.shared else None
+        for obj in (
+            *(objects.with_shared_gpus(site) if site.shared else nodes),
+            *objects.queue_objects(site, overrides),
+        ):
             self._api.create(obj)
         self._api.watch("Pod", self._on_pod)
         self._api.watch("Placement", self._on_placement)
@@ -93,7 +97,7 @@ class SimulatedCluster:
         name = self._names[job] = str(self._api.version)
         self._jobs[name] = job
         age = datetime.fromtimestamp(self._ages.pop(job), UTC).isoformat()
-        obj = objects.job_object(self._site, job, name)
+        obj = objects.job_object(self._site, job, name, self._claim_template(job))
         self._api.create({**obj, "metadata": {**obj["metadata"], "creationTimestamp": age}})
 
     def delete(self, job: Job) -> None:
@@ -106,6 +110,22 @@ class SimulatedCluster:
         """Whether the job is in the back-off that follows an expired hold."""
         info = self._core.state.workloads.get((NAMESPACE, f"job-{self._names[job]}"))
         return info is not None and self._clock.now < info.hold_backoff.get(False, 0.0)
+
+    def _claim_template(self, job: Job) -> str:
+        """The name of the one that its pods need, which is made if it is new. Empty if they need none."""
+        if not (self._gpus and job.gpus):
+            return ""
+        template = shares.claim_template(NAMESPACE, job.ask)
+        if not self._api.get(template["kind"], (NAMESPACE, name := template["metadata"]["name"])):
+            self._api.create(template)
+        return str(name)
+
+    def _allocate(self, job: Job, pod: Json) -> None:
+        """As kube-scheduler would have, by first fit. No such pod ever leaves."""
+        if self._gpus and job.gpus:
+            row = self._site.cluster.rows[pod["spec"]["nodeName"]]
+            self._gpus.take(row, job.ask, gpus := self._gpus.first_fit(row, job.ask))
+            self._api.create(shares.allocated_claim(pod, job.ask, gpus))
 
     def _job_of(self, workload: Key) -> Job | None:
         return self._jobs.get(workload[1].removeprefix("job-"))
@@ -121,6 +141,7 @@ class SimulatedCluster:
             del nodes[rank]
         elif rank not in nodes:
             nodes[rank] = pod["spec"]["nodeName"]
+            self._allocate(job, pod)
             if len(nodes) == job.ask.pods:
                 self._observer.started(job, tuple(node for _, node in sorted(nodes.items())))
 

@@ -16,6 +16,8 @@ from muster.sim.cells import Cells, are_day_numbers
 from muster.sim.sheet import Row, Sheet
 
 GPU = "nvidia.com/gpu"
+WHOLE = 1000
+"""One GPU, in thousandths."""
 _ASSUMED_GPUS = 8
 _ASSUMED_PODS = 110
 
@@ -67,6 +69,8 @@ class Ask:
     models: tuple[str, ...] = ()
     level: str = ""
     """The level at which one domain must hold all of the pods."""
+    share: int = WHOLE
+    """How much of each of its GPUs a pod takes."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,6 +87,15 @@ class Job:
     @property
     def gpus(self) -> int:
         return self.ask.gpus * self.ask.pods
+
+    @property
+    def thousandths(self) -> int:
+        return self.gpus * self.ask.share
+
+
+def in_gpus(thousandths: int) -> float:
+    """A whole number where it is one."""
+    return thousandths / WHOLE if thousandths % WHOLE else thousandths // WHOLE
 
 
 def read_nodes(name: str, data: bytes) -> tuple[list[Node], Levels]:
@@ -113,11 +126,22 @@ def read_nodes(name: str, data: bytes) -> tuple[list[Node], Levels]:
     return list(nodes.values()), tuple(_LABELS.get(level, level) for level in _LEVELS if level in sheet)
 
 
-def read_pods(name: str, data: bytes) -> list[Job]:
-    sheet = Sheet(name, data, _POD_COLUMNS)
+def read_pods(name: str, data: bytes, *, whole_gpus: bool = False) -> list[Job]:
+    """With `whole_gpus`, part of a GPU is rounded up."""
+    sheet = Sheet(name, data, _POD_COLUMNS | {"gpu_milli": ()})
     sheet.require("num_gpu")
     cells = _cells_of(sheet, "num_gpu", "pods", *_AMOUNTS)
-    return [_job(row, cells, None) for row in sheet.rows]
+    jobs = [_job(row, cells, None) for row in sheet.rows]
+    if whole_gpus:
+        return jobs
+    return [_with_share(job, row, cells) for job, row in zip(jobs, sheet.rows, strict=True)]
+
+
+def _with_share(job: Job, row: Row, cells: Cells) -> Job:
+    if job.gpus != 1:
+        return job
+    share = row.read("gpu_milli", cells.rounded_up, 0) or round(row.read("num_gpu", cells.number) * WHOLE)
+    return replace(job, ask=replace(job.ask, share=min(max(share, 1), WHOLE)))
 
 
 def read_trace(name: str, data: bytes, node_gpus: int) -> list[Job]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from muster.sim.fill import Fill
-from muster.sim.inputs import Job
+from muster.sim.inputs import Job, in_gpus
 from muster.sim.replay import Replay, offered_gpus
 
 Figures = dict[str, Any]
@@ -17,7 +17,7 @@ HOUR = 3600.0
 
 def of_fill(run: Fill) -> Figures:
     site = run.site
-    refused = Counter(job.gpus for job in run.refused)
+    refused = Counter(in_gpus(job.thousandths) for job in run.refused)
     return {
         "policy": run.policy,
         "seed": run.seed,

@@ -1,12 +1,17 @@
 """The Kubernetes objects of a simulated cluster: its nodes, its one queue, and the jobs."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 from muster.api import keys
 from muster.api.placement_policy import Batching
 from muster.model.fields import Json
+from muster.model.frozen import Resources
 from muster.model.node import Node
 from muster.model.quantity import format_amount
+from muster.sim import shares
 from muster.sim.inputs import Job
 from muster.sim.site import NAMESPACE, Site
 from muster.standins.objects import labels_of, merged
@@ -25,6 +30,16 @@ def node_object(node: Node) -> Json:
         "spec": {"taints": taints, "unschedulable": node.cordoned},
         "status": {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": str(node.ready)}]},
     }
+
+
+def with_shared_gpus(site: Site) -> Iterator[Json]:
+    """The nodes, with their open GPUs in ResourceSlices."""
+    yield shares.device_class()
+    for node, gpus in zip(site.cluster.nodes, site.open_gpus.tolist(), strict=True):
+        if node:
+            others = +Counter({**node.allocatable, site.gpu: node.allocatable.get(site.gpu, 0) - gpus})
+            yield node_object(replace(node, allocatable=Resources(others)))
+            yield shares.resource_slice(node.name, gpus)
 
 
 def queue_objects(site: Site, overrides: Json) -> list[Json]:
@@ -51,7 +66,7 @@ def queue_objects(site: Site, overrides: Json) -> list[Json]:
     ]
 
 
-def job_object(site: Site, job: Job, name: str) -> Json:
+def job_object(site: Site, job: Job, name: str, claim_template: str = "") -> Json:
     """A Job whose pods run until it is deleted, and then stop at once."""
     ask, labels, annotations = job.ask, {keys.KUEUE_QUEUE: _QUEUE}, {}
     if job.time_limit < _LONGEST_TIME_LIMIT:
@@ -59,7 +74,11 @@ def job_object(site: Site, job: Job, name: str) -> Json:
         labels[keys.KUEUE_MAX_EXECUTION] = str(math.ceil(job.time_limit) + 1)
     if ask.level:
         annotations[keys.REQUIRED_TOPOLOGY] = (*site.levels, keys.HOSTNAME)[site.tier_of(ask.level)]
-    spec = {**site.pod_spec(ask), "priority": job.priority, "terminationGracePeriodSeconds": 0}
+    spec = {
+        **site.pod_spec(ask, claim_template),
+        "priority": job.priority,
+        "terminationGracePeriodSeconds": 0,
+    }
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.cache.snapshot import Snapshot
-from muster.model.cluster import Cluster, Ints
+from muster.model.cluster import Cluster, Ints, Mask
 from muster.model.demand import GPU_PRODUCT
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.frozen import Labels
+from muster.model.frozen import Labels, Resources
 from muster.model.gang import MOST_PODS
 from muster.model.levels import Levels, level_name
 from muster.model.node import Node
@@ -23,7 +23,8 @@ from muster.model.podrules import REQUIRED
 from muster.model.resources import is_accelerator
 from muster.model.shape import PodShape
 from muster.offline.manifests import Manifests
-from muster.sim.inputs import GPU, Ask, Job
+from muster.sim.inputs import GPU, WHOLE, Ask, Job, in_gpus
+from muster.sim.shares import SharedGpus
 from muster.solver.problem import filters
 from muster.solver.problem.topology import topology_of
 
@@ -58,6 +59,8 @@ class Site:
         kinds = sorted(filter(is_accelerator, cluster.resources))
         self.gpu = max(kinds, key=lambda name: int(cluster.allocatable(name).sum()), default=GPU)
         self._shapes: dict[Ask, PodShape] = {}
+        self.shared: SharedGpus | None = None
+        """Set where pods may take part of a GPU. The cluster then counts each GPU that is not wholly free."""
         if not cluster.rows:
             raise InputError("the cluster has no nodes")
         if not self.gpus:
@@ -68,8 +71,14 @@ class Site:
     @cached_property
     def open_gpus(self) -> Ints:
         """By row, the GPUs that are free at the start and that the jobs may use."""
-        allowed = [mask for _, mask in filters.node_filters(self.cluster, self.shape(Ask(1)))]
-        return np.where(np.all(allowed, axis=0), self.cluster.free(self.gpu).clip(min=0), 0)
+        return np.where(self.allows(Ask(1)), self.cluster.free(self.gpu).clip(min=0), 0)
+
+    def allows(self, ask: Ask) -> Mask:
+        """By row, whether such a pod may run there."""
+        allowed: Mask = np.all(
+            [mask for _, mask in filters.node_filters(self.cluster, self.shape(ask))], axis=0
+        )
+        return allowed
 
     @property
     def gpus(self) -> int:
@@ -81,7 +90,9 @@ class Site:
         return int(self.cluster.allocatable(self.gpu)[self.open_gpus > 0].max())
 
     @property
-    def idle_gpus(self) -> int:
+    def idle_gpus(self) -> float:
+        if self.shared:
+            return in_gpus(int(self.shared.left.sum()))
         return int(self.cluster.free(self.gpu)[self.open_gpus > 0].sum())
 
     def shape(self, ask: Ask) -> PodShape:
@@ -92,7 +103,10 @@ class Site:
 
     def room(self, ask: Ask) -> Ints:
         """By row, how many of these pods fit now."""
-        return filters.room(self.cluster, self.shape(ask), MOST_PODS)
+        if self.shared is None or ask.share == WHOLE:
+            return filters.room(self.cluster, self.shape(ask), MOST_PODS)
+        room = filters.room(self.cluster, self._with_gpus(ask, 0), MOST_PODS)
+        return np.minimum(room, (self.shared.left // ask.share).sum(axis=1), out=room)
 
     def fits(self, ask: Ask) -> bool:
         room = self.room(ask)
@@ -127,9 +141,18 @@ class Site:
             except ValueError as failure:
                 raise InputError(f"{job.place}, column required_topology: {failure}") from None
 
-    def start(self, name: str, ask: Ask, nodes: Sequence[str]) -> None:
+    def start(self, name: str, ask: Ask, nodes: Sequence[str], gpus: Sequence[list[int]] = ()) -> None:
+        """Shared GPUs are taken by first fit, unless `gpus` has those of each pod."""
         for rank, node in enumerate(nodes):
-            self.cluster.add(NodePod((NAMESPACE, name, rank), node, self.shape(ask), workload=name))
+            shape, row = self.shape(ask), self.cluster.rows[node]
+            if self.shared:
+                own = gpus[rank] if gpus else self.shared.first_fit(row, ask)
+                shape = self._with_gpus(ask, self.shared.take(row, ask, own))
+            self.cluster.add(NodePod((NAMESPACE, name, rank), node, shape, workload=name))
+
+    def _with_gpus(self, ask: Ask, gpus: int) -> PodShape:
+        requests = Counter({**self.shape(ask).requests, self.gpu: gpus})
+        return replace(self.shape(ask), requests=Resources(+requests))
 
     def stop(self, name: str) -> None:
         for pod in [*self.cluster.node_pods.of_workload(NAMESPACE, name)]:
@@ -165,17 +188,20 @@ class Site:
             other.catalog.put("PriorityClass", priority_class["metadata"].text("name"), "", None)
         _copy_nodes(filter(None, self.cluster.nodes), self.cluster, other.cluster)
 
-    def pod_spec(self, ask: Ask) -> Json:
+    def pod_spec(self, ask: Ask, claim_template: str = "") -> Json:
         """A pod tolerates the taint that is named after its GPUs, and whatever a ResourceFlavor would add."""
         amounts = {"cpu": f"{ask.cpu}m" if ask.cpu else 0, "memory": ask.memory, self.gpu: ask.gpus}
         tolerations: list[Json] = [{"key": self.gpu, "operator": "Exists"}] if ask.gpus else []
         for flavor in self.cache.catalog.all("ResourceFlavor"):
             tolerations += [toleration.raw for toleration in flavor["spec"].each("tolerations")]
+        amounts |= {self.gpu: 0} if claim_template else {}
         requests = {name: str(amount) for name, amount in amounts.items() if amount}
         spec: dict[str, object] = {
             "containers": [{"resources": {"requests": requests}}],
             "tolerations": tolerations,
         }
+        if claim_template:
+            spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": claim_template}]
         if ask.models:
             models = {"key": GPU_PRODUCT, "operator": "In", "values": list(ask.models)}
             terms = {"nodeSelectorTerms": [{"matchExpressions": [models]}]}
