@@ -36,7 +36,7 @@ _CASES = {
 def _slices(name: str, rng: Random) -> Iterator[Json]:
     """With the attributes that NVIDIA's driver publishes."""
 
-    def own(number: int) -> Json:
+    def own(number: int) -> dict[str, object]:
         bus = {devices.ROOT: f"pci0000:{number}0", "resource.kubernetes.io/pciBusID": f"0000:{number}1:00.0"}
         return {"uuid": f"GPU-{UUID(int=rng.getrandbits(128))}", **bus}
 

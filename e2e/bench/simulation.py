@@ -21,6 +21,7 @@ from muster.sim.fill import fill
 from muster.sim.inputs import Ask, Job, read_nodes, read_pods, read_trace
 from muster.sim.policies import MODELS, MUSTER, POLICIES
 from muster.sim.replay import replay, shrink_to_load
+from muster.sim.sharing import SHARING_MODELS
 from muster.sim.site import Setup, Site
 from tests.builders import placement_policy
 
@@ -54,20 +55,28 @@ def derived_lists(pods: list[Job]) -> dict[str, list[Job]]:
     }
 
 
-def fill_rows(folder: Path, seeds: int, derived_seeds: int) -> Iterator[list[object]]:
+def fill_policies(has_shares: bool) -> tuple[str, ...]:
+    return (*POLICIES, *SHARING_MODELS) if has_shares else POLICIES
+
+
+def fill_rows(folder: Path, seeds: int, derived_seeds: int, has_shares: bool) -> Iterator[list[object]]:
+    policies = fill_policies(has_shares)
     setup = Setup(*read_nodes(*_read(folder / "openb_node_list_gpu_node.csv")))
     files = sorted(folder.glob("openb_pod_list_*.csv"))
-    lists = {file.stem.removeprefix("openb_pod_list_"): read_pods(*_read(file)) for file in files}
+    lists = {
+        file.stem.removeprefix("openb_pod_list_"): read_pods(*_read(file), whole_gpus=not has_shares)
+        for file in files
+    }
     derived = derived_lists(lists["default"]) if derived_seeds else {}
     for name, pods in (lists | derived).items():
         count = derived_seeds if name in derived else seeds
-        idle: dict[str, list[int]] = {policy: [] for policy in POLICIES}
-        for seed, policy in ((seed, policy) for seed in range(1, count + 1) for policy in POLICIES):
+        idle: dict[str, list[float]] = {policy: [] for policy in policies}
+        for seed, policy in ((seed, policy) for seed in range(1, count + 1) for policy in policies):
             with progress_bar(f"{name}, seed {seed}, {policy}") as progress:
                 idle[policy].append(fill(Site(setup), pods, policy, seed, progress).site.idle_gpus)
         print(name, idle, file=sys.stderr)
         wins = sum(ours < min(theirs) for ours, *theirs in zip(*idle.values(), strict=True))
-        means = (f"{mean(idle[policy]):.1f}" for policy in POLICIES)
+        means = (f"{mean(idle[policy]):.1f}" for policy in policies)
         yield [name, *means, _ratio(sum(idle[MUSTER]), sum(idle["least-free"])), f"{wins} of {count}"]
 
 
@@ -119,15 +128,16 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, help="replay only this many, from the start of the trace")
     parser.add_argument("--only", choices=("fill", "replay"))
+    parser.add_argument("--part-gpus", action="store_true", help="let pods share GPUs, through DRA")
     args = parser.parse_args()
     if args.only != "replay":
         headers = (
             "POD LIST",
-            *(report.label(policy).upper() for policy in POLICIES),
+            *(report.label(policy).upper() for policy in fill_policies(args.part_gpus)),
             "OF LEAST-FREE",
             "SEEDS WON",
         )
-        rows = fill_rows(args.folder / "openb", args.seeds, args.derived_seeds)
+        rows = fill_rows(args.folder / "openb", args.seeds, args.derived_seeds, args.part_gpus)
         print(f"Idle GPUs, mean over the seeds\n{render(headers, rows)}\n", flush=True)
     if args.only != "fill":
         waits = ("GANG P50", "GANG P95", "OF THE BEST MODEL", "1-GPU P95", "8-GPU P95")

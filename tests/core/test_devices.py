@@ -4,6 +4,7 @@ import pytest
 
 from muster.api import keys
 from muster.cache.checks import timestamp
+from muster.model.plan import Plan, Verdict
 from tests.builders import GPU, condition, node, template
 from tests.core.stage import Stage
 from tests.core.supply import shape
@@ -128,6 +129,14 @@ def test_pods_with_claims_bring_their_own_nodes_under_an_autoscaler():
     stage.reserve("gang", claiming("any"), 2)
     stage.run(1)
     assert "its pending pods are to bring the nodes" in stage.check("gang")["message"]
+
+
+def test_pods_with_claims_pass_through_if_no_search_decides(monkeypatch):
+    monkeypatch.setattr("muster.scheduling.batch.solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "no time"))
+    stage = stage_with(several(1))
+    stage.reserve("gang", claiming("any"))
+    stage.run(120)
+    assert stage.check("gang")["message"].startswith("Passed through unpinned: it was not found out in time")
 
 
 class Claimants(TeamStage):

@@ -368,6 +368,25 @@ def test_pods_are_not_pinned_where_no_order_makes_sure_of_their_devices():
     assert "only pins would keep its pods" in only(CLASS, *partitioned("a"), *confined)["reason"]
 
 
+def test_unlike_partitions_are_placed_among_more_choices_than_can_be_followed():
+    spans = {"whole": [range(8)], "half": [range(4), range(4, 8)], "eighth": [[at] for at in range(8)]}
+    devices = [
+        device(
+            f"{gpu}-{size}-{span[0]}",
+            {"size": size},
+            consumesCounters=consuming(gpu, **{f"m{at}": 1 for at in span}),
+        )
+        for gpu in "pqrs"
+        for size, own in spans.items()
+        for span in own
+    ]
+    sets = [counters(gpu, **{f"m{at}": 1 for at in range(8)}) for gpu in "pqrs"]
+    claims = [claim_template(size, request(1, f"{OWN}.size == '{size}'")) for size in spans]
+    roles = [Role(size, claiming(size), count) for size, count in zip(spans, (1, 3, 12), strict=True)]
+    found = only(CLASS, node("a"), slice_of("a", devices, sharedCounters=sets), *claims, jobset("j", *roles))
+    assert found["pinned"]
+
+
 def test_a_fraction_goes_where_it_breaks_no_whole_gpu():
     """On b, first fit would take the whole GPU before the one that is in use."""
     nodes = [obj for name in "abcd" for obj in node_with(name, shareable(2))]

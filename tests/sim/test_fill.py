@@ -8,7 +8,10 @@ import pytest
 
 from muster.cli.progress import progress_bar
 from muster.sim.fill import draw
-from muster.sim.inputs import Ask, Job
+from muster.sim.inputs import Ask, Job, read_nodes
+from muster.sim.shares import SharedGpus
+from muster.sim.sharing import SHARING_MODELS, SharingModel
+from muster.sim.site import Setup, Site
 from tests.builders import node, placement_policy, taint
 from tests.plan.harness import busy, cases
 from tests.sim.runs import TRACE, by_policy, figures, racks, simulate
@@ -37,6 +40,30 @@ def test_muster_leaves_fewer_gpus_idle_than_any_model():
 def test_a_gpu_behind_exhausted_cpu_is_idle_under_every_policy():
     found = by_policy("fill", "name,cpu,gpu\na,10,8", "cpu,num_gpu\n3,1")
     assert [(run["idleGpus"], run["pods"], run["refusedPods"]) for run in found.values()] == [(5, 8, 5)] * 4
+
+
+@pytest.mark.parametrize("pods", ["num_gpu\n0.4", "num_gpu,gpu_milli\n1,400"])
+def test_parts_share_a_gpu_unless_they_are_rounded_up(pods):
+    """Two fit on each of two GPUs. The fifth finds enough in all, but not on one."""
+    found = by_policy("fill", "name,gpu\na,1\nb,1", pods)
+    assert {"muster", "best-fit", "fgd"} < found.keys()
+    for run in found.values():
+        assert (run["pods"], run["idleGpus"], run["refusedBySize"]) == (5, 0.4, [{"gpus": 0.4, "pods": 1}])
+    rounded = figures("fill", "name,gpu\na,1\nb,1", pods, "--whole-gpus")
+    assert (rounded["pods"], rounded["idleGpus"]) == (2, 0)
+
+
+def test_fgd_keeps_a_rest_that_pods_can_use_where_best_fit_takes_the_tightest():
+    small, half = (Job(str(share), Ask(1, share=share)) for share in (100, 500))
+    chosen = {}
+    for name in SHARING_MODELS:
+        site = Site(Setup(*read_nodes("nodes.csv", b"name,gpu\na,2")))
+        site.shared = SharedGpus(site.open_gpus)
+        model = SharingModel(name, site, [small, half])
+        for job in (half, small):
+            site.start(job.name, job.ask, model.place(job), model.chosen)
+        chosen[name] = site.shared.left.tolist()
+    assert chosen == {"best-fit": [[400, 1000]], "fgd": [[500, 900]]}
 
 
 def test_a_fill_keeps_no_headroom():

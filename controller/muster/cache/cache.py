@@ -36,7 +36,6 @@ _BEAR_ON_NEEDS = (
     "LimitRange",
     "RuntimeClass",
     "DeviceClass",
-    "ResourceClaimTemplate",
 )
 
 

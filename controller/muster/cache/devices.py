@@ -123,7 +123,9 @@ class DeviceCache:
                 for pod in claim.pods:
                     _index(devices.by_pod, (key[0], pod), key, is_present)
                     pods.add(pod)
-                is_shared |= any(device.share is not None for device in claim.devices)
+                for share in (device.share for device in claim.devices if device.share is not None):
+                    put_in(devices.shares, share, devices.shares[share] + (1 if is_present else -1) or None)
+                    is_shared = True
         for node in {node for pool in pools if pool in devices.pools for node in devices.pools[pool].nodes}:
             devices.nodes.pop(node, None)
             self._recount(pod for pod in self._cluster.node_pods.on(node) if is_shared or pod.pod in pods)
@@ -146,10 +148,8 @@ class DeviceCache:
         if node and slices and devices.classes.by_name:
             is_settled = all(pool.is_usable for pool in pools)
             layout = Layout(slices, devices.classes, node.allocatable, is_settled=is_settled)
-        put_in(devices.layouts, name, layout)
+        devices.set_layout(name, layout)
         put_in(self._counts, name, counts := layout.counts if layout else None)
-        devices.nodes.pop(name, None)
-        devices.forget_memos()
         if node:
             more = {key: node.allocatable.get(key, 0) + count for key, count in (counts or {}).items()}
             cluster.set_node(replace(node, allocatable=FrozenMap(node.allocatable | more)) if more else node)

@@ -66,7 +66,9 @@ class Trial:
         info = self._run.state.workloads[answer.key] if answer.key else None
         request = request_for(self._run.state, info, answer.gang) if info else None
         self._run.withdraw()
-        if not (is_partial and "does not exist" in answer.plan.reason):
+        if not (
+            is_partial and any(lack in answer.plan.reason for lack in ("does not exist", "does not see"))
+        ):
             self._tell(chapter, answer, request, knows_quota=bool(drafts[0].local_queue or not request))
 
     @cached_property

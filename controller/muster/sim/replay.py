@@ -102,7 +102,7 @@ class _Recorder:
             self._done += 1
 
     def end_moment(self, now: float) -> None:
-        if (strain := (self._waiting_gpus, -self._site.idle_gpus)) > self._peak:
+        if (strain := (self._waiting_gpus, -int(self._site.idle_gpus))) > self._peak:
             self._peak = strain
             self._result.busiest = (now, [*self._site.cluster.node_pods.all()])
         self._progress(self._done, self._total)

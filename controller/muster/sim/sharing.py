@@ -68,7 +68,7 @@ class SharingModel:
         return costs
 
     def _usable(self, rows: Mask, compute: Ints, left: Ints) -> Floats:
-        """By row and choice: how much of its free GPU a pod drawn at random could use. The rest is fragments."""
+        """By row and choice, the free GPU that a pod drawn at random could use. The rest is fragments."""
         cpu, memory, gpus, share = self._kinds
         fits = self._allowed[rows] & (compute[:, :1] >= cpu) & (compute[:, 1:] >= memory)
         sizes, of_kind = np.unique(share, return_inverse=True)

@@ -106,7 +106,8 @@ class Site:
         if self.shared is None or ask.share == WHOLE:
             return filters.room(self.cluster, self.shape(ask), MOST_PODS)
         room = filters.room(self.cluster, self._with_gpus(ask, 0), MOST_PODS)
-        return np.minimum(room, (self.shared.left // ask.share).sum(axis=1), out=room)
+        np.minimum(room, (self.shared.left // ask.share).sum(axis=1), out=room)
+        return room
 
     def fits(self, ask: Ask) -> bool:
         room = self.room(ask)

@@ -124,8 +124,8 @@ def accept(decision: Decision, attempt: Attempt, *, is_overtaken: bool) -> bool:
         waiting.defer(decision, attempt, _assignment_hint(info, gang))
         is_short = decision.info.wait and decision.info.wait.shortage and not plan.awaits_release
         is_clearing = info.hold and info.hold.clears
-        if is_short and not is_clearing and waiting.goes_unpinned(info.policy.provisioning.method, gang):
-            _pass_through(decision, Unplannable(waiting.UNPINNED))
+        if not is_clearing and (reason := waiting.why_unpinned(decision.info, gang, is_short=bool(is_short))):
+            _pass_through(decision, Unplannable(reason))
     elif problems := violations(tas.cluster_for(state, info), gang, plan, levels):
         if is_overtaken:
             return False

@@ -16,11 +16,12 @@ from muster.scheduling.wording import HOPELESS
 from muster.workload import holding
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since
-from muster.workload.info import Attempt, Wait
+from muster.workload.info import Attempt, Wait, WorkloadInfo
 from muster.workload.reports import Outcome
 
 UNPINNED = "no room was found for it, and its pending pods are to bring the nodes"
 
+_DEVICES_UNDECIDED = "it was not found out in time whether there are devices for it"
 _MESSAGE_SECONDS = 5.0
 """The least time between two changes of the reason shown, each of which is a write and an event."""
 _PARKED_MESSAGE_SECONDS = 60.0
@@ -124,8 +125,8 @@ def stay_parked(decision: Decision) -> None:
         decision.answer(State.PENDING, _show(decision, wait, reason))
 
 
-def goes_unpinned(method: Method, gang: Gang) -> bool:
-    """Not if it requires a topology, to which nothing would then keep its pods.
+def why_unpinned(info: WorkloadInfo, gang: Gang, *, is_short: bool) -> str:
+    """Why a gang without a plan passes through. Empty if it waits, as one that requires a topology does.
 
     No node is ordered for a device claim, so such pods must bring their own whatever the method.
     """
@@ -133,8 +134,17 @@ def goes_unpinned(method: Method, gang: Gang) -> bool:
         p.slices for p in gang.pod_sets
     )
     is_spread = any(spread.required for spread in gang.gang_spreads)
-    has_claims = method is not Method.NONE and any(shape.claim_sources for shape in gang.open_shapes())
-    return (method is Method.ADMIT_UNPINNED or has_claims) and not (is_confined or is_spread)
+    if is_confined or is_spread:
+        return ""
+    has_claims, provisioning = (
+        any(shape.claim_sources for shape in gang.open_shapes()),
+        info.policy.provisioning,
+    )
+    if is_short and (
+        provisioning.method is Method.ADMIT_UNPINNED or (has_claims and provisioning.has_autoscaler)
+    ):
+        return UNPINNED
+    return _DEVICES_UNDECIDED if has_claims and info.undecided_searches else ""
 
 
 def told(reason: str, status: str, *, hopeful: bool) -> str:

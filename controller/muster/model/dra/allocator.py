@@ -13,7 +13,7 @@ from typing import NamedTuple
 MOST_DEVICES = 32
 """In one claim."""
 
-_MOST_STEPS = 6000
+_MOST_STEPS = 20_000  # each is a look at one device
 
 Draws = tuple[tuple[int, int], ...]
 """Amounts, each with its meter: a position in `Free.left`."""
@@ -330,7 +330,7 @@ class _Search:
         among: Sequence[Candidate],
     ) -> Iterator[Free]:
         """With `number` more devices for the request. Any slice may be the first, but has its own order."""
-        self._steps += 1
+        self._steps += len(among) if number else 1
         if self._steps > _MOST_STEPS:
             raise _TooHard
         if not number:

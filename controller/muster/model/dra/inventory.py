@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Container, Hashable
 from copy import copy
 
-from muster.model.dra.claims import DeviceClaim, DeviceClaims, Key, PoolKey, ResourceClaim, requests_in
+from muster.model.dra.claims import (
+    Amounts,
+    DeviceClaim,
+    DeviceClaims,
+    Key,
+    PoolKey,
+    ResourceClaim,
+    requests_in,
+)
 from muster.model.dra.classes import DeviceClasses
 from muster.model.dra.layout import Layout
 from muster.model.dra.node_devices import Demand, NodeDevices, demand_for
@@ -12,7 +20,7 @@ from muster.model.dra.pools import Pool
 from muster.model.memos import Memos
 from muster.model.node_pods import NodePod, NodePods
 from muster.model.shape import PodShape
-from muster.model.tables import copy_tables
+from muster.model.tables import copy_tables, put_in
 
 KINDS = ("ResourceSlice", "DeviceClass", "DeviceTaintRule", "ResourceClaim", "ResourceClaimTemplate")
 
@@ -30,8 +38,11 @@ class Inventory:
         """The claims that hold devices of each pool."""
         self.by_pod: dict[Key, tuple[Key, ...]] = {}
         """The allocated claims that are reserved for each pod."""
+        self.shares: Counter[Amounts] = Counter()
+        """How many of each size the claims hold."""
         self.layouts: dict[str, Layout] = {}
         """By node. It is empty while there is no class."""
+        self._empty: dict[str, NodeDevices] = {}  # the same nodes without any claim or pod
         self.nodes: dict[str, NodeDevices] = {}
         """What `on` has found. A change takes its node out."""
         self._gone: frozenset[Key] | None = frozenset()  # the pods that count as ended; None for all
@@ -40,6 +51,12 @@ class Inventory:
     def set_classes(self, classes: DeviceClasses) -> None:
         self.classes, bare = classes, Layout((), classes, {})
         self._nothing = NodeDevices(bare, bare.left_by(()))
+        self.forget_memos()
+
+    def set_layout(self, node: str, layout: Layout | None) -> None:
+        put_in(self.layouts, node, layout)
+        put_in(self._empty, node, NodeDevices(layout, layout.left_by(())) if layout else None)
+        self.nodes.pop(node, None)
         self.forget_memos()
 
     def forget_memos(self) -> None:
@@ -57,8 +74,9 @@ class Inventory:
         if not self.layouts:
             return self
         view = copy(self)
-        view._gone, view.nodes = None, {}
-        if gone is not None and self._gone is not None:
+        if gone is None or self._gone is None:
+            view._gone, view.nodes = None, self._empty.copy()
+        else:
             view._gone = self._gone | {(pod.shape.namespace, pod.pod) for pod in gone if pod.pod}
             view.nodes = {} if only else self.nodes.copy()
             for pod in gone:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 
-from muster.model.dra import allocator
+from muster.model.dra import allocator, fractions
 from muster.model.dra.allocator import Ask, Free, Pods
 from muster.model.dra.claims import DeviceClaims, Key
 from muster.model.dra.classes import DeviceClasses
@@ -100,21 +100,15 @@ class NodeDevices:
 
         return self._memos.get(units, test)
 
-    def waste(self, demand: Demand) -> float:
-        """For the next such pod: 1 for each whole device that it breaks, and a little for what it leaves."""
-        return self._memos.get(demand, lambda: self._waste(demand))
+    def rests(self, demand: Demand | None, usual: fractions.Usual) -> fractions.Rests:
+        """Once the pods on their way have come, and then any such pod."""
 
-    def _waste(self, demand: Demand) -> float:
-        ask, hardware = self.ask_of(demand), self.layout.hardware
-        if isinstance(ask, str) or not hardware.wholes:
-            return 0.0
-        before, cost = self._expected.left, 0.0
-        left = allocator.after(self._expected, ((ask, 1),)).left
-        for meters in (own for own in hardware.wholes if any(left[meter] < before[meter] for meter in own)):
-            shares = [left[meter] / hardware.totals[meter] for meter in meters if hardware.totals[meter]]
-            was_whole = all(before[meter] == hardware.totals[meter] for meter in meters)
-            cost += (was_whole and any(shares)) + 0.25 * sum(shares) / len(shares)
-        return cost
+        def compute() -> fractions.Rests:
+            ask = self.ask_of(demand) if demand else ()
+            free = self._expected if isinstance(ask, str) else allocator.after(self._expected, ((ask, 1),))
+            return fractions.rests_of(self.layout.hardware, free, usual)
+
+        return self._memos.get((demand, usual), compute)
 
     @cached_property
     def _expected(self) -> Free:

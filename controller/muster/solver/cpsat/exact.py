@@ -68,8 +68,10 @@ def _forbid_mixes(model: Model, counts: Ints) -> bool:
     def refused(node: int, mix: Ints) -> bool:
         return not filters.node_admits(task, int(problem.rows[node]), mix)
 
-    mixes = set()
+    mixes = set[tuple[int, ...]]()
     for node in np.flatnonzero(counts.any(axis=0)).tolist():
+        if mixes and task.devices and task.settings.seconds_left() <= 0:
+            return True
         if refused(node, mix := counts[:, node].copy()):
             for step in np.eye(len(mix), dtype=np.int64):  # the smaller the mix, the more it rules out
                 while (mix >= step).all() and refused(node, mix - step):

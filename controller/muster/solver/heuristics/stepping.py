@@ -1,5 +1,6 @@
 """Greedy placement node by node, for gangs whose pods' places depend on one another."""
 
+from bisect import bisect_left
 from typing import Protocol
 
 import numpy as np
@@ -141,7 +142,13 @@ class Stepper:
         if not self._task.refuses_mixes:
             return count
         row, one = int(self._problem.rows[node]), np.arange(len(self._task.roles)) == role
-        while count and not filters.node_admits(self._task, row, self._counts[:, node] + count * one):
+
+        def is_refused(pods: int) -> bool:
+            return not filters.node_admits(self._task, row, self._counts[:, node] + pods * one)
+
+        if self._task.devices and is_refused(count):  # each refusal can take a whole search
+            return 0 if is_refused(1) else bisect_left(range(1, count), True, key=is_refused)
+        while count and is_refused(count):
             count -= 1
         return count
 

@@ -49,7 +49,7 @@ def build_problem(task: Task) -> Problem:
         task.volumes = VolumeRules(volumes, task.roles, task.stages, caps)
         task.limits += _shared_supplies(task.volumes, int(task.counts.sum()))
     if any(task.cluster.devices.demand_of(role.shape) for role in task.roles):
-        task.devices = DeviceRules(task.cluster, task.roles, task.stages, caps.copy(), task.pinned)
+        task.devices = DeviceRules(task.cluster, task.roles, task.stages, caps, task.pinned)
         has_waves = task.rules.ordering or (task.volumes and any(task.volumes.unbound))
         task.devices.may_order = len(task.gangs) == len(task.stages) == 1 and not has_waves
     _apply_rules(task, caps)

@@ -6,17 +6,17 @@ For pods that are to be pinned, the answers hold whichever devices kube-schedule
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import permutations
+from itertools import islice, permutations
 
 import numpy as np
 
-from muster.model.cluster import Cluster, Floats, Ints, Mask
+from muster.model.cluster import Cluster, Ints, Mask
 from muster.model.dra.claims import ALL, DeviceClaim
 from muster.model.dra.node_devices import ENOUGH, Demand, NodeDevices, demand_for
 from muster.model.gang import MOST_PODS
 from muster.solver.problem.roles import Role
 
-_MOST_ORDERED = 4
+_ORDERS_TRIED = 6
 
 
 def device_room(cluster: Cluster, demand: Demand, among: Mask, *, certain: bool) -> Ints:
@@ -24,7 +24,7 @@ def device_room(cluster: Cluster, demand: Demand, among: Mask, *, certain: bool)
     key, pods = (demand, certain), np.zeros(len(among), np.int64)
     pods[among] = [
         found if (found := node.rooms.get(key)) is not None else node.room(demand, certain)
-        for node in _devices_on(cluster, among)
+        for node in devices_on(cluster, among)
     ]
     pods[pods >= ENOUGH] = MOST_PODS
     return pods
@@ -33,7 +33,7 @@ def device_room(cluster: Cluster, demand: Demand, among: Mask, *, certain: bool)
 def selector_faults(cluster: Cluster, demand: Demand, among: Mask) -> dict[str, Mask]:
     """Each way in which a selector fails, with the rows on whose devices it does."""
     found: dict[str, Mask] = {}
-    for row, node in zip(np.flatnonzero(among).tolist(), _devices_on(cluster, among), strict=True):
+    for row, node in zip(np.flatnonzero(among).tolist(), devices_on(cluster, among), strict=True):
         if isinstance(fault := node.ask_of(demand), str):
             found.setdefault(fault, np.zeros(len(among), bool))[row] = True
     return found
@@ -43,7 +43,7 @@ class DeviceRules:
     def __init__(
         self, cluster: Cluster, roles: Sequence[Role], stages: Mask, caps: Ints, certain: bool
     ) -> None:
-        self._cluster, self._stages, self._is_certain, self._caps = cluster, stages, certain, caps
+        self._cluster, self._stages, self._is_certain = cluster, stages, certain
         self.demands = [cluster.devices.demand_of(role.shape) for role in roles]
         self.may_order = False
         """Whether the pods of one node may come in waves."""
@@ -57,7 +57,7 @@ class DeviceRules:
     def loses_nothing(self) -> bool:
         """Whether every placement that some choice of devices would serve is allowed."""
         rooms = ([self._room(kind, certain=certain) for certain in (True, False)] for kind in self._kinds)
-        return not self._is_certain or (not self.ties_nodes and all(np.array_equal(*pair) for pair in rooms))
+        return not self._is_certain or (not self.ties_nodes and all(np.array_equal(a, b) for a, b in rooms))
 
     def amounts(self) -> Iterator[tuple[list[int], Ints]]:
         """Limits as resources of a node: what a pod of each role takes, and what is free by row."""
@@ -89,20 +89,13 @@ class DeviceRules:
         if all(node.serves([self._pods(mix * stage)]) for stage in self._stages):
             return {}
         pods = self._pods(mix)
-        if not self.may_order or len(pods) > _MOST_ORDERED or node.is_contested(pods):
+        if not self.may_order or node.is_contested(pods):
             return None
-        for order in permutations(pods):
+        choosiest = sorted(pods, key=lambda demand: node.room(demand, True))
+        for order in islice(permutations(choosiest), _ORDERS_TRIED):
             if node.serves([{demand: pods[demand]} for demand in order]):
                 return {r: order.index(demand) for r, demand in enumerate(self.demands) if demand in pods}
         return None
-
-    def waste(self, role: int) -> Floats | float:
-        """By row, how much of whole devices one more pod would spoil by taking a part of them."""
-        if (demand := self.demands[role]) is None or not self._cluster.devices.has_fractions:
-            return 0.0
-        costs, among = np.zeros(len(self._usable)), self._caps[role] > 0
-        costs[among] = [node.waste(demand) for node in _devices_on(self._cluster, among)]
-        return costs
 
     def _room(self, demand: Demand, *, certain: bool) -> Ints:
         return device_room(self._cluster, demand, self._usable, certain=certain)
@@ -135,10 +128,10 @@ class DeviceRules:
         ):
             return False
         units = tuple(dict.fromkeys(unit for units in self._units for unit in units))
-        return all(node.counts_apart(units) for node in _devices_on(self._cluster, self._usable))
+        return all(node.counts_apart(units) for node in devices_on(self._cluster, self._usable))
 
 
-def _devices_on(cluster: Cluster, among: Mask) -> list[NodeDevices]:
+def devices_on(cluster: Cluster, among: Mask) -> list[NodeDevices]:
     names = cluster.memo("names", lambda: np.array([node and node.name for node in cluster.nodes], object))
     known = cluster.devices.nodes
     return [known.get(name) or cluster.devices_on(name) for name in names[among].tolist()]

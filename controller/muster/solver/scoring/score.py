@@ -14,6 +14,7 @@ from muster.model.devices import has_nvlink
 from muster.model.resources import is_accelerator
 from muster.solver.problem import columns
 from muster.solver.problem.arrays import Assignment, Task
+from muster.solver.scoring.fractions import Fractions, fractions_of
 from muster.solver.scoring.outlook import Outlook, contention
 from muster.solver.scoring.preferences import Pull, preference_costs, pulls_of
 
@@ -33,8 +34,10 @@ _LOPSIDED = 0.02
 _SERVICE_ON_FULL_NODE = 1.0
 # Topology.
 _SERVICE_BREAKS_GPU_NODE = 8.0
+_LEAVES_USELESS_REST = 4.0
 _BREAKS_WHOLE_DEVICE = 2.0
 _USUAL_PODS_LACK_GPUS = 1.25
+_LOOSE_SHARE = 0.4
 _BREAKS_NODE = 0.1
 _BREAKS_LARGEST_NODE = 0.2
 _BREAKS_DOMAIN = 0.2
@@ -121,14 +124,20 @@ class Scorer:
                 costs[r] += self._fit * (_NO_NVLINK * slow + _SEVERAL_PCIE_ROOTS * scattered)
             for name in filter(role.shape.requests.get, self._gpu_names if not self._task.spreads else ()):
                 costs[r] += (self._fit * _GPUS_THAT_OTHERS_INSIST_ON) * contention(cluster, name)
-            if self._task.devices:
-                costs[r] += (self._topology * _BREAKS_WHOLE_DEVICE) * self._task.devices.waste(r)
+            if parts := self._fractions:
+                spoilt = _BREAKS_WHOLE_DEVICE * parts.broken[r] + _LEAVES_USELESS_REST * parts.lost[r]
+                costs[r] += self._topology * (spoilt - _LOOSE_SHARE * parts.tightness[r])
             costs[r] += _STATED_PREFERENCE * preference_costs(cluster, role.shape)
         return costs
 
     def _leftovers(self, rows: Ints, counts: Ints) -> Floats:
         scale, free = self._scale.take(rows, axis=1), self._free.take(rows, axis=1)
-        after = (free - self._load(self._asks, counts)) * scale
+        after, broken = free - self._load(self._asks, counts), np.zeros((3, 1))
+        if parts := self._fractions:
+            usable, taken = parts.usable[rows], (parts.taken[:, rows] * counts).sum(axis=0)
+            free[2], after[2] = free[2] + usable, (after[2] + usable - taken).clip(min=0).round(6)
+            broken = np.outer((0, 0, 1), (parts.broken[:, rows] * (counts > 0)).sum(axis=0))
+        after *= scale
         if self._task.spreads:
             fullness = 1 - (after[0] + after[1] + after[2] * self._asks[2].any()) / (2 + self._asks[2].any())
             return (self._balance * _SERVICE_ON_FULL_NODE) * fullness
@@ -137,7 +146,7 @@ class Scorer:
             _stranding(after, reported, scale[2]) - _stranding(free * scale, reported, scale[2])
         )
         for outlook, asks in self._outlooks:
-            lack_gpus, lack_compute = outlook.losses(rows, self._load(asks, counts))
+            lack_gpus, lack_compute = outlook.losses(rows, self._load(asks, counts) + broken)
             costs += (self._topology * _USUAL_PODS_LACK_GPUS) * lack_gpus
             costs += (self._balance * _USUAL_PODS_LACK_COMPUTE) * lack_compute
         return costs
@@ -147,6 +156,10 @@ class Scorer:
         stages = self._task.stages
         load: Floats = asks @ counts if len(stages) == 1 else ((asks * stages[:, None]) @ counts).max(axis=0)
         return load
+
+    @cached_property
+    def _fractions(self) -> Fractions | None:
+        return fractions_of(self._task)
 
     @cached_property
     def _outlooks(self) -> list[tuple[Outlook, Floats]]:
