@@ -4,7 +4,19 @@ import json
 import subprocess
 import sys
 
-from tests.builders import GPU, Role, cluster_object, job, jobset, jobset_in_steps, node, pod, taint, template
+from tests.builders import (
+    GPU,
+    Role,
+    cluster_object,
+    job,
+    jobset,
+    jobset_in_steps,
+    node,
+    placement_policy,
+    pod,
+    taint,
+    template,
+)
 from tests.plan.devices import (
     API,
     CHANNELS,
@@ -27,8 +39,8 @@ from tests.plan.devices import (
     shareable,
     slice_of,
 )
-from tests.plan.harness import NO_FIT, cases, expect, muster, only, outcome, plan, run
-from tests.plan.tenancy import configuration, queue_with
+from tests.plan.harness import NO_FIT, cases, expect, muster, nodes_of, only, outcome, plan, run
+from tests.plan.tenancy import MOVABLE, configuration, flat, queue, queue_with, running, waiting
 
 CLASS, BACKING = device_class(), device_class(extended=GPU)
 CLIQUE = "nvidia.com/gpu.clique"
@@ -493,6 +505,36 @@ def test_kueues_quota_counts_devices(objects, pod_template, charge):
     queued = job("j", pod_template, 2, labels=IN_MAIN)
     found = [only(*cluster, *queue_with({"any": quota}), queued) for quota in (2 * charge, 2 * charge - 1)]
     assert [one["verdict"] for one in found] == ["Placed", NO_FIT] and "quota" in found[1]["reason"]
+
+
+def running_with(name, node_name, *devices, **options):
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "one"}]
+    held = allocated(name, node_name, *devices, pods=[f"{name}-0"])
+    return [*running(name, node_name, 0, resourceClaims=claims, **options), held]
+
+
+def two_busy_nodes(**options):
+    """Each has one of its two GPUs free, and a gang waits for both of one."""
+    both = [{"name": "gpu", "resourceClaimTemplateName": "two"}]
+    return flat(
+        [CLASS, claim_template("one", request()), claim_template("two", request(2)), queue()],
+        [node_with(name, 2) for name in "ab"],
+        [running_with("x", "a", "gpu-0", **options), running_with("y", "b", "gpu-1")],
+        waiting("gang", 1, 0, age=3600, resourceClaims=both),
+    )
+
+
+def test_a_job_is_moved_to_the_free_device_of_another_node():
+    policy = placement_policy(defragmentation={"enabled": True})
+    found = only(*two_busy_nodes(labels=MOVABLE, ran=3600), policy)
+    assert nodes_of(found) == ["a"] and "default/x" in str(found["moves"])
+
+
+def test_held_devices_are_kept_from_a_later_job():
+    later = waiting("later", 2, 0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}])
+    holds = placement_policy(holds={"afterSeconds": 1, "maxClusterShare": 1})
+    assert outcome(*two_busy_nodes(), later, placement_policy(holds={"enabled": False})) == f"{NO_FIT}; a b"
+    assert outcome(*two_busy_nodes(), later, holds) == f"{NO_FIT}; {NO_FIT}"
 
 
 def test_a_map_counts_devices_as_gpus(tmp_path):

@@ -60,9 +60,9 @@ class DeviceCache:
         """As the Node object has it."""
         if node.name not in self._pools_on:
             self._cluster.set_node(node)
-        elif (known := self._cluster.node(node.name)) and +Counter(
-            self._as_reported(known).allocatable
-        ) == +Counter(node.allocatable):
+            return
+        known = self._cluster.node(node.name)
+        if known and Counter(self._as_reported(known).allocatable) == Counter(node.allocatable):
             self._cluster.set_node(replace(node, allocatable=known.allocatable))
         else:
             self._lay_out_one(node.name, node)

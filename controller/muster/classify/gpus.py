@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from muster.classify.subject import Inference, Subject
 from muster.model.dra.claims import read_claim_sources, read_device_claim, read_selectors, requests_in
+from muster.model.errors import InputError
 from muster.model.fields import Fields
 
 _GPU_RESOURCE = re.compile(
@@ -22,7 +24,10 @@ Lookup = Callable[[str, str], Fields]
 
 
 def find_gpu(subject: Subject, lookup: Lookup | None = None) -> Inference[bool]:
-    reason = next(_evidence(subject), None) or (next(_in_claims(subject, lookup), None) if lookup else None)
+    reason = next(_evidence(subject), None)
+    if lookup and not reason:
+        with suppress(InputError):  # a claim of a newer form is no reason to refuse its job
+            reason = next(_in_claims(subject, lookup), None)
     return Inference(reason is not None, reason or "it requests none")
 
 

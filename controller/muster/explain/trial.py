@@ -29,6 +29,7 @@ from muster.view.text import some
 from muster.workload.gangs import request_for
 from muster.workload.holding import admitted_workloads
 
+_ABSENCES = ("does not exist", "does not see")
 _LOSS = "whether it would fit right now, and which jobs are in its way"
 _SHORT_OF_ROOM = (JobState.WAITING_FOR_ROOM, JobState.REQUEUED)
 _DECISIVE = (
@@ -66,9 +67,7 @@ class Trial:
         info = self._run.state.workloads[answer.key] if answer.key else None
         request = request_for(self._run.state, info, answer.gang) if info else None
         self._run.withdraw()
-        if not (
-            is_partial and any(lack in answer.plan.reason for lack in ("does not exist", "does not see"))
-        ):
+        if not (is_partial and any(words in answer.plan.reason for words in _ABSENCES)):
             self._tell(chapter, answer, request, knows_quota=bool(drafts[0].local_queue or not request))
 
     @cached_property

@@ -50,6 +50,7 @@ class DeviceRules:
         self._kinds = list(dict.fromkeys(filter(None, self.demands)))
         self._usable = caps[[demand is not None for demand in self.demands]].sum(axis=0) > 0
         self._units = [self._units_of(demand) if demand else Counter() for demand in self.demands]
+        self._every_unit = tuple(dict.fromkeys(unit for own in self._units for unit in own))
         self.ties_nodes = not self._add_up()
         """Whether a mix can fail that is within its roles' caps and its node's `amounts`."""
 
@@ -64,10 +65,8 @@ class DeviceRules:
         measures = [
             (kind, [int(own is kind) for own in self.demands], self._is_certain) for kind in self._kinds
         ]
-        for unit in (
-            dict.fromkeys(unit for units in self._units for unit in units) if len(self._kinds) > 1 else ()
-        ):
-            measures.append((unit, [units[unit] for units in self._units], False))
+        if len(self._kinds) > 1:
+            measures += [(unit, [own[unit] for own in self._units], False) for unit in self._every_unit]
         for demand, weights, certain in measures:
             if sum(map(bool, weights)) > 1:
                 free = self._room(demand, certain=certain)
@@ -127,8 +126,7 @@ class DeviceRules:
             others or request.number == ALL for request, *others in requests
         ):
             return False
-        units = tuple(dict.fromkeys(unit for units in self._units for unit in units))
-        return all(node.counts_apart(units) for node in devices_on(self._cluster, self._usable))
+        return all(node.counts_apart(self._every_unit) for node in devices_on(self._cluster, self._usable))
 
 
 def devices_on(cluster: Cluster, among: Mask) -> list[NodeDevices]:
