@@ -117,4 +117,4 @@ def test_every_pinned_pod_is_bound_and_every_no_fit_is_confirmed(site):
     assert verdicts["Placed", True] > GANGS / 4 and verdicts["NoFit", False]
     for wave in sorted(waves):
         Random(wave).shuffle(waves[wave])
-        assert refusals(site, waves[wave]) == {}
+        assert list(refusals(site, waves[wave])) == []

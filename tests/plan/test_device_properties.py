@@ -11,6 +11,13 @@ from tests.plan.harness import only
 SEEDS = int(os.environ.get("MUSTER_DEVICE_SEEDS", "200"))
 
 
+def is_safe(instance, name, claims):
+    """In one wave, and with no partition that kube-scheduler could turn down and leak the counters of."""
+    partitions = [one for one in instance.devices if one.node == name and one.slices]
+    may_leak = any(one.is_tainted or claim.same_root for one in partitions for claim in claims)
+    return not may_leak and instances.always_serves(instance, name, [claims])
+
+
 def check(seed):
     """Gives the kind of answer."""
     rng = Random(f"devices {seed}")
@@ -39,9 +46,7 @@ def check(seed):
         )
         assert not answer["pinned"] or instances.always_serves(instance, name, waves), (seed, answer)
     if not answer["pinned"]:
-        safe = instances.fewest_nodes(
-            instance, lambda name, pods: instances.always_serves(instance, name, [pods])
-        )
+        safe = instances.fewest_nodes(instance, partial(is_safe, instance))
         assert safe is None, (seed, answer)
         return "unpinned"
     return "in waves" if any(len(by_wave) > 1 for by_wave in arrivals.values()) else "pinned"

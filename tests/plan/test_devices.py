@@ -380,6 +380,25 @@ def test_pods_are_not_pinned_where_no_order_makes_sure_of_their_devices():
     assert "only pins would keep its pods" in only(CLASS, *partitioned("a"), *confined)["reason"]
 
 
+def test_no_pod_is_pinned_to_a_partition_whose_counters_kube_scheduler_would_leak():
+    """It charges the counters of a device that it then turns down, for a taint or for a constraint."""
+
+    def is_pinned(*devices, **claim):
+        own = slice_of("a", list(devices), sharedCounters=[counters(name, m=2) for name in "pq"])
+        found = only(CLASS, node("a"), own, *gang(1, request(claim.pop("count")), **claim))
+        assert found["verdict"] == "Placed"
+        return found["pinned"]
+
+    def part(name, size=1, **fields):
+        return device(name, {ROOT: name[0]}, consumesCounters=consuming(name[0], m=size), **fields)
+
+    tainted, same = part("p0", 2, taints=[taint("broken")]), [{"matchAttribute": ROOT}]
+    assert [is_pinned(tainted, part("p1"), count=1), is_pinned(part("p1"), tainted, count=1)] == [False, True]
+    assert is_pinned(tainted, part("q0"), count=1)
+    assert not is_pinned(part("p0"), part("q0"), part("q1"), count=2, constraints=same)
+    assert is_pinned(part("q0"), part("q1"), part("p0"), count=2, constraints=same)
+
+
 def test_unlike_partitions_are_placed_among_more_choices_than_can_be_followed():
     spans = {"whole": [range(8)], "half": [range(4), range(4, 8)], "eighth": [[at] for at in range(8)]}
     devices = [

@@ -2,6 +2,9 @@
 
 kube-scheduler serves one pod at a time, and gives it the first devices that will do. It does not look ahead
 to other pods. The order of pods is open, and before Kubernetes 1.36 so is that of a node's slices.
+
+It charges a device's counters before it looks at taints and constraints, and does not give them back if those
+turn the device down (1.34 to 1.36). Until that pod is served, such counters are *leaked*.
 """
 
 from collections import Counter, defaultdict
@@ -27,6 +30,7 @@ class Free(NamedTuple):
     used: int  # a bit for each device that some claim has
     left: tuple[int, ...]  # of each counter, and of each capacity of a shareable device
     claims: frozenset[str] = frozenset()  # the shared claims that are allocated here
+    leaked: frozenset[int] = frozenset()  # meters
 
 
 class Candidate(NamedTuple):
@@ -51,7 +55,7 @@ class Candidate(NamedTuple):
                 if amounts[meter] < 0:
                     return None
             left = tuple(amounts)
-        return Free(free.used | self.bit, left, free.claims)
+        return Free(free.used | self.bit, left, free.claims, free.leaked)
 
     def times(self, free: Free) -> int:
         """How many requests it could serve at most."""
@@ -64,6 +68,7 @@ class Candidate(NamedTuple):
 class Option(NamedTuple):
     number: int
     candidates: tuple[Candidate, ...]
+    barred: tuple[Candidate, ...] = ()  # those with counters that are tainted, or lack an attribute to match
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +84,15 @@ class Part:
         return [one for options in self.requests for option in options for one in option.candidates]
 
     @cached_property
+    def _looked_at(self) -> list[Candidate]:
+        return self.candidates + [one for options in self.requests for own in options for one in own.barred]
+
+    @cached_property
     def reach(self) -> int:
         """Bits for its devices and meters. Parts that have none in common do not bear on each other."""
         bits = {one.bit**2 for one in self.candidates}
         return sum(
-            bits | {2 << 2 * meter for one in self.candidates for meter, _ in one.draws + one.counters}
+            bits | {2 << 2 * meter for one in self._looked_at for meter, _ in one.draws + one.counters}
         )
 
     @cached_property
@@ -104,7 +113,7 @@ class Part:
     @cached_property
     def ignores_slice_order(self) -> bool:
         """Whether as many of it fit, one after another, in whichever order the slices are tried."""
-        groups = {(meter, one.group) for one in self.candidates for meter, _ in one.counters}
+        groups = {(meter, one.group) for one in self._looked_at for meter, _ in one.counters}
         return self.only is not None and self.only.number == 1 and len(groups) == len(dict(groups))
 
     def at_most(self, free: Free) -> int:
@@ -255,6 +264,35 @@ class _TooHard(Exception):
     pass
 
 
+class _Step(NamedTuple):
+    """One option of one request of a pod's first part."""
+
+    ask: Ask
+    request: int
+    option: Option
+    size: int  # of the claim, once the request is served
+
+    def agrees(self, one: Candidate, seen: Seen) -> bool:
+        pairs = ((rule, own, other) for rule, own in one.values for known, other in seen if known == rule)
+        return all((own == other) != (rule in self.ask[0].distinct) for rule, own, other in pairs)
+
+    def turned_down(self, free: Free, seen: Seen) -> list[Candidate]:
+        """The devices whose counters leak if kube-scheduler looks at them now."""
+        unlike = (one for one in self.option.candidates if one.counters and not self.agrees(one, seen))
+        return [one for one in (*self.option.barred, *(unlike if seen else ())) if one.taken_from(free)]
+
+
+def _with_leaks(free: Free, chosen: Candidate, leaking: list[Candidate]) -> Free:
+    """Raises _TooHard if the leaks on the way to the chosen device could make kube-scheduler pass it over."""
+    if not (leaking or free.leaked):
+        return free
+    before = (one for one in leaking if one.group != chosen.group or one.bit < chosen.bit)
+    leaked = free.leaked | {meter for one in before for meter, _ in one.counters}
+    if any(meter in leaked for meter, _ in chosen.counters):
+        raise _TooHard
+    return free._replace(leaked=leaked)
+
+
 class _Search:
     """For pods that compete."""
 
@@ -300,7 +338,7 @@ class _Search:
     def outcomes(self, ask: Ask, free: Free) -> Iterator[Free]:
         """What may be left once the pod has its devices. Nothing if it cannot have them."""
         if not ask:
-            yield free
+            yield free._replace(leaked=frozenset()) if free.leaked else free
         elif (name := ask[0].shared_as) in free.claims:
             yield from self.outcomes(ask[1:], free)
         else:
@@ -313,31 +351,26 @@ class _Search:
             yield from self.outcomes(ask[1:], free)
             return
         is_served = False
-        for number, candidates in ask[0].requests[request]:
-            if size + number <= MOST_DEVICES and (self._tries_all or not is_served):
-                for outcome in self._choose(ask, request, free, seen, size, number, candidates):
+        for option in ask[0].requests[request]:
+            if size + option.number <= MOST_DEVICES and (self._tries_all or not is_served):
+                step = _Step(ask, request, option, size + option.number)
+                for outcome in self._choose(step, free, seen, option.number, option.candidates):
                     is_served = True
                     yield outcome
 
     def _choose(
-        self,
-        ask: Ask,
-        request: int,
-        free: Free,
-        seen: Seen,
-        size: int,
-        number: int,
-        among: Sequence[Candidate],
+        self, step: _Step, free: Free, seen: Seen, number: int, among: Sequence[Candidate]
     ) -> Iterator[Free]:
         """With `number` more devices for the request. Any slice may be the first, but has its own order."""
         self._steps += len(among) if number else 1
         if self._steps > _MOST_STEPS:
             raise _TooHard
         if not number:
-            yield from self._serve(ask, request + 1, free, seen, size)
+            yield from self._serve(step.ask, step.request + 1, free, seen, step.size)
             return
+        leaking = [] if self._tries_all else step.turned_down(free, seen)
         among = [one for one in among if one.is_shareable or not one.bit & free.used]
-        among = [one for one in among if not one.values or _agrees(one.values, seen, ask[0].distinct)]
+        among = [one for one in among if not one.values or step.agrees(one, seen)]
         settled: set[Hashable] = set()
         for at, one in enumerate(among if len(among) >= number else ()):
             turn = self._likeness(one, free) if self._tries_all else 0 if self._has_one_order else one.group
@@ -348,9 +381,12 @@ class _Search:
                 settled.add(turn)
             else:
                 rest = [other for other in among[:at] if other.group != one.group] + rest
-            for outcome in self._choose(ask, request, taken, seen | one.values, size + 1, number - 1, rest):
+                taken = _with_leaks(taken, one, leaking)
+            for outcome in self._choose(step, taken, seen | one.values, number - 1, rest):
                 settled.add(turn)
                 yield outcome
+        if leaking and not settled:  # all of them have leaked, and the search goes on
+            raise _TooHard
 
     def _likeness(self, one: Candidate, free: Free) -> Hashable:
         """Equal for devices that can stand in for each other."""
@@ -368,9 +404,3 @@ class _Search:
                 roles[one.bit].append((position, one.is_shareable, one.values, *(n for _, n in one.draws)))
         numbers: dict[Hashable, int] = {}
         return {bit: numbers.setdefault(tuple(own), len(numbers)) for bit, own in roles.items()}
-
-
-def _agrees(values: Seen, seen: Seen, distinct: frozenset[int]) -> bool:
-    return all(
-        (own == other) != (rule in distinct) for rule, own in values for known, other in seen if known == rule
-    )

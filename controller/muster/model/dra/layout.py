@@ -175,7 +175,7 @@ class Layout:
             return Option(1, (Candidate(0, 0, True, ((meter, request.number),)),))
         bits = self._matching(self._classes.selectors(request), sum(self.hardware.devices))
         rules = [(at, rule.attribute) for at, rule in enumerate(claim.constraints) if rule.covers(request)]
-        selected, candidates = 0, []
+        selected, candidates, barred = 0, [], []
         for bit, device in self.hardware.devices.items():
             if not bit & bits or (draws := _draws_of(request, device)) is None:
                 continue
@@ -185,6 +185,10 @@ class Layout:
             ]
             values = [column[device.position] if column else None for column in columns]
             if None in values or untolerated(device.traits.taints, request.tolerations):
+                if device.counters:
+                    barred.append(
+                        Candidate(bit, device.group, device.traits.is_shareable, draws, device.counters)
+                    )
                 continue
             seen = frozenset(
                 (at, numbers.setdefault(value, len(numbers)))
@@ -196,11 +200,7 @@ class Layout:
                 else Candidate(bit, device.group, device.traits.is_shareable, draws, device.counters, seen)
             )
         number = request.number if request.number != ALL else selected * self._is_settled
-        return (
-            Option(number, tuple(candidates))
-            if 0 < number <= min(len(candidates), MOST_DEVICES)
-            else _NO_OPTION
-        )
+        return Option(number, tuple(candidates), tuple(barred)) if 0 < number <= MOST_DEVICES else _NO_OPTION
 
     def _matching(self, selectors: Sequence[str], among: int) -> int:
         return sum(
