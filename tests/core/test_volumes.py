@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.stage import Stage
 from tests.core.supply import REFUSED
-from tests.plan.objects import claim
+from tests.plan.objects import claim, storage_class
 from tests.plan.storage import DISK, LOCAL, REPORTING, capacity, claim_spec, csi_node, using, volume
 
 NEW, OWN = claim_spec("disk"), claim_spec("local")
@@ -95,3 +95,25 @@ def test_a_parked_gang_is_let_in_when_there_is_more(spec, before, after):
     stage.put(after)
     stage.run(1)
     assert stage.state("gang") != "Parked"
+
+
+def test_a_pod_is_pinned_where_an_immediate_class_has_put_its_volume():
+    stage, spec = stage_with(storage_class("eager", mode="Immediate")), claim_spec("eager")
+    stage.start("gang", using(spec))
+    (other,) = {"a", "b"} - set(stage.nodes("gang"))
+    create_pod(stage, 0, spec)
+    stage.run(5)
+    stage.patch("PersistentVolumeClaim", "gang-0-v0", spec={"volumeName": "made"})  # seen before its volume
+    stage.run(1)
+    assert (stage.pin_of("gang-0"), stage.state("gang")) == (None, "Ready")
+    stage.put(volume("made", other, phase="Bound", storageClassName="eager"))
+    stage.run(1)
+    assert stage.pin_of("gang-0") == other
+
+
+def test_a_pod_whose_immediate_volume_never_comes_is_pinned_in_the_end():
+    stage, spec = stage_with(storage_class("eager", mode="Immediate")), claim_spec("eager")
+    stage.start("gang", using(spec))
+    create_pod(stage, 0, spec)
+    stage.run(600)
+    assert stage.pin_of("gang-0")

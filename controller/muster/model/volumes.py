@@ -48,6 +48,18 @@ def with_own_claim(shape: PodShape, name: str, template: ClaimSpec, storage: Sto
     return replace(shape, claim_templates=(*shape.claim_templates, ("", claim.spec)))
 
 
+def awaits_volume(shape: PodShape, storage: Storage) -> bool:
+    """Whether a claim of the pod's own is about to get a volume in a place that the pod does not decide."""
+    for name, spec in shape.claim_templates:
+        key = shape.namespace, name
+        claim = storage.claims.get(key) or Claim(spec)
+        found = storage.class_of(claim.spec)
+        is_due = claim.volume_name or (found and not found.waits_for_consumer)
+        if is_due and storage.volume_of(key, claim) is None:
+            return True
+    return False
+
+
 def _with_claim(shape: PodShape, name: str, claim: Claim, storage: Storage) -> PodShape:
     modes = claim.spec.access_modes
     if claim.is_deleted:

@@ -16,6 +16,7 @@ from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan, Verdict
 from muster.model.resources import largest
 from muster.model.shape import PodShape
+from muster.model.volumes import awaits_volume
 from muster.scheduling.repair import RepairTask
 from muster.solver.verify import violations
 from muster.workload.decision import Decision
@@ -65,6 +66,10 @@ class OpenSlots:
         return self._problem(
             gang, slots, self._assumed.plan, self._state.ledger.yielding if were_booked else ()
         )
+
+    def awaits_volume(self, slot: Slot) -> bool:
+        """Whether it is yet to be seen where an ephemeral volume of the slot's pod is."""
+        return awaits_volume(self._shapes[slot], self._state.cluster.storage)
 
     def book_real_sizes(self) -> None:
         """Only once the pods have room or the plan ends, lest larger bookings break the plans around them."""

@@ -21,6 +21,7 @@ from muster.workload.troubles import Troubles
 
 _MARK_SECONDS = 120.0
 """How long a requeue waits for a mark on its overdue pod that the API server does not take."""
+_VOLUME_POLL_SECONDS = 0.5
 
 
 class Pinning:
@@ -157,7 +158,20 @@ class Pinning:
         overtakes = any(wave_of(slot) < present and slot[0] not in later for slot in self._slots.expected)
         if overtakes and not self._decision.has_lasted(PlanProblem.EARLIER_WAVE_MISSING, self._patience):
             return {}
-        return {slot: pod for slot, pod in waiting.items() if wave_of(slot) == present}
+        return self._with_volumes({slot: pod for slot, pod in waiting.items() if wave_of(slot) == present})
+
+    def _with_volumes(self, wave: dict[Slot, ManagedPod]) -> dict[Slot, ManagedPod]:
+        """An `Immediate` class puts a volume where it likes, and a pin could not follow it there."""
+        decision = self._decision
+        awaited = {
+            slot
+            for slot, pod in wave.items()
+            if self._open.awaits_volume(slot) and not decision.is_past(pod.created + self._patience)
+        }
+        if not awaited:
+            return wave
+        decision.wake(decision.state.now + _VOLUME_POLL_SECONDS)
+        return {slot: wave[slot] for slot in wave if slot not in awaited and self._troubles.is_running}
 
     def _place(self, wave: Mapping[Slot, ManagedPod]) -> None:
         """Pin these pods if their room holds, or else find other room."""
