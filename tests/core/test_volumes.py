@@ -117,3 +117,18 @@ def test_a_pod_whose_immediate_volume_never_comes_is_pinned_in_the_end():
     create_pod(stage, 0, spec)
     stage.run(600)
     assert stage.pin_of("gang-0")
+
+
+def test_a_gang_is_not_requeued_when_a_report_shows_its_volume_before_the_volume_is_seen():
+    stage = stage_with(REPORTING, capacity("a", 20))
+    stage.start("gang", using(NEW), 2)
+    create_pod(stage, 0, NEW)
+    selected = {"annotations": {"volume.kubernetes.io/selected-node": "a"}}
+    stage.patch("PersistentVolumeClaim", "gang-0-v0", metadata=selected)
+    stage.put(capacity("a", 10))
+    create_pod(stage, 1, NEW)
+    stage.run(3)
+    reference = {"namespace": "default", "name": "gang-0-v0"}
+    stage.put(volume("made", "a", phase="Bound", storageClassName="disk", claimRef=reference))
+    stage.run(3)
+    assert (stage.state("gang"), stage.pin_of("gang-1")) == ("Ready", "a")

@@ -185,6 +185,11 @@ class Storage:
         limit = self._attach_limits[node].get(driver) if node in self._attach_limits else None
         return None if self._waived and attach_limit_of(driver) in self._waived else limit
 
+    def may_count_twice(self) -> bool:
+        """Whether a volume is being made, which a CSIStorageCapacity can show before the volume is seen."""
+        classes = (self.class_of(claim.spec) for claim in self.unbound.values() if claim.selected_node)
+        return any(found and self._tracks_capacity(found) for found in classes)
+
     def has_volumes(self, storage_class: str) -> bool:
         """Whether any of its volumes is available."""
         return self._available[storage_class] > 0

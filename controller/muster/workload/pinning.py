@@ -192,9 +192,10 @@ class Pinning:
         is_overdue = self._decision.has_lasted(PlanProblem.NO_REPAIR, self._patience) and all(
             self._is_final(failed, PlanProblem.NO_REPAIR) for _, failed in failures
         )
-        self._troubles.report(
-            is_overdue, reason, hopeless=no_room and not self._troubles.started, no_room=no_room
-        )
+        has_claims = any(shape.has_claims for shape in self._open.planned_gang.open_shapes())
+        may_pass = has_claims and self._cache.cluster.storage.may_count_twice()
+        hopeless = no_room and not (self._troubles.started or may_pass)
+        self._troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
         """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
