@@ -184,6 +184,7 @@ CAPACITY = {
     "no nodeTopology": ([REPORTED, capacity("a", 99, nodeTopology=None), pods(1, NEW)], NO_FIT),
     "maximumVolumeSize": ([REPORTED, capacity("a", 99, maximumVolumeSize="9Gi"), pods(1, NEW)], NO_FIT),
     "that alone": ([REPORTED, capacity("a", None, maximumVolumeSize="10Gi"), pods(2, NEW)], "a a"),
+    "a thin pool": ([REPORTED, capacity("a", 5, maximumVolumeSize="10Gi"), pods(2, NEW)], "a a"),
     "sizes add up": ([REPORTED, capacity("a", 39), pods(1, NEW, claim_spec("disk", 30))], NO_FIT),
     "roles add up": (
         [REPORTED, capacity("a", 30), capacity("b", 20), roles((2, NEW), (1, claim_spec("disk", 25)))],

@@ -197,11 +197,14 @@ def read_storage_class(storage_class: Fields) -> StorageClass:
 
 
 def read_capacity(capacity: Fields) -> Capacity:
+    """A `maximumVolumeSize` above the `capacity` shows that the driver overcommits, so only that counts."""
     metadata = capacity["metadata"]
     size, largest = (
         capacity.amount(field, "storage") if field in capacity else None
         for field in ("capacity", "maximumVolumeSize")
     )
+    if size is not None and largest is not None and largest > size:
+        size = None
     return Capacity(
         name=f"{metadata.text('namespace')}/{metadata.text('name')}",
         storage_class=capacity.text("storageClassName"),
