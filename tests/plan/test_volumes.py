@@ -354,3 +354,10 @@ def test_a_snapshot_keeps_which_volumes_are_one_and_not_their_handles():
     assert "secret" not in json.dumps(cluster)
     assert nodes_of(only(*cluster, pods(1, "v", "w", "x"))) == ["a"]
     assert only(*cluster, pods(1, "v", "x", "y"))["verdict"] == NO_FIT
+
+
+def test_the_beta_annotation_names_the_class_of_a_volume_and_of_a_claim():
+    old = [volume("v", "b", storageClassName="other"), claim("d", **claim_spec("another"))]
+    for obj in old:
+        obj["metadata"]["annotations"] = {"volume.beta.kubernetes.io/storage-class": "local"}
+    expect(flat(AB, LOCAL, [cut_down(obj) for obj in old], pods(1, "d")), "b")

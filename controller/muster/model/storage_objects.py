@@ -1,7 +1,7 @@
 """Claims, volumes, classes and the reports of CSI drivers, as far as placement cares."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster.api import keys
 from muster.model.fields import Fields
@@ -20,6 +20,7 @@ IN_TREE = {
 }
 """By volume source, its provisioner and the CSI driver against whose limit kube-scheduler counts it."""
 
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"  # it overrides storageClassName
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -139,11 +140,12 @@ def read_claim_spec(spec: Fields) -> ClaimSpec:
 def read_claim(claim: Fields) -> Claim:
     metadata = claim["metadata"]
     pods = (owner.text("uid") for owner in metadata.each("ownerReferences") if owner.text("kind") == "Pod")
+    spec, notes = read_claim_spec(claim["spec"]), metadata["annotations"]
     return Claim(
-        spec=read_claim_spec(claim["spec"]),
+        spec=replace(spec, storage_class=notes.text(_BETA_CLASS)) if _BETA_CLASS in notes else spec,
         uid=metadata.text("uid"),
         volume_name=claim["spec"].text("volumeName"),
-        selected_node=metadata["annotations"].text(_SELECTED_NODE),
+        selected_node=notes.text(_SELECTED_NODE),
         is_deleted="deletionTimestamp" in metadata,
         pod=next(pods, None),
     )
@@ -159,7 +161,7 @@ def read_volume(volume: Fields) -> Volume:
     is_idle = volume["status"].text("phase", "Available") == "Available"
     return Volume(
         name=name,
-        storage_class=spec.text("storageClassName"),
+        storage_class=metadata["annotations"].text(_BETA_CLASS, spec.text("storageClassName")),
         size=spec["capacity"].amount("storage", "storage"),
         access_modes=spec.texts("accessModes"),
         mode=_read_mode(spec),

@@ -40,6 +40,7 @@ _ANNOTATIONS = frozenset(
         "kueue.x-k8s.io/pod-index-offset",
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
+        "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     )
 )
