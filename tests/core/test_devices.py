@@ -139,6 +139,14 @@ def test_pods_with_claims_pass_through_if_no_search_decides(monkeypatch):
     assert stage.check("gang")["message"].startswith("Passed through unpinned: it was not found out in time")
 
 
+def test_pods_pass_through_if_their_selector_is_too_costly_for_muster():
+    stage, many = stage_with(several(1)), list(range(110))
+    stage.put(claim_template("slow", request(1, f"{many}.all(a, {many}.all(b, a + b >= 0))")))
+    stage.reserve("gang", claiming("slow"))
+    stage.run(1)
+    assert stage.state("gang") == "Ready" and "too costly" in stage.check("gang")["message"]
+
+
 class Claimants(TeamStage):
     """One node whose devices have been given to running jobs, each with one pod."""
 

@@ -77,8 +77,8 @@ def _obstacles(pod_set: WorkloadPodSet, shape: PodShape, devices: Inventory) -> 
         for selector in map(cel.selector_of, devices.classes.selectors(request)):
             if selector.fault:
                 raise InputError(f"podSet {pod_set.name}, device request {request.name}: {selector.fault}")
-            if selector.unsupported:
-                yield f"in Muster {selector.unsupported}"
+            if problem := selector.unsupported or selector.exhausted:
+                yield f"in Muster {problem}"
         if pool := _pool_beyond_one_node(request, devices):
             yield f"it could get a device of pool {pool}, which nodes share or which has list attributes"
 

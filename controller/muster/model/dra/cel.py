@@ -49,6 +49,11 @@ class CelSelector:
             problem = self._describe(_first_line(error))
             self.fault, self.unsupported = (problem, "") if "Syntax error" in problem else ("", problem)
 
+    @property
+    def exhausted(self) -> str:
+        """Why it judges no further device. Empty if it does. kube-scheduler has a larger budget."""
+        return self._describe(_TOO_COSTLY) if self._spent > _MOST_ITERATIONS else ""
+
     def matching(self, devices: ResourceSlice, among: int) -> int:
         """Which of these devices it selects, one bit for each. Raises SelectorError."""
         if self.fault or self.unsupported:
