@@ -326,6 +326,7 @@ MEMORY = f"device.capacity['{GPUS}'].memory"
         "a binding": f"cel.bind(gpu, {OWN}, gpu.cores == 132)",
         "an unknown domain": "!has(device.attributes['other.example.com'].model)",
         "an optional": f"{OWN}.?absent.orValue(1) == 1",
+        "a replacement": f"cel.bind(g, {OWN}, g.fast && ['x'].all(n, g.model.replace('H100', 'x') == n))",
         "a loop": f"{OWN}.exists(name, name == 'fast')",
     },
 )
@@ -345,6 +346,13 @@ TEN = list(range(10))
         "a bad quantity": ("quantity('much') == quantity('1')", "'much' is not a quantity"),
         "no verdict": (f"{OWN}.cores", "neither true nor false"),
         "too costly": ("".join(f"{TEN}.all({name}, " for name in "abcdef") + "true" + ")" * 6, "too costly"),
+        "a list that doubles": (
+            "cel.bind(a, [1], " + "cel.bind(a, a + a, " * 20 + "a.size() > 0" + ")" * 21,
+            "could grow too large",
+        ),
+        "a string that doubles": ("['a']" + ".map(a, a + a)" * 20 + " != []", "could grow too large"),
+        "replacements": ("'a'" + ".replace('a', 'aaaaaaaaaa')" * 6 + " != ''", "could grow too large"),
+        "behind a comment": ("// '\n['a']" + ".map(a, a + a)" * 20 + " != ['']", "could grow too large"),
         "a function that the library lacks": ("sets.contains([1], [1])", "it would pass through unpinned"),
     },
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
+from muster.model.dra.cel_costs import iterations_of, may_grow_too_large
 from muster.model.dra.slices import Property, ResourceSlice
 from muster.model.dra.values import FALSE, FUNCTIONS, TRUE, Value
 from muster.model.memos import Memos
@@ -15,10 +16,8 @@ _READ = re.compile(
     r"|\bdevice\.(?:driver|allowMultipleAllocations)\b"
 )
 _DOMAIN = re.compile(rf"\[\??\s*{_NAME}\s*\]")
-_BRACKET = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(|[()]")
-_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*\'""")
 _LONGEST = 10 * 1024  # as for the API server
-_FREE_ITERATIONS, _LIBRARYS_ITERATIONS, _MOST_ITERATIONS = 256, 10_000, 5_000_000
+_FREE_ITERATIONS, _MOST_ITERATIONS = 256, 5_000_000
 _MOST_MEMOS = 2048
 _TOO_COSTLY = "it is too costly to evaluate"
 
@@ -35,7 +34,7 @@ class CelSelector:
         self.reads = _properties_read(expression)
         """None if it may read any property."""
         self._domains = set(_DOMAIN.findall(expression))
-        self._iterations, self._spent = _iterations_of(expression), 0
+        self._iterations, self._spent = 0, 0
         self._memos = Memos(_MOST_MEMOS)
         self.fault = ""
         """Why no Kubernetes would take it."""
@@ -45,6 +44,9 @@ class CelSelector:
             if len(expression) > _LONGEST:
                 raise RuntimeError(f"Syntax error: it is longer than {_LONGEST} characters")
             self._program = _environment().compile(expression)
+            self._iterations = iterations_of(expression)
+            if may_grow_too_large(expression):
+                raise RuntimeError("its values could grow too large")
         except (RuntimeError, TypeError) as error:
             problem = self._describe(_first_line(error))
             self.fault, self.unsupported = (problem, "") if "Syntax error" in problem else ("", problem)
@@ -124,15 +126,6 @@ def _properties_read(expression: str) -> tuple[Property, ...] | None:
         return None
     found = (match for match in _READ.finditer(expression) if match[1])
     return tuple(dict.fromkeys((match[1], match[2], match[3] or match[4]) for match in found))
-
-
-def _iterations_of(expression: str) -> int:
-    """A guess from how deep its loops are nested, since the library does not tell what it has spent."""
-    code, loops, deepest = _STRING.sub("", expression), list[bool](), 0
-    for bracket in _BRACKET.findall(code):
-        loops = loops[:-1] if bracket == ")" else [*loops, bracket != "("]
-        deepest = max(deepest, sum(loops))
-    return min(int(max(code.count(","), 16) ** min(deepest, 4)), _LIBRARYS_ITERATIONS)
 
 
 def _first_line(error: object) -> str:
