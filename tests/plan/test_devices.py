@@ -344,6 +344,7 @@ TEN = list(range(10))
     {
         "a missing attribute": (f"{OWN}.absent == 1", 'fails: Key not found in map : "absent"'),
         "a bad quantity": ("quantity('much') == quantity('1')", "'much' is not a quantity"),
+        "a forged quantity": ("dyn(b'q1e999999').isInteger()", "invalid literal"),
         "no verdict": (f"{OWN}.cores", "neither true nor false"),
         "too costly": ("".join(f"{TEN}.all({name}, " for name in "abcdef") + "true" + ")" * 6, "too costly"),
         "a list that doubles": (

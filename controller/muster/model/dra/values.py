@@ -44,7 +44,8 @@ def _amount(value: bytes | int) -> Fraction:
         return Fraction(value)
     if not value.startswith(b"q"):
         raise ValueError("expected a quantity")
-    return Fraction(value[1:].decode())
+    numerator, _, denominator = value[1:].partition(b"/")  # a selector can write one, so no exponent is read
+    return Fraction(int(numerator), int(denominator or 1))
 
 
 def _version(value: bytes) -> tuple[Any, ...]:
