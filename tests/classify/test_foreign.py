@@ -75,3 +75,8 @@ def test_the_claim_that_a_refusal_shows_takes_the_same_share(half):
 def test_only_its_scheduler_can_place_a_share():
     assert "kai-scheduler" in left_to_scheduler(Fields(template(annotations=HALF, **KAI)))
     assert not left_to_scheduler(Fields(template(**KAI)))
+
+
+@pytest.mark.parametrize("named", [{}, {"schedulerName": "hami-scheduler"}])
+def test_a_share_of_hamis_is_left_to_it(named):
+    assert "only HAMi knows" in left_to_scheduler(Fields(template(gpus=1, limits=HAMIS_SHARE, **named)))

@@ -93,7 +93,15 @@ def left_to_scheduler(pod: Fields) -> str:
     for key in GPU_SHARES if scheduler != DEFAULT_SCHEDULER else ():
         if _requires(notes, key) and not _has_gpu(pod):
             return f"only its scheduler {scheduler} knows which nodes have room for its {key}"
+    for _, key in _hami_shares(pod):  # HAMi's webhook names its scheduler only on the pods
+        return f"only HAMi knows which nodes have room for its {key}"
     return ""
+
+
+def _hami_shares(pod: Fields) -> Iterator[tuple[Fields, str]]:
+    for container in pod["spec"].each("containers"):
+        for fields in (container["resources"]["limits"], container["resources"]["requests"]):
+            yield from ((fields, key) for key in HAMI_RESOURCES if re.match(_HAMI.hard, fields.text(key)))
 
 
 def check_pod_group(pod_group: Fields, pod: Fields) -> None:
@@ -125,10 +133,8 @@ def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, I
                 )
     for pod in (template.template for template in pod_templates(obj)):
         if scheduler_of(pod) in (DEFAULT_SCHEDULER, *redirected):
-            for container in pod["spec"].each("containers"):
-                for fields in (container["resources"]["limits"], container["resources"]["requests"]):
-                    for key in (key for key in HAMI_RESOURCES if re.match(_HAMI.hard, fields.text(key))):
-                        yield key, fields.error(key, _message(_HAMI, claim_for(fields, key)))
+            for fields, key in _hami_shares(pod):
+                yield key, fields.error(key, _message(_HAMI, claim_for(fields, key)))
 
 
 def _requires(fields: Fields, key: str) -> bool:
