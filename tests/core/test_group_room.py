@@ -123,6 +123,18 @@ def test_a_latecomer_that_is_pinned_and_then_refused_harms_no_other_pod(is_contr
     assert stage.names("Pod") == ["app-driver", "app-exec-1", *["app-exec-2"][is_controlled:], "foreign"]
 
 
+def test_a_stuck_bare_pod_does_not_keep_the_successor_of_one_that_is_done_gated():
+    stage = just_admitted("n1", size=2)
+    stage.run()
+    stage.bind("p0")
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    stage.patch("Pod", "p1", status={"conditions": [refused]})
+    stage.patch("Pod", "p0", status={"phase": "Succeeded"})
+    stage.create(member("p2", minimum=2))
+    stage.run(1)
+    assert stage.pin_of("p2") == "n1"
+
+
 @pytest.mark.parametrize(
     ("owned", "warning", "pods"), [(True, "Requeued", []), (False, "Stuck", ["p0", "p1"])]
 )

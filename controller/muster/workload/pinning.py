@@ -46,7 +46,8 @@ class Pinning:
         stuck, troubles = self._watch_pinned(), self._troubles
         # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
         is_entering = troubles.of_group and bool(self._cache.pods.queued_for(self._workload))
-        may_pin = (troubles.is_running or not stuck) and not (self._is_short() or self._decision.info.verdict)
+        is_held_up = bool(stuck) and not troubles.goes_on_in_part()
+        may_pin = not (is_held_up or self._is_short() or self._decision.info.verdict)
         if (wave := self._next_wave(stuck) if may_pin else {}) or is_entering:
             self._place(wave)
 
@@ -171,7 +172,7 @@ class Pinning:
         if not awaited:
             return wave
         decision.wake(decision.state.now + _VOLUME_POLL_SECONDS)
-        return {slot: wave[slot] for slot in wave if slot not in awaited and self._troubles.is_running}
+        return {slot: wave[slot] for slot in wave if slot not in awaited and self._troubles.goes_on_in_part()}
 
     def _place(self, wave: Mapping[Slot, ManagedPod]) -> None:
         """Pin these pods if their room holds, or else find other room."""
@@ -198,7 +199,7 @@ class Pinning:
         self._troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
-        """All open slots at once. Where pods run already, one that has room does not wait for the rest."""
+        """All open slots at once. Where pods have started, one that has room does not wait for the rest."""
         every, alone = self._slots.open(), {slot[0]: slot for slot in reversed(list(wave))}
         choices, waves = [every], [frozenset(wave)]
         if self._open.planned_gang.stages and (self._slots.located or self._troubles.started):
@@ -207,7 +208,7 @@ class Pinning:
                 [frozenset(slot for slot in slots if slot[0] == name) for name in alone]
                 for slots in (every, frozenset(wave))
             )
-        if wave and self._troubles.is_running:
+        if wave and self._troubles.goes_on_in_part():
             choices += [*waves, *(frozenset([slot]) for slot in alone.values())]
         return list(dict.fromkeys(choices))
 

@@ -45,6 +45,10 @@ class Troubles:
             pod.phase == "Succeeded" or has_limit_per_index(pod) for pod in self._pods
         )
 
+    def goes_on_in_part(self) -> bool:
+        """Whether it is too late to start all or nothing. A pod that has room then waits for no other."""
+        return self.is_running or (self.started and self.pods_are_bare())
+
     def has_lost_its_node(self, slot: Slot) -> bool:
         """Whether the pod is tied to a node that no longer exists."""
         node = "" if self._slots.pods_by_slot[slot].node else self._slots.located.get(slot)
