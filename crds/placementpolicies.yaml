@@ -279,6 +279,13 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              refusalSeconds:
+                default: 3600
+                description: 'How long pods avoid a node on which kube-scheduler has refused their like, for a cause
+                  unknown. Default: 3600.'
+                maximum: 31536000
+                minimum: 1
+                type: integer
               repairTimeoutSeconds:
                 default: 30
                 description: 'How long a pod of a started gang may be without a usable node before the gang is requeued.

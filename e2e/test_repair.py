@@ -1,6 +1,7 @@
 """A plan meets a cluster that has changed, or pods that differ from their template."""
 
 from e2e.cluster import kwok
+from e2e.cluster.world import FOREIGN
 from e2e.placing import (
     WHOLE_NODE,
     by_rank,
@@ -204,3 +205,30 @@ def test_a_later_wave_is_released_only_once_the_earlier_is_bound(world):
     world.patch("Pod", name_of(held), {"spec": {"schedulingGates": None}})
     world.wait_running(gang, 3)
     assert not [each for each in world.list("Event") if each["reason"] == "FailedScheduling"]
+
+
+def test_a_node_that_kube_scheduler_refuses_for_an_unknown_cause_is_left_and_then_avoided(world):
+    """Two pods on one node cannot both write to an iSCSI disk, and Muster does not know that."""
+    disk = [
+        {"name": "d", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2020-01.com.example:d", "lun": 0}}
+    ]
+    writer = template(gpus=4, volumes=disk)
+    world.set_policy(**QUICK)
+    world.add_nodes(*gpu_nodes("packed", "empty"))
+    labels = FOREIGN | {keys.CLASS_LABEL: "batch"}
+    world.wait_running(world.create(pod("foreign", writer, node="packed", labels=labels)), 1)
+
+    first = submit(world, job("first", writer))
+
+    assert node_of(world.wait_running(first, 1)[0]) == "empty"
+    assert evictions(world, first) == 1
+    (refusal,) = world.list("Refusal")
+    assert refusal["spec"]["nodes"].keys() == {"packed"} and "no available disk" in refusal["spec"]["message"]
+
+    world.delete("Job", "first")
+    world.wait(lambda: not world.list("Placement") and len(world.list("Pod")) == 1, "the first job to go")
+    world.restart()
+    second = submit(world, job("second", writer))
+
+    assert node_of(world.wait_running(second, 1)[0]) == "empty"
+    assert evictions(world, second) == 0

@@ -126,7 +126,7 @@ rules:
     resources: [events, pods, pods/log]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io, muster.dev]
-    resources: [localqueues, placements, workloads]
+    resources: [localqueues, placements, refusals, workloads]
     verbs: [get, list, watch]
 ---
 # Bound cluster-wide: set quotas and policies, and see or stop any team's jobs.
@@ -139,7 +139,7 @@ rules:
     resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [muster.dev]
-    resources: [placementpolicies, queuepolicies]
+    resources: [placementpolicies, queuepolicies, refusals]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [batch, jobset.x-k8s.io]
     resources: [cronjobs, jobs, jobsets]

@@ -415,11 +415,7 @@ def test_a_replacement_tries_each_node_once_while_there_are_others():
         stage.run()
         pins.append(stage.pin_of("new"))
         stage.patch("Pod", "new", status=REFUSED)
-    assert len(set(pins)) == 4 and spec(stage)["refusingNodes"] == sorted(pins[:3])
-
-    stage.bind("new")
-    stage.run()
-    assert "refusingNodes" not in spec(stage)
+    assert len(set(pins)) == 4
 
 
 def test_a_new_plan_takes_a_node_that_has_refused_its_pod_only_when_no_other_is_left():

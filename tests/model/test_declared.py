@@ -94,6 +94,9 @@ def surroundings():
         *objects.numa_node("numa", 4, 3),
         objects.resource_slice("n0", "a", "a"),
         *devices_of_every_form(),
+        namespaced_object(
+            keys.API_VERSION, "Refusal", "r", {"spec": {"nodes": {"n9": "2099-01-01T00:00:00Z"}}}
+        ),
     ]
 
 

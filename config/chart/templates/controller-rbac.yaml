@@ -58,7 +58,7 @@ rules:
     resources: [events]
     verbs: [create]
   - apiGroups: [muster.dev]
-    resources: [placements]
+    resources: [placements, refusals]
     verbs: [get, list, watch, create, update, patch, delete]
   # Partial admission: lowering the parallelism of a suspended Job.
   - apiGroups: [batch]

@@ -17,7 +17,7 @@ from muster.model.parking import is_partial_job
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 _MAY_I = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
-_PLAIN = ("AdmissionCheck", "ClusterQueue", "ResourceFlavor", "Workload", "Placement", "Node")
+_PLAIN = ("AdmissionCheck", "ClusterQueue", "ResourceFlavor", "Workload", "Placement", "Refusal", "Node")
 
 
 def _placeholders(resource: Resource) -> Source:

@@ -15,6 +15,7 @@ from muster.api.base import ApiModel
 from muster.api.placement import PlacementSpec
 from muster.api.placement_policy import PlacementPolicySpec, PlacementPolicyStatus
 from muster.api.queue_policy import QueuePolicySpec, QueuePolicyStatus
+from muster.api.refusal import RefusalSpec
 
 Schema = dict[str, Any]
 
@@ -77,6 +78,13 @@ _DEFINITIONS = (
             ("Hold", "string", ".spec.hold.reason"),
             ("Plan", "string", ".spec.plan"),
         ),
+    ),
+    _Definition(
+        "Refusal",
+        "refusals",
+        "Namespaced",
+        RefusalSpec,
+        columns=(("Workload", "string", ".spec.workload"), ("Message", "string", ".spec.message")),
     ),
     _Definition(
         "QueuePolicy",

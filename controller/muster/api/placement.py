@@ -97,8 +97,6 @@ class PlacementSpec(ApiModel):
     """All of its pods have been bound at once. Not written for a lone pod."""
     broken_plans: int | None = None
     """How often it has been requeued or had pods replaced since all of its pods were last bound."""
-    refusing_nodes: list[str] | None = None
-    """Where kube-scheduler has refused its pods in that time, for a cause that Muster does not see."""
     observed_requests: dict[str, dict[str, str]] | None = None
     """By podSet, the requests of pods that arrived larger than their template. Later plans allow for them."""
     hold: HoldSpec | None = None

@@ -117,6 +117,8 @@ class PlacementPolicySpec(ApiModel):
     """How long one gang's search may take. The best verified answer so far is used."""
     repair_timeout_seconds: int = Field(30, ge=1)
     """How long a pod of a started gang may be without a usable node before the gang is requeued."""
+    refusal_seconds: int = Field(3600, ge=1, le=31_536_000)
+    """How long pods avoid a node on which kube-scheduler has refused their like, for a cause unknown."""
     unused_slot_seconds: int = Field(300, ge=1)
     """How long a running pod group keeps quota and room for a pod that does not come, such as an executor."""
     member_failure: MemberFailure = Field(default_factory=MemberFailure.model_construct)

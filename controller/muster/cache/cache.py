@@ -8,6 +8,7 @@ from muster.cache.checks import is_over
 from muster.cache.devices import DeviceCache
 from muster.cache.placements import StoredPlacement, read_placement
 from muster.cache.pods import ManagedPods, read_managed_pod
+from muster.cache.refusals import StoredRefusal, read_refusal
 from muster.cache.slices import Successors
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key, PendingWrite, Target
@@ -65,6 +66,7 @@ class Cache(Snapshot):
         "WorkloadPriorityClass": False,
         "AdmissionCheck": False,
         "PlacementPolicy": False,
+        "Refusal": True,
         "Topology": True,
         "JobSet": True,
         "SparkApplication": True,
@@ -83,6 +85,7 @@ class Cache(Snapshot):
         "PodDisruptionBudget",
         "JobSet",
         "SparkApplication",
+        "Refusal",
     )
 
     def __init__(self) -> None:
@@ -93,6 +96,7 @@ class Cache(Snapshot):
         """Those that have not finished."""
         self.successors = Successors(self.workloads)
         self.placements: dict[Key, StoredPlacement] = {}
+        self.refusals: dict[Key, StoredRefusal] = {}
         self.jobs: dict[Key, PartialJob] = {}
         self.queues_version = 0
         """Grows when a queue, a flavor or anything else changes by which a waiting Workload is solved."""
@@ -167,6 +171,10 @@ class Cache(Snapshot):
                 self.cluster.remove_node(name)
             case "Node" if obj is not None:
                 self._set_node(name, obj)
+            case "Refusal":
+                self.refusals.pop(key, None)
+                if obj is not None:
+                    self.refusals[key] = read_refusal(obj.raw)
             case "NodeResourceTopology":
                 self.cluster.set_numa(name, read_numa(obj) if obj else None)
             case _ if kind in inventory.KINDS:

@@ -55,7 +55,7 @@ class Core:
         self._solves = Solves(self.state, self._workloads, self._reports)
         self._groups, self._provisioning = Groups(self.state), ProvisioningReconciler(self.state)
         self._stats, self._shadow = Stats(self.state, self._groups), Shadow(self.state)
-        self.backlog = self._workloads.backlog
+        self.backlog, self._refusals = self._workloads.backlog, self._workloads.refusals
         self._is_leading = False
         self._unwatched: set[str] = set()
         self._changed_kinds: set[str] = set()
@@ -74,7 +74,7 @@ class Core:
         if self.has_work:
             return self.state.now
         parts = (self._workloads, self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
-        times = [self._orphans.timers.next, *(part.requeue_at for part in parts)]
+        times = [self._orphans.timers.next, self._refusals.timers.next, *(part.requeue_at for part in parts)]
         times.append(None if self._unwatched else self._solves.requeue_at)
         return min((when for when in times if when is not None), default=None)
 
@@ -121,6 +121,7 @@ class Core:
             workloads.decide(key)
             self._shadow.notice(key)
         self._step_orphans()
+        self._refusals.step()
         for key in self._groups.due():
             with self._logged(key):
                 self._emit(self._groups.step(key))
@@ -158,6 +159,7 @@ class Core:
         self._orphans.dirty |= dict.fromkeys(
             [*self._orphans.since, *(p.key for p in cache.pods.all() if not p.node)]
         )
+        self._refusals.dirty = dict.fromkeys([*cache.refusals, *self.state.refusals])
         self._groups.enqueue_all()
         self._changed_kinds.add("PlacementPolicy")
         self._shadow.resume()
@@ -222,6 +224,8 @@ class Core:
             self._workloads.dirty |= dict.fromkeys([key, *self.state.cache.successors.replacing(key)])
         elif kind == "Job":
             self._workloads.dirty |= dict.fromkeys(self._workloads.queues.of_job(key))
+        elif kind == "Refusal":
+            self._refusals.dirty[key] = None
         elif kind == "Pod":
             self._enqueue_pod(self.state.cache.pods.get(key))
 

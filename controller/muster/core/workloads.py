@@ -11,6 +11,7 @@ from muster.capacity.bookings import Booking
 from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
 from muster.core.queueing import QueueIndex
+from muster.core.refusals import Refusals
 from muster.core.timers import Timers
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
@@ -38,6 +39,7 @@ class Workloads:
         self.wave_awaited_at = 0.0
         self._state, self._outbox, self._reports, self._enqueue = state, outbox, reports, enqueue
         self.queues = QueueIndex(state)
+        self.refusals = Refusals(state, outbox)
         self._arrivals = count()
         self._moves: list[float] = []
 
@@ -79,6 +81,8 @@ class Workloads:
         """Take over what a decision has changed and reports. Its writes are for `decide` to find."""
         self.put(decision.info.key, decision.info)
         self._reports += decision.reports
+        for refusal in decision.refusals:
+            self.refusals.add(refusal)
 
     def put(self, key: Key, info: WorkloadInfo | None) -> None:
         state, old = self._state, self._state.workloads.get(key)

@@ -38,7 +38,7 @@ _DECISIVE = (
 )
 _BEARING = (
     *("Cohort", "ConfigMap", "LimitRange", "RuntimeClass", "PriorityClass", "PodDisruptionBudget"),
-    *(*storage.KINDS, *inventory.KINDS, "NodeResourceTopology", "Topology"),
+    *(*storage.KINDS, *inventory.KINDS, "NodeResourceTopology", "Topology", "Refusal"),
 )
 
 

@@ -52,6 +52,7 @@ POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", T
 
 PLACEMENTS = Resource(keys.API_VERSION, "Placement", "placements", True)
 PLACEMENT_POLICIES = Resource(keys.API_VERSION, "PlacementPolicy", "placementpolicies", False)
+REFUSALS = Resource(keys.API_VERSION, "Refusal", "refusals", True)
 QUEUE_POLICIES = Resource(keys.API_VERSION, "QueuePolicy", "queuepolicies", False)
 
 BY_KIND = {value.kind: value for value in list(globals().values()) if isinstance(value, Resource)}

@@ -236,6 +236,7 @@ DECLARED = {
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
     "Placement": _kind("spec"),
+    "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(
         spec=_of(
             _names_in(PlacementPolicySpec),

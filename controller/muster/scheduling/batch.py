@@ -256,7 +256,9 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: whole.seconds_left() - spent)
         before = {j: self.plans[j] for j in self.booked}
         movable = [j for j in before if self._snapshot.levels(self._requests[j].policy) == settings.levels]
-        movable = [j for j in movable if not self._requests[j].gang.assignments]
+        movable = [
+            j for j in movable if not (self._requests[j].gang.assignments or self._requests[j].avoided_nodes)
+        ]
         if not movable or self._requests[i].gang.assignments or settings.seconds_left() <= 0:
             return
         moved = None

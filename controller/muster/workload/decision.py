@@ -18,7 +18,7 @@ from muster.scheduling.remedies import Remedy
 from muster.scheduling.repair import RepairTask
 from muster.workload.info import PlanProblem, Search, WorkloadInfo
 from muster.workload.reports import Cause, Event, Evicted, LogRecord, Outcome, Report
-from muster.workload.state import ClusterState
+from muster.workload.state import ClusterState, NewRefusal
 
 _OUTCOMES: dict[Cause | None, Outcome] = {
     Cause.PREEMPTED: Outcome.PREEMPTED,
@@ -41,6 +41,7 @@ class Decision:
     evictions: list["Decision"] = field(default_factory=list)
     """Likewise, for the victims of its hold."""
     reports: list[Report] = field(default_factory=list)
+    refusals: list[NewRefusal] = field(default_factory=list)
     wants_plan: bool = False
     wants_repair: tuple[Search, RepairTask] | None = None
     awaits_wave: bool = False

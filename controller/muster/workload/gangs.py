@@ -23,6 +23,7 @@ from muster.scheduling.options import Queueing
 from muster.scheduling.postfilter import Request
 from muster.workload.decision import Decision, requeue_delay
 from muster.workload.info import WorkloadInfo
+from muster.workload.refusals import refusing_nodes
 from muster.workload.state import ClusterState
 
 PODS_LAG_SECONDS = 5.0
@@ -72,7 +73,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         is_passed_over=info.is_passed_over,
         stays_undecided=info.stays_undecided,
     )
-    return Request(gang, info.policy, preemptor, info.history.refusing_nodes, queueing)
+    return Request(gang, info.policy, preemptor, refusing_nodes(state, info.workload), queueing)
 
 
 def may_order_at(info: WorkloadInfo) -> float:

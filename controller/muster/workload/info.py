@@ -79,8 +79,6 @@ class History:
     """By podSet, the requests of pods that arrived larger than their template."""
     broken_plans: int = 0
     """How often it has been requeued or had pods replaced since all of its pods were last bound."""
-    refusing_nodes: frozenset[str] = frozenset()
-    """Where kube-scheduler has refused its pods in that time, for a cause that Muster does not see."""
     stopped_at: float = 0.0
     moved_at: tuple[float, ...] = ()
 

@@ -23,6 +23,7 @@ from muster.workload.decision import Decision
 from muster.workload.holding import cleared_room
 from muster.workload.info import Attempt, Search
 from muster.workload.recovery import planned_gang
+from muster.workload.refusals import refusing_nodes
 from muster.workload.reports import Outcome
 
 T = TypeVar("T")
@@ -92,7 +93,8 @@ class OpenSlots:
         if not (decision.wants_repair and self._asked_at(decision.wants_repair[0]) <= self._asked_at(search)):
             info, kept = decision.info, cleared_room(state, self._info.key)
             place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
-            task = RepairTask(*place, self._keys(slots), kept, search[1], info.history.refusing_nodes)
+            refusing = refusing_nodes(state, info.workload, {name for name, _ in slots})
+            task = RepairTask(*place, self._keys(slots), kept, search[1], refusing)
             decision.wants_repair = search, task
         return found
 

@@ -1,10 +1,12 @@
 """Pins an admitted gang's pods wave by wave, and finds other room for those whose nodes will not do."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from muster.cache.checks import timestamp
 from muster.cache.pins import pinned_node
 from muster.cache.pods import ManagedPod, mark_overdue
+from muster.cache.refusals import refusal_key
 from muster.cache.writes import Target, Verb, Write
 from muster.capacity.assumed import AssumedPlacement
 from muster.gangs import required
@@ -17,6 +19,8 @@ from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
 from muster.workload.placements import NOT_STORED, write_for
+from muster.workload.refusals import refusing_nodes
+from muster.workload.state import NewRefusal
 from muster.workload.troubles import Troubles
 
 _MARK_SECONDS = 120.0
@@ -127,12 +131,19 @@ class Pinning:
         since = max(self._workload.admitted_at or 0.0, min(pod.created for pod in pods))
         return self._decision.is_refused(target, since, self._patience)
 
-    def _note_refusals(self, overdue: Iterable[Slot]) -> None:
+    def _note_refusals(self, overdue: Collection[Slot]) -> None:
         """Remember the nodes on which kube-scheduler keeps refusing pods that fit, as far as Muster sees."""
-        known, located = self._decision.info.history.refusing_nodes, self._slots.located
-        slots = frozenset(slot for slot in overdue if slot in located and located[slot] not in known)
-        if slots and not self._open.problem(slots):
-            self._decision.remember(refusing_nodes=known | {located[slot] for slot in slots})
+        decision, workload, located = self._decision, self._workload, self._slots.located
+        for pod_set in workload.pod_sets if overdue else ():
+            known = refusing_nodes(decision.state, workload, [pod_set.name])
+            own = (slot for slot in overdue if slot[0] == pod_set.name and slot in located)
+            slots = frozenset(slot for slot in own if located[slot] not in known)
+            if slots and not self._open.problem(slots):
+                until = math.ceil(decision.state.now) + decision.info.policy.refusal_seconds
+                nodes = dict.fromkeys(sorted(located[slot] for slot in slots), until)
+                key = refusal_key(workload.namespace, pod_set.template)
+                message = self._slots.pods_by_slot[min(slots)].refusal
+                decision.refusals.append(NewRefusal(key, nodes, workload.name, message))
 
     def _room_for(self, slot: Slot, is_overdue: bool) -> NoRepair | None:
         """A pin cannot be changed, so a pod with room elsewhere is replaced, if that spares running pods."""

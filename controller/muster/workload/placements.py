@@ -129,7 +129,6 @@ def _wanted(
     memory = {
         "observed_requests": observed or None,
         "broken_plans": history.broken_plans or None,
-        "refusing_nodes": sorted(history.refusing_nodes) or None,
         "hold": hold_spec(hold) if hold else None,
         "stopped_at": timestamp(history.stopped_at) if history.stopped_at and has_deadline else None,
         "moved_at": [timestamp(at) for at in moves] or None,

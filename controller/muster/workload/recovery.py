@@ -45,7 +45,6 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
         history = History(
             {name: observed.resources(name) for name in observed.raw},
             spec.broken_plans or 0,
-            frozenset(spec.refusing_nodes or ()),
             seconds_of(spec.stopped_at),
             tuple(map(seconds_of, spec.moved_at or ())),
         )

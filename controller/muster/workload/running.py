@@ -83,7 +83,7 @@ def _keep_ready(decision: Decision, assumed: AssumedPlacement) -> None:
 
 def _note_start(decision: Decision, assumed: AssumedPlacement, troubles: Troubles) -> None:
     """Nothing else would tell the next leader a gang that has lost a pod from one that never had it."""
-    decision.remember(broken_plans=0, refusing_nodes=frozenset())
+    decision.remember(broken_plans=0)
     if len(assumed.slots.pods_by_slot) > 1 and not troubles.has_run():  # a lone pod leaves no survivor
         started = assumed.spec.model_copy(update={"started": True})
         decision.update(assumed=AssumedPlacement(started, assumed.slots))

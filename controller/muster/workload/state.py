@@ -1,6 +1,6 @@
 """All that decisions are made from. Only the core changes it."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from muster.cache.cache import Cache
@@ -28,6 +28,17 @@ class ProvisioningStatus:
     """The capacity generation at which it was found to need no new nodes."""
 
 
+@dataclass(frozen=True, slots=True)
+class NewRefusal:
+    """Nodes on which kube-scheduler has refused a Workload's pods. `key` is that of their shape's Refusal."""
+
+    key: Key
+    until: Mapping[str, float]
+    """By node, in whole seconds, as it will be stored."""
+    workload: str
+    message: str
+
+
 @dataclass(eq=False)
 class ClusterState:
     cache: Cache
@@ -53,6 +64,8 @@ class ClusterState:
     """By reservation."""
     obstructed: set[Key] = field(default_factory=set)
     """The Workloads whose pods must not reach kube-scheduler until some placeholder has gone."""
+    refusals: dict[Key, NewRefusal] = field(default_factory=dict)
+    """Those that have yet to be seen stored."""
 
     @property
     def cluster(self) -> Cluster:

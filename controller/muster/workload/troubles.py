@@ -97,7 +97,7 @@ class Troubles:
         elif no_room or any(not pod.booked for pod in own):
             self._wait(repeated, reason, no_room=no_room)
         else:
-            decision.remember(broken_plans=0, refusing_nodes=frozenset())
+            decision.remember(broken_plans=0)
             remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
             decision.reject(f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
 

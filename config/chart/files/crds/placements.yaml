@@ -204,12 +204,6 @@ spec:
                 description: Others were evicted for it, so it is no victim itself until its pods run, or until
                   then.
                 type: string
-              refusingNodes:
-                description: Where kube-scheduler has refused its pods in that time, for a cause that Muster does
-                  not see.
-                items:
-                  type: string
-                type: array
               reservation:
                 description: The quota reservation that the plan was made for. The plan ends with it.
                 type: string

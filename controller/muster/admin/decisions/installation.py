@@ -19,7 +19,7 @@ from muster.model.fields import Fields
 
 OLD_KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta1"
 
-_PLURALS = {"placements", "placementpolicies", "queuepolicies"}
+_PLURALS = {"placements", "placementpolicies", "queuepolicies", "refusals"}
 _TESTED_KUEUE = {(0, 17): "v0.17.8", (0, 19): "v0.19.2"}
 _OLDEST_KUEUE = min(_TESTED_KUEUE)
 _WANTED_KUEUE = "Kueue v{}.{} or newer".format(*_OLDEST_KUEUE)

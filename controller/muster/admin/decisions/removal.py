@@ -164,7 +164,7 @@ def _remove_own_objects(seen: ClusterObjects) -> Iterator[RemovalStep]:
     """Nothing would finish a group's Workload any more, or clear it after an eviction."""
     for workload in filter(group_named_by, seen.all("Workload")):
         yield _delete("Workload", workload)
-    yield from _delete_all(seen, "Placement", *PLACEHOLDER_KINDS)
+    yield from _delete_all(seen, "Placement", "Refusal", *PLACEHOLDER_KINDS)
     for queue in seen.all("LocalQueue"):  # jobs wait in them, so they stay
         if queue["metadata"]["labels"].text(MANAGED_BY) == "muster":
             patch = {"metadata": {"labels": {MANAGED_BY: None}}}
@@ -212,6 +212,6 @@ RELEASE = (
 
 STAGES = (
     *RELEASE,
-    Stage(("Workload", "Placement", "LocalQueue", *PLACEHOLDER_KINDS), _remove_own_objects),
+    Stage(("Workload", "Placement", "Refusal", "LocalQueue", *PLACEHOLDER_KINDS), _remove_own_objects),
     Stage(("AdmissionCheck", "ClusterQueue"), _remove_checks),
 )

@@ -11,6 +11,7 @@ from muster.api.crds import structural_schema
 from muster.api.placement import PlacementSpec
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.api.queue_policy import QueuePolicySpec
+from muster.api.refusal import RefusalSpec
 from muster.cli.validation.built_in import model
 from muster.cli.validation.schema import WHOLE_OBJECT, Schema, from_openapi
 from muster.model.fields import Fields
@@ -86,6 +87,7 @@ KINDS: dict[Kind, Schema] = {
     "PlacementPolicy.muster.dev": _own(PlacementPolicySpec),
     "QueuePolicy.muster.dev": _own(QueuePolicySpec),
     "Placement.muster.dev": _own(PlacementSpec),
+    "Refusal.muster.dev": _own(RefusalSpec),
     "AdmissionCheck.kueue.x-k8s.io": _object(
         spec=_outline("controllerName", parameters=_outline("apiGroup kind name"))
     ),
