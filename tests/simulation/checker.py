@@ -13,6 +13,8 @@ GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 PLAN, POD_SET, WORKLOAD = "muster.dev/plan", "kueue.x-k8s.io/podset", "kueue.x-k8s.io/workload"
 GATE, PARKED = "muster.dev/placement", "muster.dev/parked"
 PLACEHOLDERS = "muster-placeholders"
+SPEEDS, NICS_OF_A_SPEED = ("fast", "slow"), 2
+_UNITS = ("CPUs", "GPUs", *(f"{speed} NICs" for speed in SPEEDS))
 
 
 class Violation(Exception):
@@ -32,8 +34,8 @@ class Decision(NamedTuple):
 class Claim(NamedTuple):
     name: str
     node: str
-    amounts: tuple[int, int]
-    """CPUs and GPUs."""
+    amounts: tuple[int, ...]
+    """In `_UNITS`."""
     decision: Decision | None
     since: float = 0
     """For a pod that no live slot stands for, the version at which it came to its node."""
@@ -64,8 +66,12 @@ class Checker:
 
     def free_gpus(self, node):
         """Infinite for a node that has gone, since nothing can be booked twice there."""
-        taken = sum(claim.amounts[1] for own in self._claims[node].values() for claim in own)
-        return self._capacity.get(node, (0, math.inf))[1] - taken
+        return self.free(node)[1]
+
+    def free(self, node):
+        claims = [claim for own in self._claims[node].values() for claim in own]
+        capacity = self._capacity.get(node, [math.inf] * len(_UNITS))
+        return [total - sum(claim.amounts[index] for claim in claims) for index, total in enumerate(capacity)]
 
     # Muster's writes
 
@@ -162,7 +168,10 @@ class Checker:
         elif change.kind == "Node":
             self._capacity.pop(change.key[1], None)
             if change.new:
-                self._capacity[change.key[1]] = _amounts(change.new["status"]["allocatable"])
+                self._capacity[change.key[1]] = (
+                    *_amounts(change.new["status"]["allocatable"]),
+                    *[NICS_OF_A_SPEED] * len(SPEEDS),
+                )
 
     def _on_pod(self, change):
         pod = change.new or change.old
@@ -190,7 +199,7 @@ class Checker:
             templates = {pod_set["name"]: pod_set["template"] for pod_set in workload["spec"]["podSets"]}
             for slot in after - before:
                 if isinstance(slot, tuple) and slot[1] in templates:
-                    self._decisions[slot] = self._landing[1][slot[2], requests_of(templates[slot[1]])]
+                    self._decisions[slot] = self._landing[1][slot[2], requests_of(templates[slot[1]])[:2]]
         self._account(change.key)
 
     def _account(self, owner):
@@ -244,9 +253,8 @@ class Checker:
                 ]
                 if sum(claim.amounts[index] for claim in known) > capacity:
                     listed = ", ".join(f"{claim.name} ({claim.amounts[index]})" for claim in known)
-                    raise Violation(
-                        "Double booking", f"{node} has {capacity} {('CPUs', 'GPUs')[index]}: {listed}"
-                    )
+                    kind = "Device given twice" if "NICs" in _UNITS[index] else "Double booking"
+                    raise Violation(kind, f"{node} has {capacity} {_UNITS[index]}: {listed}")
 
 
 def _counts_against(claim, decision):
@@ -320,7 +328,11 @@ def _node_of(pod):
 
 
 def requests_of(pod):
-    return _amounts(pod["spec"]["containers"][0]["resources"]["requests"])
+    claimed = dict(
+        claim["resourceClaimTemplateName"].split("-") for claim in pod["spec"].get("resourceClaims", ())
+    )
+    nics = (int(claimed.get(speed, 0)) for speed in SPEEDS)
+    return *_amounts(pod["spec"]["containers"][0]["resources"]["requests"]), *nics
 
 
 def _amounts(quantities):

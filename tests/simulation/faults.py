@@ -15,7 +15,9 @@ from tests.simulation.process import LANDING_SECONDS, Process
 
 _WATCHED = ["Pod", "Pod", "Workload", "Workload", "Placement", "Placement", "Node", "Job"]
 _ORDERS = ["PodTemplate", "ProvisioningRequest"]
+_DEVICES = ["ResourceClaim", "ResourceClaim", "ResourceSlice"]
 _USUAL_SECONDS = {"terminating pod": 6, "pod collector": 30, "new node": 40, "autoscaler": 5, "user": 3}
+_USUAL_SECONDS |= {"driver": 3}
 _MOST_SQUATTERS = 3
 _RESTART_SECONDS = 20.0
 _PATIENCE_SECONDS = 150.0
@@ -110,6 +112,7 @@ class Faults:
 
     def _some_watch(self):
         kinds = _WATCHED + (_ORDERS if self._run.scenario.node_groups else [])
+        kinds += _DEVICES if self._run.scenario.has_devices else []
         process, kind = self._rng.choice(self.processes), self._rng.choice(kinds)
         seconds = self._rng.choice([2, 8, 25]) * self._rng.random()
         return process, kind, seconds
@@ -151,6 +154,7 @@ class Faults:
 
     def _slow_program(self):
         programs = ["kueue", "job controller", "jobset controller", "kube-scheduler", "garbage collector"]
+        programs += ["claim controller"] if self._run.scenario.has_devices else []
         self.slow(self._rng.choice(programs), self._rng.uniform(1, 15))
 
     def slow(self, program, seconds):

@@ -12,6 +12,8 @@ from muster_webhooks import members, pinning
 from muster_webhooks.draft import Draft
 from tests import builders
 from tests.builders import RACK, Role
+from tests.simulation import devices
+from tests.simulation.checker import NICS_OF_A_SPEED
 from tests.simulation.scenario import NODE_GPUS, NODE_NAME, PRIORITIES, QUEUES, RIVALS_QUEUE
 
 GANG = "example.com/gang"
@@ -33,7 +35,8 @@ def admit_pod(pod):
 
 
 class Load:
-    def __init__(self, api, rng, counts, gangs, seconds_apart):
+    def __init__(self, api, rng, counts, gangs, seconds_apart, *, has_devices):
+        self._has_devices = has_devices
         self._api, self._clock, self._rng, self._counts = api, api.clock, rng, counts
         self.unfinished = {}
         """By name, the Job, JobSet or Group of each gang that is to come or under way."""
@@ -62,6 +65,9 @@ class Load:
         kind = rng.choices(["Job", "JobSet", "group", "Spark"], [10, 4, 3, 1])[0]
         self._counts[f"gang: {kind}"] += 1
         pod_template = builders.template(gpus, gpus=gpus, annotations=notes)
+        if self._has_devices and kind != "Spark" and rng.random() < 0.7:
+            self._counts["gang with claims"] += 1
+            pod_template["spec"]["resourceClaims"] = devices.claims_for(size + (kind == "group"), rng)
         if kind in ("group", "Spark"):
             group = (Group if kind == "group" else Spark)(self._api, name, labels, pod_template, size, rng)
             self.unfinished[name] = group
@@ -92,12 +98,14 @@ class Load:
             )
         self.unfinished[name] = self._api.create(job)
 
-    def submit_rival(self, node, gpus):
+    def submit_rival(self, node, gpus, claim):
         """A short Job for one node. It is given up if it has to wait, and does not count as a gang."""
         name = f"rival{self._counts['rival job']}"
         pod_template = builders.template(
-            gpus, gpus=gpus, annotations={RUN_SECONDS: "2"}, nodeSelector={NODE_NAME: node}
+            gpus or 1, gpus=gpus, annotations={RUN_SECONDS: "2"}, nodeSelector={NODE_NAME: node}
         )
+        if claim:
+            pod_template["spec"]["resourceClaims"] = [{"name": "nic", "resourceClaimTemplateName": claim}]
         labels = {keys.KUEUE_QUEUE: RIVALS_QUEUE, keys.KUEUE_PRIORITY_CLASS: "high"}
         job = builders.job(name, pod_template, 1, spec={"suspend": True}, labels=labels)
         self.unfinished[name] = self._api.create(job)
@@ -155,7 +163,8 @@ class Group:
             size,
         )
         gpus = int(pod_template["spec"]["containers"][0]["resources"]["requests"][builders.GPU])
-        self._extras = int(rng.random() < 0.4 and (size + 1) * gpus <= 2 * NODE_GPUS)
+        most = 2 * (NICS_OF_A_SPEED if "resourceClaims" in pod_template["spec"] else NODE_GPUS // gpus)
+        self._extras = int(rng.random() < 0.4 and size < most and (size + 1) * gpus <= 2 * NODE_GPUS)
         self._attempt, self._keys = 0, []
 
     def start(self):

@@ -162,6 +162,20 @@ BUGS = {
         "Edit undone",
         5,
     ),
+    "booked-claims-not-counted": Bug(
+        [
+            Edit(
+                "muster.capacity.ledger:Ledger.set",
+                "self._cluster.add(booking.node_pod)",
+                "from dataclasses import replace; self._cluster.add(replace(booking.node_pod, "
+                "shape=replace(booking.shape, device_claims=(), requests=type(booking.shape.requests)("
+                "{name: n for name, n in booking.shape.requests.items() if 'nic' not in name}))))",
+            )
+        ],
+        "Device given twice",
+        35,
+        ("devices",),
+    ),
     "parked-gangs-not-woken": Bug(
         [Edit("muster.core.waking:Waking.round", "if not self._lines:", "if True:")],
         "Left parked",

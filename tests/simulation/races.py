@@ -7,8 +7,11 @@ from muster.scheduling.batch import BatchResult
 from muster.standins.jobs import pod_for
 from muster.standins.objects import controller_of
 from tests.builders import GPU
+from tests.plan.devices import NICS
+from tests.simulation.checker import NICS_OF_A_SPEED, SPEEDS
 
 _RIVALS_APART_SECONDS = 3.0
+_NICS = f"deviceclass.resource.kubernetes.io/{NICS}"
 
 
 class Races:
@@ -26,12 +29,21 @@ class Races:
         if not self._faults.is_on or self._clock.now < self._next_rival_at:
             return
         free = cluster.free(GPU).tolist()
+        nics = cluster.free(_NICS).tolist() if self._run.scenario.has_devices else None
         for node, row in cluster.rows.items():
             if free[row] > 0 and free[row] > self._run.checker.free_gpus(node):
-                self._next_rival_at = self._clock.now + _RIVALS_APART_SECONDS
-                self._faults.note("rival job", f"{free[row]} GPUs of {node}")
-                self._run.load.submit_rival(node, int(free[row]))
+                self._send_rival(node, int(free[row]))
                 return
+            if nics and nics[row] > 0 and nics[row] > sum(left := self._run.checker.free(node)[2:]):
+                fewest = min(left)
+                count = min(max(fewest, 0) + 1, NICS_OF_A_SPEED)
+                self._send_rival(node, 0, f"{SPEEDS[left.index(fewest)]}-{count}")
+                return
+
+    def _send_rival(self, node, gpus, claim=""):
+        self._next_rival_at = self._clock.now + _RIVALS_APART_SECONDS
+        self._faults.note("rival job", f"{claim or f'{gpus} GPUs'} of {node}")
+        self._run.load.submit_rival(node, gpus, claim)
 
     def solved_late(self, result):
         if isinstance(result, BatchResult) and self._faults.happens(0.3, "late solve"):

@@ -6,7 +6,7 @@ from collections import Counter
 from muster.core.events import Changed
 from tests.simulation.checker import GPU, Violation
 
-_AMONG_THE_INPUTS = ("Workload", "Placement", "Pod", "JobSet")
+_AMONG_THE_INPUTS = ("Workload", "Placement", "Pod", "JobSet", "ResourceClaim")
 
 
 class Rebuild:
@@ -52,5 +52,6 @@ def amounts_of(booking):
 
 def _comparable(bookings):
     return Counter(
-        (booking.owner, booking.kind.value, booking.node, amounts_of(booking)) for booking in bookings
+        (booking.owner, booking.kind.value, booking.node, booking.shape.requests, booking.shape.device_claims)
+        for booking in bookings
     )

@@ -15,7 +15,9 @@ from muster.standins.apiserver import ApiServer
 from muster.standins.clock import Clock
 from muster.standins.cluster import start_cluster
 from muster.standins.objects import condition, is_true
+from muster.standins.scheduler import Scheduler
 from tests.simulation.checker import PLACEHOLDERS, Checker, Violation
+from tests.simulation.devices import DeviceScheduler
 from tests.simulation.edits import Edits
 from tests.simulation.faults import Faults
 from tests.simulation.history import History
@@ -41,7 +43,7 @@ class Result:
 
 
 def simulate(seed, write_line=None, *, full_rebuild=False, stress=()):
-    """`stress` names faults, or "load", to have far more of than the seed would."""
+    """`stress` names faults, "load" or "devices", to have far more of than the seed would."""
     run, token = Run(seed, write_line, full_rebuild, stress), engine.ENGINE.set(_solve_without_wall_clock)
     try:
         with collecting_seldom():
@@ -62,7 +64,7 @@ class Run:
     def __init__(self, seed, write_line, full_rebuild, stress):
         self.full_rebuild, self.stress = full_rebuild, stress
         self.rng, self.counts = random.Random(seed), Counter(gangs=GANGS)
-        self.scenario = Scenario(seed, self.rng)
+        self.scenario = Scenario(seed, self.rng, wants_devices="devices" in stress)
         self.clock = Clock(START, lambda program: self.faults.delay(program))
         self.api = ApiServer(self.clock, admit_pod)
         self.history = History(self.api, write_line)
@@ -71,12 +73,13 @@ class Run:
         self.faults = Faults(self)
         self.races = Races(self)
         self.api.watch("", self._on_change)
-        start_cluster(self.api, self.scenario.node_groups)
+        has_devices = self.scenario.has_devices
+        start_cluster(self.api, self.scenario.node_groups, DeviceScheduler if has_devices else Scheduler)
         for obj in self.scenario.objects():
             self.api.create(obj)
         self.webhooks = Webhooks(self.api)
         seconds_apart = 3 if "load" in stress else self.scenario.seconds_apart
-        self.load = Load(self.api, self.rng, self.counts, GANGS, seconds_apart)
+        self.load = Load(self.api, self.rng, self.counts, GANGS, seconds_apart, has_devices=has_devices)
 
     def play(self):
         self.counts.update(f"seeds with {feature}" for feature in self.scenario.features())

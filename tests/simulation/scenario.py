@@ -7,6 +7,7 @@ from muster.api import keys
 from muster.standins.autoscaler import NodeGroup
 from tests import builders
 from tests.builders import GPU, RACK
+from tests.simulation import devices
 
 START = 1_800_000_000.0
 QUEUES = ("a", "b")
@@ -20,9 +21,10 @@ _LARGEST_GANG_NODES = 2
 
 
 class Scenario:
-    def __init__(self, seed, rng):
+    def __init__(self, seed, rng, *, wants_devices=False):
         self.racks, self.rack_size = rng.choice([(2, 2), (2, 3), (3, 2)])
         self.method = rng.choice(["None", "None", "None", "ProvisioningRequest", "PlaceholderPods"])
+        self.method = "None" if wants_devices else self.method
         self.fault_rate = {0: 0.7, 5: 2.0}.get(seed % CYCLE) or rng.choice([0.05, 0.1, 0.3])
         """Scales how often each fault happens."""
         self.seconds_apart = rng.choice([10, 20, 20, 30, 30, 30])
@@ -56,9 +58,12 @@ class Scenario:
             self._add_provisioning(rng)
         self._quota_share = rng.choice([0.6, 0.75, 1.0])
         self._numbers = count(1)
+        self.has_devices = wants_devices or (self.method == "None" and seed // CYCLE % 4 == 3)
+        """Not with an autoscaler, where a gang with claims and no room passes through."""
 
     def features(self):
         drawn = {"two flavors": self.flavors[1:], "a cohort": self.reclaim, "StrictFIFO": self.strict_queues}
+        drawn["devices"] = self.has_devices
         return [name for name, value in drawn.items() if value]
 
     def _add_provisioning(self, rng):
@@ -102,6 +107,7 @@ class Scenario:
         yield builders.placement_policy(levels=[RACK], **self.policy)
         yield from (builders.resource_flavor(name, nodeLabels={POOL: name}) for name in self.flavors)
         yield builders.namespace("default")
+        yield from devices.objects() if self.has_devices else ()
         for name, value in PRIORITIES.items():
             yield builders.cluster_object(builders.KUEUE, "WorkloadPriorityClass", name, {"value": value})
         for name in (*QUEUES, RIVALS_QUEUE):

@@ -33,7 +33,7 @@ class Stranded:
         pod_set = workload["spec"]["podSets"][-1]  # a JobSet's leader asks for no GPU
         pods, gpus = pod_set.get("minCount", pod_set["count"]), requests_of(pod_set["template"])[1]
         return any(
-            pods * gpus <= self._free_quota(queue, flavor) and pods <= self._room(pod_set, flavor, gpus)
+            pods * gpus <= self._free_quota(queue, flavor) and pods <= self._room(pod_set, flavor)
             for _, flavor in self._api.all("ResourceFlavor")
         )
 
@@ -75,7 +75,7 @@ class Stranded:
                         free -= given["count"] * requests_of(pod_set["template"])[1]
         return free
 
-    def _room(self, pod_set, flavor, gpus):
+    def _room(self, pod_set, flavor):
         """For how many of its pods, in one rack if it requires that."""
         template, room = pod_set["template"], Counter()
         wanted = self._api.get("ResourceFlavor", ("", flavor))["spec"].get("nodeLabels", {})
@@ -83,5 +83,7 @@ class Stranded:
         for (_, name), node in self._api.all("Node").items():
             labels = node["metadata"]["labels"]
             if wanted.items() <= labels.items() and not node["spec"]:
-                room[labels[RACK] if is_confined else ""] += max(self._checker.free_gpus(name), 0) // gpus
+                amounts = zip(self._checker.free(name), requests_of(template), strict=True)
+                pods = min(max(free, 0) // asked for free, asked in amounts if asked)
+                room[labels[RACK] if is_confined else ""] += pods
         return max(room.values(), default=0)

@@ -12,10 +12,10 @@ from tests.simulation.planted import BUGS, planted
 from tests.simulation.run import simulate
 from tests.simulation.scenario import CYCLE
 
-_QUICK_SEEDS = [0, 5, 14, 15]
+_QUICK_SEEDS = [0, 5, 34, 15]
 _SPARE_SEEDS = [45, 3, 16, 17, 25, 35, 11, 1]
 _MUST_HAPPEN = [
-    *("gang: Job", "gang: JobSet", "gang: group", "gang: Spark", "extra pod admitted"),
+    *("gang: Job", "gang: JobSet", "gang: group", "gang: Spark", "extra pod admitted", "gang with claims"),
     *("evicted: AdmissionCheck", "hold: Waiting", "hold: Preempting"),
     *("muster: preempted", "muster: repaired", "muster: nodes_ordered", "node added by the autoscaler"),
     *("watch stalled", "watch broken", "write failed", "write slow", "write lost its answer"),

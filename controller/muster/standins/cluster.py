@@ -21,13 +21,15 @@ def start_kueue(api: ApiServer) -> None:
     JobReconciler(api)
 
 
-def start_cluster(api: ApiServer, node_groups: Sequence[NodeGroup] = ()) -> None:
+def start_cluster(
+    api: ApiServer, node_groups: Sequence[NodeGroup] = (), scheduler_type: type[Scheduler] = Scheduler
+) -> None:
     """Start every model on an API server that is still empty. They act as its clock runs."""
     start_kueue(api)
     GarbageCollector(api)
     JobController(api)
     JobSetController(api)
     Kubelet(api)
-    scheduler = Scheduler(api)
+    scheduler = scheduler_type(api)
     if node_groups:
         Autoscaler(api, scheduler, node_groups)

@@ -18,6 +18,7 @@ from muster.standins.objects import (
     has_ended,
     is_terminating,
     is_true,
+    key_of,
     labels_of,
     requests_of,
     status_of,
@@ -125,25 +126,30 @@ class Scheduler:
 
     def _schedule(self, key: Key) -> None:
         pod = self._api.get("Pod", key)
-        if (
-            not pod
-            or is_terminating(pod)
-            or pod["spec"].get("nodeName")
-            or pod["spec"].get("schedulingGates")
-        ):
+        if not pod or self._is_held_back(pod):
             return
         info, now = PodInfo(pod, self._requests_of(key, pod)), self._api.clock.now
         hostname = info.selector.get(keys.HOSTNAME, _ANYWHERE)
         names: Iterable[str] = self._by_hostname[hostname] if hostname else self.nodes
-        fitting = [name for name in names if info.fits(self.nodes[name], self._taken(name, key, pod))]
+        fitting = [name for name in names if self._fits(pod, info, name)]
         if not fitting:
             self._refused[hostname][key] = None
             refusal = conditions_with(pod, now, PodScheduled=(False, "Unschedulable"))
             self._api.patch("Pod", key, {"status": {"conditions": refusal}})
             return
-        node = _nomination_of(pod) if _nomination_of(pod) in fitting else min(fitting, key=self._allocated)
-        status = {"conditions": conditions_with(pod, now, PodScheduled=(True, "")), "nominatedNodeName": None}
-        self._api.patch("Pod", key, {"spec": {"nodeName": node}, "status": status})
+        nominated = _nomination_of(pod)
+        self._bind(pod, nominated if nominated in fitting else min(fitting, key=self._allocated))
+
+    def _is_held_back(self, pod: Json) -> bool:
+        return is_terminating(pod) or bool(pod["spec"].get("nodeName") or pod["spec"].get("schedulingGates"))
+
+    def _fits(self, pod: Json, info: PodInfo, node: str) -> bool:
+        return info.fits(self.nodes[node], self._taken(node, key_of(pod), pod))
+
+    def _bind(self, pod: Json, node: str) -> None:
+        scheduled = conditions_with(pod, self._api.clock.now, PodScheduled=(True, ""))
+        status = {"conditions": scheduled, "nominatedNodeName": None}
+        self._api.patch("Pod", key_of(pod), {"spec": {"nodeName": node}, "status": status})
 
     def _taken(self, node: str, key: Key, pod: Json) -> Mapping[str, int]:
         """The node's bound pods, and the others nominated to it that the pod does not outrank."""
