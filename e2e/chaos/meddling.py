@@ -23,9 +23,10 @@ DRAINED, REMOVED = "node drained", "node removed"
 
 
 class Meddler:
-    def __init__(self, stage: Stage, nodes: int, *, hurried: bool) -> None:
+    def __init__(self, stage: Stage, nodes: int, *, hurried: bool, has_devices: bool) -> None:
         """If `hurried`, the pods of a removed node are never left to Kubernetes, which takes a minute."""
         self._stage, self._api, self._namespace = stage, stage.api, stage.world.namespace
+        self._has_devices = has_devices
         self._positions = {f"n{i}": i for i in range(nodes)}
         self._hurried, self._serial, self._choosing = hurried, count(nodes), Lock()
         self.faults: dict[str, Callable[[Random], bool]] = {
@@ -107,6 +108,8 @@ class Meddler:
                 stage.insist(partial(api.delete, "Pod", pod, namespace, now=True))
         new = f"n{next(self._serial)}"
         stage.create(with_metadata(load.node(position, new), "labels", {WORLD_LABEL: stage.world.name}), None)
+        if self._has_devices:
+            stage.create(load.nics_of(new), None)
         self._positions[new] = position
         # Muster deletes no bare pod that has never run. Its owner does, if it is tied to a lost node.
         for stranded in stage.recorder.current(Pod):

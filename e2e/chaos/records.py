@@ -12,6 +12,7 @@ from muster.api import keys
 
 GANG = "e2e.muster.dev/gang"  # a label on each job of the load, and on its pods
 SIZE = "e2e.muster.dev/size"  # an annotation on those pods: how many the gang has
+NICS = "e2e.muster.dev/nics"  # an annotation on a node: how many devices its ResourceSlice has
 
 Amounts = Mapping[str, int]
 """By resource, in thousandths."""
@@ -125,11 +126,15 @@ def _requests(spec: Json) -> Amounts:
     for container in spec["containers"]:
         requests = container.get("resources", {}).get("requests", {})
         total.update({name: _thousandths(amount) for name, amount in requests.items()})
+    for claim in spec.get("resourceClaims", []):  # a template's name ends in the number of its devices
+        total["NICs"] += _thousandths(claim["resourceClaimTemplateName"].rpartition("-")[2])
     return dict(total)
 
 
 def _node(name: str, obj: Json) -> Node:
     room = {key: _thousandths(amount) for key, amount in obj["status"]["allocatable"].items()}
+    if nics := obj["metadata"].get("annotations", {}).get(NICS):
+        room["NICs"] = _thousandths(nics)
     return Node(name, room, obj["spec"].get("unschedulable", False))
 
 

@@ -48,7 +48,9 @@ class Result:
 
 
 class Run:
-    def __init__(self, world: World, muster: LocalMuster, seed: int, gangs: int) -> None:
+    def __init__(
+        self, world: World, muster: LocalMuster, seed: int, gangs: int, *, has_devices: bool = False
+    ) -> None:
         self._world, self._random = world, Random(f"faults {seed}")
         muster.start("controller", 1, wait=False)
         self._stage = Stage(world)
@@ -57,8 +59,10 @@ class Run:
         self._order = [kind for _ in range(rounds) for kind in self._random.sample(kinds, len(kinds))]
         nodes = 8 * max(round(gangs / len(self._order) / 6), 1)
         load.furnish(world, nodes)
-        self._gangs = load.gangs(seed, gangs, load.share_quota(world, nodes))
-        self._meddler = Meddler(self._stage, nodes, hurried=rounds == 1)
+        if has_devices:
+            load.publish_devices(world, nodes)
+        self._gangs = load.gangs(seed, gangs, load.share_quota(world, nodes), has_devices=has_devices)
+        self._meddler = Meddler(self._stage, nodes, hurried=rounds == 1, has_devices=has_devices)
         self._tasks: list[Future[None]] = []
 
     def play(self) -> Result:

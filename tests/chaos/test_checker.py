@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from e2e.chaos import load
 from e2e.chaos.checker import Terms, check
 from e2e.chaos.clock import Down, Outage
-from e2e.chaos.records import Change, Job, Node, Placement, Pod, Workload
+from e2e.chaos.records import READERS, Change, Job, Node, Placement, Pod, Workload
 from e2e.chaos.spells import Kind
 from e2e.cluster.site import REPOSITORY
 from muster.api import keys
@@ -76,6 +77,20 @@ def test_two_plans_on_one_node_are_a_double_booking(story):
     (finding,) = story.verdict().findings
     assert finding.kind is Kind.DOUBLE_BOOKING
     assert finding.text == "n1 has 8 gpu and gives 8 to a slot of a, 8 to a slot of b"
+
+
+@pytest.mark.parametrize(("nics", "is_given_twice"), [(1, False), (2, True)])
+def test_a_device_that_a_pod_has_and_a_slot_is_promised_is_a_double_booking(story, nics, is_given_twice):
+    def claiming(count):
+        spec = {"containers": [], "resourceClaims": [{"resourceClaimTemplateName": f"nics-{count}"}]}
+        return READERS["Pod"]("", {"metadata": {}, "spec": spec, "status": {"phase": "Running"}}).requests
+
+    story.put(READERS["Node"]("n3", load.node(0, "n3") | {"spec": {}}))
+    story.put(Pod("running", claiming(1), plan="earlier", node="n3"))
+    story.put(Workload("a", "first", {"main": 1}, {"main": claiming(nics)}))
+    story.put(Placement("a", "a", "first", "a", {"main": ("n3",)}))
+    text = "n3 has 2 NICs and gives 1 to pod running, 2 to a slot of a"
+    assert [finding.text for finding in story.verdict().findings] == [text] * is_given_twice
 
 
 @pytest.mark.parametrize(
