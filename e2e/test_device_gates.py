@@ -5,21 +5,14 @@ MUSTER_DEVICE_GANGS=1000 is the full run.
 """
 
 import os
-import shutil
 from collections import Counter, defaultdict
 from functools import partial
 from random import Random
 
 import pytest
 
-from e2e.cluster.api import manifest
-from e2e.cluster.control_plane import start_api_server, start_controllers
-from e2e.cluster.local import run_folder
+from e2e.bare import control_plane, pinned, unbound_pods
 from e2e.cluster.objects import add_nodes
-from e2e.cluster.processes import Processes
-from e2e.cluster.site import Site
-from muster.model.podrules import affinity_for
-from tests.builders import pod
 from tests.plan import device_instances as instances
 from tests.plan.devices import GPUS, claim_template, claiming, device, node_with, request, several
 from tests.plan.harness import only
@@ -33,14 +26,9 @@ pytestmark = pytest.mark.skipif(bool(os.environ.get("MUSTER_E2E_KIND")), reason=
 @pytest.fixture(scope="module")
 def site():
     gates = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
-    with run_folder() as folder:
-        with Processes(folder / "logs") as processes:
-            site = Site(folder, processes)
-            start_api_server(site, gates, "--runtime-config=resource.k8s.io/v1alpha3=true")
-            start_controllers(site, gates)
-            site.api.apply_all([manifest("v1", "ServiceAccount", "default", "default"), *instances.classes()])
-            yield site
-        shutil.rmtree(folder / "etcd")
+    with control_plane([gates], ["--runtime-config=resource.k8s.io/v1alpha3=true"]) as site:
+        site.api.apply_all(instances.classes())
+        yield site
 
 
 def create(api, objects):
@@ -51,17 +39,12 @@ def create(api, objects):
     add_nodes(api, [obj for obj in objects if obj["kind"] == "Node"])
 
 
-def pinned(name, pod_template, node_name):
-    return pod(name, pod_template | {"spec": pod_template["spec"] | {"affinity": affinity_for(node_name)}})
-
-
 def refusals(site, pods):
     """Create the pods, and wait until kube-scheduler has judged each. Gives what it has against any."""
     names = {site.api.create(one)["metadata"]["name"] for one in pods}
 
     def unbound():
-        listed = site.api.request("GET", site.api.path("Pod"), params={"fieldSelector": "spec.nodeName="})
-        found = {one["metadata"]["name"]: one["status"].get("conditions") for one in listed.json()["items"]}
+        found = unbound_pods(site.api)
         return {name: found[name] for name in names & found.keys()}
 
     site.processes.wait_until("kube-scheduler", lambda: all(unbound().values()))
