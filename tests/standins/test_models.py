@@ -301,14 +301,49 @@ def test_the_autoscaler_adds_nodes_up_to_its_limit_and_removes_idle_ones():
     assert "Finished" in cluster.true("a") and not cluster.api.all("Node")
 
 
-@pytest.mark.parametrize(("pods", "verdict", "nodes"), [(3, "Provisioned", 3), (4, "Failed", 1)])
-def test_a_provisioning_request_is_met_whole_or_not_at_all(pods, verdict, nodes):
-    cluster = Cluster(nodes=1, node_groups=[NodeGroup(NEW_NODE, 2)])
-    spec = {"podSets": [{"podTemplateRef": {"name": "t"}, "count": pods}]}
+def request(cluster, name, *pod_sets):
+    """Each podSet is a template and a count. Gives a function for the reasons of its conditions."""
+    entries = []
+    for i, (pod_template, count) in enumerate(pod_sets):
+        cluster.create(
+            builders.namespaced_object("v1", "PodTemplate", f"{name}{i}", {"template": pod_template})
+        )
+        entries.append({"podTemplateRef": {"name": f"{name}{i}"}, "count": count})
     cluster.create(
-        builders.namespaced_object("v1", "PodTemplate", "t", {"template": whole_node()}),
-        builders.namespaced_object("v1", "ProvisioningRequest", "r", {"spec": spec}),
+        builders.namespaced_object("v1", "ProvisioningRequest", name, {"spec": {"podSets": entries}})
     )
     cluster.run(60)
-    assert is_true(cluster.api.get("ProvisioningRequest", ("default", "r")), verdict)
+    return lambda: [
+        entry["reason"]
+        for entry in cluster.api.get("ProvisioningRequest", ("default", name))["status"]["conditions"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pods", "reason", "nodes"), [(3, "CapacityIsProvisioned", 3), (4, "CapacityIsNotFound", 1)]
+)
+def test_a_provisioning_request_is_met_whole_or_not_at_all(pods, reason, nodes):
+    cluster = Cluster(nodes=1, node_groups=[NodeGroup(NEW_NODE, 2)])
+    assert request(cluster, "r", (whole_node(), pods))() == [reason]
     assert len(cluster.api.all("Node")) == nodes
+
+
+def test_a_request_that_needs_two_node_groups_is_not_met():
+    groups = [NodeGroup(builders.node(name, labels={"type": name}), 2) for name in "ab"]
+    cluster = Cluster(nodes=0, node_groups=groups)
+    pod_sets = [(builders.template(nodeSelector={"type": name}), 1) for name in "ab"]
+    assert request(cluster, "both", *pod_sets)() == ["CapacityIsNotFound"]
+    assert request(cluster, "one", pod_sets[1])() == ["CapacityIsProvisioned"]
+
+
+def test_a_requests_nodes_are_booked_for_ten_minutes():
+    cluster = Cluster(nodes=0, node_groups=[NodeGroup(NEW_NODE, 1, idle_seconds=30)])
+    first, second = (request(cluster, name, (whole_node(), 1)) for name in ("first", "second"))
+    cluster.run(470)
+    assert (first(), second(), len(cluster.api.all("Node"))) == (
+        ["CapacityIsProvisioned"],
+        ["CapacityIsNotFound"],
+        1,
+    )
+    cluster.run(130)
+    assert "CapacityReservationTimeExpired" in first() and second() == ["CapacityIsProvisioned"]

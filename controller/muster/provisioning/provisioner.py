@@ -23,7 +23,7 @@ from muster.provisioning.requests import (
     NodeRequest,
     NodeRequestItem,
     credited,
-    is_provisioned,
+    is_true,
     objects_of,
     on_their_way,
     refusal,
@@ -164,6 +164,9 @@ class Provisioner:
     def _nodes(self) -> NodesByShape:
         return nodes_by_shape(self._state.cluster, self.policy)
 
+    def _request(self, order: NodeRequest) -> Fields:
+        return self._cache.objects.get((REQUEST, order.name), Fields(None))
+
     def _open(self) -> frozenset[str]:
         return frozenset(order.name for order in self.orders)
 
@@ -184,8 +187,7 @@ class Provisioner:
         self._deliveries.keep(self._state.workloads)
         if not self.orders:
             return
-        requests = {o.name: self._cache.objects.get((REQUEST, o.name), Fields(None)) for o in self.orders}
-        ranked = sorted(self.orders, key=lambda o: (not is_provisioned(requests[o.name]), o.expires))
+        ranked = sorted(self.orders, key=lambda o: (not is_true(self._request(o), "Provisioned"), o.expires))
         nodes = self._nodes()
         self.orders = credited(ranked, nodes)
         for before, after in zip(ranked, self.orders, strict=True):
@@ -238,7 +240,7 @@ class Provisioner:
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
         if self._state.now < order.deadline:
-            return refusal(request or Fields(None))
+            return refusal(self._request(order))
         if request is None and order.method is Method.PROVISIONING_REQUEST:
             return "no ProvisioningRequest could be created; check that the cluster has that CRD"
         return f"the nodes did not join within {self.policy.provisioning.timeout_seconds}s"
@@ -303,13 +305,15 @@ class Provisioner:
     def _order(self, nodes: Mapping[str, int]) -> None:
         now, settings, seen = self._state.now, self.policy.provisioning, frozenset(self._nodes().names)
         lines = [NodeRequestItem(shape=s, nodes=n, pods=n + self._spare(s)) for s, n in sorted(nodes.items())]
-        name, expires = f"nodes-{digest(self._name, now)}", now + settings.timeout_seconds
-        order = NodeRequest(
-            name=name, policy=self._name, method=settings.method, expires=expires, lines=lines, seen=seen
-        )
-        self.orders.append(order)
-        detail = choice.listed({line.shape: line.nodes for line in lines})
-        self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
+        # Cluster Autoscaler serves a request from one node group, or not at all.
+        for own in [[n] for n in lines] if settings.method is Method.PROVISIONING_REQUEST else [lines]:
+            name, expires = f"nodes-{digest(self._name, now, own[0].shape)}", now + settings.timeout_seconds
+            order = NodeRequest(
+                name=name, policy=self._name, method=settings.method, expires=expires, lines=own, seen=seen
+            )
+            self.orders.append(order)
+            detail = choice.listed({line.shape: line.nodes for line in own})
+            self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
 
     def _spare(self, name: str) -> int:
         """The nodes that would take a node-sized pod now. An autoscaler adds only what is beyond them."""
@@ -319,6 +323,10 @@ class Provisioner:
             requests=shape.allocatable, node_selector=shape.labels, tolerations=tolerations_for(shape)
         )
         rows = filters.room(cluster, pod, 1).nonzero()[0].tolist()
-        requests = (order for order in self.orders if order.method is Method.PROVISIONING_REQUEST)
-        booked = sum(n.pods - n.missing for r in requests for n in r.lines if n.shape == name)
-        return max(0, sum(cluster.at(row).name not in taken for row in rows) - booked)
+        nodes_for_pods = sum(cluster.at(row).name not in taken for row in rows)
+        for order in (order for order in self.orders if order.method is Method.PROVISIONING_REQUEST):
+            # The autoscaler counts the nodes on their way, less what it has booked for their request.
+            is_booked = not is_true(self._request(order), "BookingExpired")
+            own = (line for line in order.lines if line.shape == name)
+            nodes_for_pods += sum(line.missing - (line.pods if is_booked else 0) for line in own)
+        return max(0, nodes_for_pods)

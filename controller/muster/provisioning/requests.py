@@ -17,7 +17,7 @@ from muster.provisioning.nodes import NodesByShape, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, manifest, pod_spec
 
 _PURPOSE = "node"
-_ENDINGS = ("Failed", "CapacityRevoked", "BookingExpired")
+_ENDINGS = ("Failed", "CapacityRevoked")
 
 
 class NodeRequestItem(ApiModel):
@@ -119,19 +119,22 @@ def on_their_way(orders: Iterable[NodeRequest]) -> Counter[str]:
     return +coming
 
 
-def is_provisioned(request: Fields) -> bool:
+def is_true(request: Fields, kind: str) -> bool:
     conditions = request["status"].each("conditions")
-    return any(
-        (condition.text("type"), condition.text("status")) == ("Provisioned", "True")
-        for condition in conditions
-    )
+    return any((entry.text("type"), entry.text("status")) == (kind, "True") for entry in conditions)
 
 
 def refusal(request: Fields) -> str:
-    """Why the autoscaler has given up on a ProvisioningRequest, if it has."""
+    """Why no nodes are coming for a ProvisioningRequest, if the autoscaler has said so.
+
+    Cluster Autoscaler tries for a week before it says Failed. A class that queues gives other reasons.
+    """
     for condition in request["status"].each("conditions"):
-        if condition.text("type") in _ENDINGS and condition.text("status") == "True":
-            return condition.text("message") or condition.text("reason") or condition.text("type")
+        kind, status, reason = map(condition.text, ("type", "status", "reason"))
+        if kind in _ENDINGS and status == "True":
+            return condition.text("message") or reason or kind
+        if (kind, status, reason) == ("Provisioned", "False", "CapacityIsNotFound"):
+            return "the autoscaler has found no node group that can add them all"
     return ""
 
 
