@@ -2,11 +2,15 @@
 
 import pytest
 
+from muster.api import keys
 from muster.cache.checks import timestamp
-from tests.builders import pod, template
+from muster.cache.refusals import refusal_key
+from muster.model.fields import Fields
+from tests.builders import HOSTNAME, Role, namespaced_object, pod, template, workload
 from tests.core.stage import WHOLE_NODE, Stage
 from tests.core.supply import REFUSED
 from tests.core.test_pods_without_slots import OF_JOB
+from tests.core.test_victims import LOWER, TeamStage, fill
 
 
 def node_for(stage, name, pod_template=WHOLE_NODE):
@@ -118,3 +122,66 @@ def test_one_that_cannot_be_read_is_deleted():
     stage.patch("Refusal", refusals(stage)[0]["metadata"]["name"], spec={"nodes": nodes})
     stage.run()
     assert refusals(stage) == []
+
+
+def store(stage, *nodes, pod_template=WHOLE_NODE):
+    """A Refusal that lasts for 100 s."""
+    spec = {"nodes": dict.fromkeys(nodes, timestamp(stage.now + 100))}
+    name = refusal_key("default", Fields(pod_template))[1]
+    stage.put(namespaced_object(keys.API_VERSION, "Refusal", name, {"spec": spec}))
+
+
+@pytest.mark.parametrize(("refusing", "other"), [("n1", "n2"), ("n2", "n1")])
+def test_a_node_that_refuses_one_role_stays_open_to_the_others(refusing, other):
+    stage, launcher = Stage("n1", "n2"), template(1)
+    store(stage, refusing, pod_template=launcher)
+    roles = workload("gang", Role("launcher", launcher), Role("workers", WHOLE_NODE, 2))["spec"]["podSets"]
+    stage.reserve("gang")
+    admission = {"podSetAssignments": [{"name": role["name"], "count": role["count"]} for role in roles]}
+    stage.patch("Workload", "gang", spec={"podSets": roles}, status={"admission": admission})
+    stage.run()
+    placed = stage.objects["Placement", "gang"]["spec"]["podSets"]
+    assert [sorted(role["nodes"]) for role in placed] == [[other], ["n1", "n2"]]
+
+
+@pytest.mark.parametrize(("refusing", "b_starts"), [("gone", True), ("n2", False)])
+def test_a_gang_makes_way_in_its_batch_but_not_onto_a_refusing_node(refusing, b_starts):
+    stage = Stage("n1", "n2")
+    store(stage, refusing)
+    stage.reserve("a")
+    stage.reserve("b", template(2, gpus=8, nodeSelector={HOSTNAME: "n1"}))
+    stage.run()
+    assert (stage.nodes("a"), stage.state("b") == "Ready") == (["n2" if b_starts else "n1"], b_starts)
+
+
+@pytest.mark.parametrize(("refusing", "taken"), [(["a1"], "b1"), (["a1", "b1"], "a1")])
+def test_another_flavor_comes_before_a_refusing_node(refusing, taken):
+    stage = TeamStage(a=1, b=1)
+    stage.add_queue("default", {"a": 8, "b": 8})
+    store(stage, *refusing)
+    stage.submit("gang")
+    stage.run(10)
+    assert stage.running("gang") == [taken]
+
+
+@pytest.mark.parametrize(("refusing", "other"), [("a1", "a2"), ("a2", "a1")])
+def test_victims_are_chosen_on_other_nodes(refusing, other):
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 16}, preemption=LOWER)
+    fill(stage, "low", ["a1", "a2"])
+    store(stage, refusing)
+    stage.submit("gang", priority=9)
+    stage.run(60)
+    assert (stage.running("gang"), stage.victims()) == ([other], [f"low-{other}"])
+
+
+def test_nothing_is_evicted_for_a_refusing_node_until_its_time_is_over():
+    stage = TeamStage(a=1)
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    fill(stage, "low", ["a1"])
+    store(stage, "a1")
+    stage.submit("gang", priority=9)
+    stage.run(95)
+    assert stage.victims() == []
+    stage.run(20)
+    assert (stage.running("gang"), stage.victims()) == (["a1"], ["low-a1"])

@@ -6,7 +6,7 @@ from muster.api.base import ApiModel
 class RefusalSpec(ApiModel):
     """Nodes on which kube-scheduler has refused pods of one shape, for a cause that Muster does not see.
 
-    Such pods of this namespace go there only if they fit nowhere else. Delete it once the cause is gone.
+    Such pods of this namespace go there only as a last resort. Delete it once the cause is gone.
     """
 
     nodes: dict[str, str]

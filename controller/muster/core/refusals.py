@@ -32,7 +32,7 @@ class Refusals:
         state, stored = self._state, self._state.cache.refusals.get(key)
         version = stored.version if stored else ""
         lasting = {node: until for node, until in stored.until.items() if state.now < until} if stored else {}
-        self.timers.set(key, max(lasting.values(), default=math.inf))
+        self.timers.set(key, min(lasting.values(), default=math.inf))
         new = state.refusals.get(key)
         # Without its Workload, the namespace may be on its way out, and never take the write.
         if new and (key[0], new.workload) in state.workloads:
@@ -41,6 +41,9 @@ class Refusals:
                 self._outbox.send([_write(replace(new, until=lasting | lacking), version)], state.now)
                 return
         state.refusals.pop(key, None)
+        # A parked gang may have victims on a node that it no longer avoids.
+        state.cache.queues_version += 1
+        state.changes += 1
         if stored and not lasting:
             self._outbox.send([Write(Verb.DELETE, "Refusal", key, version)], state.now)
 

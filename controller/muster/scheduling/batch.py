@@ -1,7 +1,7 @@
 """Plans the gangs of one batch, so that as many start as can."""
 
 import math
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,7 +13,6 @@ from muster.gangs import unpinned
 from muster.gangs.known_levels import missing_for
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
-from muster.model.shape import PodShape
 from muster.quota.queues import Usage
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.assignments import AssignedGangs
@@ -104,7 +103,7 @@ class _Batch:
         self, snapshot: Snapshot, requests: Sequence[Request], clock: Clock, post_filter: PostFilter | None
     ) -> None:
         self._snapshot, self._cluster, self._clock = snapshot, snapshot.cluster, clock
-        self._requests, self._post_filter = requests, post_filter
+        self._requests, self._post_filter = list(requests), post_filter
         self.plans: dict[int, Plan] = {}
         self.remedies: dict[Key, Remedy] = {}
         self.booked: list[int] = []
@@ -116,7 +115,9 @@ class _Batch:
         request, started = self._requests[i], self._clock()
         assigned_room = self._assigned.lift(request.gang)
         try:
-            plan = self._decide(i, first_look)
+            whole = self._settings(i)
+            plan = self._elsewhere(i, whole, first_look) if request.avoided_nodes else None
+            plan = plan or self._decide(i, whole, first_look)
         except MemoryError:
             raise
         except Exception as failure:  # whatever went wrong, the other gangs still get their answer
@@ -137,9 +138,29 @@ class _Batch:
         for booking in self._awaiting:
             self._cluster.remove(booking.key)
 
-    def _decide(self, i: int, first_look: float) -> Plan:
+    def _elsewhere(self, i: int, whole: Settings, first_look: float) -> Plan | None:
+        """The answer off its avoided nodes, if it can start there. If not, it may use their free room."""
+        request, post_filter = self._requests[i], self._post_filter
+        undo = post_filter.checkpoint() if post_filter else lambda: None
+        self._requests[i] = request.avoiding_nodes()
+        plan = replace(self._decide(i, whole.with_share(0.5), first_look), optimal=False)
+        nomination = self.remedies.get(request.gang.key, Remedy()).nomination
+        if plan.placed:
+            self.unbook(i)
+            # Ruling nodes out hides them from a spread constraint, which the real pods will count.
+            if not violations(self._cluster, request.gang, plan, whole.levels):
+                self._book(i, plan)
+                return plan
+        elif plan.deferred or plan.awaits_release or (nomination and nomination.assignment):
+            return plan
+        undo()
+        self.remedies.pop(request.gang.key, None)
+        self._requests[i] = replace(request, preemptor=replace(request.preemptor, may_clear=False))
+        return None
+
+    def _decide(self, i: int, whole: Settings, first_look: float) -> Plan:
         """All that is tried for one gang shares its one time limit."""
-        request, post_filter, whole = self._requests[i], self._post_filter, self._settings(i)
+        request, post_filter = self._requests[i], self._post_filter
         look_ends = self._clock() + first_look if first_look < whole.time_limit else math.inf
         deferred = Plan(Verdict.UNDECIDED, deferred=True)
 
@@ -209,7 +230,7 @@ class _Batch:
         return plan.placed
 
     def _solve(self, request: Request, settings: Settings, *, any_fit: bool = False) -> Plan:
-        """A gang uses an avoided node, or a hold that it may pass over, only if it fits nowhere else."""
+        """A gang uses a hold that it may pass over only if it fits nowhere else."""
         should, must = self._holds_against([request], insisting=False), self._holds_against([request])
         headroom = self._post_filter and self._post_filter.headroom(request)
 
@@ -220,8 +241,6 @@ class _Batch:
             return unpinned.unless_confined(plan, request.gang)
 
         tries = [bookings_of(holds) for holds in ((should, must) if len(should) > len(must) else (must,))]
-        if fillers := self._fillers(request.avoided_nodes):
-            tries.insert(0, tries[0] + fillers)
         for bookings in tries:
             with self._cluster.hosting(bookings):
                 plan = search(any_fit)
@@ -230,13 +249,6 @@ class _Batch:
             if plan.placed:
                 break
         return plan
-
-    def _fillers(self, names: Collection[str]) -> list[NodePod]:
-        """Bookings that leave no room on these nodes."""
-        return [
-            NodePod((_Batch, node.name), node.name, PodShape("", requests=node.allocatable), booked=True)
-            for node in filter(None, map(self._cluster.node, sorted(names)))
-        ]
 
     def _holds_against(self, requests: list[Request], *, insisting: bool = True) -> list[Hold]:
         return self._post_filter.against(requests, insisting=insisting) if self._post_filter else []
@@ -256,9 +268,7 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: whole.seconds_left() - spent)
         before = {j: self.plans[j] for j in self.booked}
         movable = [j for j in before if self._snapshot.levels(self._requests[j].policy) == settings.levels]
-        movable = [
-            j for j in movable if not (self._requests[j].gang.assignments or self._requests[j].avoided_nodes)
-        ]
+        movable = [j for j in movable if not self._requests[j].gang.assignments]
         if not movable or self._requests[i].gang.assignments or settings.seconds_left() <= 0:
             return
         moved = None

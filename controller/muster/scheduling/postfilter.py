@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from muster.api.placement import HoldReason
@@ -19,6 +19,7 @@ from muster.quota.preemption import Reservation
 from muster.quota.queues import Usage
 from muster.quota.usage import Quota
 from muster.scheduling.admitted import AdmittedWorkloads, key_of
+from muster.scheduling.avoiding import avoiding
 from muster.scheduling.headroom import KeptNodes, headroom_for
 from muster.scheduling.options import Queueing
 
@@ -35,8 +36,8 @@ class Request:
     """For a Workload without quota, as it would be on the first of its flavors."""
     policy: PlacementPolicySpec
     preemptor: Preemptor = field(default_factory=Preemptor)
-    avoided_nodes: frozenset[str] = frozenset()
-    """Nodes to use only if the gang fits nowhere else."""
+    avoided_nodes: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By podSet, nodes to use only if it can start nowhere else, and for which nothing is evicted."""
     queueing: Queueing | None = None
     standing: tuple[Any, ...] = ()
     """How its queue stands in its cohort. That counts before its priority."""
@@ -44,6 +45,16 @@ class Request:
     @property
     def lacks_quota(self) -> bool:
         return self.queueing is not None and self.queueing.reserved is None
+
+    def avoiding_nodes(self) -> "Request":
+        """With the avoided nodes ruled out, on every flavor."""
+        queueing, nodes = self.queueing, self.avoided_nodes
+        if queueing:
+            gang_of = queueing.gang_of
+            queueing = replace(
+                queueing, gang_of=lambda snapshot, own: avoiding(gang_of(snapshot, own), nodes)
+            )
+        return replace(self, gang=avoiding(self.gang, nodes), queueing=queueing)
 
     def reservation(self, assignment: FlavorAssignment) -> Reservation:
         queued_at = self.queueing.workload.queued_at if self.queueing else self.gang.created

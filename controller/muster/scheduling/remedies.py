@@ -157,7 +157,7 @@ class Remedies:
         if self._queueing.may_order:  # quota is enough for it to have nodes added
             least = [replace(option, gang=None) for option in least]
         rights = replace(request.preemptor, waited=0.0, settled=None), self._queueing.may_lower
-        likeness = rights, request.avoided_nodes
+        likeness = rights, tuple(request.avoided_nodes.items())
         return needs_of(self._prospects.cluster, request.preemptor.queue, request.gang, least, likeness)
 
     def _why_not_now(self, assignment: FlavorAssignment | None) -> Plan:

@@ -14,7 +14,8 @@ from muster.model.gang import Gang
 from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
-from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
+from muster.model.selectors import NodeRule, NodeTerm, Selector
+from muster.scheduling.avoiding import avoiding, by_name
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -36,8 +37,8 @@ class RepairTask:
     kept: Collection[NodePod]
     """The room that others were evicted for."""
     forbidden: frozenset[str]
-    refusing: frozenset[str]
-    """Nodes to use only as a last resort."""
+    refusing: Mapping[str, frozenset[str]]
+    """By podSet, nodes to use only as a last resort."""
 
     def solve(self, snapshot: Snapshot, clock: Clock) -> Plan:
         """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
@@ -47,15 +48,16 @@ class RepairTask:
             cluster.remove(key)
         for booking in self.kept:
             cluster.add(booking)
-        choices = dict.fromkeys([self.refusing | self.forbidden, self.forbidden])
+        forbidden = {pod_set.name: self.forbidden for pod_set in gang.pod_sets}
+        choices = [self.refusing, {}] if self.refusing else [{}]
         for wider, nodes in product(_with_lost_pods(cluster, gang), choices):
-            plan = nearest_plan(cluster, _avoiding(wider, nodes), self.planned, settings)
+            plan = nearest_plan(cluster, avoiding(avoiding(wider, forbidden), nodes), self.planned, settings)
             if plan.placed:
                 return _with_fixed_slots(plan, gang)
         stuck_before = self.now - self.policy.repair_timeout_seconds
         leaving = [pod for pod in cluster.node_pods.terminating() if (pod.gone_by or 0.0) > stuck_before]
         if plan.verdict is Verdict.NO_FIT and leaving:
-            later = solve(cluster.without(leaving), _avoiding(gang, self.forbidden), settings, any_fit=True)
+            later = solve(cluster.without(leaving), avoiding(gang, forbidden), settings, any_fit=True)
             if unless_confined(later, gang).verdict is not Verdict.NO_FIT:
                 plan = Plan(Verdict.UNDECIDED, later.reason or "the room has yet to be vacated")
         return replace(plan, seconds=clock() - started)
@@ -93,25 +95,18 @@ def _with_fixed_slots(plan: Plan, gang: Gang) -> Plan:
     return replace(plan, nodes=nodes)
 
 
-def _avoiding(gang: Gang, nodes: Collection[str]) -> Gang:
-    if not nodes:
-        return gang
-    rule = NodeRule("the nodes that have not refused it", (_by_name("NotIn", nodes),))
-    return gang.restricted(rule)
-
-
 def _areas(cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], levels: Levels) -> list[Area]:
     """Narrowest level first. At each, the domains of the open slots come before those of the whole gang."""
-    by_name = {pod_set.name: pod_set for pod_set in planned}
+    pod_sets = {pod_set.name: pod_set for pod_set in planned}
     own: dict[str, set[str]] = {}
     for (name, rank), _ in gang.open_slots():
-        own.setdefault(name, set()).add(by_name[name].nodes[rank])
+        own.setdefault(name, set()).add(pod_sets[name].nodes[rank])
     whole = {node for pod_set in planned for node in pod_set.nodes}
-    areas: list[Area] = [dict.fromkeys(own, frozenset([_by_name("In", whole)]))]
+    areas: list[Area] = [dict.fromkeys(own, frozenset([by_name("In", whole)]))]
     for level in reversed(levels):
         for nodes in (own, dict.fromkeys(own, whole)):
             area = {
-                name: frozenset(_domains(cluster, nodes[name], by_name[name], levels, level)) for name in own
+                name: frozenset(_domains(cluster, nodes[name], pod_sets[name], levels, level)) for name in own
             }
             if all(area.values()) and area not in areas:
                 areas.append(area)
@@ -135,7 +130,3 @@ def _within(gang: Gang, area: Area) -> Gang:
     for name, terms in area.items():
         gang = gang.restricted(NodeRule("the nodes nearby", tuple(terms)), [name])
     return gang
-
-
-def _by_name(operator: str, names: Collection[str]) -> NodeTerm:
-    return NodeTerm(name=Selector((Requirement(NODE_NAME, operator, tuple(sorted(names))),)))

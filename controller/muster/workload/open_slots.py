@@ -93,7 +93,7 @@ class OpenSlots:
         if not (decision.wants_repair and self._asked_at(decision.wants_repair[0]) <= self._asked_at(search)):
             info, kept = decision.info, cleared_room(state, self._info.key)
             place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
-            refusing = refusing_nodes(state, info.workload, {name for name, _ in slots})
+            refusing = refusing_nodes(state, info.workload)
             task = RepairTask(*place, self._keys(slots), kept, search[1], refusing)
             decision.wants_repair = search, task
         return found

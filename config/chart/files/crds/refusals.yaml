@@ -27,12 +27,11 @@ spec:
     schema:
       openAPIV3Schema:
         description: Nodes on which kube-scheduler has refused pods of one shape, for a cause that Muster does not
-          see. Such pods of this namespace go there only if they fit nowhere else. Delete it once the cause is gone.
+          see. Such pods of this namespace go there only as a last resort. Delete it once the cause is gone.
         properties:
           spec:
             description: Nodes on which kube-scheduler has refused pods of one shape, for a cause that Muster does
-              not see. Such pods of this namespace go there only if they fit nowhere else. Delete it once the cause
-              is gone.
+              not see. Such pods of this namespace go there only as a last resort. Delete it once the cause is gone.
             properties:
               message:
                 description: What kube-scheduler said then.
