@@ -1,14 +1,14 @@
 """A CSV file, however a spreadsheet has saved it."""
 
-import codecs
 import csv
 import io
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeVar
+
+from charset_normalizer import from_bytes
 
 from muster.model.errors import InputError
 from muster.model.spelling import misspelt
@@ -18,7 +18,7 @@ Columns = Mapping[str, Sequence[str]]
 """Each column's name, and its other spellings."""
 
 _DELIMITERS = ",;\t|"
-_AS_WINDOWS_1252 = "muster-windows-1252"
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _MOST_TITLE_ROWS = 30
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SUBTOTALS = ("Subtotal", "Sub-total", "Sub total", "SUBTOTAL")
@@ -164,15 +164,6 @@ def _sums_up(row: Row, above: Row) -> bool:
 def _decode(name: str, data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{name}: is a workbook or an archive; save it as CSV")
-    try:
-        return _INVISIBLE.sub("", data.decode(json.detect_encoding(data), _AS_WINDOWS_1252))
-    except UnicodeDecodeError:
-        raise InputError(f"{name}: is not text in a known encoding; save it as CSV in UTF-8") from None
-
-
-def _as_windows_1252(failure: UnicodeError) -> tuple[str, int]:
-    assert isinstance(failure, UnicodeDecodeError)
-    return failure.object[failure.start : failure.end].decode("cp1252"), failure.end
-
-
-codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
+    if (found := from_bytes(data, cp_isolation=_ENCODINGS).best()) is None:
+        raise InputError(f"{name}: is not text in a known encoding; save it as CSV in UTF-8")
+    return _INVISIBLE.sub("", str(found))
