@@ -18,6 +18,7 @@ from muster.reconcile.metrics import Metrics
 from muster.reconcile.operator import Register, run_operator
 from muster.reconcile.sandbox import Sandbox
 from muster.reconcile.server import serving
+from muster.reconcile.tasks import TaskGroup
 from muster.reconcile.watchdog import Hung
 
 LEASE = "muster-controller"
@@ -72,7 +73,7 @@ class Controller:
         shadow, loop = self._options.shadow, None
         try:
             with Sandbox() as sandbox:
-                async with asyncio.TaskGroup() as tasks:
+                async with TaskGroup() as tasks:
                     loop = self._loop = Loop(client, lease, tasks, self._metrics, sandbox, shadow=shadow)
                     tasks.create_task(loop.run(self._options.kueue_config))
                     await loop.has_led.wait()

@@ -174,7 +174,8 @@ class Loop:
         with suppress(TimeoutError):
             async with asyncio.timeout(None if requeue_at is None else requeue_at - time.time()):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._solved.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await self._solved.wait()
                 await self._stirred.wait()
 
     def _on_gain(self) -> None:
