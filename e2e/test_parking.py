@@ -53,6 +53,29 @@ def test_partial_admission_takes_the_most_that_fit_and_a_requeued_job_is_whole_a
     assert world.workload(job)["metadata"]["uid"] == workload["metadata"]["uid"]
 
 
+def test_a_job_with_more_finished_pods_than_fit_is_lowered_again(world, teams):
+    teams.add_pool("pool", 1)
+    teams.add_queue("a", {"pool": 40})
+    job = world.apply(teams.manifest("partial", "a", 8, 4, annotations={MIN_PARALLELISM: "1"}))
+
+    def running():
+        return [pod for pod in world.pods(job) if pod["status"]["phase"] == "Running"]
+
+    for finished in (1, 2):
+        world.finish(*world.wait(running, "a pod to run"))
+        world.wait(lambda n=finished: world.get("Job", "partial")["status"].get("succeeded") == n)
+    (before,) = world.wait(running, "the third pod to run")
+    retry = [world.check(job) | {"state": "Retry"}]
+    name = world.workload(job)["metadata"]["name"]
+    world.patch("Workload", name, {"status": {"admissionChecks": retry}}, "status")
+
+    world.wait(
+        lambda: [pod for pod in running() if pod["metadata"]["uid"] != before["metadata"]["uid"]],
+        "it to start again",
+    )
+    assert world.get("Job", "partial")["spec"]["parallelism"] == 1
+
+
 def test_a_team_takes_its_quota_back_by_clearing_whole_nodes(world, teams):
     nodes = teams.add_pool("pool", 4)
     for team in "ab":

@@ -68,6 +68,11 @@ def lower(job: PartialJob, pods: int) -> Write:
     return Write(Verb.PATCH, "Job", job.key, job.version, body)
 
 
+def drop_reclaimable(workload: Workload) -> Write:
+    """Kueue's webhook refuses a count below that of the reclaimable pods, and a lowered Job has none."""
+    return checks.status_write(workload, {"reclaimablePods": None})
+
+
 def restore(job: PartialJob) -> Write:
     """Gives a suspended Job its full size again, unless its user has set another since."""
     spec = _sized(job, job.lowered[0]) if job.lowered and job.parallelism == job.lowered[1] else {}

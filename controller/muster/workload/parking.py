@@ -17,6 +17,7 @@ from muster.workload.eligibility import why_kueue_waits
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
+_RECOUNT_SECONDS = 10.0
 _FREE_TRIES = 2
 """How often in a row a Workload may be let in in vain before it has to wait between tries."""
 _CALM_SECONDS = 30.0
@@ -76,8 +77,15 @@ def _awaits_job(decision: Decision) -> bool:
         decision.update(wait=None, hold=None)
         decision.writes += [steering.restore(job)] if job.is_suspended else []
         return True
-    if job.pods == info.workload.pod_sets[0].spec_count:
-        return False
+    pod_set = info.workload.pod_sets[0]
+    reclaimable = pod_set.spec_count - pod_set.wanted_count if job.lowered else 0
+    if reclaimable > job.pods:
+        decision.writes.append(steering.drop_reclaimable(info.workload))
+    elif job.pods == pod_set.spec_count:
+        # Kueue counts the finished pods anew just after. Until then it would admit too few.
+        solved_at = info.wait.attempt.at if info.wait else 0.0
+        if not reclaimable or decision.is_past(solved_at + _RECOUNT_SECONDS):
+            return False
     decision.update(is_nominee=info.nomination is not None)
     return True
 

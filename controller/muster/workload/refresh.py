@@ -134,8 +134,9 @@ def _follow_edits(decision: Decision) -> None:
         return
     decision.update(asks=info.asks + 1)
     nominated = info.nomination.assignment if info.nomination else None
-    # Kueue follows a lowered Job with the count first, and with the pods that have finished after.
-    sizes = after, tuple(pod_set.spec_count for pod_set in new.pod_sets)
+    # Kueue follows a lowered Job in steps: with the count, and with the pods that have finished.
+    job = decision.state.cache.job_of(new)
+    sizes = after, (job.pods,) if job and job.lowered else tuple(one.spec_count for one in new.pod_sets)
     if asked(old) != asked(new) or not (nominated and nominated.counts in sizes):
         decision.update(wait=None, hold=None)
 

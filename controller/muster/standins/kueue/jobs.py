@@ -98,7 +98,12 @@ class JobReconciler:
         """One without quota is given the job's podSets, and stays as active as it was. Any other goes."""
         if job["spec"].get("suspend") and not is_true(workload, "QuotaReserved"):
             spec = {**self._workload_for(job)["spec"], "active": status.is_active(workload)}
-            self._api.replace({**workload, "spec": spec})
+            counts = {pod_set["name"]: pod_set["count"] for pod_set in spec["podSets"]}
+            reclaimable = status_of(workload).get("reclaimablePods", ())
+            if all(
+                entry["count"] <= counts[entry["name"]] for entry in reclaimable
+            ):  # or its webhook refuses
+                self._api.replace({**workload, "spec": spec})
         else:
             self._stop(job, workload)
             self._api.delete("Workload", key_of(workload))
