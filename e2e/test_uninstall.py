@@ -44,6 +44,7 @@ def removable(world):
     """An uninstall is cluster-wide, so Muster is put back for the tests that follow."""
     with restoring(world, WEBHOOKS, *BINDINGS):
         yield world
+    world.restart()  # without its rights, the controller's watches have fallen behind
 
 
 def uninstall(world, *flags):
