@@ -6,7 +6,7 @@ from collections import Counter
 from muster.core.events import Changed
 from tests.simulation.checker import GPU, Violation
 
-_AMONG_THE_INPUTS = ("Workload", "Placement", "Pod", "JobSet", "ResourceClaim")
+_AMONG_THE_INPUTS = ("Workload", "Placement", "Pod", "JobSet")
 
 
 class Rebuild:
