@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.placing import set_check
 from e2e.queueing import Teams
 from muster.api import keys
 
@@ -65,9 +66,7 @@ def test_a_job_with_more_finished_pods_than_fit_is_lowered_again(world, teams):
         world.finish(*world.wait(running, "a pod to run"))
         world.wait(lambda n=finished: world.get("Job", "partial")["status"].get("succeeded") == n)
     (before,) = world.wait(running, "the third pod to run")
-    retry = [world.check(job) | {"state": "Retry"}]
-    name = world.workload(job)["metadata"]["name"]
-    world.patch("Workload", name, {"status": {"admissionChecks": retry}}, "status")
+    set_check(world, job, state="Retry")
 
     world.wait(
         lambda: [pod for pod in running() if pod["metadata"]["uid"] != before["metadata"]["uid"]],

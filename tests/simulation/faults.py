@@ -16,8 +16,14 @@ from tests.simulation.process import LANDING_SECONDS, Process
 _WATCHED = ["Pod", "Pod", "Workload", "Workload", "Placement", "Placement", "Node", "Job"]
 _ORDERS = ["PodTemplate", "ProvisioningRequest"]
 _DEVICES = ["ResourceClaim", "ResourceClaim", "ResourceSlice"]
-_USUAL_SECONDS = {"terminating pod": 6, "pod collector": 30, "new node": 40, "autoscaler": 5, "user": 3}
-_USUAL_SECONDS |= {"driver": 3}
+_USUAL_SECONDS = {
+    "terminating pod": 6,
+    "pod collector": 30,
+    "new node": 40,
+    "autoscaler": 5,
+    "user": 3,
+    "driver": 3,
+}
 _MOST_SQUATTERS = 3
 _RESTART_SECONDS = 20.0
 _PATIENCE_SECONDS = 150.0

@@ -1,5 +1,6 @@
 """The users: they submit gangs, start a group again that has lost a pod, and clear away what is done."""
 
+import math
 from functools import partial
 
 from muster.api import keys
@@ -163,8 +164,9 @@ class Group:
             size,
         )
         gpus = int(pod_template["spec"]["containers"][0]["resources"]["requests"][builders.GPU])
-        most = 2 * (NICS_OF_A_SPEED if "resourceClaims" in pod_template["spec"] else NODE_GPUS // gpus)
-        self._extras = int(rng.random() < 0.4 and size < most and (size + 1) * gpus <= 2 * NODE_GPUS)
+        by_nics = NICS_OF_A_SPEED if "resourceClaims" in pod_template["spec"] else math.inf
+        most = 2 * min(by_nics, NODE_GPUS // gpus)
+        self._extras = int(rng.random() < 0.4 and size < most)
         self._attempt, self._keys = 0, []
 
     def start(self):

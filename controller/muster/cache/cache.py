@@ -24,6 +24,7 @@ from muster.model.numa import read_numa
 from muster.model.parking import PartialJob, is_partial_job, read_partial_job
 from muster.model.resources import read_limit_ranges
 from muster.model.selectors import read_selector
+from muster.model.tables import put_in
 from muster.model.taints import read_tolerations
 from muster.model.unreadable import unreadable_node, unreadable_pod
 from muster.model.workload import Workload, is_marked, read_workload
@@ -172,9 +173,7 @@ class Cache(Snapshot):
             case "Node" if obj is not None:
                 self._set_node(name, obj)
             case "Refusal":
-                self.refusals.pop(key, None)
-                if obj is not None:
-                    self.refusals[key] = read_refusal(obj.raw)
+                put_in(self.refusals, key, None if obj is None else read_refusal(obj))
             case "NodeResourceTopology":
                 self.cluster.set_numa(name, read_numa(obj) if obj else None)
             case _ if kind in inventory.KINDS:

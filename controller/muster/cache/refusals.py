@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from muster.cache.checks import seconds_of
 from muster.cache.writes import Key
 from muster.model.errors import InputError
-from muster.model.fields import Fields, Json
+from muster.model.fields import Fields
 from muster.model.frozen import Labels
 from muster.model.shape import read_shape
 
@@ -21,8 +21,8 @@ class StoredRefusal:
     """By node. Empty if it cannot be read."""
 
 
-def read_refusal(obj: Json) -> StoredRefusal:
-    root, until = Fields(obj), {}
+def read_refusal(root: Fields) -> StoredRefusal:
+    until = {}
     with suppress(InputError):
         until = {node: seconds_of(time) for node, time in root["spec"].labels("nodes").items()}
     return StoredRefusal(root["metadata"].text("resourceVersion"), until)

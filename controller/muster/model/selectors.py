@@ -1,7 +1,7 @@
 """Label selectors and node selectors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from muster.model.fields import Fields
@@ -69,6 +69,10 @@ class NodeTerm:
 
     labels: Selector = Selector()
     name: Selector = Selector()
+
+    @classmethod
+    def by_name(cls, operator: str, names: Iterable[str]) -> "NodeTerm":
+        return cls(name=Selector((Requirement(NODE_NAME, operator, tuple(sorted(names))),)))
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return self.labels.matches(labels) and self.name.matches({NODE_NAME: name})

@@ -240,7 +240,7 @@ class Provisioner:
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
         if self._state.now < order.deadline:
-            return refusal(self._request(order))
+            return refusal(request or Fields(None))
         if request is None and order.method is Method.PROVISIONING_REQUEST:
             return "no ProvisioningRequest could be created; check that the cluster has that CRD"
         return f"the nodes did not join within {self.policy.provisioning.timeout_seconds}s"

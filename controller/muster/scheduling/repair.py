@@ -15,7 +15,7 @@ from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.selectors import NodeRule, NodeTerm, Selector
-from muster.scheduling.avoiding import avoiding, by_name
+from muster.scheduling.avoiding import avoiding
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -102,7 +102,7 @@ def _areas(cluster: Cluster, gang: Gang, planned: Sequence[PodSetPlacement], lev
     for (name, rank), _ in gang.open_slots():
         own.setdefault(name, set()).add(pod_sets[name].nodes[rank])
     whole = {node for pod_set in planned for node in pod_set.nodes}
-    areas: list[Area] = [dict.fromkeys(own, frozenset([by_name("In", whole)]))]
+    areas: list[Area] = [dict.fromkeys(own, frozenset([NodeTerm.by_name("In", whole)]))]
     for level in reversed(levels):
         for nodes in (own, dict.fromkeys(own, whole)):
             area = {

@@ -95,7 +95,7 @@ class Autoscaler:
         self._api.patch(_REQUEST, key, {"status": status})
 
     def _pods_of(self, request: Json) -> list[PodInfo]:
-        """None while a template is missing."""
+        """Empty while a template is missing."""
         pods, namespace = [], request["metadata"]["namespace"]
         for pod_set in request["spec"]["podSets"]:
             template = self._api.get("PodTemplate", (namespace, pod_set["podTemplateRef"]["name"]))

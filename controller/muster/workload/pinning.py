@@ -133,9 +133,12 @@ class Pinning:
 
     def _note_refusals(self, overdue: Collection[Slot]) -> None:
         """Remember the nodes on which kube-scheduler keeps refusing pods that fit, as far as Muster sees."""
+        if not overdue:
+            return
         decision, workload, located = self._decision, self._workload, self._slots.located
-        for pod_set in workload.pod_sets if overdue else ():
-            known = refusing_nodes(decision.state, workload).get(pod_set.name, ())
+        refusing = refusing_nodes(decision.state, workload)
+        for pod_set in workload.pod_sets:
+            known = refusing.get(pod_set.name, ())
             own = (slot for slot in overdue if slot[0] == pod_set.name and slot in located)
             slots = frozenset(slot for slot in own if located[slot] not in known)
             if slots and not self._open.problem(slots):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.levels import Levels, domain_labels
-from muster.model.selectors import NODE_NAME, NodeRule, NodeTerm, Requirement, Selector
+from muster.model.selectors import NodeRule, NodeTerm, Selector
 
 
 def areas(cluster: Cluster, gang: Gang, levels: Levels) -> Iterator[NodeRule]:
@@ -13,7 +13,7 @@ def areas(cluster: Cluster, gang: Gang, levels: Levels) -> Iterator[NodeRule]:
     names = sorted({name for name in gang.fixed_slots.values() if name})
     if not (nodes := [node for name in names if (node := cluster.node(name))]):
         return
-    terms = {NodeTerm(name=Selector((Requirement(NODE_NAME, "In", tuple(names)),))): None}
+    terms = {NodeTerm.by_name("In", names): None}
     yield NodeRule("the nodes of its running pods", tuple(terms))
     for level in reversed(levels):
         domains = filter(None, (domain_labels(node, levels, level) for node in nodes))

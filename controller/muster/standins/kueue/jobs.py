@@ -100,9 +100,8 @@ class JobReconciler:
             spec = {**self._workload_for(job)["spec"], "active": status.is_active(workload)}
             counts = {pod_set["name"]: pod_set["count"] for pod_set in spec["podSets"]}
             reclaimable = status_of(workload).get("reclaimablePods", ())
-            if all(
-                entry["count"] <= counts[entry["name"]] for entry in reclaimable
-            ):  # or its webhook refuses
+            # Kueue's webhook refuses any other.
+            if all(entry["count"] <= counts[entry["name"]] for entry in reclaimable):
                 self._api.replace({**workload, "spec": spec})
         else:
             self._stop(job, workload)
