@@ -83,9 +83,15 @@ def evictions(world, owner):
 
 
 def stops(world, job):
-    """How often Kueue has stopped a Job. Its evictions also count each time that it was parked."""
-    events = (event for event in world.events(job) if event["reason"] == "Stopped")
-    return sum(event.get("series", {}).get("count") or event.get("count") or 1 for event in events)
+    """How often Kueue has stopped a Job: its starts, less the one that lasts.
+
+    Its evictions also count each time that it was parked. Kueue's `Stopped` events count too many as well: a
+    stop takes three writes, and is reported again if the second meets a conflict.
+    """
+    is_started = not world.get("Job", name_of(job))["spec"]["suspend"]
+    events = (event for event in world.events(job) if event["reason"] == "Started")
+    starts = sum(event.get("series", {}).get("count") or event.get("count") or 1 for event in events)
+    return starts - is_started
 
 
 def metric(world, name, **labels):

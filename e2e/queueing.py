@@ -106,7 +106,3 @@ def send(world, make):
             return None
 
     return world.wait(sent, "the write to land")
-
-
-def _times(event):
-    return event.get("series", {}).get("count") or event.get("count") or 1
