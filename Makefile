@@ -31,7 +31,7 @@ lint: venv ## Lint, format, types, import layers and generated files
 	$(BIN)/lint-imports
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BIN)/python -m muster.api.crds "$$fresh" && \
 		{ diff -ru crds "$$fresh" || { echo "error: crds/ is out of date; run make generate" >&2; exit 1; }; }
-	$(BIN)/python -m e2e.cluster.chart --check
+	$(BIN)/python -m e2e.generate --check
 
 unit: venv ## The tests that need no cluster
 	$(BIN)/pytest tests $(ARGS)
@@ -70,9 +70,9 @@ bench-solver: venv ## Time the solver; without ARGS, also on tight fits, victims
 bench-devices: venv ## Time a gang and measure memory on 5,000 nodes, with DRA and with counted GPUs
 	$(BIN)/python -m e2e.bench.devices $(ARGS)
 
-generate: venv ## Write crds/ from the pydantic models, and config/install.yaml from the chart
+generate: venv ## Write crds/, config/install.yaml and the reference pages from their sources
 	$(BIN)/python -m muster.api.crds crds
-	$(BIN)/python -m e2e.cluster.chart
+	$(BIN)/python -m e2e.generate
 
 lock: ## Write requirements.lock from pyproject.toml (needs uv)
 	@command -v uv >/dev/null || { echo "error: make lock needs uv (pip install uv)" >&2; exit 1; }

@@ -156,7 +156,8 @@ spec:
                 properties:
                   maxSize:
                     default: 15
-                    description: 'The most Workloads in one batch. Default: 15.'
+                    description: 'The most Workloads in one batch. Higher priority and then older ones go first.
+                      Default: 15.'
                     minimum: 1
                     type: integer
                   triggerSize:
@@ -181,7 +182,8 @@ spec:
                     type: boolean
                   maxMovesPerHour:
                     default: 10
-                    description: 'The most workloads that are moved in any hour. Default: 10.'
+                    description: 'The most workloads that are moved in any hour, in the whole cluster. Default:
+                      10.'
                     minimum: 0
                     type: integer
                 type: object
@@ -273,13 +275,13 @@ spec:
                     type: boolean
                   enabled:
                     default: true
-                    description: 'Whether Muster follows the ClusterQueue''s preemption policy. If false, it preempts
-                      nothing. Default: true.'
+                    description: 'If false, Muster evicts nothing, and Kueue evicts for quota only if the gang then
+                      has room. Default: true.'
                     type: boolean
                   timeoutSeconds:
                     default: 600
-                    description: 'How long the freed room is kept for the gang. It evicts nothing more while its
-                      victims are leaving. Default: 600.'
+                    description: 'How long the freed room is kept for the gang. If that runs out, it evicts nothing
+                      for as long again. Default: 600.'
                     minimum: 1
                     type: integer
                 type: object
@@ -322,14 +324,15 @@ spec:
                     minimum: 1
                     type: integer
                   shapes:
-                    description: The kinds of node to choose from.
+                    description: The kinds of node to choose from, 32 at most.
                     items:
                       description: A kind of node that the autoscaler can add.
                       properties:
                         allocatable:
                           additionalProperties:
                             x-kubernetes-int-or-string: true
-                          description: What a new node has left for workloads once its DaemonSets run.
+                          description: What a new node has left for workloads once its DaemonSets run. pods is 110
+                            unless given.
                           minProperties: 1
                           type: object
                         cost:
@@ -414,8 +417,8 @@ spec:
                 type: integer
               timeLimitMilliseconds:
                 default: 2000
-                description: 'How long one gang''s search may take. The best verified answer so far is used. Default:
-                  2000.'
+                description: 'How long one try for a gang may take, with its preemption and hold. The best answer
+                  so far is used. Default: 2000.'
                 maximum: 600000
                 minimum: 1
                 type: integer
@@ -454,8 +457,8 @@ spec:
                     type: integer
                   retryBaseSeconds:
                     default: 10
-                    description: 'How long a requeued Workload stays out of the queue the first time. Each further
-                      time doubles this. Default: 10.'
+                    description: 'How long it stays out of the queue after a broken plan or a failed order. This
+                      doubles each time. Default: 10.'
                     minimum: 1
                     type: integer
                   retryMaxSeconds:
@@ -723,7 +726,8 @@ spec:
                         may leave them.
                       type: object
                     nodes:
-                      description: The node of each pod, in rank order.
+                      description: The node of each pod, in rank order. An empty name is a slot for which no pod
+                        is due.
                       items:
                         type: string
                       type: array
@@ -750,7 +754,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: What has been wrong with the plan's pods for a while, and since when. Time limits run
-                  from then.
+                  from then. The keys are Unschedulable, NoRepair, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
+                  ReplacingPods, MemberFailed and InternalError.
                 type: object
               protectedUntil:
                 description: Others were evicted for it, so it is no victim itself until its pods run, or until
@@ -900,7 +905,7 @@ spec:
                           minItems: 1
                           type: array
                         labelSelector:
-                          description: The object's own labels. Whoever submits it can write any, so grant nothing
+                          description: The object's labels, or a pod's owner's. Anyone can write any, so grant nothing
                             on these alone.
                           properties:
                             matchExpressions:
@@ -1007,7 +1012,8 @@ spec:
                           minItems: 1
                           type: array
                         requests:
-                          description: Ranges of requested resources, all of which must hold.
+                          description: Ranges for the requests of all its pods together, before a LimitRange. A
+                            Deployment counts one pod.
                           items:
                             description: How much of a resource all pods of the workload request together. A Deployment
                               counts one pod.
@@ -1034,7 +1040,8 @@ spec:
                           minItems: 1
                           type: array
                         users:
-                          description: The submitting user. If groups is set too, it is enough to be in either list.
+                          description: The submitter, which for a CronJob's Jobs is its controller. Being in users
+                            or in groups is enough.
                           items:
                             maxLength: 512
                             minLength: 1
@@ -1065,7 +1072,7 @@ spec:
                           minimum: 1
                           type: integer
                         podPriorityClass:
-                          description: The pods' PriorityClass, which kube-scheduler and the kubelet use.
+                          description: The pods' PriorityClass. Their own priority and preemptionPolicy are dropped.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string

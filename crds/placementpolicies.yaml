@@ -36,7 +36,8 @@ spec:
                 properties:
                   maxSize:
                     default: 15
-                    description: 'The most Workloads in one batch. Default: 15.'
+                    description: 'The most Workloads in one batch. Higher priority and then older ones go first.
+                      Default: 15.'
                     minimum: 1
                     type: integer
                   triggerSize:
@@ -61,7 +62,8 @@ spec:
                     type: boolean
                   maxMovesPerHour:
                     default: 10
-                    description: 'The most workloads that are moved in any hour. Default: 10.'
+                    description: 'The most workloads that are moved in any hour, in the whole cluster. Default:
+                      10.'
                     minimum: 0
                     type: integer
                 type: object
@@ -153,13 +155,13 @@ spec:
                     type: boolean
                   enabled:
                     default: true
-                    description: 'Whether Muster follows the ClusterQueue''s preemption policy. If false, it preempts
-                      nothing. Default: true.'
+                    description: 'If false, Muster evicts nothing, and Kueue evicts for quota only if the gang then
+                      has room. Default: true.'
                     type: boolean
                   timeoutSeconds:
                     default: 600
-                    description: 'How long the freed room is kept for the gang. It evicts nothing more while its
-                      victims are leaving. Default: 600.'
+                    description: 'How long the freed room is kept for the gang. If that runs out, it evicts nothing
+                      for as long again. Default: 600.'
                     minimum: 1
                     type: integer
                 type: object
@@ -202,14 +204,15 @@ spec:
                     minimum: 1
                     type: integer
                   shapes:
-                    description: The kinds of node to choose from.
+                    description: The kinds of node to choose from, 32 at most.
                     items:
                       description: A kind of node that the autoscaler can add.
                       properties:
                         allocatable:
                           additionalProperties:
                             x-kubernetes-int-or-string: true
-                          description: What a new node has left for workloads once its DaemonSets run.
+                          description: What a new node has left for workloads once its DaemonSets run. pods is 110
+                            unless given.
                           minProperties: 1
                           type: object
                         cost:
@@ -294,8 +297,8 @@ spec:
                 type: integer
               timeLimitMilliseconds:
                 default: 2000
-                description: 'How long one gang''s search may take. The best verified answer so far is used. Default:
-                  2000.'
+                description: 'How long one try for a gang may take, with its preemption and hold. The best answer
+                  so far is used. Default: 2000.'
                 maximum: 600000
                 minimum: 1
                 type: integer
@@ -334,8 +337,8 @@ spec:
                     type: integer
                   retryBaseSeconds:
                     default: 10
-                    description: 'How long a requeued Workload stays out of the queue the first time. Each further
-                      time doubles this. Default: 10.'
+                    description: 'How long it stays out of the queue after a broken plan or a failed order. This
+                      doubles each time. Default: 10.'
                     minimum: 1
                     type: integer
                   retryMaxSeconds:

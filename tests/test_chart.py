@@ -170,14 +170,6 @@ def test_a_typo_in_the_values_is_an_error(setting, named):
         render(f"--set={setting}")
 
 
-def test_the_manual_lists_every_value():
-    manual = (REPOSITORY / "docs" / "install.md").read_text()
-    for name, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
-        for field in value if isinstance(value, dict) else [""]:
-            spellings = [f"{name}.{field}", f"PART.{field}"] if field else [name]
-            assert any(f"`{each}`" in manual for each in spellings), spellings[0]
-
-
 def test_the_workflows_pass_actionlint():
     workflows = sorted((REPOSITORY / ".github" / "workflows").iterdir())
     command = [conda_program("actionlint=1.7", "actionlint"), *workflows]

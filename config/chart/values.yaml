@@ -1,4 +1,4 @@
-# docs/install.md describes each value. values.schema.json refuses any other.
+# docs/reference/chart.md describes each value. values.schema.json refuses any other.
 
 image:
   repository: muster

@@ -1,6 +1,5 @@
-"""python -m e2e.cluster.chart: write the chart's copy of crds/, and config/install.yaml from the chart."""
+"""Helm, and the files that are made for the chart and from it."""
 
-import argparse
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from e2e.cluster.muster import CONFIG, INSTALL, NAMESPACE
 from e2e.cluster.programs import conda_program
 from e2e.cluster.site import REPOSITORY
-from e2e.cluster.steps import SetupError, run_command
+from e2e.cluster.steps import SetupError
 
 CHART = CONFIG / "chart"
 
@@ -37,29 +36,10 @@ def render(*flags: str, namespace: str = NAMESPACE) -> str:
     return helm("template", "muster", CHART, f"--namespace={namespace}", *flags)
 
 
-def _generated() -> Iterator[tuple[Path, str | None]]:
+def generated() -> Iterator[tuple[Path, str | None]]:
     """Each file with its text, or with None if it should not exist. The last is made from the others."""
     copies = CHART / "files" / "crds"
     crds = {path.name: path.read_text() for path in (REPOSITORY / "crds").glob("*.yaml")}
     for name in sorted({*crds, *(path.name for path in copies.glob("*"))}):
         yield copies / name, crds.get(name)
     yield INSTALL, _HEAD + render()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m e2e.cluster.chart", description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is out of date")
-    check = parser.parse_args().check
-    for path, text in _generated():
-        if text == (path.read_text() if path.exists() else None):
-            continue
-        if check:
-            raise SetupError(f"{path.relative_to(REPOSITORY)} is out of date; run make generate")
-        if text is None:
-            path.unlink()
-        else:
-            path.write_text(text)
-
-
-if __name__ == "__main__":
-    run_command(main)

@@ -1,4 +1,4 @@
-"""The dashboard, the alerts and the manual speak of the metrics that the processes really export."""
+"""The dashboard and the alerts speak of the metrics that the processes really export."""
 
 import json
 import re
@@ -8,23 +8,13 @@ import pytest
 import yaml
 
 from e2e.cluster.site import REPOSITORY
-from muster.reconcile.metrics import Metrics
-from muster_webhooks.metrics import WebhookMetrics
-from muster_webhooks.server import ENTRIES
+from e2e.reference import metric_families
 from tests.monitoring.test_alerts import RULES, run_promtool
 
 DASHBOARD = json.loads((REPOSITORY / "config/chart/files/dashboard.json").read_text())
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
 FROM_PROMETHEUS = {"job", "instance"}
 SUFFIXES = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_count", "_sum"]}
-
-
-def families():
-    """Each metric with its label names. One whose series come with time does not show them itself."""
-    for registry in (Metrics().registry, WebhookMetrics(ENTRIES, lambda: 0).registry):
-        for collector in registry._collector_to_names:
-            for family in collector.collect():
-                yield family, getattr(collector, "_labelnames", ())
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +24,7 @@ def exported():
     found |= {
         f"apiserver_admission_webhook_{each}_count": {"name": set()} for each in ("fail_open", "rejection")
     }
-    for family, labels in families():
+    for family, labels in metric_families():
         for suffix in SUFFIXES[family.type]:
             for label in (*labels, *["le"] * (suffix == "_bucket")):
                 found[family.name + suffix][label] = {each.labels.get(label) for each in family.samples}
@@ -81,16 +71,3 @@ def test_promtool_parses_every_query_of_the_dashboard(tmp_path):
     rules = [{"record": f"query:{number}", "expr": query} for number, query in enumerate(queries)]
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "all", "rules": rules}]}))
     assert f"{len(TARGETS)} rules found" in run_promtool("check", "rules", tmp_path / "rules.yaml")
-
-
-def test_the_manual_lists_exactly_the_exported_metrics():
-    text = (REPOSITORY / "docs/monitoring.md").read_text()
-    assert set(re.findall(r"^\| `(muster_\S+)` \| (\w+) \|", text, re.M)) == {
-        (f"{family.name}{'_total' * (family.type == 'counter')}{_braced(labels)}", family.type)
-        for family, labels in families()
-        if family.name.startswith("muster_")
-    }
-
-
-def _braced(labels):
-    return f"{{{','.join(labels)}}}" if labels else ""

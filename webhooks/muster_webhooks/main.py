@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     configure_logging(args.log_level)
     try:
         with suppress(asyncio.CancelledError, KeyboardInterrupt):
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="muster-webhooks", description=__doc__)
     add_process_arguments(parser, listen=":9443")
     add = parser.add_argument

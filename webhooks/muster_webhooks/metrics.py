@@ -14,12 +14,12 @@ class WebhookMetrics:
         ProcessCollector(registry=self.registry)
         Gauge(
             "muster_webhook_certificate_expiry_timestamp_seconds",
-            "When the certificate that this replica serves ends",
+            "When the certificate that this replica serves ends; 0 until it has one.",
             registry=self.registry,
         ).set_function(certificate_expiry)
         durations = Histogram(
             "muster_webhook_request_duration_seconds",
-            "Time to answer an AdmissionReview",
+            "Time to answer an AdmissionReview.",
             ["path", "result"],
             buckets=_BUCKETS,
             registry=self.registry,

@@ -14,7 +14,7 @@ class PodSetPlacement(ApiModel):
     name: str
     """The podSet's name in the Workload."""
     nodes: list[str]
-    """The node of each pod, in rank order."""
+    """The node of each pod, in rank order. An empty name is a slot for which no pod is due."""
     waves: list[int] | None = None
     """For each pod, in rank order, its wave: it is released once all earlier waves are bound. Unset: 0."""
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -106,6 +106,10 @@ class PlacementSpec(ApiModel):
     moved_at: list[str] | None = None
     """When it was moved, within the last hour. These count against the budget of moves."""
     problems: dict[str, str] | None = None
-    """What has been wrong with the plan's pods for a while, and since when. Time limits run from then."""
+    """What has been wrong with the plan's pods for a while, and since when. Time limits run from then.
+
+    The keys are Unschedulable, NoRepair, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
+    ReplacingPods, MemberFailed and InternalError.
+    """
     revision: int | None = None
     """Every write raises it."""

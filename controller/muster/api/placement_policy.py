@@ -22,7 +22,7 @@ class Batching(ApiModel):
     trigger_size: int = Field(5, ge=1)
     """A batch starts at once when this many Workloads wait."""
     max_size: int = Field(15, ge=1)
-    """The most Workloads in one batch."""
+    """The most Workloads in one batch. Higher priority and then older ones go first."""
 
 
 class Weights(ApiModel):
@@ -42,7 +42,7 @@ class Waiting(ApiModel):
     keep_quota_seconds: int = Field(0, ge=0)
     """How long it keeps its quota before it gives it back and is parked."""
     retry_base_seconds: int = Field(10, ge=1)
-    """How long a requeued Workload stays out of the queue the first time. Each further time doubles this."""
+    """How long it stays out of the queue after a broken plan or a failed order. This doubles each time."""
     retry_max_seconds: int = Field(300, ge=1, le=86_400)
     """The longest that it stays out of the queue."""
     deadline_seconds: int | None = Field(None, ge=1)
@@ -77,11 +77,11 @@ class Preemption(ApiModel):
     """Evicting workloads to free quota and nodes, as the ClusterQueue's policy allows."""
 
     enabled: bool = True
-    """Whether Muster follows the ClusterQueue's preemption policy. If false, it preempts nothing."""
+    """If false, Muster evicts nothing, and Kueue evicts for quota only if the gang then has room."""
     across_queues: bool = False
     """Has no effect: the ClusterQueue's reclaimWithinCohort alone decides that."""
     timeout_seconds: int = Field(600, ge=1)
-    """How long the freed room is kept for the gang. It evicts nothing more while its victims are leaving."""
+    """How long the freed room is kept for the gang. If that runs out, it evicts nothing for as long again."""
 
 
 class Defragmentation(ApiModel):
@@ -90,7 +90,7 @@ class Defragmentation(ApiModel):
     enabled: bool = False
     """Whether workloads are moved."""
     max_moves_per_hour: int = Field(10, ge=0)
-    """The most workloads that are moved in any hour."""
+    """The most workloads that are moved in any hour, in the whole cluster."""
 
 
 class FailureAction(StrEnum):
@@ -114,7 +114,7 @@ class PlacementPolicySpec(ApiModel):
     topology_levels: list[_Level] | None = Field(None, max_length=16)
     """Node label keys, widest first; the hostname is implied. Unset: detected from well-known labels."""
     time_limit_milliseconds: int = Field(2000, ge=1, le=600_000)
-    """How long one gang's search may take. The best verified answer so far is used."""
+    """How long one try for a gang may take, with its preemption and hold. The best answer so far is used."""
     repair_timeout_seconds: int = Field(30, ge=1)
     """How long a pod of a started gang may be without a usable node before the gang is requeued."""
     refusal_seconds: int = Field(3600, ge=1, le=31_536_000)

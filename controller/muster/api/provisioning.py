@@ -45,7 +45,7 @@ class NodeShape(ApiModel):
     name: str = Field(min_length=1, max_length=63)
     """What messages call it."""
     allocatable: dict[str, int | str] = Field(min_length=1)
-    """What a new node has left for workloads once its DaemonSets run."""
+    """What a new node has left for workloads once its DaemonSets run. pods is 110 unless given."""
     labels: dict[str, LabelValue] = Field(default_factory=dict)
     """Its labels. They decide which pods may use it, and are the nodeSelector by which it is asked for."""
     taints: list[ShapeTaint] = Field(default_factory=list)
@@ -73,7 +73,7 @@ class Provisioning(ApiModel):
     method: Method = Method.NONE
     """ProvisioningRequest for Cluster Autoscaler, PlaceholderPods for Karpenter, or AdmitUnpinned."""
     shapes: list[NodeShape] = Field(default_factory=list, max_length=32)
-    """The kinds of node to choose from."""
+    """The kinds of node to choose from, 32 at most."""
     gather_seconds: int = Field(10, ge=0, le=3600)
     """How long blocked gangs are gathered before nodes are chosen for all of them."""
     timeout_seconds: int = Field(900, ge=1)

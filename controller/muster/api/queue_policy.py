@@ -36,15 +36,15 @@ class Match(ApiModel):
     gpu: bool | None = None
     """Whether the workload needs a GPU of any vendor, a MIG profile or a share of one."""
     requests: list[RequestRange] | None = Field(None, min_length=1, max_length=16)
-    """Ranges of requested resources, all of which must hold."""
+    """Ranges for the requests of all its pods together, before a LimitRange. A Deployment counts one pod."""
     namespaces: list[ShortName] | None = Field(None, min_length=1, max_length=256)
     """The namespace's name. Only namespaces labelled muster.dev/enabled=true are served."""
     namespace_selector: LabelSelector | None = None
     """The namespace's labels."""
     label_selector: LabelSelector | None = None
-    """The object's own labels. Whoever submits it can write any, so grant nothing on these alone."""
+    """The object's labels, or a pod's owner's. Anyone can write any, so grant nothing on these alone."""
     users: list[_Text] | None = Field(None, min_length=1, max_length=256)
-    """The submitting user. If groups is set too, it is enough to be in either list."""
+    """The submitter, which for a CronJob's Jobs is its controller. Being in users or in groups is enough."""
     groups: list[_Text] | None = Field(None, min_length=1, max_length=256)
     """A group of the submitting user."""
 
@@ -66,7 +66,7 @@ class Settings(ApiModel):
     workload_priority_class: ShortName | None = None
     """Kueue's WorkloadPriorityClass, which orders the queue."""
     pod_priority_class: Name | None = None
-    """The pods' PriorityClass, which kube-scheduler and the kubelet use."""
+    """The pods' PriorityClass. Their own priority and preemptionPolicy are dropped."""
     maximum_execution_time_seconds: int | None = Field(None, ge=1, le=2**31 - 1)
     """How long a job or a bare pod may run before Kueue stops it. It may ask for less, not for more."""
     tolerations: list[Toleration] | None = Field(None, max_length=16)

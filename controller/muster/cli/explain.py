@@ -57,7 +57,7 @@ _HEADINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="NAME or KIND/NAME of a job, a pod or a Workload")
+    parser.add_argument("job", metavar="JOB", help="NAME or KIND/NAME of a job, pod, group or Workload")
     parser.add_argument(
         "-n", "--namespace", help="default: the context's, or with -f the one that has the job"
     )

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -12,7 +12,7 @@ from muster.cli.memory import OUT_OF_MEMORY, collecting_seldom, within_available
 from muster.model.errors import InputError
 from muster.model.text import printable
 
-_COMMANDS = {
+COMMANDS = {
     "plan": "decide from files where each workload's pods would go",
     "defrag": "show from files which workloads to move so that the waiting ones fit",
     "explain": "say why a job has its queue and its nodes, or what it waits for",
@@ -43,18 +43,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
+    return build_parser(arguments[:1]).parse_args(arguments)
+
+
+def build_parser(loaded: Container[str]) -> argparse.ArgumentParser:
+    """Only the commands that are `loaded` get their flags."""
     parser = argparse.ArgumentParser(
         prog="muster", description="Queue classification and gang placement for Kueue."
     )
     parser.add_argument("--version", action="version", version=f"muster {version('kueue-muster')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if arguments[:1] == [name]:
+        if name in loaded:
             module = importlib.import_module(f"muster.cli.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    return parser.parse_args(arguments)
+    return parser
 
 
 def _run(args: argparse.Namespace) -> int:

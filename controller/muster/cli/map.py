@@ -35,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("domain", nargs="?", metavar="DOMAIN", help="show only this domain or node, such as r7 or a/b2/r7")
     add("--level", help="the narrowest level to list, such as rack or node; default: what fits a screen")
-    add("--policy", metavar="NAME", help="the PlacementPolicy whose levels to use")
+    add(
+        "--policy",
+        metavar="NAME",
+        help="the PlacementPolicy whose levels to use; default: the one called default, or else a check's",
+    )
     add_file_arguments(parser, required=False)
     add_html_argument(parser)
     add_user_arguments(parser)

@@ -8,7 +8,8 @@ from muster.quota.configuration import USUAL_CONFIG_MAP
 def add_process_arguments(parser: argparse.ArgumentParser, *, listen: str) -> None:
     """Adds --listen, which is parsed into a host and a port, --kubeconfig, --log-level and --kueue-config."""
     add = parser.add_argument
-    add("--listen", type=_address, default=listen, metavar="HOST:PORT", help="default: %(default)s")
+    serves = "where it serves, with /metrics, /healthz and /readyz; default: %(default)s"
+    add("--listen", type=_address, default=listen, metavar="HOST:PORT", help=serves)
     add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or else the pod's ServiceAccount")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="default: info")
     add_kueue_config_argument(parser)

@@ -31,9 +31,15 @@ class Metrics:
 
         self.leader = gauge("leader", "Whether this process holds the lease.")
         self.leader_changes = counter("leader_changes", "Times that this process has become the leader.")
-        self.synced = gauge("cache_synced", "Whether the kind has been listed and is watched.", ("kind",))
+        self.synced = gauge(
+            "cache_synced",
+            "Whether the kind is listed and watched, or Kueue's Configuration has been read.",
+            ("kind",),
+        )
         self.watch_errors = counter("watch_errors", "Lists and watches that failed.", ("kind",))
-        self.writes = counter("api_writes", "Writes to the API server.", ("kind", "result"))
+        self.writes = counter(
+            "api_writes", "The leader's writes: ok, conflict (which is normal) or error.", ("kind", "result")
+        )
 
         sizes = (1, 2, 3, 5, 10, 15, 25, 50, 100)
         self.batch_size = histogram("batch_size", "Workloads in a batch.", buckets=sizes)
@@ -46,23 +52,37 @@ class Metrics:
         )
         self.plans = counter("plans", "The solver's answers.", ("verdict", "optimal"))
         self.outcomes = counter("workload_outcomes", "What happened to Workloads.", ("outcome",))
-        self.evictions = counter("evictions", "Admitted Workloads that were stopped.", ("class", "cause"))
+        self.evictions = counter(
+            "evictions",
+            "Admitted Workloads that were stopped. The cause kueue is not Muster's.",
+            ("class", "cause"),
+        )
         self.comparisons = counter("shadow_comparisons", "What shadow mode found.", ("result",))
 
         self.backlog = gauge("batch_backlog", "Workloads that wait for a batch.")
         self.waiting = gauge("waiting_workloads", "Workloads that found no room, parked or with quota.")
         self.parked = gauge(
-            "parked_workloads", "Workloads kept out of Kueue's queue.", ("cluster_queue", "reason")
+            "parked_workloads",
+            "Workloads that Kueue does not count as pending. They wait for room, for quota, "
+            "for order in a StrictFIFO queue, or for some other cause.",
+            ("cluster_queue", "reason"),
         )
         self.booked = gauge("booked_slots", "Slots held for pods not yet bound.")
-        self.held = gauge("held_nodes", "Nodes on which room is held.", ("reason",))
+        self.held = gauge(
+            "held_nodes", "Nodes on which room is held, by a Placement's hold.reason.", ("reason",)
+        )
         self.gated = gauge("gated_pods", "Pods that wait to be pinned.")
-        self.oldest = gauge("oldest_wait_seconds", "The longest that a Workload now waits.", ("class",))
-        self.driver = gauge("driver_wait_seconds", "The longest that a Spark driver now waits.")
+        self.oldest = gauge(
+            "oldest_wait_seconds", "The longest that a Workload now waits, for quota or for room.", ("class",)
+        )
+        self.driver = gauge(
+            "driver_wait_seconds",
+            "The longest that a Spark driver now waits, to start or for an executor's node.",
+        )
         self.free = gauge("free_accelerators", "Free accelerators on usable nodes.")
         self.fragmented = gauge("fragmented_accelerators", "Free accelerators on partly used nodes.")
         self.largest_nodes = gauge(
-            "largest_gang_nodes", "The most whole free nodes in one domain.", ("level",)
+            "largest_gang_nodes", "The most whole free nodes in one domain, or in the cluster.", ("level",)
         )
         self.largest_accelerators = gauge(
             "largest_gang_accelerators", "The most free accelerators in one domain.", ("level",)

@@ -171,7 +171,8 @@ spec:
                         may leave them.
                       type: object
                     nodes:
-                      description: The node of each pod, in rank order.
+                      description: The node of each pod, in rank order. An empty name is a slot for which no pod
+                        is due.
                       items:
                         type: string
                       type: array
@@ -198,7 +199,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: What has been wrong with the plan's pods for a while, and since when. Time limits run
-                  from then.
+                  from then. The keys are Unschedulable, NoRepair, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
+                  ReplacingPods, MemberFailed and InternalError.
                 type: object
               protectedUntil:
                 description: Others were evicted for it, so it is no victim itself until its pods run, or until

@@ -110,7 +110,7 @@ spec:
                           minItems: 1
                           type: array
                         labelSelector:
-                          description: The object's own labels. Whoever submits it can write any, so grant nothing
+                          description: The object's labels, or a pod's owner's. Anyone can write any, so grant nothing
                             on these alone.
                           properties:
                             matchExpressions:
@@ -217,7 +217,8 @@ spec:
                           minItems: 1
                           type: array
                         requests:
-                          description: Ranges of requested resources, all of which must hold.
+                          description: Ranges for the requests of all its pods together, before a LimitRange. A
+                            Deployment counts one pod.
                           items:
                             description: How much of a resource all pods of the workload request together. A Deployment
                               counts one pod.
@@ -244,7 +245,8 @@ spec:
                           minItems: 1
                           type: array
                         users:
-                          description: The submitting user. If groups is set too, it is enough to be in either list.
+                          description: The submitter, which for a CronJob's Jobs is its controller. Being in users
+                            or in groups is enough.
                           items:
                             maxLength: 512
                             minLength: 1
@@ -275,7 +277,7 @@ spec:
                           minimum: 1
                           type: integer
                         podPriorityClass:
-                          description: The pods' PriorityClass, which kube-scheduler and the kubelet use.
+                          description: The pods' PriorityClass. Their own priority and preemptionPolicy are dropped.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string

@@ -1,6 +1,6 @@
 """The soft score, which chooses among placements that are equally tight or equally well spread. Lower wins.
 
-docs/placement.md lists the penalties in their order of strength at the default weights, on one node.
+docs/reference/placement.md lists the penalties by their strength at the default weights, on one node.
 """
 
 from collections.abc import Callable
