@@ -35,7 +35,11 @@ def generated() -> Iterator[tuple[Path, str]]:
 
 def _resources() -> Iterator[str]:
     yield "# Resources"
-    yield "All are of `muster.dev/v1alpha1`. These are the fields of each `spec`."
+    yield (
+        "All are of `muster.dev/v1alpha1`. These are the fields of each `spec`. A policy's condition `Ready` "
+        "has the reason `Valid`, `Invalid`, `UnknownLevel` or `BrokenRules`. "
+        "With the last two it still applies."
+    )
     definitions = [yaml.safe_load(text)["spec"] for text in crds.files().values()]
     for crd in sorted(definitions, key=lambda crd: crd["scope"]):
         spec = crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]

@@ -15,10 +15,10 @@ def test_the_first_job_shares_a_node_and_the_next_waits_for_its_rack(world):
     world.add_nodes(*gpu_nodes("a0", "a1", zone="z", block="b", rack="a"))
     world.add_nodes(*gpu_nodes("b0", zone="z", block="b", rack="b"))
 
-    hello = world.create(in_namespace(manifests()["docs/install.md Job"], world.namespace))
+    hello = world.create(in_namespace(manifests()["docs/install.md Job/hello"], world.namespace))
     assert len(per_node(world.wait_running(hello, 3))) == 1
 
-    finetune = world.create(in_namespace(manifests()["docs/jobs.md Job"], world.namespace))
+    finetune = world.create(in_namespace(manifests()["docs/jobs.md Job/finetune"], world.namespace))
     explain = (world.site.kubeconfig, "explain", "finetune", "-n", world.namespace)
     world.wait(lambda: "finetune: WaitingForRoom" in muster(*explain).out, "it to wait")
     world.add_nodes(*gpu_nodes("a2", zone="z", block="b", rack="a"))

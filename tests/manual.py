@@ -19,6 +19,5 @@ def samples(*languages):
 
 
 def manifests():
-    return {
-        f"{page} {obj['kind']}": obj for page, text in samples("yaml") for obj in yaml.safe_load_all(text)
-    }
+    found = ((page, obj) for page, text in samples("yaml") for obj in yaml.safe_load_all(text))
+    return {f"{page} {obj['kind']}/{obj['metadata']['name']}": obj for page, obj in found}

@@ -63,8 +63,8 @@ class Metrics:
         self.waiting = gauge("waiting_workloads", "Workloads that found no room, parked or with quota.")
         self.parked = gauge(
             "parked_workloads",
-            "Workloads that Kueue does not count as pending. They wait for room, for quota, "
-            "for order in a StrictFIFO queue, or for some other cause.",
+            "Workloads that Kueue does not count as pending. The reason is room, quota, "
+            "order (behind the head of a StrictFIFO queue) or other.",
             ("cluster_queue", "reason"),
         )
         self.booked = gauge("booked_slots", "Slots held for pods not yet bound.")
