@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from muster.api import keys
 from muster.core.events import Solved
 from muster.scheduling.requests import Lane
@@ -97,10 +99,13 @@ def refused_requeue():
     return stage
 
 
-def test_a_requeue_that_could_not_be_written_is_dropped_once_the_pods_run():
+@pytest.mark.parametrize("refused_for", [0, 5, 10])
+@pytest.mark.parametrize("bound_for", [0.5, 20])
+def test_a_requeue_that_could_not_be_written_is_dropped_once_the_pods_run(refused_for, bound_for):
     stage = refused_requeue()
+    stage.run(refused_for)
     stage.bind("gang-0", "gang-1")
-    stage.run(20)
+    stage.run(bound_for)
     stage.withheld = set()
     stage.run(20)
     assert stage.state("gang") == "Ready"

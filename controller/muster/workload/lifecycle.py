@@ -9,7 +9,7 @@ from muster.model.fields import Fields
 from muster.model.parking import is_parked
 from muster.workload import admission, eviction, former_tas, holding, parking, running, steered, waiting
 from muster.workload.decision import Decision
-from muster.workload.info import PlanProblem, WorkloadInfo
+from muster.workload.info import History, PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
 from muster.workload.phase import Phase
 from muster.workload.placements import PROBLEM_STORED_SECONDS, keeps_slots_until
@@ -17,6 +17,8 @@ from muster.workload.state import ClusterState
 
 _PAUSE_AFTER_ERROR_SECONDS = 5.0
 _VERDICT_SECONDS = 15.0
+_DESPITE_BOUND_PODS = {PlanProblem.STALE_PODS, PlanProblem.MEMBER_FAILED}
+"""The problems for which a gang is stopped although all its pods have nodes."""
 
 
 def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
@@ -63,7 +65,9 @@ def _withdraws_verdict(decision: Decision) -> bool:
         return False
     if info.verdict.state is State.READY:
         return False
-    if not (_has_mended_itself(state, info) or decision.is_past(info.verdict_at + _VERDICT_SECONDS)):
+    if not (
+        _has_mended_itself(info, info.history_before) or decision.is_past(info.verdict_at + _VERDICT_SECONDS)
+    ):
         return False
     decision.update(verdict=None)
     decision.remember(broken_plans=info.history_before.broken_plans, moved_at=info.history_before.moved_at)
@@ -71,11 +75,14 @@ def _withdraws_verdict(decision: Decision) -> bool:
     return True
 
 
-def _has_mended_itself(state: ClusterState, info: WorkloadInfo) -> bool:
-    """Whether the pods for which it is to be requeued have been bound before that was sent."""
+def _has_mended_itself(info: WorkloadInfo, before: History) -> bool:
+    """Whether it is to be stopped for a broken plan, and all its pods have been bound since.
+
+    A write that has been sent may still land, but it is not sent again.
+    """
     is_whole = info.assumed is not None and not info.assumed.slots.unbound()
-    was_stuck = PlanProblem.UNSCHEDULABLE in info.problems
-    return is_whole and was_stuck and ("Workload", info.key) not in state.cache.pending
+    was_broken = info.history.broken_plans != before.broken_plans
+    return is_whole and was_broken and _DESPITE_BOUND_PODS.isdisjoint(info.problems)
 
 
 def _without_quota(decision: Decision) -> None:
