@@ -39,7 +39,10 @@ class Stranded:
 
     def _is_behind_another(self, workload):
         def position(obj):
-            return -obj["spec"].get("priority", 0), obj["metadata"]["creationTimestamp"]
+            """Kueue orders one that a check has evicted by the time of that eviction."""
+            evicted = is_true(obj, "Evicted") or {}
+            sent_back = evicted.get("reason") == "AdmissionCheck" and evicted["lastTransitionTime"]
+            return -obj["spec"].get("priority", 0), sent_back or obj["metadata"]["creationTimestamp"]
 
         return any(
             other is not workload and position(other) <= position(workload)
