@@ -105,9 +105,20 @@ def test_the_gang_with_a_hold_does_not_wait_for_the_pause_that_failed_solves_hav
     stage.occupy("a1")
     stage.submit("gang", size=2)
     assert "holding 2 nodes" in stage.message("gang")
-    stage.core.backlog.solved(("default", "other"), seconds_wasted=100)
+    stage.core.backlog.solved(("default", "gang"), seconds_wasted=100)
     stage.vacate("a1")
     assert stage.running("gang") == ["a1", "a2"]
+
+
+def test_a_solve_that_stalled_pauses_the_retries_no_longer_than_one_that_ran_to_its_limit():
+    stage = TeamStage({"waiting": {"keepQuotaSeconds": 3600}}, a=1)
+    stage.occupy("a1")
+    stage.submit("gang")
+    stage.core.backlog.solved(("default", "gang"), seconds_wasted=100)
+    stage.vacate("a1")
+    assert stage.running("gang") == []
+    stage.run(9)
+    assert stage.running("gang") == ["a1"]
 
 
 def test_one_that_could_not_be_planned_is_tried_again_when_its_cause_has_gone():

@@ -115,9 +115,8 @@ class Backlog:
         self._end_search(key)
         self._screened = None
         if seconds_wasted:
-            self._next_retries_at = (
-                max(self._next_retries_at, self._state.now) + _PAUSE_FACTOR * seconds_wasted
-            )
+            pause = _pause_after(seconds_wasted, self._state.workloads[key])
+            self._next_retries_at = max(self._next_retries_at, self._state.now) + pause
 
     def defer(self, key: Key, nodes: frozenset[str]) -> None:
         self._solving.discard(key)
@@ -223,8 +222,13 @@ def _needs_to_await(info: WorkloadInfo) -> Needs | None:
     return None if info.reservation or attempt.generation < 0 else attempt.remedy.needs
 
 
+def _pause_after(seconds: float, info: WorkloadInfo) -> float:
+    """A solve that overran its limit, as on a machine that stalled, says nothing of what the next costs."""
+    return _PAUSE_FACTOR * min(seconds, info.policy.time_limit_milliseconds / 1000)
+
+
 def _retry_at(info: WorkloadInfo) -> float:
     assert info.wait is not None
     attempt = info.wait.attempt
-    pause = _PAUSE_FACTOR * min(attempt.plan.seconds, info.policy.time_limit_milliseconds / 1000)
+    pause = _pause_after(attempt.plan.seconds, info)
     return attempt.at + max(_SHORTEST_PAUSE_SECONDS, attempt.plan.seconds + pause)
