@@ -131,12 +131,17 @@ def test_pods_with_claims_bring_their_own_nodes_under_an_autoscaler():
     assert "its pending pods are to bring the nodes" in stage.check("gang")["message"]
 
 
-def test_pods_with_claims_pass_through_if_no_search_decides(monkeypatch):
-    monkeypatch.setattr("muster.scheduling.batch.solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "no time"))
-    stage = stage_with(several(1))
-    stage.reserve("gang", claiming("any"))
-    stage.run(120)
-    assert stage.check("gang")["message"].startswith("Passed through unpinned: it was not found out in time")
+@pytest.mark.parametrize("undecided_for", [1, 20, 120])
+def test_pods_with_claims_wait_for_a_search_that_decides(monkeypatch, undecided_for):
+    stage = stage_with(several(1), waiting={"keepQuotaSeconds": 600}, holds={"enabled": False})
+    with monkeypatch.context() as slow:
+        slow.setattr("muster.scheduling.batch.solve", lambda *_, **__: Plan(Verdict.UNDECIDED, "no time"))
+        stage.reserve("gang", claiming("any"))
+        stage.run(undecided_for)
+    assert stage.state("gang") == "Pending" and stage.check("gang")["message"].startswith("Undecided")
+    stage.add_nodes("without-devices")
+    stage.run(60)
+    assert (stage.state("gang"), stage.nodes("gang")) == ("Ready", ["a"])
 
 
 def test_pods_pass_through_if_their_selector_is_too_costly_for_muster():

@@ -21,7 +21,6 @@ from muster.workload.reports import Outcome
 
 UNPINNED = "no room was found for it, and its pending pods are to bring the nodes"
 
-_DEVICES_UNDECIDED = "it was not found out in time whether there are devices for it"
 _MESSAGE_SECONDS = 5.0
 """The least time between two changes of the reason shown, each of which is a write and an event."""
 _PARKED_MESSAGE_SECONDS = 60.0
@@ -136,15 +135,10 @@ def why_unpinned(info: WorkloadInfo, gang: Gang, *, is_short: bool) -> str:
     is_spread = any(spread.required for spread in gang.gang_spreads)
     if is_confined or is_spread:
         return ""
-    has_claims, provisioning = (
-        any(shape.claim_sources for shape in gang.open_shapes()),
-        info.policy.provisioning,
-    )
-    if is_short and (
-        provisioning.method is Method.ADMIT_UNPINNED or (has_claims and provisioning.has_autoscaler)
-    ):
-        return UNPINNED
-    return _DEVICES_UNDECIDED if has_claims and info.undecided_searches else ""
+    supply = info.policy.provisioning
+    has_claims = any(shape.claim_sources for shape in gang.open_shapes())
+    brings_nodes = supply.method is Method.ADMIT_UNPINNED or (has_claims and supply.has_autoscaler)
+    return UNPINNED if is_short and brings_nodes else ""
 
 
 def told(reason: str, status: str, *, hopeful: bool) -> str:
