@@ -74,10 +74,11 @@ def refused_preemption():
     return stage
 
 
-def test_an_eviction_that_could_not_be_written_ends_with_its_preemptor():
+@pytest.mark.parametrize("gone_for", [0.1, 5, 20])
+def test_an_eviction_that_could_not_be_written_ends_with_its_preemptor(gone_for):
     stage = refused_preemption()
     stage.delete("Workload", "high")
-    stage.run(20)
+    stage.run(gone_for)
     stage.withheld = set()
     stage.run(20)
     assert stage.state("low") == "Ready"

@@ -128,7 +128,12 @@ class Decision:
         self.log(Outcome.REJECTED, reason)
 
     def _stop(self, verdict: CheckState, outcome: Outcome, cause: Cause | None) -> None:
-        self.update(verdict=verdict, verdict_at=self.state.now, history_before=self.before.history)
+        self.update(
+            verdict=verdict,
+            verdict_at=self.state.now,
+            verdict_cause=cause,
+            history_before=self.before.history,
+        )
         if outcome is not Outcome.PARKED:  # its reason has had an event already
             self.warn(outcome.title(), verdict.message)
         if cause:

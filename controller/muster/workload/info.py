@@ -20,6 +20,7 @@ from muster.quota.preemption import Reservation
 from muster.scheduling.options import Nomination
 from muster.scheduling.remedies import Remedy
 from muster.workload.phase import Phase, phase
+from muster.workload.reports import Cause
 
 _DEFAULT_POLICY = PlacementPolicySpec.model_construct()
 
@@ -130,6 +131,7 @@ class WorkloadInfo:
     verdict: CheckState | None = None
     """The Retry, Rejected or pass-through that has been decided on. It lasts until the next reservation."""
     verdict_at: float = 0.0
+    verdict_cause: Cause | None = None
     history_before: History | None = None
     """As it was before a Retry or Rejected was counted in it."""
     protected_until: float = 0.0

@@ -9,10 +9,11 @@ from muster.model.fields import Fields
 from muster.model.parking import is_parked
 from muster.workload import admission, eviction, former_tas, holding, parking, running, steered, waiting
 from muster.workload.decision import Decision
-from muster.workload.info import History, PlanProblem, WorkloadInfo
+from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
 from muster.workload.phase import Phase
 from muster.workload.placements import PROBLEM_STORED_SECONDS, keeps_slots_until
+from muster.workload.reports import Cause
 from muster.workload.state import ClusterState
 
 _PAUSE_AFTER_ERROR_SECONDS = 5.0
@@ -65,9 +66,7 @@ def _withdraws_verdict(decision: Decision) -> bool:
         return False
     if info.verdict.state is State.READY:
         return False
-    if not (
-        _has_mended_itself(info, info.history_before) or decision.is_past(info.verdict_at + _VERDICT_SECONDS)
-    ):
+    if not (_has_lost_its_cause(state, info) or decision.is_past(info.verdict_at + _VERDICT_SECONDS)):
         return False
     decision.update(verdict=None)
     decision.remember(broken_plans=info.history_before.broken_plans, moved_at=info.history_before.moved_at)
@@ -75,14 +74,16 @@ def _withdraws_verdict(decision: Decision) -> bool:
     return True
 
 
-def _has_mended_itself(info: WorkloadInfo, before: History) -> bool:
-    """Whether it is to be stopped for a broken plan, and all its pods have been bound since.
+def _has_lost_its_cause(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether it is a victim that no hold wants any more, or had a broken plan and is now bound whole.
 
     A write that has been sent may still land, but it is not sent again.
     """
+    if info.verdict_cause in (Cause.PREEMPTED, Cause.MOVED):
+        return not any(info.key in hold.victims for hold in state.holds.values())
     is_whole = info.assumed is not None and not info.assumed.slots.unbound()
-    was_broken = info.history.broken_plans != before.broken_plans
-    return is_whole and was_broken and _DESPITE_BOUND_PODS.isdisjoint(info.problems)
+    was_broken = info.history_before and info.history.broken_plans != info.history_before.broken_plans
+    return bool(is_whole and was_broken and _DESPITE_BOUND_PODS.isdisjoint(info.problems))
 
 
 def _without_quota(decision: Decision) -> None:
