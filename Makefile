@@ -29,8 +29,6 @@ lint: venv ## Lint, format, types, import layers and generated files
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BIN)/python -m muster.api.crds "$$fresh" && \
-		{ diff -ru crds "$$fresh" || { echo "error: crds/ is out of date; run make generate" >&2; exit 1; }; }
 	$(BIN)/python -m e2e.generate --check
 
 unit: venv ## The tests that need no cluster
@@ -71,7 +69,6 @@ bench-devices: venv ## Time a gang and measure memory on 5,000 nodes, with DRA a
 	$(BIN)/python -m e2e.bench.devices $(ARGS)
 
 generate: venv ## Write crds/, config/install.yaml and the reference pages from their sources
-	$(BIN)/python -m muster.api.crds crds
 	$(BIN)/python -m e2e.generate
 
 lock: ## Write requirements.lock from pyproject.toml (needs uv)

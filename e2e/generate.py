@@ -1,4 +1,4 @@
-"""Write the chart's copy of crds/, config/install.yaml and the manual's reference pages."""
+"""Write crds/, the chart's copy of it, config/install.yaml and the manual's reference pages."""
 
 import argparse
 from itertools import chain

@@ -8,6 +8,7 @@ from e2e.cluster.muster import CONFIG, INSTALL, NAMESPACE
 from e2e.cluster.programs import conda_program
 from e2e.cluster.site import REPOSITORY
 from e2e.cluster.steps import SetupError
+from muster.api import crds
 
 CHART = CONFIG / "chart"
 
@@ -38,8 +39,8 @@ def render(*flags: str, namespace: str = NAMESPACE) -> str:
 
 def generated() -> Iterator[tuple[Path, str | None]]:
     """Each file with its text, or with None if it should not exist. The last is made from the others."""
-    copies = CHART / "files" / "crds"
-    crds = {path.name: path.read_text() for path in (REPOSITORY / "crds").glob("*.yaml")}
-    for name in sorted({*crds, *(path.name for path in copies.glob("*"))}):
-        yield copies / name, crds.get(name)
+    wanted = crds.files()
+    for folder in (REPOSITORY / "crds", CHART / "files" / "crds"):
+        for name in sorted({*wanted, *(path.name for path in folder.glob("*"))}):
+            yield folder / name, wanted.get(name)
     yield INSTALL, _HEAD + render()
