@@ -193,12 +193,18 @@ def test_the_shares_of_one_gpu_make_way_for_a_whole_one():
     assert (stage.victims(), stage.running("urgent")) == (["y"], ["a1"])
 
 
-def test_nothing_is_evicted_for_claims_that_kueue_refuses():
+@pytest.mark.parametrize(
+    "reasons",
+    [("Inadmissible",) * 2, ("Misconfigured", "Inadmissible"), ("DRAResourcesUnresolved",) * 2],
+    ids=lambda reasons: reasons[0],
+)
+def test_nothing_is_evicted_for_claims_that_kueue_refuses(reasons):
     stage = Claimants(BIG_AND_SMALL, EACH_HELD)
     stage.kueue.is_stopped, stage._template = True, "big"
     stage.create("urgent", priority=9)
     refused = [
-        condition(kind, "False") | {"reason": "Inadmissible"} for kind in ("QuotaReserved", "Requeued")
+        condition(kind, "False") | {"reason": reason}
+        for kind, reason in zip(("QuotaReserved", "Requeued"), reasons, strict=True)
     ]
     stage.patch("Workload", "urgent", status={"conditions": refused})
     stage.run(10)

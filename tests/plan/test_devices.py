@@ -520,6 +520,16 @@ IN_MAIN = {"kueue.x-k8s.io/queue-name": "main"}
             2,
         ),
         "both": ([BACKING, mapped(GPU), claim_template("t", request(2))], claiming("t", gpus=1), 3),
+        "but not under adminAccess": (
+            [
+                CLASS,
+                mapped(GPU),
+                claim_template("t", request(2)),
+                claim_template("a", request(adminAccess=True)),
+            ],
+            claiming("t", "a"),
+            2,
+        ),
         "a partition, by the most of a counter": (
             [CLASS, mapped(GPU, sources=BY_COUNTER), claim_template("t", request())],
             claiming("t"),

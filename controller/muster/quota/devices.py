@@ -11,13 +11,15 @@ from muster.model.dra.slices import Traits
 from muster.model.fields import Fields
 from muster.model.workload import Workload
 
+_REFUSED = ("Inadmissible", "DRAResourcesUnresolved")  # the second from Kueue v0.20
+
 
 def is_inadmissible(workload: Workload) -> bool:
     """Whether Kueue has refused its claims, as it does for a class that is not mapped."""
     conditions = Fields(workload.raw)["status"].each("conditions")
     reasons = {condition.text("type"): condition.text("reason") for condition in conditions}
-    return reasons.get("Requeued") == "Inadmissible" and reasons.get("QuotaReserved") in (
-        "Inadmissible",
+    return reasons.get("Requeued") in _REFUSED and reasons.get("QuotaReserved") in (
+        *_REFUSED,
         "Misconfigured",
     )
 
@@ -46,7 +48,7 @@ def with_device_quota(
     for request in requests_in(
         tuple(filter(None, (devices.templates.get((namespace, name)) for name in names)))
     ):
-        if mapping := mappings.get(request.device_class):
+        if not request.is_admin and (mapping := mappings.get(request.device_class)):
             charges[mapping.text("name")] += request.number * _charge_for_one(request, mapping, devices)
     charges.update({name: amount for name, amount in counted.items() if name not in backed})
     return dict(+charges)
