@@ -179,6 +179,12 @@ class Stage:
         self._take(actions)
         return actions
 
+    def hold_back(self, kind, name):
+        """Gives the object's changes that the core has yet to see, for a later `step`."""
+        unseen = [change for change in self._changes if (change.kind, change.key[1]) == (kind, name)]
+        self._changes = [change for change in self._changes if change not in unseen]
+        return unseen
+
     def solve(self):
         requests, self.unsolved = self.unsolved, []
         self._events += [Solved(request, request.run(lambda: self.now)) for request in requests]

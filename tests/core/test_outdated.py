@@ -7,14 +7,14 @@ import pytest
 from muster.api import keys
 from muster.core.events import Solved
 from muster.scheduling.requests import Lane
-from muster.workload.reports import Event
+from muster.workload.reports import Cause, Event, Evicted
 from tests.builders import HOSTNAME, affinity, affinity_term, node, pod, template
 from tests.core.stage import Stage
 from tests.core.supply import REFUSED
 from tests.core.test_deadlines import unschedulable
 from tests.core.test_maintenance import IN_RACK, at, lose, running
 from tests.core.test_pods_without_slots import OF_JOB
-from tests.core.test_room import batch, preempting, run_job
+from tests.core.test_room import batch, hold_of, preempting, run_job, stop
 
 GATHERING = {"batching": {"windowMilliseconds": 100}}
 
@@ -90,6 +90,43 @@ def test_it_is_carried_out_if_it_is_still_wanted():
     stage.withheld = set()
     stage.run(20)
     assert stage.state("low") == "Parked"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("overlap", [0.1, 3, 20])
+def test_a_gang_that_counted_on_anothers_victim_evicts_it_once_the_other_has_gone(overlap, restarts):
+    stage = preempting("n1")
+    run_job(stage, "low")
+    stage.withheld = {"Workload"}
+    stage.reserve("high", batch(4), priority=5)
+    stage.run(1)
+    stage.reserve("heir", batch(4), priority=4)
+    stage.run(overlap)
+    assert [victim["name"] for victim in hold_of(stage, "heir")["evictions"]] == ["low"]
+    stage.delete("Workload", "high")
+    if restarts:
+        stage.restart()
+    stage.run(12)
+    stage.withheld = set()
+    stage.run(20)
+    assert stage.state("low") == "Parked"
+
+
+def test_an_eviction_that_has_landed_unseen_stays_musters_when_its_preemptor_goes():
+    stage = preempting("n1")
+    run_job(stage, "low")
+    stage.reserve("high", batch(8), priority=5)
+    while stage.state("low") != "Parked":
+        stage.solve()
+        stage.step()
+    unseen = stage.hold_back("Workload", "low")
+    stage.delete("Workload", "high")
+    stage.step()
+    stage.step(*unseen)
+    stop(stage, "low")
+    stage.clear_quota("low")
+    stage.run(1)
+    assert [effect.cause for effect in stage.effects if isinstance(effect, Evicted)] == [Cause.PREEMPTED]
 
 
 def refused_requeue():

@@ -50,7 +50,7 @@ class Eviction(ApiModel):
     name: str
     """Its name."""
     reservation: str
-    """The quota reservation that it loses. Once that has ended, it is not evicted again."""
+    """The quota reservation that it loses, and no later one. Empty if it leaves for another cause."""
 
 
 class HoldSpec(ApiModel):
@@ -70,6 +70,8 @@ class HoldSpec(ApiModel):
     """When the room will be free. Jobs that are sure to end before then may use it."""
     evictions: list[Eviction] = Field(default_factory=list)
     """The Workloads that are evicted or moved for it."""
+    by_kueue: bool | None = None
+    """Whether Kueue is to evict them, for quota."""
 
 
 class PlacementSpec(ApiModel):

@@ -63,3 +63,5 @@ class PendingWrite:
     since: float
     is_overtaken: bool = False
     """The API server has answered with a conflict, so the watch is behind."""
+    has_failed: bool = False
+    """The last of them was answered with an error."""

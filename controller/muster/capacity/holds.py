@@ -51,13 +51,18 @@ class Hold:
     starts_by: float | None = None
     """When all that is in the way will have ended, if that is known and jobs may use the nodes until then."""
     victims: Mapping[Key, str] = field(default_factory=dict)
-    """The Workloads that are evicted or moved for it, each with the reservation that it is to lose."""
+    """The Workloads that are evicted or moved for it, each with the reservation that it is to lose.
+
+    That is empty for one that is not this hold's to evict.
+    """
     planned_at: float = -math.inf
     queue: str = ""
     assignment: FlavorAssignment | None = None
     """The quota with which the gang is to start there. If the hold `clears`, that is kept for it too."""
     is_cheapest: bool = False
     """It is proved that no less work could make way."""
+    by_kueue: bool = False
+    """Its victims are left to Kueue, which evicts them for quota."""
 
     @cached_property
     def bookings(self) -> list[NodePod]:
@@ -121,6 +126,7 @@ def hold_spec(hold: Hold) -> HoldSpec:
             Eviction(namespace=namespace, name=name, reservation=reservation)
             for (namespace, name), reservation in hold.victims.items()
         ],
+        by_kueue=hold.by_kueue or None,
     )
 
 
@@ -140,4 +146,5 @@ def read_hold(spec: HoldSpec, gang: Gang, queue: str, assignment: FlavorAssignme
         victims={(victim.namespace, victim.name): victim.reservation for victim in spec.evictions},
         queue=queue,
         assignment=assignment,
+        by_kueue=bool(spec.by_kueue),
     )

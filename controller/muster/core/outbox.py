@@ -43,7 +43,7 @@ class Outbox:
             if (target := write.target) not in self._busy:
                 pending = self._pending.get(target) or PendingWrite((), now)
                 others = (sent for sent in pending.writes if sent != write)
-                self._pending[target] = replace(pending, writes=(*others, write))
+                self._pending[target] = replace(pending, writes=(*others, write), has_failed=False)
                 self._busy[target] = write
                 self._timers.set(target)
                 self._sent.append(write)
@@ -66,6 +66,7 @@ class Outbox:
         if result is WriteResult.CONFLICT:
             self._pending[target] = replace(self._pending[target], is_overtaken=True)
         if result is WriteResult.ERROR:
+            self._pending[target] = replace(self._pending[target], has_failed=True)
             failures = self._failures[target] = self._failures.get(target, 0) + 1
             seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_RETRY_SECONDS)
             seconds *= self._jitter.uniform(1, 1.5)

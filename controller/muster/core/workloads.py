@@ -100,7 +100,9 @@ class Workloads:
             state.holds.pop(key, None)
             if hold:
                 state.holds[key] = hold
-            self.dirty |= dict.fromkeys(old_hold.victims if old_hold else ())
+            if old_hold and (victims := old_hold.victims.keys()):
+                sharing = (other for other, kept in state.holds.items() if victims & kept.victims.keys())
+                self.dirty |= dict.fromkeys([*victims, *(other for other in sharing if other != key)])
         if info and old:
             self._moves += info.history.moved_at[len(old.history.moved_at) :]
             if info.repairs != old.repairs:

@@ -93,8 +93,8 @@ def under_way(prospects: Prospects, hold: Hold) -> Start | None:
         for key in hold.victims
         if (reservation := prospects.admitted.quota_of(key)) and reservation.reserved_at <= hold.since
     ]
+    start = Start(hold.assignment or reserved, hold, by_kueue=bool(staying) and hold.by_kueue)
     is_musters = any(hold.victims.values())
-    start = Start(hold.assignment or reserved, hold, by_kueue=bool(staying) and not is_musters)
     is_cooling_down = is_musters and prospects.post_filter.now < hold.since + COOL_DOWN_SECONDS
     if hold.reason is HoldReason.MOVING or is_cooling_down:
         return start
@@ -129,7 +129,8 @@ def _by_kueue(prospects: Prospects, option: Option, departing: list[Victim]) -> 
     hold = prospects.post_filter.clearing(
         HoldReason.PREEMPTING, request, option.assignment, found.plan, victims
     )
-    return Start(option.assignment, replace(hold, victims=dict.fromkeys(hold.victims, "")), by_kueue=True)
+    hold = replace(hold, victims=dict.fromkeys(hold.victims, ""), by_kueue=True)
+    return Start(option.assignment, hold, by_kueue=True)
 
 
 def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:

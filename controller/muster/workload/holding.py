@@ -147,7 +147,17 @@ def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
         return False
     if hold.reason is HoldReason.MOVING and info.phase in (Phase.PLANNED, Phase.READY, Phase.ADMITTED):
         return any(info.key in other.victims for other in state.holds.values())
-    return hold.clears or info.policy.holds.enabled
+    return (hold.clears or info.policy.holds.enabled) and not _waits_in_vain(state, hold)
+
+
+def _waits_in_vain(state: ClusterState, hold: Hold) -> bool:
+    """Whether it counts on a Workload that was to leave for another cause, and now stays."""
+    return not hold.by_kueue and any(
+        victim.quota and victim.quota.reserved_at <= hold.since and not victim.is_leaving
+        for key, reservation in hold.victims.items()
+        if not reservation and (victim := state.workloads.get(key))
+        if not any(other.victims.get(key) == victim.reservation != "" for other in state.holds.values())
+    )
 
 
 def _turning_points(info: WorkloadInfo, now: float) -> list[float]:

@@ -77,8 +77,10 @@ def _withdraws_verdict(decision: Decision) -> bool:
 def _has_lost_its_cause(state: ClusterState, info: WorkloadInfo) -> bool:
     """Whether it is a victim that no hold wants any more, or had a broken plan and is now bound whole.
 
-    A write that has been sent may still land, but it is not sent again.
+    A write that is in flight or was accepted is waited for. One that has failed is not sent again.
     """
+    if (sent := state.cache.pending.get(("Workload", info.key))) and not sent.has_failed:
+        return False
     if info.verdict_cause in (Cause.PREEMPTED, Cause.MOVED):
         return not any(info.key in hold.victims for hold in state.holds.values())
     is_whole = info.assumed is not None and not info.assumed.slots.unbound()

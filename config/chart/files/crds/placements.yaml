@@ -60,6 +60,9 @@ spec:
               hold:
                 description: Room that is kept for the Workload, which cannot start on it yet.
                 properties:
+                  byKueue:
+                    description: Whether Kueue is to evict them, for quota.
+                    type: boolean
                   evictions:
                     description: The Workloads that are evicted or moved for it.
                     items:
@@ -72,8 +75,8 @@ spec:
                           description: Its namespace.
                           type: string
                         reservation:
-                          description: The quota reservation that it loses. Once that has ended, it is not evicted
-                            again.
+                          description: The quota reservation that it loses, and no later one. Empty if it leaves
+                            for another cause.
                           type: string
                       required:
                       - namespace
