@@ -50,8 +50,8 @@ def _resources() -> Iterator[str]:
 
 def _fields(schema: Json, prefix: str) -> Iterator[_Row]:
     for name, field in schema["properties"].items():
-        inner, path = field.get("items", field), prefix + name + "[]" * ("items" in field)
-        required = ", required" * (name in schema.get("required", ()))
+        inner, path = field.get("items", field), prefix + name + ("[]" if "items" in field else "")
+        required = ", required" if name in schema.get("required", ()) else ""
         yield f"`{path}`", _type(inner) + required, field["description"]
         if "properties" in inner and name not in _AS_IN_KUBERNETES:
             yield from _fields(inner, f"{path}.")
@@ -113,7 +113,7 @@ def _values(schema: Json, defaults: Json, prefix: str) -> Iterator[_Row]:
         if "properties" in field:
             yield from _values(field, default, f"{prefix}{name}.")
         else:
-            choices = f" One of {_type(field)}." * ("enum" in field)
+            choices = f" One of {_type(field)}." if "enum" in field else ""
             yield f"`{prefix}{name}`", f"`{json.dumps(default)}`", field["description"] + choices
 
 
@@ -140,9 +140,9 @@ def _metrics() -> Iterator[str]:
 def _metric(family: Metric, labels: Sequence[str]) -> _Row:
     def with_values(label: str) -> str:
         values = dict.fromkeys(sample.labels[label] for sample in family.samples)
-        return f"`{label}`" + f" ({', '.join(values)})" * bool(values)
+        return f"`{label}` ({', '.join(values)})" if values else f"`{label}`"
 
-    name = family.name + "_total" * (family.type == "counter")
+    name = f"{family.name}_total" if family.type == "counter" else family.name
     return f"`{name}`", family.type, ", ".join(map(with_values, labels)), family.documentation
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from muster.api import keys
 from muster.model.wishes import KUEUE_SPELLING
 from muster.offline.report import NEVER_ENOUGH
-from muster.scheduling.wording import HOPELESS
+from muster.scheduling.wording import UNRESOLVABLE
 from muster.solver.problem.filters import TAINTED
 
 Remedies = Sequence[tuple[str, str]]
@@ -74,7 +74,7 @@ _ROOM: Remedies = (
     ),
     (r"set nodeAffinityPolicy: Ignore", "Set nodeAffinityPolicy: Ignore in its topology spread constraint."),
     (r"cannot start: ([^;]+)", r"Put this right: \1."),
-    (re.escape(HOPELESS), "Waiting for other jobs will not help. Change the job, or have nodes added."),
+    (re.escape(UNRESOLVABLE), "Waiting for other jobs will not help. Change the job, or have nodes added."),
     (r"it fits at (\S+) level", r"Require one \1 instead, or only prefer the narrower level."),
     (
         r"it fits across (\S+)",

@@ -143,8 +143,8 @@ class Remedies:
             return _with_notes(Plan(Verdict.UNDECIDED, plan.reason), [note, wording.NO_TIME]), Remedy()
         if all(map(self._prospects.is_unresolvable, fewest)):
             plan = plan if failures else solve(self._prospects.cluster, request.gang, self._settings)
-            hopeless = Plan(Verdict.NO_FIT, f"{plan.reason}; {wording.HOPELESS}", unresolvable=True)
-            return hopeless, Remedy(needs=needs, is_refused_a_hold=True)
+            unresolvable = Plan(Verdict.NO_FIT, f"{plan.reason}; {wording.UNRESOLVABLE}", unresolvable=True)
+            return unresolvable, Remedy(needs=needs, is_refused_a_hold=True)
         tried = [option.assignment for option in self._failures]
         notes = [wording.also_tried(tried[0], tried[1:])] if tried else []
         if failures and not plan.blocked_by_headroom:

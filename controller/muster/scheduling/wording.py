@@ -11,7 +11,7 @@ from muster.quota.queues import FlavorResource
 from muster.scheduling.admitted import name_of
 from muster.solver.reasons.shortage import counted
 
-HOPELESS = "it would not fit even if the cluster were empty"
+UNRESOLVABLE = "it would not fit even if the cluster were empty"
 NO_TIME = "the time ran out in the search for Workloads to preempt"
 _MOST_NAMED = 5
 

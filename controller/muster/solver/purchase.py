@@ -70,19 +70,19 @@ def cheapest_nodes(
     market = _Market(cluster, gangs, offers, settings, held or {})
     served: list[Gang] = []
     found = None
-    hopeless = set()
+    unresolvable = set()
     untried = [list(gangs)] if gangs else []
     # Halving finds the few that cannot be served without a search for each of the many that can.
     while untried and (found is None or settings.seconds_left() > 0):
         part = untried.pop()
-        if not (part := [gang for gang in part if gang.outline not in hopeless]):
+        if not (part := [gang for gang in part if gang.outline not in unresolvable]):
             continue
         if trial := market.fit(served + part):
             served, found = served + part, trial
         elif len(part) > 1:
             untried += [part[len(part) // 2 :], part[: len(part) // 2]]
         elif market.is_plain(part[0]) and part[0].key not in (held or {}):
-            hopeless.add(part[0].outline)
+            unresolvable.add(part[0].outline)
     if found is None:
         return Purchase()
     return replace(market.cheapest(*found), served=frozenset(gang.key for gang in served))

@@ -104,10 +104,10 @@ class Pinning:
             if failed is not SEARCHING and PlanProblem.REPLACING_PODS not in decision.info.problems:
                 # kube-scheduler has tried every node for a pod that is tied to none.
                 no_room = failed.no_room if failed else slot not in self._slots.located
-                hopeless = troubles.has_lost_its_node(slot) and not troubles.is_running
+                unresolvable = troubles.has_lost_its_node(slot) and not troubles.is_running
                 is_overdue = slot in overdue and self._is_final(failed, PlanProblem.UNSCHEDULABLE)
                 is_overdue = is_overdue and self._is_seen_overdue(min(overdue))
-                troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
+                troubles.report(is_overdue, reason, unresolvable=unresolvable, no_room=no_room)
         return stuck
 
     def _is_seen_overdue(self, slot: Slot) -> bool:
@@ -209,8 +209,8 @@ class Pinning:
         )
         has_claims = any(shape.has_claims for shape in self._open.planned_gang.open_shapes())
         may_pass = has_claims and self._cache.cluster.storage.may_count_twice()
-        hopeless = no_room and not (self._troubles.started or may_pass)
-        self._troubles.report(is_overdue, reason, hopeless=hopeless, no_room=no_room)
+        unresolvable = no_room and not (self._troubles.started or may_pass)
+        self._troubles.report(is_overdue, reason, unresolvable=unresolvable, no_room=no_room)
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
         """All open slots at once. Where pods have started, one that has room does not wait for the rest."""

@@ -61,9 +61,11 @@ class Troubles:
         is_replaced = self._pods and all(pod.controlled for pod in self._pods)
         return stopping.is_made_of_pods(self._workload) and not is_replaced
 
-    def report(self, is_overdue: bool, reason: str, *, hopeless: bool = False, no_room: bool = False) -> None:
+    def report(
+        self, is_overdue: bool, reason: str, *, unresolvable: bool = False, no_room: bool = False
+    ) -> None:
         """Give up if the trouble has lasted too long. Where that may delete pods, never hurry."""
-        if is_overdue or (hopeless and self._knows_all_pins() and not self.pods_are_bare()):
+        if is_overdue or (unresolvable and self._knows_all_pins() and not self.pods_are_bare()):
             self.give_up(reason, no_room=no_room)
 
     def discard(self, pod: ManagedPod) -> None:

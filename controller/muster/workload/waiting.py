@@ -12,7 +12,7 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.needs import Needs
 from muster.scheduling.remedies import Remedy
-from muster.scheduling.wording import HOPELESS
+from muster.scheduling.wording import UNRESOLVABLE
 from muster.workload import holding
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since
@@ -135,15 +135,17 @@ def why_unpinned(info: WorkloadInfo, gang: Gang, *, is_short: bool) -> str:
     is_spread = any(spread.required for spread in gang.gang_spreads)
     if is_confined or is_spread:
         return ""
-    supply = info.policy.provisioning
+    provisioning = info.policy.provisioning
     has_claims = any(shape.claim_sources for shape in gang.open_shapes())
-    brings_nodes = supply.method is Method.ADMIT_UNPINNED or (has_claims and supply.has_autoscaler)
+    brings_nodes = provisioning.method is Method.ADMIT_UNPINNED or (
+        has_claims and provisioning.has_autoscaler
+    )
     return UNPINNED if is_short and brings_nodes else ""
 
 
 def told(reason: str, status: str, *, hopeful: bool) -> str:
     """The reason why a gang has no room, with what is being done to get nodes for it."""
-    return "; ".join(filter(None, (reason.replace(f"; {HOPELESS}", "") if hopeful else reason, status)))
+    return "; ".join(filter(None, (reason.replace(f"; {UNRESOLVABLE}", "") if hopeful else reason, status)))
 
 
 def _has_kept_quota(decision: Decision, wait: Wait, cleared_by: float) -> bool:
