@@ -330,3 +330,16 @@ def test_of_two_gangs_whose_held_room_has_shrunk_to_one_the_first_starts():
     stage.occupy("a1", gpus=4)
     stage.finish("ending")
     assert (stage.running("first"), stage.running("second")) == (["a1"], [])
+
+
+def test_a_job_that_is_woken_does_not_take_the_room_of_an_earlier_one_that_is_slow_to_solve():
+    stage = TeamStage(a=2)
+    stage.add_queue("default", {"a": 99}, preemption=LOWER)
+    stage.occupy("a1", gpus=8)
+    fill(stage, "low", ["a2"])
+    stage.submit("high", size=2, priority=9)
+    stage.submit("small")
+    stage.core.backlog.solved(("default", "high"), seconds_wasted=1.0)
+    stage.vacate("a1")
+    stage.run(10)
+    assert (stage.running("high"), stage.victims()) == (["a1", "a2"], ["low-a2"])

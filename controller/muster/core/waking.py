@@ -2,7 +2,7 @@
 
 Those with equal needs wait in one line, and none of them fits where the first does not. A line whose bound
 has just come true is solved at once. One that has failed in spite of its bound, or could only start by
-evicting, is solved when there is time for it.
+evicting, is solved when there is time for it, or before a later one that is woken could take its room.
 """
 
 import math
@@ -10,6 +10,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
@@ -22,6 +23,8 @@ from muster.workload.queue_order import in_kueues_order
 from muster.workload.state import ClusterState
 
 _ROUND_SIZE = 15
+_PRECEDENCE_SECONDS = 0.5
+"""How long the woken wait for the solves of earlier ones that are likely to fail again."""
 _REFRESH_SECONDS = 30.0
 """After this long a change has a line solved whatever its bound says, so that its reason stays true."""
 _REFRESH_PAUSE_SECONDS = 1.0
@@ -104,10 +107,20 @@ class Waking:
         chosen = in_kueues_order(state, urgent)[:_ROUND_SIZE]
         for info in chosen:
             self._entries[info.key][1].has_failed = True
+        earlier = self._before(chosen, others)
         others = sorted(others, key=lambda info: _attempt(info).at)[:_ROUND_SIZE]
         heads = (head for line in copies for head in self._first(line) if not is_scheduled(head.key))
         others += self._next_to_hold(heads, bound)
-        return Round(chosen + self._stalest(rest), others, len(urgent) > len(chosen))
+        return Round(earlier + chosen + self._stalest(rest), others, len(urgent) > len(chosen))
+
+    def _before(self, woken: list[WorkloadInfo], others: list[WorkloadInfo]) -> list[WorkloadInfo]:
+        """The foremost of the others that come before any of the woken."""
+        if not (woken and others):
+            return []
+        ordered = in_kueues_order(self._state, [*woken, *others])
+        found = [info for info in ordered[: max(map(ordered.index, woken))] if info not in woken]
+        spent = accumulate((_attempt(info).plan.seconds for info in found), initial=0.0)
+        return [info for info, seconds in zip(found, spent, strict=False) if seconds < _PRECEDENCE_SECONDS]
 
     def _leaving_pods(self) -> list[NodePod]:
         """With those of victims, whose quota is free before their pods are deleted."""
