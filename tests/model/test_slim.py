@@ -136,6 +136,15 @@ def test_replicas_that_come_together_share_one_shape():
     assert second is third and (first.labels["app"], second.labels["app"]) == ("a", "b")
 
 
+def test_pods_that_differ_only_in_their_hostname_and_token_volume_share_one_shape():
+    def with_token(name):
+        volume = {"name": f"kube-api-access-{name}", "projected": {"sources": []}}
+        return Fields(pod(name, template(volumes=[volume], hostname=name)))
+
+    footprints = Footprints()
+    assert footprints.shape_of(with_token("abcde")) is footprints.shape_of(with_token("fghij"))
+
+
 def test_the_lists_that_muster_writes_back_keep_fields_that_it_does_not_know():
     entries = [{"name": "other", "type": "Other", "tomorrow": 1, "podSetUpdates": [{"tomorrow": 1}]}]
     status = {"conditions": entries, "admissionChecks": entries, "tomorrow": 1}

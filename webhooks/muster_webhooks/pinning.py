@@ -9,6 +9,7 @@ def pin(draft: Draft) -> None:
     if draft.get(*LABELS, keys.PIN_LABEL) != "true":
         return
     gate(draft)
+    draft.remove((*LABELS, keys.PIN_LABEL))  # which spares the API server the conditions of two entries
     for key in (draft.get(*ANNOTATIONS, keys.UNSELECT) or "").split(","):
         draft.remove(("spec", "nodeSelector", key))
 

@@ -157,7 +157,9 @@ class Workloads:
         outbox.send(decision.writes, now)
         if is_clear := outbox.clear_at(first, now) <= now:
             outbox.send(decision.after_placement, now)
-        self.apply(decision)
+        is_idle = info is decision.before and not (write or decision.writes or decision.after_placement)
+        if not is_idle or info.verdict or decision.reports or decision.refusals:
+            self.apply(decision)  # or else its refresh has done all
         for eviction in decision.evictions if is_clear else ():
             self.apply(eviction)
             self.decide(eviction.info.key)

@@ -1,5 +1,6 @@
 """The shapes of pods that exist. Most are alike but for labels and node, so the rest is read once."""
 
+import re
 from dataclasses import replace
 
 import msgspec
@@ -9,9 +10,11 @@ from muster.model.podrules import REQUIRED
 from muster.model.shape import PodShape, ephemeral_claims, read_shape
 
 _MOST_KEPT = 4096
-_OWN_FIELDS = dict.fromkeys(("nodeName", "nodeSelector"))
+_OWN_FIELDS = dict.fromkeys(("nodeName", "nodeSelector", "hostname"))
 _HELD_FIELDS = ("resources", "allocatedResources", "containerStatuses", "initContainerStatuses", "conditions")
 _NAME_TERMS = "matchFields"
+_TOKEN_VOLUME = re.compile(rb"\xa4name\xb5kube-api-access-\w{5}")
+"""As MessagePack has it. The API server gives each pod's service account token a random name."""
 
 
 def own_shape(pod: Fields) -> PodShape:
@@ -44,7 +47,7 @@ class Footprints:
             return own_shape(pod)
         if b"LabelKeys" in key:  # matchLabelKeys and mismatchLabelKeys make its rules depend on its labels
             return own_shape(pod)
-        if (alike := self._alike.get(key)) is None:
+        if (alike := self._alike.get(key := _TOKEN_VOLUME.sub(b"", key))) is None:
             if len(self._alike) >= _MOST_KEPT:
                 self._alike.clear()
             return self._alike.setdefault(key, own_shape(pod))
