@@ -27,7 +27,7 @@ def main() -> None:
     which.add_argument(
         "--seeds", type=seed_range, default="1:201", metavar="A:B", help="from A to before B (default: 1:201)"
     )
-    parser.add_argument("--workers", type=int, default=12, help="how many go side by side (default: 12)")
+    parser.add_argument("--workers", type=int, default=4, help="how many go side by side (default: 4)")
     parser.add_argument("--fair-sharing", action="store_true", help="turn Kueue's fair sharing on")
     parser.add_argument("--stories", action="store_true", help="print every scenario's whole story")
     args = parser.parse_args()

@@ -71,11 +71,12 @@ def _compare(scenario: Scenario, history: StepHistory, job: str) -> Comparison |
         return Comparison(Result.WIN, job, Difference.START) if is_win else None
     if job not in muster.state():
         return _Loss(scenario, history, job, Difference.START, math.inf).explained()
+    more_pods = len(muster.state()[job].nodes) - len(tas.state()[job].nodes)
     if ours is None:  # Muster never stopped it
-        return None
+        is_short = more_pods < 0 and not muster.state()[job].is_whole
+        return _Loss(scenario, history, job, Difference.PODS, math.inf).explained() if is_short else None
     evictions = muster.evictions_for(job)
     decided_at = min([ours, *(eviction.at for eviction in evictions)])
-    more_pods = len(muster.state()[job].nodes) - len(tas.state()[job].nodes)
     # What more pods cost cannot be compared with what fewer do.
     fewer_evictions = 0 if more_pods > 0 else len(tas.evictions_for(job)) - len(evictions)
     gains = [
@@ -114,7 +115,8 @@ class _Loss:
         self._theirs = self._others(history.tas.state(history.tas.starts()[job]), ())
         # A victim of TAS's that Muster has started anew elsewhere is one more choice that differs.
         restarted = {name for name, at in history.muster.starts().items() if at < moment}
-        self._ours = self._others(history.muster.state(moment), victims - restarted)
+        ours = history.muster.state(moment) | history.muster.starting(moment)
+        self._ours = self._others(ours, victims - restarted)
         if difference is not Difference.START:  # its own victims were there when it was decided
             for eviction in history.muster.evictions_for(job):
                 earlier = history.muster.state(eviction.at).get(eviction.job)

@@ -38,6 +38,7 @@ class Observer:
         self._claims: list[EvictedJob] = []
         """The victims that Muster's Placements have named."""
         self._past_holds: list[HeldRoom] = []
+        self._let_in: dict[str, float] = {}
         self._holds = {gang: replace(hold, since=-math.inf) for gang, hold in self._holds.items()}
 
     def history(self, living: set[str], drained: set[str], *, has_settled: bool) -> SideHistory:
@@ -49,6 +50,7 @@ class Observer:
             tuple(eviction for eviction in evictions if eviction.preemptor or eviction.job not in drained),
             (*self._past_holds, *self._holds.values()),
             has_settled,
+            dict(self._let_in),
         )
 
     def see(self, obj: Json, is_gone: bool, now: float) -> None:
@@ -64,6 +66,8 @@ class Observer:
                 self._see_workload(job, obj, is_gone, at)
                 if has_condition(obj, "QuotaReserved") and not has_condition(old, "QuotaReserved"):
                     self.reserved_at = now
+                if old and _is_parked(old) and not _is_parked(obj):
+                    self._let_in[job] = at
             if kind == "Pod" or (
                 kind == "Workload" and _progress(old) != _progress(None if is_gone else obj)
             ):
@@ -97,7 +101,7 @@ class Observer:
         workload = self._workload(job) or {"metadata": {}}
         status = workload.get("status", {})
         entries = [entry for entry in status.get("conditions", []) if entry["type"] == "QuotaReserved"]
-        if keys.PARKED in workload["metadata"].get("labels", {}):
+        if _is_parked(workload):
             entries = status.get("admissionChecks", [])
         return "; ".join(entry.get("message", "") for entry in entries).replace(self._prefix, "")
 
@@ -137,7 +141,10 @@ class Observer:
         [assigned] = workload["status"]["admission"]["podSetAssignments"]
         nodes = sorted(self._short(pod["spec"]["nodeName"]) for pod in self.pods(job) if is_running(pod))
         is_whole = len(nodes) == assigned["count"]
-        return Allocation(self._short(assigned["flavors"][GPU]), tuple(nodes)) if is_whole else None
+        checks = workload["status"].get("admissionChecks", [])
+        runs_on = nodes and any(check["message"].startswith("Stuck") for check in checks)
+        flavor = self._short(assigned["flavors"][GPU])
+        return Allocation(flavor, tuple(nodes), is_whole) if is_whole or runs_on else None
 
     def _workload(self, job: str) -> Json | None:
         return next(
@@ -154,6 +161,10 @@ class Observer:
 
 def _is_admitted(workload: Json) -> bool:
     return has_condition(workload, "Admitted") and not has_condition(workload, "Evicted")
+
+
+def _is_parked(workload: Json) -> bool:
+    return keys.PARKED in workload["metadata"].get("labels", {})
 
 
 def _progress(workload: Json | None) -> tuple[object, ...]:

@@ -27,7 +27,7 @@ _QUIET_SECONDS = 2.5
 """After this a job that waits on both sides will go on waiting. Kueue gathers changes twice, for 1 s."""
 _PATIENCE_SECONDS = 25.0
 _DRAIN_PATIENCE_SECONDS = 60.0
-"""A Job replaces an evicted pod after 10 s, and Muster looks for a node for it for 30 s."""
+"""A Job replaces an evicted pod after 10 s, and three of them after 40 s."""
 
 
 @dataclass(frozen=True)

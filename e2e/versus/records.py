@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from e2e.versus.scenarios import Step
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """What a job has while all its pods run."""
+    """What a job has while all its pods run, or once Muster has said that it runs on without some."""
 
     flavor: str
     nodes: tuple[str, ...]
     """One for each pod, sorted."""
+    is_whole: bool = True
 
 
 State = Mapping[str, Allocation]
@@ -55,6 +56,8 @@ class SideHistory:
     holds: tuple[HeldRoom, ...] = ()
     has_settled: bool = True
     """False if it was still busy when the step's time was up."""
+    let_in: Mapping[str, float] = field(default_factory=dict)
+    """When Muster last made each parked job active."""
 
     def state(self, until: float = math.inf) -> dict[str, Allocation]:
         """Just before that time."""
@@ -63,8 +66,15 @@ class SideHistory:
 
     def starts(self) -> dict[str, float]:
         """When those started that started in this step, and still run at its end."""
-        running = self.state()
+        running = {job for job, allocation in self.state().items() if allocation.is_whole}
         return {change.job: change.at for change in self.transitions if change.job in running}
+
+    def starting(self, moment: float) -> dict[str, Allocation]:
+        """Those that had been let in by then and did not run yet, with what they went on to get."""
+        starts, state = self.starts(), self.state()
+        return {
+            job: state[job] for job, at in self.let_in.items() if at < moment <= starts.get(job, -math.inf)
+        }
 
     def evictions_for(self, job: str) -> list[EvictedJob]:
         return [eviction for eviction in self.evictions if eviction.preemptor == job]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from e2e.versus.judge import FAILURES, Comparison, Difference, Result, judge
 from e2e.versus.play import PlayedStep
-from e2e.versus.records import SideHistory
+from e2e.versus.records import Allocation, SideHistory
 from e2e.versus.scenarios import Action, JobSpec, Scenario
 
 _LOSSES = {
@@ -121,10 +121,14 @@ def _job(job: JobSpec) -> str:
     return f"{job.name} ({', '.join(filter(None, details))})"
 
 
+def _where(allocation: Allocation) -> str:
+    return f"{'' if allocation.is_whole else 'in part '}on {' '.join(allocation.nodes)}"
+
+
 def _events(side: SideHistory) -> Iterator[str]:
     events = [
         *(
-            (change.at, f"{change.job} runs on {' '.join(change.allocation.nodes)}")
+            (change.at, f"{change.job} runs {_where(change.allocation)}")
             for change in side.transitions
             if change.allocation
         ),

@@ -1,5 +1,7 @@
 """The judge finds each kind of loss, and takes no excuse that the history does not bear out."""
 
+from dataclasses import replace
+
 import pytest
 
 from e2e.versus.judge import Comparison, Difference, Result, judge
@@ -174,3 +176,22 @@ def test_a_head_that_waits_only_under_muster_explains_a_loss_in_a_strict_queue()
         Comparison(Result.LOSS, "old", Difference.START),
         Comparison(Result.CHOICE, "job", Difference.START, ("old",)),
     ]
+
+
+@pytest.mark.parametrize(("pods", "losses"), [(("a0",), []), (("a0", "a1"), [Difference.PODS])])
+def test_a_job_that_runs_on_in_part_has_lost_only_if_tas_restarts_it_with_more_pods(pods, losses):
+    before = {"job": on("a0", "a2")}
+    tas = side((1, "job"), (9, "job", *pods), before=before)
+    muster = SideHistory(
+        before, (Transition(1, "job"), Transition(3, "job", Allocation("a", ("a0",), False)))
+    )
+    assert judged(tas, muster, cordoned=["a2"]) == [Comparison(Result.LOSS, "job", kind) for kind in losses]
+
+
+@pytest.mark.parametrize(("let_in", "result"), [(0.5, Result.CHOICE), (1.5, Result.LOSS)])
+def test_an_earlier_job_explains_an_eviction_from_when_it_was_let_in(let_in, result):
+    before = {"new": on("a1")}
+    muster = side((2, "old", "a0"), (3, "job", "a1"), before=before, evictions=[(1, "new", "job")])
+    muster = replace(muster, let_in={"old": let_in})
+    found = of_job(side((1, "job", "a0"), before=before), muster, cordoned=["a2"])
+    assert found[:2] == (result, Difference.EVICTIONS)
