@@ -1,5 +1,6 @@
 """How soon one contender gets gangs bound: alone, in a burst, and in a burst behind a backlog."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from e2e.bench.contenders import PLAIN, Turn
@@ -10,15 +11,16 @@ from tests.builders import RACK, job, template
 
 GANG, BURST, BACKLOG, RACK_SIZE = 8, 100, 2000, 16
 CPU, REQUESTS = "CPU seconds in the burst: ", "For each gang of the burst: "
+REST_SECONDS = 30
 _SINGLES = 5
 
 Results = dict[str, dict[str, list[float]]]
 """By measure and contender."""
 
 
-def gang(turn: Turn, name: str, pods: int = GANG, gpus: int = 8) -> Json:
+def gang(turn: Turn, name: str, pods: int = GANG, gpus: int = 8, **spec: object) -> Json:
     made: Json = job(
-        name, template(gpus, gpus=gpus, labels={"job": name}, annotations=turn.prefers_a_rack), pods
+        name, template(gpus, gpus=gpus, labels={"job": name}, annotations=turn.prefers_a_rack, **spec), pods
     )
     return made
 
@@ -59,6 +61,23 @@ def time_backlog(turn: Turn, results: Results, rounds: int) -> None:
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(turn.submit, backlog))
     time_bursts("backlog")
+    _await_rest(turn)
+    before = _writes(turn)
+    turn.bindings.wait_for_quiet(REST_SECONDS)
+    results["rest"][turn.contender].append(_writes(turn) - before)
+    results["return"][turn.contender] += [_time_return(turn, number) for number in range(_SINGLES)]
+
+
+def _time_return(turn: Turn, number: int) -> float:
+    """A gang needs a node that another job has. From that job's deletion until the gang is bound."""
+    first, second = f"first-{number}", f"second-{number}"
+    turn.submit(gang(turn, first, 1, nodeSelector={RACK: f"r{number:04}"}))
+    turn.bindings.wait(first, 1)
+    turn.submit(gang(turn, second, RACK_SIZE, nodeSelector={RACK: f"r{number:04}"}))
+    _await_rest(turn)
+    started = time.monotonic()
+    turn.api.delete("Job", first, turn.name)
+    return turn.bindings.wait(second, RACK_SIZE) - started
 
 
 def _burst_rate(turn: Turn, burst: str) -> float:
@@ -73,15 +92,14 @@ def _burst_rate(turn: Turn, burst: str) -> float:
 def _await_rest(turn: Turn) -> None:
     """Waits until three seconds pass in which no job, Workload or pod is written."""
 
-    def writes() -> int:
-        counts = count_requests(turn.api).items()
-        return sum(
-            n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request
-        )
-
     def is_at_rest() -> bool:
-        before = writes()
+        before = _writes(turn)
         turn.bindings.wait_for_quiet(3)
-        return writes() == before
+        return _writes(turn) == before
 
     wait_for(is_at_rest, "the writes to end", 1800)
+
+
+def _writes(turn: Turn) -> int:
+    counts = count_requests(turn.api).items()
+    return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request)
