@@ -13,6 +13,7 @@ from e2e.placing import (
     wait_warning,
     wait_workload,
 )
+from e2e.queueing import Teams
 from muster.api import keys
 from tests.builders import RACK, Role, deployment, job, jobset, node, template
 
@@ -49,6 +50,21 @@ def test_a_drained_nodes_pod_is_replaced_in_its_rack_and_the_others_run_on(world
     world.wait(lambda: "Repaired" in [each["reason"] for each in world.events(gang)], "its event")
     row = world.site.kubectl("get", "placements", "--no-headers", "-n", world.namespace).split()
     assert row[1:5] == ["batch", "2", "2", "false"]
+
+
+def test_a_drained_nodes_pod_preempts_for_its_room_and_the_others_run_on(world):
+    teams = Teams(world)
+    nodes = teams.add_pool("pool", 3)
+    teams.add_queue("a", {"pool": 24}, preemption={"withinClusterQueue": "LowerPriority"})
+    [low] = teams.run_on_each(nodes[2:], "low", "a", 8)
+    gang = teams.submit("gang", "a", 8, 2, priority=9)
+    kept, lost = world.wait_running(gang, 2)
+
+    drain(world, node_of(lost))
+
+    pods = wait_running_without(world, gang, 2, node_of(lost))
+    assert name_of(kept) in map(name_of, pods) and teams.stops() == ["low0"]
+    teams.wait_parked(low)
 
 
 def test_a_service_spreads_again_when_a_node_is_drained(world):

@@ -23,6 +23,8 @@ class TeamStage(Stage):
         """If it is set, an evicted pod is terminating until the test deletes it."""
         self.pulls_images = False
         """If it is set, a bound pod stays Pending."""
+        self.backs_off = set()
+        """The jobs that make no new pods."""
         self._seen = {}
         for pool, size in pools.items():
             self.put(builders.resource_flavor(pool, nodeLabels={"pool": pool}))
@@ -97,7 +99,8 @@ class TeamStage(Stage):
     def _start(self, name, workload):
         for rank in range(workload["status"]["admission"]["podSetAssignments"][0]["count"]):
             if ("Pod", pod := f"{name}-{rank}") not in self.objects:
-                self.create_pod(name, rank)
+                if name not in self.backs_off:
+                    self.create_pod(name, rank)
             elif self.pin_of(pod) and "nodeName" not in self.objects["Pod", pod]["spec"]:
                 self.bind(pod)
                 if self.pulls_images:

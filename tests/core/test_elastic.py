@@ -233,7 +233,7 @@ def test_a_parked_slice_needs_room_for_a_lost_pod_too():
     stage.patch("Node", stage.pin_of("s0-1"), spec={"unschedulable": True})
     stage.delete("Pod", "s0-1")
     grow(stage, 3)
-    assert not stage.victims() and stage.message("s1").startswith("No room")
+    assert stage.message("s1").startswith("No room") and "default/s0" in stage.message("low")
 
 
 def test_a_parked_slice_does_not_evict_the_slice_before_it():

@@ -95,7 +95,7 @@ def test_a_replacement_pod_keeps_out_of_a_siblings_rack():
         stage.start(name, sibling({REQUIRED: RACK}), 2)
         stage.run_pods(name, 2)
     assert racks_of(stage, *"xy") == ["a", "b"]
-    stage.delete("Node", stage.pin_of("x-0"))
+    stage.put(pod("foreign", template(gpus=1), node=stage.pin_of("x-0")))
     stage.delete("Pod", "x-0")
     stage.create_pod("x", 0)
     stage.run(2)

@@ -35,9 +35,14 @@ def running(pod_template=WHOLE_NODE, size=2, nodes=("aaa0", "aaa1"), spare=(), *
 
 
 def lose(stage, rank, fate="cordoned", **options):
-    """The pod of this rank goes with its node, and `new-RANK` comes."""
+    """The pod of this rank goes with its node, or its room, and `new-RANK` comes."""
     name = stage.pin_of(f"gang-{rank}")
-    stage.delete("Node", name) if fate == "gone" else stage.patch("Node", name, spec={"unschedulable": True})
+    if fate == "taken":
+        stage.put(pod("foreign", template(gpus=1), node=name))
+    elif fate == "gone":
+        stage.delete("Node", name)
+    else:
+        stage.patch("Node", name, spec={"unschedulable": True})
     stage.delete("Pod", f"gang-{rank}")
     stage.create_pod("gang", rank, f"new-{rank}", **OF_JOB | options)
     stage.run(2)

@@ -162,7 +162,7 @@ def test_a_running_gang_is_not_requeued_on_a_proof_from_before_room_came():
         stage.start(name, IN_RACK, 2)
         stage.run_pods(name, 2)
     spare = stage.pin_of("gang-0")[:3] + "9"
-    lose(stage, 0)
+    lose(stage, 0, "taken")
     stage.run(26.5)
     stage.is_slow = True
     stage.patch("Node", stage.pin_of("other-0"), spec={"unschedulable": True})

@@ -190,7 +190,7 @@ def test_no_pod_is_pinned_to_a_repaired_slot_before_the_placement_says_so(stage)
 @pytest.mark.parametrize("rescued", [False, True])
 def test_a_running_gang_that_waits_too_long_for_a_repair_says_so(stage, rescued):
     stage.run_pods("gang", 2)
-    stage.delete("Node", stage.nodes("gang")[1])
+    stage.put(pod("foreign", template(gpus=1), node=stage.nodes("gang")[1]))
     stage.delete("Pod", "gang-1")
     stage.create_pod("gang", 1)
     stage.run(25)

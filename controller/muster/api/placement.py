@@ -29,6 +29,7 @@ class HoldReason(StrEnum):
     DEFRAGMENTING = "Defragmenting"
     MOVING = "Moving"
     NOMINATED = "Nominated"
+    REPAIRING = "Repairing"
 
 
 class HeldPodSet(ApiModel):
@@ -57,7 +58,8 @@ class HoldSpec(ApiModel):
     """Room that is kept for the Workload, which cannot start on it yet. It outlasts requeues."""
 
     reason: HoldReason
-    """Waiting for jobs to end, Preempting them, Defragmenting by moving them, or itself Moving."""
+    """Waiting for jobs to end, Preempting them, Defragmenting by moving them, or itself Moving.
+    Repairing is preempting for the pods that it has lost while it runs."""
     pod_sets: list[HeldPodSet]
     """Where the room is."""
     priority: int
@@ -110,7 +112,7 @@ class PlacementSpec(ApiModel):
     problems: dict[str, str] | None = None
     """What has been wrong with the plan's pods for a while, and since when. Time limits run from then.
 
-    The keys are Unschedulable, NoRepair, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
+    The keys are Unschedulable, NoRepair, NodeLost, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
     ReplacingPods, MemberFailed and InternalError.
     """
     revision: int | None = None

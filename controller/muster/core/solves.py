@@ -14,7 +14,7 @@ from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
 from muster.scheduling.postfilter import Request
 from muster.scheduling.remedies import Remedy
-from muster.scheduling.repair import RepairTask
+from muster.scheduling.repair import Repair, RepairTask
 from muster.scheduling.requests import Lane, SolveRequest, SolveTask
 from muster.workload import admission, gangs, holding, waiting
 from muster.workload.decision import Decision
@@ -35,6 +35,7 @@ class _UnderWay:
     """All but its plan."""
     infos: Mapping[Key, WorkloadInfo]
     """As they were when it began."""
+    holds: Mapping[Key, Hold]
     search: Search | None = None
 
 
@@ -58,6 +59,7 @@ class Solves:
         if Lane.REPAIR not in self._under_way and repairs:
             key = next(iter(repairs))
             search, task = repairs.pop(key)
+            task = replace(task, post_filter=self._task([]).post_filter) if task.preemptor else task
             started.append(self._request(Lane.REPAIR, task, [self._state.workloads[key]], search))
         if Lane.BATCH not in self._under_way:
             started += self._batch(Lane.BATCH, backlog.take_batch(), FIRST_LOOK_SECONDS)
@@ -85,18 +87,32 @@ class Solves:
             assert isinstance(result, BatchResult)
             self._accept(request.lane, task, result, under_way)
         elif isinstance(task, RepairTask):
-            [(key, asked)], plan = under_way.infos.items(), failure or result
-            assert isinstance(plan, Plan) and under_way.search
-            if (info := self._current(asked)) and under_way.search in info.repairs:
-                attempt = replace(under_way.asked, plan=plan)
-                self._workloads.put(key, replace(info, repairs={**info.repairs, under_way.search: attempt}))
+            repair = Repair(failure) if failure else result
+            assert isinstance(repair, Repair)
+            self._accept_repair(repair, under_way)
+
+    def _accept_repair(self, repair: Repair, under_way: _UnderWay) -> None:
+        """One whose hold clashes with a newer one is searched for again."""
+        [(key, asked)], hold = under_way.infos.items(), repair.hold
+        info = self._current(asked)
+        if not (info and under_way.search and under_way.search in info.repairs):
+            return
+        is_void = hold and any(_clash(hold, other) for other in self._holds_since(under_way))
+        attempt = None if is_void else replace(under_way.asked, plan=repair.plan)
+        repairs = {**info.repairs, under_way.search: attempt}
+        self._workloads.put(key, replace(info, repairs=repairs, hold=hold if hold and attempt else info.hold))
+
+    def _holds_since(self, under_way: _UnderWay) -> list[Hold]:
+        return [hold for key, hold in self._state.holds.items() if under_way.holds.get(key) is not hold]
 
     def _request(
         self, lane: Lane, task: SolveTask, infos: Sequence[WorkloadInfo], search: Search | None = None
     ) -> SolveRequest:
         state = self._state
         asked = Attempt(Plan(Verdict.UNDECIDED), state.capacity_generation, state.now, state.cluster.version)
-        self._under_way[lane] = _UnderWay(asked, {info.key: info for info in infos}, search)
+        self._under_way[lane] = _UnderWay(
+            asked, {info.key: info for info in infos}, dict(state.holds), search
+        )
         return SolveRequest(lane, task, state.cache.snapshot())
 
     def _batch(self, lane: Lane, infos: Sequence[WorkloadInfo], first_look: float) -> list[SolveRequest]:
@@ -116,14 +132,17 @@ class Solves:
                 workloads.dirty[info.key] = None
         if not requests:
             return []
+        return [self._request(lane, self._task(list(requests.values()), first_look), list(requests))]
+
+    def _task(self, requests: Sequence[Request], first_look: float = math.inf) -> BatchTask:
+        state = self._state
         admitted = partial(holding.admitted_workloads, dict(state.workloads))
-        known = state.now, dict(state.holds), admitted, workloads.moves_made
-        task = BatchTask(list(requests.values()), *known, first_look, dict(state.settled.by_queue))
-        return [self._request(lane, task, list(requests))]
+        known = state.now, dict(state.holds), admitted, self._workloads.moves_made
+        return BatchTask(requests, *known, first_look, dict(state.settled.by_queue))
 
     def _accept(self, lane: Lane, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
         state, backlog = self._state, self._workloads.backlog
-        new_holds = [hold for key, hold in state.holds.items() if task.holds.get(key) is not hold]
+        new_holds = self._holds_since(under_way)
         is_adopted = self._adopt_holds(task, result, new_holds, under_way.infos)
         is_overtaken = under_way.asked.version != state.cluster.version
         for i in batch_order(task.requests):

@@ -1,21 +1,25 @@
 """Where a gang's open slots go when their nodes will not do: to the nearest room that its rules allow."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from muster.api.placement import PodSetPlacement
+from muster.api.placement import HoldReason, PodSetPlacement
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.snapshot import Snapshot
+from muster.capacity.holds import Hold
 from muster.gangs import required
 from muster.gangs.unpinned import unless_confined
 from muster.model.cluster import Cluster
-from muster.model.gang import Gang
+from muster.model.gang import Gang, Slot
 from muster.model.levels import Levels, domain_labels, level_path
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.model.selectors import NodeRule, NodeTerm, Selector
+from muster.scheduling import clearing
 from muster.scheduling.avoiding import avoiding
+from muster.scheduling.postfilter import PostFilter, Request
+from muster.scheduling.prospects import Prospects
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -23,6 +27,13 @@ from muster.solver.verify import violations
 
 Area = Mapping[str, frozenset[NodeTerm]]
 """By podSet, terms of which a node must match one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    plan: Plan
+    hold: Hold | None = None
+    """Where there is no room, that which preemption would make."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,28 +50,50 @@ class RepairTask:
     forbidden: frozenset[str]
     refusing: Mapping[str, frozenset[str]]
     """By podSet, nodes to use only as a last resort."""
+    preemptor: Request | None = None
+    """Given if others may be evicted for the slots."""
+    post_filter: Callable[[Snapshot], PostFilter] | None = None
 
-    def solve(self, snapshot: Snapshot, clock: Clock) -> Plan:
-        """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
-        cluster, gang, started = snapshot.cluster, self.gang, clock()
-        settings = settings_for(snapshot, self.policy, clock)
+    def solve(self, snapshot: Snapshot, clock: Clock) -> Repair:
+        started, settings = clock(), settings_for(snapshot, self.policy, clock)
         for key in self.lifted:
-            cluster.remove(key)
-        for booking in self.kept:
-            cluster.add(booking)
+            snapshot.cluster.remove(key)
+        with snapshot.cluster.hosting(self.kept):
+            plan = self._plan(snapshot.cluster, settings)
+        hold = self._preempt(snapshot, settings) if plan.verdict is Verdict.NO_FIT else None
+        return Repair(replace(plan, seconds=clock() - started), hold)
+
+    def _preempt(self, snapshot: Snapshot, settings: Settings) -> Hold | None:
+        """For room alone. The gang has its quota, so the hold keeps none."""
+        if not (self.preemptor and self.preemptor.queueing and self.post_filter):
+            return None
+        queueing = replace(self.preemptor.queueing, may_park=False, may_order=False)
+        request = replace(self.preemptor, queueing=queueing).avoiding_nodes()
+        prospects = Prospects(self.post_filter(snapshot), request, settings)
+        [option] = prospects.options.at(prospects.options.full)
+        if not (prospects.queue and prospects.quota.fits(prospects.queue.name, option.assignment.usage)):
+            return None
+        if not ((start := clearing.preempt(prospects, option)) and start.hold):
+            return None
+        plan = _with_fixed_slots(start.hold.plan, dict.fromkeys(self.gang.fixed_slots))
+        return replace(start.hold, reason=HoldReason.REPAIRING, plan=plan, assignment=None)
+
+    def _plan(self, cluster: Cluster, settings: Settings) -> Plan:
+        """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
+        gang = self.gang
         forbidden = {pod_set.name: self.forbidden for pod_set in gang.pod_sets}
         choices = [self.refusing, {}] if self.refusing else [{}]
         for wider, nodes in product(_with_lost_pods(cluster, gang), choices):
             plan = nearest_plan(cluster, avoiding(avoiding(wider, forbidden), nodes), self.planned, settings)
             if plan.placed:
-                return _with_fixed_slots(plan, gang)
+                return _with_fixed_slots(plan, gang.fixed_slots)
         stuck_before = self.now - self.policy.repair_timeout_seconds
         leaving = [pod for pod in cluster.node_pods.terminating() if (pod.gone_by or 0.0) > stuck_before]
         if plan.verdict is Verdict.NO_FIT and leaving:
             later = solve(cluster.without(leaving), avoiding(gang, forbidden), settings, any_fit=True)
             if unless_confined(later, gang).verdict is not Verdict.NO_FIT:
-                plan = Plan(Verdict.UNDECIDED, later.reason or "the room has yet to be vacated")
-        return replace(plan, seconds=clock() - started)
+                return Plan(Verdict.UNDECIDED, later.reason or "the room has yet to be vacated")
+        return plan
 
 
 def nearest_plan(
@@ -87,9 +120,9 @@ def _with_lost_pods(cluster: Cluster, gang: Gang) -> list[Gang]:
     return [replace(gang, fixed_slots=fixed), gang] if has_lost else [gang]
 
 
-def _with_fixed_slots(plan: Plan, gang: Gang) -> Plan:
+def _with_fixed_slots(plan: Plan, fixed: Mapping[Slot, str | None]) -> Plan:
     nodes = {
-        name: tuple(gang.fixed_slots.get((name, rank), node) or "" for rank, node in enumerate(planned))
+        name: tuple(fixed.get((name, rank), node) or "" for rank, node in enumerate(planned))
         for name, planned in plan.nodes.items()
     }
     return replace(plan, nodes=nodes)

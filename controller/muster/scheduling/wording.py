@@ -29,6 +29,8 @@ def remedy(hold: Hold) -> str:
                 if victims
                 else f"waiting for pods to leave {nodes}"
             )
+        case HoldReason.REPAIRING:
+            return f"the pods that it has lost go to {nodes}{f' in place of {victims}' if victims else ''}"
         case HoldReason.DEFRAGMENTING:
             return f"moving {victims} to start on {nodes}"
         case HoldReason.MOVING:

@@ -95,7 +95,7 @@ def _remark(hold: Hold, names: Mapping[Key, str]) -> str:
     match hold.reason:
         case HoldReason.WAITING:
             return f"starts by {timestamp(hold.starts_by)}" if hold.starts_by else "waiting"
-        case HoldReason.PREEMPTING:
+        case HoldReason.PREEMPTING | HoldReason.REPAIRING:
             return f"preempting {victims}".strip()
         case HoldReason.DEFRAGMENTING:
             return f"moving {victims}".strip()

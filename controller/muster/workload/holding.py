@@ -10,6 +10,7 @@ from muster.cache import checks
 from muster.cache.slices import predecessor
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
+from muster.capacity.bookings import Kind
 from muster.capacity.holds import Hold, bookings_of
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
@@ -45,7 +46,7 @@ def admitted_workloads(
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
-            is_protected=bool(info.protected_until),
+            is_protected=bool(info.protected_until) or info.is_preempting_to_repair,
             leaving=key in to_evict or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
             assignment=info.assignment,
@@ -87,16 +88,15 @@ def evict_victims(decision: Decision) -> None:
         return
     if info.wait and info.phase is Phase.EVICTING:  # it is on its way to other flavors
         return
+    if info.is_preempting_to_repair and not (info.attempt and _has_surely_lost_pods(decision, hold)):
+        return
     is_moving = hold.reason is HoldReason.DEFRAGMENTING
     has_places = not is_moving or all(victim.hold for victim in victims)
-    if (
-        not (info.wait and info.is_waiting and has_places)
-        or (needed := _needed(state, info, hold, victims)) is None
-    ):
+    if not (info.attempt and has_places) or (needed := _needed(state, info, hold, victims)) is None:
         decision.drop_hold()
         return
-    if info.wait.attempt.generation != state.capacity_generation and info.wait.attempt.at <= hold.since:
-        decision.wants_plan = True  # room may have come free during the search for victims
+    if info.attempt.generation != state.capacity_generation and info.attempt.at <= hold.since:
+        decision.wants_plan = info.is_waiting  # room may have come free during the search for victims
         return
     if state.now < hold.since + _patience(state, hold, needed):
         decision.wake(state.now + _LOOK_AGAIN_SECONDS)
@@ -115,6 +115,14 @@ def evict_victims(decision: Decision) -> None:
 
 def has_victims_to_evict(state: ClusterState, info: WorkloadInfo) -> bool:
     return bool(info.hold and _still_to_evict(state.workloads, info.hold))
+
+
+def has_lost_its_room(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether the plan of its hold would fail even without its victims and the pods that are leaving."""
+    assert info.hold is not None
+    pods = state.cluster.node_pods
+    gone = [*pods.terminating(), *(pod for key in info.hold.victims for pod in pods.of_workload(*key))]
+    return not _fits_without(state, info, info.hold, {pod.key: pod for pod in gone}.values())
 
 
 def cleared_room(state: ClusterState, but: Key) -> list[NodePod]:
@@ -147,7 +155,21 @@ def _is_wanted(state: ClusterState, info: WorkloadInfo, hold: Hold) -> bool:
         return False
     if hold.reason is HoldReason.MOVING and info.phase in (Phase.PLANNED, Phase.READY, Phase.ADMITTED):
         return any(info.key in other.victims for other in state.holds.values())
+    if hold.reason is HoldReason.REPAIRING and not _lacks_just(info, hold.gang):
+        return False
     return (hold.clears or info.policy.holds.enabled) and not _waits_in_vain(state, hold)
+
+
+def _has_surely_lost_pods(decision: Decision, hold: Hold) -> bool:
+    """A new leader's watch may show pods as gated that the last one has pinned."""
+    info = decision.info
+    return bool(info.vacated) or decision.is_past(hold.since + info.policy.repair_timeout_seconds)
+
+
+def _lacks_just(info: WorkloadInfo, gang: Gang) -> bool:
+    """Whether it runs, and lacks the very pods that are open in this gang."""
+    slots = info.assumed.slots.open() if info.assumed and info.phase is Phase.ADMITTED else None
+    return slots == frozenset(slot for slot, _ in gang.open_slots())
 
 
 def _waits_in_vain(state: ClusterState, hold: Hold) -> bool:
@@ -187,14 +209,15 @@ def _needed(
     admitted, victims = AdmittedWorkloads(state.cache, load, state.now), [victim.key for victim in due]
     request = request_for(state, info, replace(hold.gang, priority=info.workload.priority))
     candidates = Candidates(admitted, request.gang)
+    assignment = info.assignment if info.is_preempting_to_repair else hold.assignment
     if hold.reason is HoldReason.DEFRAGMENTING:
         offer = candidates.to_move()
-    elif hold.assignment and info.policy.preemption.enabled and info.queue in state.cache.queues.queues:
+    elif assignment and info.policy.preemption.enabled and info.queue in state.cache.queues.queues:
         quota = PostFilter(
             state.cache, admitted, state.holds, state.now, usage=state.settled.by_queue
         ).quota_for(request)
         count_unsolved(state, info, quota)
-        offer = candidates.to_preempt(quota, request.reservation(hold.assignment))
+        offer = candidates.to_preempt(quota, request.reservation(assignment))
     else:
         return None
     if (chosen := offer.named(victims)) is None or not offer.permits(chosen):
@@ -208,10 +231,15 @@ def _needed(
                 fewest = fewer
     for choice in [fewest] if fewest is chosen else [fewest, chosen]:
         admitted.evicting = set(filter(None, map(key_of, choice)))
-        cleared = state.cluster.without(node_pods_of(admitted.departing()))
-        if not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy)):
+        if _fits_without(state, info, hold, node_pods_of(admitted.departing())):
             return [victim for victim in due if victim.key in admitted.evicting]
     return None
+
+
+def _fits_without(state: ClusterState, info: WorkloadInfo, hold: Hold, gone: Iterable[NodePod]) -> bool:
+    own = (booking.node_pod for booking in state.ledger.of(info.key) if booking.kind is Kind.PLANNED)
+    cleared = state.cluster.without([*gone, *own])
+    return not violations(cleared, hold.gang, hold.plan, state.cache.levels(info.policy))
 
 
 def _patience(state: ClusterState, hold: Hold, victims: list[WorkloadInfo]) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import CheckState, is_leaving
 from muster.cache.writes import Key
@@ -36,6 +37,7 @@ class PlanProblem(StrEnum):
     EARLIER_WAVE_MISSING = "EarlierWaveMissing"
     INTERNAL_ERROR = "InternalError"
     MEMBER_FAILED = "MemberFailed"
+    NODE_LOST = "NodeLost"
     NO_REPAIR = "NoRepair"
     PODS_MISSING = "PodsMissing"
     REPLACING_PODS = "ReplacingPods"
@@ -140,6 +142,8 @@ class WorkloadInfo:
     problems: Mapping[PlanProblem, float] = field(default_factory=dict)
     repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)
     """None while the first answer is awaited."""
+    vacated: frozenset[Slot] = frozenset()
+    """The open slots whose bound pods this process has seen go. No watch that is behind can feign that."""
     warned: frozenset[str] = frozenset()
 
     def changed(self, changes: Mapping[str, object]) -> "WorkloadInfo":
@@ -167,6 +171,17 @@ class WorkloadInfo:
     @property
     def is_waiting(self) -> bool:
         return self.is_nominee or self.awaits_plan
+
+    @property
+    def is_preempting_to_repair(self) -> bool:
+        return self.hold is not None and self.hold.reason is HoldReason.REPAIRING
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The last search for the room that it lacks, before it starts or while it runs."""
+        if self.phase is Phase.ADMITTED and self.assumed:
+            return self.repairs.get((self.assumed.slots.open(), frozenset()))
+        return self.wait.attempt if self.wait and self.is_waiting else None
 
     @property
     def stays_undecided(self) -> bool:

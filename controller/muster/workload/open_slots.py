@@ -20,6 +20,7 @@ from muster.model.volumes import awaits_volume
 from muster.scheduling.repair import RepairTask
 from muster.solver.verify import violations
 from muster.workload.decision import Decision
+from muster.workload.gangs import request_for
 from muster.workload.holding import cleared_room
 from muster.workload.info import Attempt, Search
 from muster.workload.recovery import planned_gang
@@ -77,7 +78,9 @@ class OpenSlots:
         if self._assumed.slots.unbound() and self._observed != self._info.history.observed:
             self._decision.remember(observed=self._observed)
 
-    def other_room(self, slots: Slots, forbidden: Collection[str] = ()) -> Plan | NoRepair:
+    def other_room(
+        self, slots: Slots, forbidden: Collection[str] = (), *, may_preempt: bool = False
+    ) -> Plan | NoRepair:
         """A plan for the slots, once a search has found one. A failed one is repeated after a pause."""
         decision, state, search = self._decision, self._state, (slots, frozenset(forbidden))
         attempt = decision.before.repairs.get(search)
@@ -92,9 +95,11 @@ class OpenSlots:
                 return found
         if not (decision.wants_repair and self._asked_at(decision.wants_repair[0]) <= self._asked_at(search)):
             info, kept = decision.info, cleared_room(state, self._info.key)
-            place = (self._gang(slots), self._assumed.spec.pod_sets, info.policy, state.now)
-            refusing = refusing_nodes(state, info.workload)
-            task = RepairTask(*place, self._keys(slots), kept, search[1], refusing)
+            gang, refusing = self._gang(slots), refusing_nodes(state, info.workload)
+            place = (gang, self._assumed.spec.pod_sets, info.policy, state.now)
+            urgent = replace(gang, priority=info.workload.priority)
+            preemptor = request_for(state, info, urgent) if may_preempt else None
+            task = RepairTask(*place, self._keys(slots), kept, search[1], refusing, preemptor)
             decision.wants_repair = search, task
         return found
 
@@ -109,6 +114,8 @@ class OpenSlots:
         decision.update(
             assumed=assume(self._state.cache, info.workload, info.checks[0], spec, moved), repairs={}
         )
+        if info.is_preempting_to_repair:
+            decision.update(hold=None)
         decision.log(Outcome.REPAIRED, problem)
         decision.inform("Repaired", f"The pods still to start were placed anew: {problem}")
 

@@ -15,6 +15,7 @@ from muster.gangs.unpinned import is_left_unpinned
 from muster.model.fields import Fields
 from muster.model.gang import Slot
 from muster.model.plan import Plan
+from muster.workload import lost_pods
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
@@ -52,7 +53,9 @@ class Pinning:
         is_entering = troubles.of_group and bool(self._cache.pods.queued_for(self._workload))
         is_held_up = bool(stuck) and not troubles.goes_on_in_part()
         may_pin = not (is_held_up or self._is_short() or self._decision.info.verdict)
-        if (wave := self._next_wave(stuck) if may_pin else {}) or is_entering:
+        wave = self._next_wave(stuck) if may_pin else {}
+        is_early = may_pin and lost_pods.awaits_replacement(self._decision, self._assumed, self._pods)
+        if wave or is_entering or is_early:
             self._place(wave)
 
     def _is_short(self) -> bool:
@@ -105,7 +108,9 @@ class Pinning:
                 # kube-scheduler has tried every node for a pod that is tied to none.
                 no_room = failed.no_room if failed else slot not in self._slots.located
                 unresolvable = troubles.has_lost_its_node(slot) and not troubles.is_running
-                is_overdue = slot in overdue and self._is_final(failed, PlanProblem.UNSCHEDULABLE)
+                is_overdue = slot in overdue and self._is_final(
+                    failed, PlanProblem.UNSCHEDULABLE, self._patience
+                )
                 is_overdue = is_overdue and self._is_seen_overdue(min(overdue))
                 troubles.report(is_overdue, reason, unresolvable=unresolvable, no_room=no_room)
         return stuck
@@ -123,9 +128,9 @@ class Pinning:
         created = self._slots.pods_by_slot[slot].created
         return self._decision.has_lasted(PlanProblem.UNSCHEDULABLE, self._patience, at_most_since=created)
 
-    def _is_final(self, failed: NoRepair | None, problem: PlanProblem) -> bool:
+    def _is_final(self, failed: NoRepair | None, problem: PlanProblem, patience: float) -> bool:
         """Whether the search saw the cluster as it was when the time for the problem ran out, or later."""
-        return failed is None or failed.as_of >= self._decision.note(problem) + self._patience
+        return failed is None or failed.as_of >= self._decision.note(problem) + patience
 
     def _is_refused(self, target: Target, pods: Iterable[ManagedPod]) -> bool:
         since = max(self._workload.admitted_at or 0.0, min(pod.created for pod in pods))
@@ -190,27 +195,37 @@ class Pinning:
 
     def _place(self, wave: Mapping[Slot, ManagedPod]) -> None:
         """Pin these pods if their room holds, or else find other room."""
-        failures: list[tuple[str, NoRepair]] = []
+        decision, failures = self._decision, list[tuple[str, NoRepair]]()
+        has_lost_a_node = lost_pods.has_lost_a_node(decision, self._assumed)
         for slots in self._choices(wave):
             if not (problem := self._open.problem(slots)):
                 self._pin({slot: pod for slot, pod in wave.items() if slot in slots})
                 return
-            if isinstance(found := self._open.other_room(slots), Plan):
+            found = self._open.other_room(slots, may_preempt=not failures and self._may_preempt())
+            if isinstance(found, Plan):
                 self._open.move(slots, found, problem)
                 return
-            if found is SEARCHING:
-                self._decision.note(PlanProblem.NO_REPAIR)
+            if found is SEARCHING or lost_pods.awaits_victims(decision, found.reason):
+                decision.note(PlanProblem.NO_REPAIR)
                 return
             failures.append((problem, found))
         no_room = all(failed.no_room for _, failed in failures)
         reason = f"{failures[0][0]}, and no repair was found: {failures[0][1].reason}"
-        is_overdue = self._decision.has_lasted(PlanProblem.NO_REPAIR, self._patience) and all(
-            self._is_final(failed, PlanProblem.NO_REPAIR) for _, failed in failures
-        )
         has_claims = any(shape.has_claims for shape in self._open.planned_gang.open_shapes())
         may_pass = has_claims and self._cache.cluster.storage.may_count_twice()
+        is_settled = no_room and has_lost_a_node and not (may_pass or self._troubles.pods_are_bare())
+        patience = 0 if is_settled else self._patience
+        is_overdue = decision.has_lasted(PlanProblem.NO_REPAIR, patience) and all(
+            self._is_final(failed, PlanProblem.NO_REPAIR, patience) for _, failed in failures
+        )
         unresolvable = no_room and not (self._troubles.started or may_pass)
         self._troubles.report(is_overdue, reason, unresolvable=unresolvable, no_room=no_room)
+
+    def _may_preempt(self) -> bool:
+        """Only to keep running pods. A gang that has none loses nothing by going back to its queue."""
+        info, has_survivors = self._decision.info, self._troubles.is_running and self._troubles.has_run()
+        is_free = has_survivors and self._assumed.plan.pinnable and not info.hold
+        return is_free and lost_pods.will_all_come(info, self._assumed, self._pods)
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
         """All open slots at once. Where pods have started, one that has room does not wait for the rest."""

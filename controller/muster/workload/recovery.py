@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.api.placement import HoldSpec, PlacementSpec, PodSetPlacement
+from muster.api.placement import HoldReason, HoldSpec, PlacementSpec, PodSetPlacement
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.checks import seconds_of
@@ -101,7 +101,7 @@ def _volumes_of(pod: Json) -> Json:
 
 def _held(cache: Cache, info: WorkloadInfo, spec: HoldSpec) -> Hold | None:
     """With the flavors and counts that it was made for. An older Placement leaves them to the reservation."""
-    workload, assignment = info.workload, info.assignment
+    workload, assignment = info.workload, None if spec.reason is HoldReason.REPAIRING else info.assignment
     held, queue = {pod_set.name: pod_set for pod_set in spec.pod_sets}, cache.queues.queues.get(info.queue)
     if (
         queue

@@ -13,6 +13,7 @@ from muster.capacity.bookings import Booking, Placements, bookings
 from muster.gangs import elastic, tas
 from muster.gangs.fitting import grown
 from muster.model.errors import InputError
+from muster.model.gang import Slot
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssignment, has_only_topologies, reserved_assignment
 from muster.quota.preemption import Reservation
@@ -52,6 +53,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     if reservation and checks.is_admitted(workload):
         spec = as_admitted(cache, info, spec)
     decision.update(assumed=assume(cache, workload, ours[0], spec) if spec else None)
+    decision.update(vacated=_vacated(before, decision.info))
     info, job = decision.info, cache.job_of(workload)
     needs_shapes = (info.assumed and info.assumed.slots.unbound()) or other_versions(cache, info)
     decision.update(
@@ -70,6 +72,13 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
     lacks_room = info.wait is not None and info.wait.shortage
     placements = Placements(info.assumed, others, gang, info.hold, uses_assignment=not lacks_room)
     yield from bookings(state.cache, info.key, info.workload, placements, state.pods_of(info), state.now)
+
+
+def _vacated(before: WorkloadInfo, info: WorkloadInfo) -> frozenset[Slot]:
+    if not (before.assumed and info.assumed and before.reservation == info.reservation):
+        return frozenset()
+    bound = (slot for slot, pod in before.assumed.slots.pods_by_slot.items() if pod.node)
+    return info.assumed.slots.open() & before.vacated.union(bound)
 
 
 def _checks_of(cache: Cache, workload: Workload, queue: str) -> tuple[str, ...]:
@@ -106,7 +115,7 @@ def _count_quota(decision: Decision) -> None:
 def _hold_whole_slice(decision: Decision) -> None:
     """A hold stands for its gang's quota. That of a parked slice was made for the added pods alone."""
     info, hold = decision.info, decision.info.hold
-    is_other = hold and info.assignment and hold.assignment is not info.assignment
+    is_other = hold and hold.assignment and info.assignment and hold.assignment is not info.assignment
     if hold and is_other and elastic.grows_running_job(info.workload):
         decision.update(hold=replace(hold, assignment=info.assignment))
 

@@ -115,13 +115,14 @@ spec:
                     type: integer
                   reason:
                     description: Waiting for jobs to end, Preempting them, Defragmenting by moving them, or itself
-                      Moving.
+                      Moving. Repairing is preempting for the pods that it has lost while it runs.
                     enum:
                     - Waiting
                     - Preempting
                     - Defragmenting
                     - Moving
                     - Nominated
+                    - Repairing
                     type: string
                   since:
                     description: When the hold began.
@@ -202,8 +203,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: What has been wrong with the plan's pods for a while, and since when. Time limits run
-                  from then. The keys are Unschedulable, NoRepair, PodsMissing, EarlierWaveMissing, StalePods, SurplusPods,
-                  ReplacingPods, MemberFailed and InternalError.
+                  from then. The keys are Unschedulable, NoRepair, NodeLost, PodsMissing, EarlierWaveMissing, StalePods,
+                  SurplusPods, ReplacingPods, MemberFailed and InternalError.
                 type: object
               protectedUntil:
                 description: Others were evicted for it, so it is no victim itself until its pods run, or until
