@@ -108,6 +108,17 @@ def test_it_evicts_nothing_unless_it_may_and_is_then_whole(why):
     assert stage.message("gang").startswith("Placed" if why in ("failing", "done") else "Stuck")
 
 
+def test_the_lost_pod_must_have_ended_but_its_finalizer_may_keep_it():
+    stage = crowded()
+    stage.patch("Node", stage.pin_of("gang-0"), spec=CORDONED)
+    stage.patch("Pod", "gang-0", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    stage.run(20)
+    assert stage.victims() == []
+    stage.patch("Pod", "gang-0", status={"phase": "Failed"})
+    stage.run(4)
+    assert len(stage.victims()) == 1
+
+
 def test_a_job_that_fails_by_the_loss_evicts_nothing():
     stage = crowded()
     drain(stage)

@@ -36,7 +36,10 @@ def will_all_come(info: WorkloadInfo, assumed: AssumedPlacement, pods: Sequence[
         return True
     if not (info.vacated.issuperset(assumed.slots.expected) and is_run_by_jobs(info.workload)):
         return False
-    return not any(pod.terminating or pod.phase == "Succeeded" or has_limit_per_index(pod) for pod in pods)
+    return not any(
+        (pod.terminating and not pod.ended) or pod.phase == "Succeeded" or has_limit_per_index(pod)
+        for pod in pods
+    )
 
 
 def awaits_replacement(decision: Decision, assumed: AssumedPlacement, pods: Sequence[ManagedPod]) -> bool:
