@@ -2068,7 +2068,7 @@ webhooks:
         operations: [CREATE]
         scope: Namespaced
 
-  # The same for a Workload that is resumed or moves up. And a user's pause of a parked one changes no field.
+  # The same for a Workload that is resumed or edited. And a user's pause of a parked one changes no field.
   - name: parking-updates.muster.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -2083,14 +2083,15 @@ webhooks:
         operations: [UPDATE]
         scope: Namespaced
     matchConditions:
-      - name: paused-resumed-or-moved
+      - name: paused-resumed-or-edited
         expression: >-
           'muster.dev/parked' in oldObject.metadata.?labels.orValue({}) ?
           'muster.dev/parked' in object.metadata.?labels.orValue({}) && (object.spec.?active.orValue(true) ||
           !request.userInfo.username.startsWith('system:') ||
           request.?options.?fieldManager.orValue('') == 'kubectl-patch') :
           object.spec.?active.orValue(true) && (!oldObject.spec.?active.orValue(true) ||
-          object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName)
+          object.spec.?priority != oldObject.spec.?priority || object.spec.?queueName != oldObject.spec.?queueName ||
+          object.spec.podSets != oldObject.spec.podSets)
 
   # Elsewhere, an object is changed only if it names a queue that Muster checks, and is never held up.
   - name: named-queue.muster.dev

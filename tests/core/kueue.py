@@ -1,5 +1,6 @@
 """What Kueue does about `spec.active`, and with the Workloads in its queues. Tests do the rest by hand."""
 
+from muster.api import keys
 from muster.cache import checks
 from muster.cache.checks import timestamp
 from muster.gangs.groups import group_named_by
@@ -7,6 +8,7 @@ from muster.model.catalog import Catalog
 from muster.model.fields import Fields
 from muster.model.workload import read_workload
 from muster.quota.assignments import FlavorAssigner, reserved_assignment
+from muster.quota.limits import broken_limits
 from muster.quota.preemption import PreemptionRules, Reservation
 from muster.quota.queues import QueueTree
 from muster.quota.usage import Quota
@@ -20,6 +22,8 @@ class Kueue:
         self.reserved = []
         self.evicted = []
         """The name of each admitted Workload that it has evicted, and the reason."""
+        self.refused = set()
+        """The Workloads that it passes over, for a cause that Muster cannot see."""
         self._stage, self._catalog = stage, Catalog()
         self._changed, self._stopping, self._queued = {}, {}, {}
 
@@ -31,8 +35,8 @@ class Kueue:
         kind, name = obj["kind"], obj["metadata"]["name"]
         if kind in ("Workload", "Job"):
             self._changed[name] = None
-        elif kind in ("ClusterQueue", "Cohort", "ResourceFlavor", "Configuration"):
-            self._catalog.put(kind, name, "", Fields(new) if new else None)
+        elif kind in ("ClusterQueue", "Cohort", "ResourceFlavor", "Configuration", "LimitRange"):
+            self._catalog.put(kind, name, obj["metadata"].get("namespace", ""), Fields(new) if new else None)
             self._changed[""] = None
 
     def step(self):
@@ -54,11 +58,21 @@ class Kueue:
         self._patch(name, status.evicted(workload, reason, self._stage.now) | more)
         self._stopping[name] = self._queued[name] = None
 
+    def is_being_replaced(self, name):
+        """An evicted slice whose successor waits is finished, and none of its pods is stopped."""
+        return any(
+            obj["metadata"].get("annotations", {}).get(keys.KUEUE_SLICE_REPLACES) == f"default/{name}"
+            for (kind, _), obj in self._stage.objects.items()
+            if kind == "Workload"
+        )
+
     def _patch(self, name, fields):
         self._stage.patch("Workload", name, status=fields)
 
     def _reconcile(self, name, workload):
         job, has_quota = self._stage.objects.get(("Job", name)), is_true(workload, "QuotaReserved")
+        if is_true(workload, "Finished"):
+            return
         if not status.is_active(workload):
             self._stopping[name] = self._queued[name] = None
             if not is_true(workload, "Evicted"):
@@ -68,6 +82,9 @@ class Kueue:
                 self._patch(name, {"requeueState": None})
         if not (has_quota and is_true(workload, "Evicted")):
             self._stopping.pop(name, None)
+        elif self.is_being_replaced(name):
+            self._stopping.pop(name, None)
+            self._patch(name, {"conditions": conditions_with(workload, self._stage.now, Finished=(True, ""))})
         elif name in self._stopping and self._has_stopped(workload):
             self._patch(
                 name, status.released(workload, condition(workload, "Evicted")["reason"], self._stage.now)
@@ -113,6 +130,8 @@ class Kueue:
                 blocked.add(queue)
 
     def _try(self, workload, queue, quota, reservations):
+        if workload.name in self.refused or any(broken_limits(workload, self._catalog)):
+            return False
         if FlavorAssigner(workload, queue, self._catalog).uncovered():
             return False
         first, *others = workload.pod_sets

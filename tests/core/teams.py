@@ -63,6 +63,11 @@ class TeamStage(Stage):
         self.create(*arguments, **options)
         self.run(1)
 
+    def edit(self, name, **fields):
+        """Changes the Workload's podSet, as Kueue does after an edit of its job."""
+        (pod_set,) = self.objects["Workload", name]["spec"]["podSets"]
+        self.patch("Workload", name, spec={"podSets": [merged(pod_set, fields)]})
+
     def occupy(self, *nodes, gpus=1):
         pod_template = builders.template(gpus=gpus, labels={keys.CLASS_LABEL: "batch"})
         for node in nodes:
@@ -107,7 +112,8 @@ class TeamStage(Stage):
                     self.patch("Pod", pod, status={"phase": "Pending"})
 
     def _stop(self, name, workload):
-        for pod in self.pods_of(name) if is_true(workload, "Admitted") else ():
+        has_pods_to_stop = is_true(workload, "Admitted") and not self.kueue.is_being_replaced(name)
+        for pod in self.pods_of(name) if has_pods_to_stop else ():
             if not self.grace:
                 self.delete("Pod", pod["metadata"]["name"])
             elif not is_terminating(pod):

@@ -195,7 +195,7 @@ def preempting(size, **pools):
     return stage
 
 
-def grow(stage, size, priority=5, heeded=True):
+def grow(stage, size, priority=5, heeded=True, seconds=5):
     """Makes the slice s1, as the webhook and Kueue leave it."""
     notes = ELASTIC | {keys.KUEUE_SLICE_REPLACES: "default/s0", keys.KUEUE_ADMISSION_GATE: keys.SLICE_GATE}
     labels = stage.check("s0")["podSetUpdates"][0]["labels"] | {keys.KUEUE_PODSET: "main"}
@@ -207,7 +207,7 @@ def grow(stage, size, priority=5, heeded=True):
         later
         | {"status": {"conditions": [gated], "admissionChecks": [{"name": "muster", "state": "Pending"}]}}
     )
-    stage.run(5)
+    stage.run(seconds)
 
 
 def is_gated(stage):
@@ -234,6 +234,56 @@ def test_a_parked_slice_needs_room_for_a_lost_pod_too():
     stage.delete("Pod", "s0-1")
     grow(stage, 3)
     assert stage.message("s1").startswith("No room") and "default/s0" in stage.message("low")
+
+
+@pytest.mark.parametrize("preemption", [LOWER, {}], ids=["preempts", "does not"])
+def test_the_gate_of_a_slice_that_is_too_large_for_the_quota_is_not_spent(preemption):
+    stage = preempting(1, a=3)
+    stage.add_queue("default", {"a": 32}, preemption=preemption)
+    grow(stage, 6)
+    assert is_gated(stage) and "even if nothing else had quota" in stage.message("s1")
+    for size, has_room in ((4, False), (3, True)):
+        stage.edit("s1", count=size)
+        stage.run(1)
+        assert is_gated(stage) != has_room
+
+
+def test_nor_that_of_one_whose_flavor_has_left_the_queue():
+    stage = preempting(1, a=2, b=2)
+    stage.add_queue("default", {"b": 32})
+    grow(stage, 2)
+    assert is_gated(stage) and "no flavor" in stage.message("s1")
+
+
+def test_a_slice_without_room_leaves_the_quota_to_others_in_a_queue_that_does_not_preempt():
+    stage = preempting(2, a=3)
+    stage.add_queue("default", {"a": 32})
+    grow(stage, 4)
+    stage.submit("small")
+    assert stage.running("small") and is_gated(stage)
+    stage.add_nodes(stage.node("a4"))
+    stage.finish("small")
+    assert not is_gated(stage)
+
+
+def test_a_slice_that_fits_is_let_in_at_once_and_with_one_write():
+    stage = preempting(1, a=2)
+    stage.add_queue("default", {"a": 32})
+    stage.take_work()
+    grow(stage, 2, seconds=0)
+    assert not is_gated(stage) and stage.take_work() == (1, 1)
+
+
+@pytest.mark.parametrize(("nodes", "victims"), [(2, []), (3, ["low", "s0"])])
+def test_kueue_may_evict_a_job_whose_next_slice_waits_only_if_the_gang_fits_beside_its_pods(nodes, victims):
+    stage = preempting(1, a=nodes)
+    stage.add_queue("default", {"a": 16}, preemption=LOWER)
+    stage.submit("low")
+    grow(stage, 4)
+    stage.submit("gang", size=2, priority=9)
+    stage.run(1000)
+    assert (stage.victims(), bool(stage.running("gang"))) == (victims, bool(victims))
+    assert stage.running("s0")
 
 
 def test_a_parked_slice_does_not_evict_the_slice_before_it():

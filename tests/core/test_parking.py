@@ -292,6 +292,21 @@ def test_the_back_off_and_the_count_of_a_pods_ready_timeout_outlast_parking(rest
     assert stage.running("job") and stage.objects["Workload", "job"]["status"]["requeueState"] == {"count": 2}
 
 
+@pytest.mark.parametrize(("ordered_by", "first"), [("Eviction", "later"), ("Creation", "job")])
+def test_after_a_timeout_its_place_is_as_kueue_is_configured(ordered_by, first):
+    stage = TeamStage(a=1)
+    settings = {"waitForPodsReady": {"requeuingStrategy": {"timestamp": ordered_by}}}
+    stage.put({"kind": "Configuration", "metadata": {"name": "kueue"}} | settings)
+    stage.add_queue("default", {"a": 8}, preemption=LOWER)
+    for name in ("job", "later"):
+        stage.submit(name, priority=5)
+    stage.occupy("a1")
+    time_out(stage, "job", 1)
+    stage.run(100)
+    stage.vacate("a1")
+    assert stage.running(first)
+
+
 def test_that_count_is_also_kept_for_one_that_passes_through():
     stage = TeamStage(a=1)
     stage.add_queue("default", {"a": 8}, preemption=LOWER)

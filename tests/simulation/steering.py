@@ -73,8 +73,6 @@ class SteeringChecker:
             return "the webhook was down"
         if PARKED in new["metadata"].get("labels", ()):
             return "its user activated it"
-        if old and old["spec"]["podSets"] != new["spec"]["podSets"]:
-            return "its Job was resized"
         return _REVIEWED
 
     def _judge_preemption(self, victim, uid):

@@ -52,8 +52,10 @@ class Webhooks:
     def _matches(self, old, new):
         if keys.PARKED in labels_of(old):
             return keys.PARKED in labels_of(new) and (is_active(new) or self.is_person_writing)
-        has_moved = any(old["spec"].get(name) != new["spec"].get(name) for name in ("priority", "queueName"))
-        return is_active(new) and (has_moved or not is_active(old))
+        is_edited = any(
+            old["spec"].get(name) != new["spec"].get(name) for name in ("priority", "queueName", "podSets")
+        )
+        return is_active(new) and (is_edited or not is_active(old))
 
     def _review_job(self, old, new):
         if not (self.is_up and old and keys.LOWERED in old["metadata"].get("annotations", ())):

@@ -25,6 +25,7 @@ from tests.builders import (
     template,
     workload,
 )
+from tests.core.stage import merged
 from tests.plan import tenancy
 from tests.plan.harness import busy, cases, muster, only, racked
 from tests.view.scenery import holding, placement, running
@@ -272,6 +273,12 @@ def in_queue(*objects, quota=16, **spec):
             "WaitingForQuota",
             "is StrictFIFO. It is behind 1 waiting Workload",
             "It gets its turn once the Workloads ahead of it have started",
+        ),
+        "no queue yet": (
+            in_queue(merged(tenancy.parked("w", 1, 8), {"spec": {"queueName": "new"}, "status": None})),
+            "WaitingForQuota",
+            "LocalQueue new doesn't exist",
+            "Have the LocalQueue new created",
         ),
         "no answer yet": (
             in_queue(tenancy.parked("w", 1, 8)),

@@ -12,7 +12,7 @@ from muster_webhooks.cache import WebhookCache
 from muster_webhooks.server import application
 from muster_webhooks.shadow import EarlierGroups
 from muster_webhooks.tls import Serving
-from tests.builders import Role, cluster_queue, condition, job, local_queue, template, workload
+from tests.builders import Role, cluster_queue, condition, job, local_queue, namespace, template, workload
 from tests.classify.directories import CHECKED, directory
 from tests.core.stage import merged
 from tests.webhooks.test_admission import admit
@@ -54,7 +54,9 @@ def review(obj, objects=PREEMPTING, *, old=None, user="alice", manager=""):
         (queue("tas", preemption=LOWER), 1, False),
         (queue("tas", "plain", preemption=LOWER), 1, True),
         (queue(preemption={"withinClusterQueue": "FromANewerKueue"}), 1, False),
-        ((), 1, False),
+        ((), 0, True),
+        ((local_queue("q", "missing"),), 0, True),
+        ((namespace("default"),), 1, False),
     ],
 )
 def test_a_new_workload_is_parked_only_if_kueue_could_evict_for_it_blindly(objects, priority, parks):
@@ -89,7 +91,11 @@ def test_a_slice_that_grows_a_running_job_is_parked_by_a_gate_and_only_at_its_cr
     heeded = stored | {"status": {"conditions": [{"type": "QuotaReserved", "reason": "AdmissionGated"}]}}
     assert is_parked(heeded) and not (is_parked(stored) or is_parked(merged(heeded, INACTIVE)))
     assert review(new(2, annotations=replaces), old=new(annotations=replaces)) == new(2, annotations=replaces)
-    assert review(new(annotations=replaces), queue()) == new(annotations=replaces)
+    assert review(new(annotations=replaces), queue()) == stored
+    for objects in (queue(checks={}), ()):
+        assert review(new(annotations=replaces), objects) == new(annotations=replaces)
+    resized = merged(heeded, {"spec": {"podSets": [{"count": 2}]}})
+    assert review(resized, old=heeded) == resized
 
 
 @pytest.mark.parametrize("old", [new(0), merged(new(), INACTIVE)], ids=["raised", "resumed"])

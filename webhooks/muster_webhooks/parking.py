@@ -19,17 +19,17 @@ _PARKED = "this Workload could preempt others, so it is parked until it can star
 
 
 def review(request: AdmissionRequest, directory: Directory) -> list[str]:
-    """A new Workload, or an update by which one comes to Kueue's queue, moves up in it, or is paused."""
+    """A new Workload, or an update by which one comes to Kueue's queue, changes in it, or is paused."""
     draft, old = request.draft, request.old
     was_parked = bool(old and is_parked(old))
     if was_parked and draft.get(*_MARK) is None:  # let in by the controller, or paused by its user
         return []
     with suppress(InputError):  # what Muster cannot read is for Kueue to judge
-        if draft.get(*_ACTIVE) is not False and _could_preempt(draft, request.namespace, directory):
+        if not old and draft.get(*ANNOTATIONS, keys.KUEUE_SLICE_REPLACES):
+            _gate_slice(draft, request.namespace, directory)
+        elif draft.get(*_ACTIVE) is not False and _could_preempt(draft, request.namespace, directory):
             if was_parked:
                 draft.put(_ACTIVE, False)
-            elif not old and draft.get(*ANNOTATIONS, keys.KUEUE_SLICE_REPLACES):
-                draft.fill((*ANNOTATIONS, keys.KUEUE_ADMISSION_GATE), keys.SLICE_GATE)
             elif not _park(draft):
                 return keep_mark_true(request, directory)
             return [_PARKED] if old and lookup(old, _ACTIVE) is False else []
@@ -83,9 +83,18 @@ def _asks_to_pause(request: AdmissionRequest, old: Json) -> bool:
     return is_person and "ownerReferences" in old["metadata"] and stated(request.draft.obj) == stated(old)
 
 
+def _gate_slice(draft: Draft, namespace: str, directory: Directory) -> None:
+    """Once it has quota, a slice that grows its job cannot give that back, even if it has no room."""
+    is_checked = directory.is_checked(namespace, draft.root["spec"].text("queueName"))
+    if is_checked and draft.get(*_ACTIVE) is not False:
+        draft.fill((*ANNOTATIONS, keys.KUEUE_ADMISSION_GATE), keys.SLICE_GATE)
+
+
 def _could_preempt(draft: Draft, namespace: str, directory: Directory) -> bool:
     """It reads no podSet, since every Workload in the cluster comes here."""
     local_queue = draft.root["spec"].text("queueName")
+    if local_queue and directory.lacks_queue(namespace, local_queue):  # it may come to preempt
+        return directory.namespace_labels(namespace).get(keys.ENABLED_LABEL) == "true"
     if not directory.is_checked(namespace, local_queue):
         return False
     name = directory.get("LocalQueue", local_queue, namespace)["spec"].text("clusterQueue")

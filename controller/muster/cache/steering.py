@@ -29,6 +29,7 @@ def park(workload: Workload, now: float) -> Write:
         tries=before.tries + is_in_vain if was_let_in and "Admitted" not in workload.conditions else 0,
         requeues=backoff.integer("count") or (before.requeues if was_let_in else 0),
         requeue_at=int(backoff.timestamp("requeueAt") or 0),
+        declined=before.declined if was_let_in and "QuotaReserved" not in workload.conditions else 0,
     )
     marks = {"labels": {keys.PARKED: "true"}, "annotations": {keys.PARKING: parking.text()}}
     return _patch(workload, marks, {"active": False})
@@ -40,6 +41,12 @@ def unpark(workload: Workload, skipped: Skipped, tries: int) -> Write:
         read_parking(workload.raw), tries=tries, evictions=checks.evictions(workload), requeue_at=0
     )
     return _edit(workload, {keys.PARKING: parking.text()}, skipped, active=True)
+
+
+def mark_declined(workload: Workload, digest: int) -> Write:
+    """For one in Kueue's queue. The mark lasts until it has had quota."""
+    parking = replace(read_parking(workload.raw), declined=digest, evictions=checks.evictions(workload))
+    return _patch(workload, {"annotations": {keys.PARKING: parking.text()}}, {})
 
 
 def release(workload: Workload, *, active: bool) -> Write:

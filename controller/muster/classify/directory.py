@@ -76,6 +76,10 @@ class Directory:
         checks = [self.get("AdmissionCheck", entry.text("name")) for entry in _check_entries(cluster_queue)]
         return False if cluster_queue and all(checks) else None
 
+    def lacks_queue(self, namespace: str, queue: str) -> bool:
+        """Whether a LocalQueue, or the ClusterQueue that it names, has yet to be created."""
+        return not self._cluster_queue(namespace, queue)
+
     def is_dispatched(self, namespace: str, queue: str) -> bool:
         """Whether MultiKueue sends a LocalQueue's workloads to other clusters."""
         return bool(self._checks(namespace, queue, keys.MULTIKUEUE_CONTROLLER))

@@ -40,6 +40,7 @@ DECIDE_ROOM = ("Node", "Pod", "PodDisruptionBudget")
 
 Action = Write | SolveRequest | Report
 
+_DECIDE_QUOTA = ("LocalQueue", "ResourceFlavor", "Topology", "Namespace", "LimitRange", "RuntimeClass")
 _PROVISIONING = (keys.PLACEHOLDER_NAMESPACE, "")
 _WAVE_SECONDS = 1.0
 
@@ -204,7 +205,7 @@ class Core:
             workloads.dirty |= dict.fromkeys(state.workloads)
             with self._logged(_PROVISIONING):
                 self._provisioning.read_policies()
-        elif not kinds.isdisjoint((*TREE_KINDS, "LocalQueue", "ResourceFlavor", "Namespace")):
+        elif not kinds.isdisjoint((*TREE_KINDS, *_DECIDE_QUOTA)):
             workloads.dirty |= {key: None for key, info in state.workloads.items() if not info.assumed}
         if "Node" in kinds:
             workloads.dirty |= {key: None for key, info in state.workloads.items() if _depends_on_nodes(info)}

@@ -11,6 +11,7 @@ from muster.podgroups.registry import Groups
 from muster.workload.decision import class_of
 from muster.workload.info import WorkloadInfo
 from muster.workload.phase import Phase
+from muster.workload.queue_order import why_it_is_blocked
 from muster.workload.reports import ClusterStats, ParkingReason
 from muster.workload.state import ClusterState
 
@@ -56,7 +57,7 @@ class Stats:
             self._oldest(waiting),
             min(drivers, default=None),
             cache.pods.gated,
-            sum(info.is_waiting and _reason(info) is ParkingReason.ROOM for info in waiting),
+            sum(info.is_waiting and _reason(state, info) is ParkingReason.ROOM for info in waiting),
             self._parked(waiting),
         )
         return [stats]
@@ -66,7 +67,9 @@ class Stats:
         checked = (
             name for name, queue in cache.queues.queues.items() if any(map(cache.is_ours, queue.checks))
         )
-        counts = Counter((info.queue, _reason(info)) for info in waiting if info.phase is Phase.PARKED)
+        counts = Counter(
+            (info.queue, _reason(self._state, info)) for info in waiting if info.phase is Phase.PARKED
+        )
         return dict.fromkeys(product(checked, ParkingReason), 0) | counts
 
     def _oldest(self, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadClass, float]:
@@ -82,9 +85,10 @@ def _waits(info: WorkloadInfo) -> bool:
     return not (checks.is_admitted(info.workload) or checks.is_paused(info.workload))
 
 
-def _reason(info: WorkloadInfo) -> ParkingReason:
+def _reason(state: ClusterState, info: WorkloadInfo) -> ParkingReason:
     if info.wait is None:  # it is yet to be solved, or is not solved since Kueue would not take it
-        return ParkingReason.ORDER if info.is_blocking and not info.is_nominee else ParkingReason.OTHER
+        is_behind = info.is_blocking and not info.is_nominee and why_it_is_blocked(state, info)
+        return ParkingReason.ORDER if is_behind else ParkingReason.OTHER
     if info.wait.attempt.plan.lacks_quota:
         return ParkingReason.QUOTA
     is_let_in = info.wait.attempt.remedy.nomination and not (info.wait.shortage or info.reservation)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from muster.api import keys
 from muster.model.wishes import KUEUE_SPELLING
-from muster.offline.report import NEVER_ENOUGH
+from muster.scheduling.options import NEVER_ENOUGH
 from muster.scheduling.wording import UNRESOLVABLE
 from muster.solver.problem.filters import TAINTED
 
@@ -36,6 +36,10 @@ _QUOTA: Remedies = (
     ),
     (r"No quota: no flavor of (ClusterQueue \S+)", r"Use another queue, or make it suit a flavor of the \1."),
     (r"does not cover ([^;]+)", r"Use a queue that has quota for \1."),
+    (
+        r"its queue does not exist",
+        "Have its LocalQueue and ClusterQueue created, or submit the job to another.",
+    ),
     (r"its queue is not active", "Ask an administrator to make its queue active again."),
     (r"Kueue is told not to admit it", "Whoever has put it on hold must release it."),
     (r"it may be queued again at (\S+)", r"Wait until \1."),
@@ -52,6 +56,8 @@ _QUOTA: Remedies = (
         r"flavor (\S+) doesn't match node affinity",
         r"To use the flavor \1, drop the selector that rules it out.",
     ),
+    (r"above its limit of", "Request no more than the limit, which may be a LimitRange's default."),
+    (r"since Kueue did not take it", "Kueue's events on the Workload say why it did not take it."),
     (r"LimitRange", "Keep its requests within the namespace's LimitRange."),
 )
 _UNDER_WAY: Remedies = (

@@ -94,6 +94,7 @@ def _deactivated(workload: Workload) -> Chapter:
 def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) -> Chapter:
     messages = (check.text("message") for check in workload.checks.values())
     said = next((message for message in messages if message.startswith(_WHILE_PARKED)), "")
+    said = _missing_queue(manifests, workload, permissions) or said
     is_for_room = said.startswith(_NO_ROOM)
     state = JobState.WAITING_FOR_ROOM if is_for_room else JobState.WAITING_FOR_QUOTA
     chapter = Chapter(workload.name, state, [_PARKED], is_parked=True)
@@ -114,6 +115,19 @@ def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) 
         pause = f"kubectl label workload -n {workload.namespace} {workload.name} {keys.PARKED}-"
         chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
     return chapter
+
+
+def _missing_queue(manifests: Manifests, workload: Workload, permissions: Permissions) -> str:
+    """Without its queue it has no check on which Muster could say so."""
+    local = manifests.get("LocalQueue", workload.local_queue, workload.namespace)
+    if workload.checks or cluster_queue(manifests, workload.namespace, workload.local_queue):
+        return ""
+    kind, name = (
+        ("ClusterQueue", local["spec"].text("clusterQueue"))
+        if local
+        else ("LocalQueue", workload.local_queue)
+    )
+    return "" if permissions.lacks(kind, loss="whether its queue exists") else f"{kind} {name} doesn't exist"
 
 
 def _admitted(

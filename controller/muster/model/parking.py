@@ -30,6 +30,8 @@ class Parking:
     requeues: int = 0
     requeue_at: int = 0
     """These two are Kueue's `requeueState`, which it clears on an inactive Workload."""
+    declined: int = 0
+    """A digest of it and its queue, if Kueue did not take it once its victims had gone."""
 
     def text(self) -> str:
         return json.dumps(

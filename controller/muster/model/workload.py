@@ -122,6 +122,8 @@ class Workload:
     admitted_at: float | None = None
     seconds_allowed: float = math.inf
     """What is left of its maximum execution time, at its admission."""
+    outlasts_timeouts: bool = False
+    """Whether Kueue is set to keep its place in the queue after a timeout of waitForPodsReady."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -135,7 +137,10 @@ class Workload:
     def queued_at(self) -> float:
         """Its time in Kueue's order: that of its creation, unless a check or a timeout has sent it back."""
         evicted = self.conditions.get("Evicted", Fields(None))
-        is_sent_back = evicted.text("reason") in ("AdmissionCheck", "PodsReadyTimeout")
+        reason = evicted.text("reason")
+        is_sent_back = reason == "AdmissionCheck" or (
+            reason == "PodsReadyTimeout" and not self.outlasts_timeouts
+        )
         return (evicted.timestamp("lastTransitionTime") if is_sent_back else None) or self.created
 
     def is_marked(self, key: str) -> bool:

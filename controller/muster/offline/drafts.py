@@ -235,7 +235,11 @@ def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_nam
     empty = Gang(workload.namespace, workload.name, (), classify(item.root.raw).workload_class)
     try:
         placers.leave_to_others(replace(workload, checks=workload.checks or all_checks), manifests.cache)
-        if queue and not workload.cluster_queue and (lack := _lack_of_quota(manifests, workload, queue)):
+        if (
+            queue
+            and not workload.cluster_queue
+            and (lack := FlavorAssigner(workload, queue, manifests.cache.catalog).why_none())
+        ):
             return PendingWorkload(kind, empty, note=f"No quota: {lack}", verdict=Verdict.NO_FIT)
         gang = _first_gang(gang_with, _choices(manifests, workload, queue))
     except Unplannable as why:
@@ -251,16 +255,6 @@ def _draft(manifests: Manifests, pending: Pending, workload: Workload, queue_nam
     return replace(
         draft.changed(_queued_alone), note="; ".join(filter(None, (note, alone))), is_pod_by_pod=True
     )
-
-
-def _lack_of_quota(manifests: Manifests, workload: Workload, queue: ClusterQueue) -> str:
-    """Why no amount of quota in the queue's flavors would do. Empty if some would."""
-    assigner = FlavorAssigner(workload, queue, manifests.cache.catalog)
-    if uncovered := assigner.uncovered():
-        return f"ClusterQueue {queue.name} does not cover {', '.join(uncovered)}"
-    if assigner.assignments([pod_set.count for pod_set in workload.pod_sets]):
-        return ""
-    return f"no flavor of ClusterQueue {queue.name} suits its selectors, tolerations and topology request"
 
 
 def _choices(manifests: Manifests, workload: Workload, queue: ClusterQueue | None) -> list[Choice]:

@@ -21,15 +21,10 @@ from muster.offline.pending import Pending, pending_in
 from muster.offline.warnings import warnings_about
 from muster.podgroups.topology import required_domains
 from muster.provisioning.choice import NodeChoice
-from muster.quota.assignments import FlavorAssigner
-from muster.scheduling import wording
 from muster.scheduling.requests import Clock
 from muster.workload import lifecycle, waiting
 from muster.workload.info import Wait, WorkloadInfo
 from muster.workload.phase import Phase
-from muster.workload.state import ClusterState
-
-NEVER_ENOUGH = "even if nothing else had quota"
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +198,7 @@ def _plan_of(run: DryRun, info: WorkloadInfo) -> Plan:
         waves = {name: plan.waves.get(name) or (0,) * len(nodes) for name, nodes in plan.nodes.items()}
         return replace(plan, waves=waves)
     if info.wait:
-        return _unplaced(run.state, info, info.wait)
+        return _unplaced(info, info.wait)
     if info.verdict and info.phase is Phase.PASS_THROUGH:
         plan = run.plans.get(info.key, Plan(Verdict.UNDECIDED))
         passing = info.verdict.message.replace("Passed", "it would pass", 1)
@@ -215,18 +210,12 @@ def _plan_of(run: DryRun, info: WorkloadInfo) -> Plan:
     return Plan(Verdict.UNDECIDED, "its plan does not hold beside the others, and would be made again")
 
 
-def _unplaced(state: ClusterState, info: WorkloadInfo, wait: Wait) -> Plan:
+def _unplaced(info: WorkloadInfo, wait: Wait) -> Plan:
     plan, nomination = wait.attempt.plan, wait.attempt.remedy.nomination
     if wait.is_fault:
         return Plan(Verdict.UNDECIDED, wait.reason)
     if nomination and nomination.by_kueue and not info.hold:
         return Plan(Verdict.UNDECIDED, "Kueue would preempt for its quota before Muster has found it room")
-    if nomination and nomination.assignment is None:
-        queue, empty = state.cache.queues.queues[info.queue], state.quota().emptied()
-        least = [pod_set.min_count or pod_set.wanted_count for pod_set in info.workload.pod_sets]
-        first = FlavorAssigner(info.workload, queue, state.cache.catalog).assignments(least)[0]
-        reason = f"{wording.shortfall(queue.name, empty.shortfall(queue.name, first.usage))}, {NEVER_ENOUGH}"
-        plan = Plan(Verdict.NO_FIT, reason, unresolvable=True, lacks_quota=True)
     return replace(plan, reason=f"No quota: {plan.reason}") if plan.lacks_quota else plan
 
 

@@ -49,6 +49,7 @@ _TOLD_BY_SCHEDULERS = ("QuotaReserved", "PodScheduled")
 _SETTINGS = {
     "integrations": ("frameworks", "externalFrameworks"),
     "fairSharing": ("preemptionStrategies",),
+    "waitForPodsReady": ("requeuingStrategy",),
     "admissionFairSharing": ("resourceWeights",),
     "resources": ("quotaCheckStrategy", "excludeResourcePrefixes", "transformations", "deviceClassMappings"),
 }

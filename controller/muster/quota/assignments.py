@@ -10,7 +10,7 @@ from itertools import islice, product
 
 from muster.model.catalog import Catalog
 from muster.model.fields import Fields
-from muster.model.frozen import FrozenMap, Labels
+from muster.model.frozen import FrozenMap, Labels, Resources
 from muster.model.podrules import REQUIRED
 from muster.model.resources import read_demand, read_limit_ranges
 from muster.model.selectors import read_node_rule
@@ -94,6 +94,15 @@ class FlavorAssigner:
             return []
         covered = {name for group in self._queue.groups for name in group.resources}
         return sorted({name for requests in self._requests for name in requests} - covered - {"pods"})
+
+    def why_none(self) -> str:
+        """Why no amount of quota in the queue's flavors would do. Empty if some would."""
+        queue = f"ClusterQueue {self._queue.name}"
+        if uncovered := self.uncovered():
+            return f"{queue} does not cover {', '.join(uncovered)}"
+        if self.assignments([pod_set.count for pod_set in self._workload.pod_sets]):
+            return ""
+        return f"no flavor of {queue} suits its selectors, tolerations and topology request"
 
     def assignment(self, flavors: Sequence[Labels], counts: Sequence[int]) -> FlavorAssignment:
         usage: Counter[FlavorResource] = Counter()
@@ -195,14 +204,20 @@ def _shared(assignment: FlavorAssignment) -> FlavorAssignment:
     return assignment
 
 
-def _requests(pod_set: WorkloadPodSet, namespace: str, catalog: Catalog) -> dict[str, int]:
-    """One pod's, as Kueue counts them: it puts a LimitRange's default request before a limit."""
+def pod_requests(pod_set: WorkloadPodSet, namespace: str, catalog: Catalog) -> Resources:
+    """As Kueue reads them: it puts a LimitRange's default request before a limit."""
     template, spec = pod_set.template, pod_set.template["spec"]
     defaults = replace(read_limit_ranges(catalog.all("LimitRange", namespace)), before_limits=True)
     runtime = catalog.get("RuntimeClass", spec.text("runtimeClassName")) or Fields(None)
     requests, _ = read_demand(
         template, defaults, spec.resources("overhead") or runtime["overhead"].resources("podFixed")
     )
+    return requests
+
+
+def _requests(pod_set: WorkloadPodSet, namespace: str, catalog: Catalog) -> dict[str, int]:
+    """One pod's, as Kueue counts them against quota."""
+    requests, spec = pod_requests(pod_set, namespace, catalog), pod_set.template["spec"]
     settings = (catalog.get("Configuration", CONFIGURATION_NAME) or Fields(None))["resources"]
     excluded = settings.texts("excludeResourcePrefixes")
     counted = _transformed(

@@ -4,7 +4,7 @@ import yaml
 
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.quota.queues import CONFIGURATION_NAME, FINAL_SHARE, INITIAL_SHARE
+from muster.quota.queues import CONFIGURATION_NAME, FINAL_SHARE, INITIAL_SHARE, requeues_by_creation
 
 USUAL_CONFIG_MAP = "kueue-system/kueue-manager-config"
 
@@ -38,6 +38,7 @@ def _check(settings: Fields) -> None:
     for strategy in set(settings["fairSharing"].texts("preemptionStrategies")) - {FINAL_SHARE, INITIAL_SHARE}:
         problem = f"expected {FINAL_SHARE} or {INITIAL_SHARE}, found {strategy[:60]!r}"
         raise settings["fairSharing"].error("preemptionStrategies", problem)
+    requeues_by_creation(settings)
     settings["resources"].texts("excludeResourcePrefixes")
     for mapping in settings["resources"].each("deviceClassMappings"):
         mapping.required_text("name")

@@ -120,6 +120,7 @@ class QueueTree:
         settings = catalog.get("Configuration", CONFIGURATION_NAME)
         self.has_unknown_rules = bool(settings and settings.flag("unread"))
         """Without Kueue's settings, neither what a Workload counts for nor whom it may evict is certain."""
+        self.requeues_by_creation = requeues_by_creation(settings or Fields(None))
         self.strategies: tuple[str, ...] = ()
         """Those of fair sharing. There are none if it is off."""
         if any(queue.shares_fairly for queue in self.queues.values()) or (
@@ -231,6 +232,10 @@ def read_cluster_queue(queue: Fields) -> ClusterQueue:
 def lowest_priority(classes: Iterable[Fields]) -> int:
     """Of all that a job can have, given these PriorityClasses and WorkloadPriorityClasses."""
     return min([0, *(found.integer("value", least=_LOWEST) for found in classes)])
+
+
+def requeues_by_creation(settings: Fields) -> bool:
+    return settings["waitForPodsReady"]["requeuingStrategy"].text("timestamp") == "Creation"
 
 
 def is_stopped(spec: Fields) -> bool:

@@ -42,6 +42,8 @@ class AdmittedWorkload:
     """None once it is being given back."""
     is_protected: bool = False
     """Others were evicted for it, and it has yet to run."""
+    keeps_pods: bool = False
+    """Its next slice waits, so an eviction would take its quota and stop none of its pods."""
 
 
 def name_of(key: Key) -> str:
@@ -109,11 +111,12 @@ class AdmittedWorkloads:
 
     def departing(self) -> list[Victim]:
         """What is on its way out already, and so costs nothing."""
-        units = {
-            name_of(key): self._node_pods.of_workload(*key) for key in self.by_key if self.is_leaving(key)
+        stopping = {
+            key: None for key, one in self.by_key.items() if self.is_leaving(key) and not one.keeps_pods
         }
+        units = {name_of(key): self._node_pods.of_workload(*key) for key in stopping}
         for number, pod in enumerate(self._node_pods.terminating()):
-            if not self.is_leaving((pod.shape.namespace, pod.workload)):
+            if (pod.shape.namespace, pod.workload) not in stopping:
                 units[f"#{number}"] = [pod]
         found = (
             Victim(name, tuple(filterfalse(self._is_stuck, pods)), GONE_ANYWAY)

@@ -146,4 +146,5 @@ def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:
 
 
 def _victim(prospects: Prospects, key: Key) -> Victim:
-    return Victim(name_of(key), tuple(prospects.admitted.staying(key)))
+    admitted = prospects.admitted
+    return Victim(name_of(key), () if admitted.by_key[key].keeps_pods else tuple(admitted.staying(key)))

@@ -17,7 +17,9 @@ from muster.quota.assignments import FlavorAssigner, FlavorAssignment, has_topol
 from muster.quota.flavors import QuotaFit, QuotaMode, flavor_rank
 from muster.quota.queues import ClusterQueue
 from muster.quota.usage import Quota
+from muster.scheduling.wording import shortfall
 
+NEVER_ENOUGH = "even if nothing else had quota"
 _BRING_ROOM = (keys.PROVISIONING_CONTROLLER, keys.MULTIKUEUE_CONTROLLER)
 
 
@@ -66,7 +68,7 @@ class Nomination:
     """The Workload is to go to Kueue's scheduler, once its victims have given their quota back."""
 
     assignment: FlavorAssignment | None = None
-    """None if it goes as it was submitted."""
+    """None if its quota can never suffice. It then goes as it was submitted, if that can do no harm."""
     skipped: Skipped = field(default_factory=dict)
     by_kueue: bool = False
     """Kueue is to preempt for it."""
@@ -94,6 +96,14 @@ class Options:
         """Whether Kueue refuses it for a resource of which the queue has no quota at all."""
         is_known = not self._snapshot.queues.has_unknown_rules
         return bool(is_known and self._assigner and self._assigner.uncovered())
+
+    def why_never(self, empty: Quota) -> str:
+        """Why it cannot have its quota even if nothing else has any."""
+        assert self._queue and self._assigner
+        if self.is_uncovered or not (options := self.at(self.least)):
+            return self._assigner.why_none()
+        lacking = empty.shortfall(self._queue.name, options[0].assignment.usage)
+        return f"{shortfall(self._queue.name, lacking)}, {NEVER_ENOUGH}"
 
     def smaller(self, quota: Quota) -> Sequence[tuple[int, ...]]:
         """The counts that partial admission allows, largest first. Nodes are ordered before any is tried."""

@@ -108,7 +108,7 @@ class Remedies:
         return Start(option.assignment, None if self._queueing.is_passed_over else hold)
 
     def _without_room(self, fewest: list[Option]) -> Start | None:
-        """For one that is to get nodes, and for one whose quota can never suffice: Kueue says best why."""
+        """For one that is to get nodes, and for one whose quota can never suffice."""
         if not self._request.lacks_quota:
             return None
         empty = self._prospects.quota.emptied()
@@ -129,6 +129,8 @@ class Remedies:
         plan = replace(plan, blocked_by_headroom=False)
         if start.assignment is None:  # only a change to the queues bears on it
             needs = Needs(self._request.preemptor.queue, self._request.gang.priority, likeness=key)
+            reason = self._options.why_never(self._prospects.quota.emptied())
+            plan = Plan(Verdict.NO_FIT, reason, unresolvable=True, lacks_quota=True)
             return plan, Remedy(Nomination(), needs)
         return plan, Remedy(self._options.nomination(start.assignment, by_kueue=start.by_kueue))
 

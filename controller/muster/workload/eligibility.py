@@ -1,9 +1,13 @@
 """What keeps a Workload from quota, however much is free. Nothing is evicted for it in that time."""
 
+from contextlib import suppress
+
 from muster.api import keys
 from muster.cache import checks
+from muster.model.errors import InputError
 from muster.model.fields import Fields
 from muster.model.parking import is_parked, read_parking
+from muster.quota.limits import broken_limits
 from muster.quota.queues import is_stopped
 from muster.workload.decision import Decision
 
@@ -31,4 +35,12 @@ def why_kueue_waits(decision: Decision) -> str:
     if decision.state.now < due:
         decision.wake(due)
         return f"it may be queued again at {checks.timestamp(due)}"
+    return ""
+
+
+def why_kueue_refuses(decision: Decision) -> str:
+    """Empty unless its requests are invalid. Unlike one for which Kueue waits, it blocks a strict queue."""
+    with suppress(InputError):  # its solve says so
+        for problem in broken_limits(decision.info.workload, decision.state.cache.catalog):
+            return f"Kueue would refuse it: {problem}"
     return ""

@@ -22,12 +22,17 @@ from muster.scheduling.admitted import preemptor_of
 from muster.scheduling.options import Queueing
 from muster.scheduling.postfilter import Request
 from muster.workload.decision import Decision, requeue_delay
+from muster.workload.declined import is_declined
 from muster.workload.info import WorkloadInfo
 from muster.workload.refusals import refusing_nodes
 from muster.workload.state import ClusterState
 
 PODS_LAG_SECONDS = 5.0
 _PODS_POLL_SECONDS = 0.05
+
+
+class NoFlavor(Unplannable):
+    """Kueue can give it no quota, until it or its queue changes."""
 
 
 def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
@@ -43,7 +48,7 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
     if is_inadmissible(workload):
         raise Unplannable("Kueue cannot count its devices")
     assigner = FlavorAssigner(workload, state.cache.queues.queues[info.queue], state.cache.catalog)
-    reason = Unplannable("no flavor suits it")
+    reason: Unplannable = NoFlavor("no flavor suits it")
     for assignment in assigner.assignments([pod_set.wanted_count for pod_set in workload.pod_sets]):
         try:
             return make(state.cache, assignment.given_to(workload))
@@ -61,7 +66,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         # If its victims have outlasted its hold, they must not have gone in vain.
         leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
         may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
-        may_clear=state.now >= info.hold_backoff.get(True, 0),
+        may_clear=state.now >= info.hold_backoff.get(True, 0) and not is_declined(state, info),
     )
     queueing = Queueing(
         info.workload,

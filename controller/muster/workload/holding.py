@@ -47,6 +47,7 @@ def admitted_workloads(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
             is_protected=bool(info.protected_until) or info.is_preempting_to_repair,
+            keeps_pods=key in replaced,
             leaving=key in to_evict or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
             assignment=info.assignment,

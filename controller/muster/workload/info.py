@@ -120,6 +120,8 @@ class WorkloadInfo:
     """Gangs that share its quota have had no room while it waited."""
     is_passed_over: bool = False
     """Its nomination has run out."""
+    offered_at: float = 0.0
+    """Since when it has been in Kueue's queue with the quota of its victims free."""
     why_no_nodes: str = ""
     """Why no nodes were added for it while it last had quota."""
     is_left_to_kueue: bool = False

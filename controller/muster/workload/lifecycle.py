@@ -28,7 +28,10 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
         return decision
     holding.review(decision)
     steered.drop_stale_label(decision)
-    if info.checks and State.REJECTED not in _states(info):
+    if steered.awaits_queue(state, info):
+        decision.update(is_nominee=False, is_blocking=False, wait=None, hold=None)
+        decision.answer(State.PENDING, "Parked: its queue does not exist")
+    elif info.checks and State.REJECTED not in _states(info):
         _BY_PHASE[info.phase](decision)
     else:
         steered.release(decision)

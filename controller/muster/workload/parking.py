@@ -8,12 +8,12 @@ from muster.cache import checks, steering
 from muster.cache.checks import State
 from muster.gangs.build import Unplannable
 from muster.model.errors import InputError
-from muster.model.parking import is_parked, read_parking
-from muster.quota.assignments import has_only_topologies
+from muster.model.parking import is_gated_slice, is_parked, read_parking
+from muster.quota.assignments import FlavorAssigner, has_only_topologies
 from muster.scheduling.options import Nomination
-from muster.workload import gangs, holding, queue_order, steered, waiting
+from muster.workload import declined, gangs, holding, queue_order, steered, waiting
 from muster.workload.decision import Decision, requeue_delay
-from muster.workload.eligibility import why_kueue_waits
+from muster.workload.eligibility import why_kueue_refuses, why_kueue_waits
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
@@ -37,6 +37,7 @@ def without_quota(decision: Decision) -> None:
         decision.writes.append(steering.park(info.workload, state.now))
     elif steered.is_let_in(info) or info.is_among_parked or could_preempt(state, info):
         _in_kueues_queue(decision)
+    declined.notice(decision)
 
 
 def before_requeue(decision: Decision) -> None:
@@ -54,14 +55,18 @@ def _parked(decision: Decision) -> None:
         _rest(decision, why)
         return
     decision.update(is_blocking=True)
-    if why := queue_order.why_it_is_blocked(state, info):
+    if why := why_kueue_refuses(decision) or queue_order.why_it_is_blocked(state, info):
         _rest(decision, why)
     elif _awaits_job(decision):
         return
-    elif not _is_plannable(decision):
-        decision.writes.append(steering.unpark(info.workload, {}, 0))
+    elif unplannable := _why_unplannable(decision):
+        if isinstance(unplannable, gangs.NoFlavor) and _needs_assignment(state, info):
+            queue = state.cache.queues.queues[info.queue]
+            _rest(decision, FlavorAssigner(info.workload, queue, state.cache.catalog).why_none(), "No quota")
+        else:
+            decision.writes.append(steering.unpark(info.workload, {}, 0))
     elif _is_solved(decision):
-        if nomination := info.nomination:
+        if (nomination := info.nomination) and (nomination.assignment or not _needs_assignment(state, info)):
             _let_in(decision, nomination)
         else:
             waiting.stay_parked(decision)
@@ -117,13 +122,17 @@ def _in_kueues_queue(decision: Decision) -> None:
     if why_kueue_waits(decision) or queue_order.why_it_is_blocked(state, info):
         decision.update(wait=None, hold=None)
         may_stay = not (may_evict or steered.is_steered(state, info))
-    elif not _is_plannable(decision):
+    elif why_kueue_refuses(decision):
+        decision.update(wait=None, hold=None, is_blocking=True)
+        may_stay = not (may_evict or steered.is_steered(state, info))
+    elif unplannable := _why_unplannable(decision):
         decision.update(is_blocking=True)
-        return
+        may_stay = not (may_evict and isinstance(unplannable, gangs.NoFlavor))
     elif not _is_solved(decision):
         return
     elif nomination := info.nomination:
-        is_harmless = not may_evict or _has_free_quota(state, info, nomination)
+        has_quota = nomination.assignment is not None and _has_free_quota(state, info, nomination)
+        is_harmless = has_quota or not may_evict
         may_stay = is_harmless and _is_as_nominated(state, info, nomination)
         decision.update(is_blocking=nomination.assignment is None)  # its quota can never suffice
     else:
@@ -132,14 +141,24 @@ def _in_kueues_queue(decision: Decision) -> None:
         decision.writes.append(steering.park(info.workload, state.now))
 
 
-def _is_plannable(decision: Decision) -> bool:
-    """False if it would pass through. One that cannot be read is solved, which says why."""
+def _why_unplannable(decision: Decision) -> Unplannable | None:
+    """None if it is to be solved. So is one that cannot be read, since that says why."""
     try:
-        return bool(decision.info.wait or gangs.gang_to_place(decision.state, decision.info))
-    except Unplannable:
-        return False
+        if not decision.info.wait:
+            gangs.gang_to_place(decision.state, decision.info)
+    except Unplannable as reason:
+        return reason
     except InputError:
-        return True
+        pass
+    return None
+
+
+def _needs_assignment(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether it stays parked while its quota can never suffice. Any other is left to Kueue, which says why.
+
+    After an edit of it or of its queue, Kueue would evict for it at once. And a slice's gate opens only once.
+    """
+    return could_preempt(state, info) or is_gated_slice(info.workload.raw)
 
 
 def _is_solved(decision: Decision) -> bool:
@@ -152,9 +171,9 @@ def _is_solved(decision: Decision) -> bool:
     return wait is not None
 
 
-def _rest(decision: Decision, why: str) -> None:
+def _rest(decision: Decision, why: str, lead: str = "Parked") -> None:
     decision.update(wait=None, hold=None)
-    decision.answer(State.PENDING, f"Parked: {why}")
+    decision.answer(State.PENDING, f"{lead}: {why}")
 
 
 def could_preempt(state: ClusterState, info: WorkloadInfo) -> bool:

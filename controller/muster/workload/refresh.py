@@ -28,6 +28,8 @@ from muster.workload.stopping import unrun_bare_pods
 
 def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None) -> Decision:
     workload = growth.as_asked(state.cache, workload)
+    if state.cache.queues.requeues_by_creation and "Evicted" in workload.conditions:
+        workload = replace(workload, outlasts_timeouts=True)
     cache, queue = state.cache, workload.cluster_queue or state.cache.cluster_queue_of(workload)
     ours = _checks_of(cache, workload, queue)
     decision = Decision(state, known or WorkloadInfo(workload))
@@ -179,6 +181,7 @@ def _begin(decision: Decision, reservation: str) -> None:
             is_blocking=False,
             is_among_parked=False,
             is_passed_over=False,
+            offered_at=0.0,
             is_left_to_kueue=False,
             why_no_nodes="",
         )

@@ -6,6 +6,7 @@ from muster.model.fields import Fields
 from muster.model.parking import is_parked, read_parking
 from muster.workload.decision import Decision
 from muster.workload.info import WorkloadInfo
+from muster.workload.phase import Phase
 from muster.workload.state import ClusterState
 
 
@@ -24,6 +25,16 @@ def is_steered(state: ClusterState, info: WorkloadInfo) -> bool:
 def is_outdated(state: ClusterState, info: WorkloadInfo) -> bool:
     """Whether its flavors or its count were chosen for an earlier reservation."""
     return is_steered(state, info) and not is_let_in(info)
+
+
+def awaits_queue(state: ClusterState, info: WorkloadInfo) -> bool:
+    """Whether it stays parked until its queue exists, since Kueue might then evict for it at once."""
+    cache = state.cache
+    if state.shadow or info.phase is not Phase.PARKED:
+        return False
+    labels = cache.cluster.node_pods.namespace_labels.get(info.key[0], {})
+    is_missing = cache.cluster_queue_of(info.workload) not in cache.queues.queues
+    return is_missing and labels.get(keys.ENABLED_LABEL) == "true"
 
 
 def drop_stale_label(decision: Decision) -> None:

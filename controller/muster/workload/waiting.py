@@ -13,7 +13,7 @@ from muster.model.plan import Plan, Verdict
 from muster.scheduling.needs import Needs
 from muster.scheduling.remedies import Remedy
 from muster.scheduling.wording import UNRESOLVABLE
-from muster.workload import holding
+from muster.workload import declined, holding
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since
 from muster.workload.info import Attempt, Wait, WorkloadInfo
@@ -45,16 +45,15 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
         decision.update(undecided_searches=0)
     elif attempt.generation >= 0:  # or its search was overtaken
         decision.update(undecided_searches=info.undecided_searches + 1)
-    if not attempt.remedy.nomination:
+    if not (nomination := attempt.remedy.nomination):
         decision.update(is_passed_over=False)
     if plan.awaits_release:
         reason = earlier.reason if earlier and shortage else _RELEASING
         _wait(decision, Wait(attempt, reason, max(seconds, _RELEASE_SECONDS), shortage))
         return
     lead = _NO_QUOTA if plan.lacks_quota else _NO_ROOM if plan.verdict is Verdict.NO_FIT else "Undecided"
-    if attempt.remedy.nomination and not (
-        info.reservation or (info.hold and info.hold.reason is not HoldReason.NOMINATED)
-    ):
+    is_clearing = info.hold and info.hold.reason is not HoldReason.NOMINATED
+    if nomination and nomination.assignment and not (info.reservation or is_clearing):
         _wait(decision, Wait(attempt, f"{_NOMINATED}: it goes to Kueue's queue once its quota is free", 0))
         return
     # A gang needs the quota that goes with the headroom.
@@ -101,6 +100,8 @@ def stay_parked(decision: Decision) -> None:
     assert wait is not None
     limit = 0 if elastic.grows_running_job(info.workload) else info.policy.waiting.deadline_seconds
     reason = told(wait.reason, info.why_no_nodes, hopeful=False) if wait.shortage else wait.reason
+    if declined.is_declined(decision.state, info):
+        reason += f"; {declined.NOTE}"
     if (
         limit
         and wait.shortage
