@@ -5,6 +5,7 @@ import pytest
 from e2e.cluster.api import ApiError, has_condition, manifest
 from e2e.cluster.kueue import DEVICE_CLASS, DEVICE_QUOTA
 from e2e.cluster.objects import is_running
+from e2e.cluster.programs import kueue_program
 from e2e.cluster.world import LEVELS
 from e2e.placing import (
     WHOLE_NODE,
@@ -137,18 +138,21 @@ def test_an_elastic_job_grows_inside_its_required_rack_waits_there_for_room_and_
     gang = submit(world, job("gang", pods, 2, spec={"completions": 10}, annotations=elastic))
     first = {pod["metadata"]["uid"] for pod in world.wait_running(gang, 2)}
 
-    def scale(size, answer):
+    def scale(size, answer, unfinished=1):
         def has_answer():
             slices = [found for found in world.list("Workload") if not has_condition(found, "Finished")]
             checks = [
                 check for found in slices for check in found.get("status", {}).get("admissionChecks", ())
             ]
-            return len(slices) == 1 and any(answer in check["message"] for check in checks)
+            return len(slices) == unfinished and any(answer in check["message"] for check in checks)
 
         world.patch("Job", "gang", {"spec": {"parallelism": size}})
         world.wait(has_answer, answer, 20)
 
-    scale(4, "the job runs on at its present size")
+    if kueue_program().version < "v0.19":  # its admission gate is switched off
+        scale(4, "the job runs on at its present size")
+    else:
+        scale(4, "No room", unfinished=2)
     assert {pod["metadata"]["uid"] for pod in world.pods(gang) if not is_gated(pod)} == first
 
     scale(3, "Placed 3 pods")

@@ -5,6 +5,7 @@ import pytest
 from e2e.placing import set_check
 from e2e.queueing import Teams
 from muster.api import keys
+from tests.builders import namespaced_object
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 LOWER = {"withinClusterQueue": "LowerPriority"}
@@ -110,6 +111,38 @@ def test_nothing_is_evicted_for_a_gang_that_would_not_start(world, teams):
     teams.run_on_each(nodes, "low", "a", 8)
     teams.wait_parked(teams.submit("gang", "a", 8, 3, priority=100), "even if the cluster were empty")
     assert teams.stops() == []
+
+
+def test_nothing_is_evicted_for_a_gang_outside_a_limit_range_until_that_has_gone(world, teams):
+    nodes = teams.add_pool("pool", 2)
+    teams.add_queue("a", {"pool": 16}, preemption=LOWER)
+    teams.run_on_each(nodes, "low", "a", 8)
+    limits = {"spec": {"limits": [{"type": "Container", "max": {"cpu": "500m"}}]}}
+    world.apply(namespaced_object("v1", "LimitRange", "small", limits))
+    plain, gang = teams.submit("plain", "a", 8), teams.submit("gang", "a", 8, 2, priority=100)
+    teams.wait_parked(gang, "Kueue would refuse it")
+    world.wait(lambda: "must not exceed its limits" in str(world.workload(plain)), "Kueue to refuse its like")
+    assert teams.stops() == []
+
+    world.delete("LimitRange", "small")
+    world.wait_running(gang, 2)
+    assert teams.stops() == ["low0", "low1"]
+
+
+def test_a_gang_too_large_for_its_quota_is_looked_at_before_kueue_sees_it_shrink(world, teams):
+    nodes = teams.add_pool("pool", 2)
+    teams.add_queue("a", {"pool": 24}, preemption=LOWER)
+    teams.run_on_each(nodes, "low", "a", 8)
+    gang = teams.submit("gang", "a", 8, 4, priority=100)
+    teams.wait_parked(gang, "even if nothing else had quota")
+
+    world.patch("Job", "gang", {"spec": {"parallelism": 3}})
+    teams.wait_parked(gang, "even if the cluster were empty")
+    assert teams.stops() == []
+
+    world.patch("Job", "gang", {"spec": {"parallelism": 2}})
+    world.wait_running(gang, 2)
+    assert teams.stops() == ["low0", "low1"]
 
 
 def test_small_jobs_pass_a_blocked_gang_which_keeps_its_place(world, teams):

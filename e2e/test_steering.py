@@ -96,6 +96,18 @@ class TestWithNoController:
         wait_workload(world, high, "QuotaReserved")
         assert evictions(world, low) == 1
 
+    def test_a_workload_in_kueues_queue_is_parked_as_its_job_is_resized(self, world, teams):
+        teams.add_queue("resized", {"first": 8}, preemption=LOWER)
+        gang = teams.submit("resized", "resized", 8, 2, priority=100)
+        teams.wait_parked(gang)
+        unpark(world, gang)
+        assert not teams.is_parked(gang)
+
+        world.patch("Job", "resized", {"spec": {"parallelism": 1}})
+
+        world.wait(lambda: world.workload(gang)["spec"]["podSets"][0]["count"] == 1, "Kueue to follow")
+        assert teams.is_parked(gang)
+
     def test_a_parked_workload_gives_its_quota_back_and_keeps_its_place(self, world, teams):
         def await_next_second(gang):
             created = seconds_of(world.workload(gang)["metadata"]["creationTimestamp"])
