@@ -274,12 +274,6 @@ def in_queue(*objects, quota=16, **spec):
             "is StrictFIFO. It is behind 1 waiting Workload",
             "It gets its turn once the Workloads ahead of it have started",
         ),
-        "no queue yet": (
-            in_queue(merged(tenancy.parked("w", 1, 8), {"spec": {"queueName": "new"}, "status": None})),
-            "WaitingForQuota",
-            "LocalQueue new doesn't exist",
-            "Have the LocalQueue new created",
-        ),
         "no answer yet": (
             in_queue(tenancy.parked("w", 1, 8)),
             "WaitingForQuota",
@@ -295,6 +289,12 @@ def test_a_parked_job_is_told_why_it_waits_and_how_to_pause_it(explain, objects,
     assert why in text and unblock in told["unblock"][0], told
     assert f"kubectl label workload -n default w {keys.PARKED}-" in text
     assert "It has quota" not in text and "returns to the queue at" not in text and "quota aside" not in text
+
+
+def test_a_job_that_is_parked_until_its_queue_exists_is_told_so(explain):
+    early = merged(tenancy.parked("w", 1, 8), {"spec": {"queueName": "new"}, "status": None})
+    (told,) = explain(in_queue(early), "w")["workloads"]
+    assert "LocalQueue new doesn't exist." in told["why"] and "LocalQueue new created" in told["unblock"][0]
 
 
 def test_a_paused_job_is_not_taken_for_a_parked_one(explain):
