@@ -325,6 +325,26 @@ def test_an_elastic_job_evicts_to_grow_only_if_its_new_pods_then_start(world):
     assert teams.stops() in (["new0", "old0"], ["new1", "old1"]) and not parked_slices()
 
 
+def test_an_elastic_job_that_waits_to_grow_is_preempted_and_returns_at_its_new_size(world):
+    if kueue_program().version < "v0.19":
+        pytest.skip("this Kueue has its admission gate switched off")
+    teams = Teams(world)
+    teams.add_pool("pool", 2)
+    teams.add_queue("a", {"pool": 32}, preemption={"withinClusterQueue": "LowerPriority"})
+    notes = {keys.KUEUE_ELASTIC: "true"}
+    elastic = teams.submit("elastic", "a", 8, 2, annotations=notes, spec={"completions": 10})
+    world.wait_running(elastic, 2)
+    world.patch("Job", "elastic", {"spec": {"parallelism": 3}})
+    world.wait(lambda: "No room" in str(world.list("Workload")), "the new slice to stay parked")
+
+    world.wait_running(urgent := teams.submit("urgent", "a", 8, priority=9), 1)
+    assert teams.stops() == ["elastic"]
+
+    teams.finish(urgent)
+    world.add_nodes(node(teams.named("third"), 64, gpus=8, labels={POOL: teams.named("pool")}))
+    world.wait_running(elastic, 3)
+
+
 @pytest.fixture
 def configure(world):
     if not world.site.processes.pid("kueue"):

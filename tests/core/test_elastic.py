@@ -275,11 +275,13 @@ def test_a_slice_that_fits_is_let_in_at_once_and_with_one_write():
 
 
 @pytest.mark.parametrize(("nodes", "victims"), [(2, []), (3, ["low", "s0"])])
-def test_kueue_may_evict_a_job_whose_next_slice_waits_only_if_the_gang_fits_beside_its_pods(nodes, victims):
+def test_kueue_may_evict_a_job_whose_next_slice_waits_ungated_only_if_the_gang_fits_beside_its_pods(
+    nodes, victims
+):
     stage = preempting(1, a=nodes)
     stage.add_queue("default", {"a": 16}, preemption=LOWER)
     stage.submit("low")
-    grow(stage, 4)
+    grow(stage, 4, heeded=False)
     stage.submit("gang", size=2, priority=9)
     stage.run(1000)
     assert (stage.victims(), bool(stage.running("gang"))) == (victims, bool(victims))
@@ -292,12 +294,23 @@ def test_a_parked_slice_does_not_evict_the_slice_before_it():
     assert not stage.victims() and is_gated(stage)
 
 
-def test_a_parked_slice_grows_beside_the_pods_of_a_slice_that_kueue_has_finished():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_parked_slice_stops_its_job_once_kueue_has_finished_the_slice_before(restarts):
     stage = preempting(2, a=2)
     grow(stage, 3)
     stage.patch("Workload", "s0", status={"conditions": [condition("Finished")]})
+    if restarts:
+        stage.restart()
     stage.run(5)
-    assert is_gated(stage)
-    stage.add_nodes(stage.node("a3"))
-    stage.run(1)
-    assert not is_gated(stage)
+    assert stage.state("s1") == "Parked" and stage.objects["Workload", "s1"]["spec"]["active"] is False
+
+
+def test_a_job_whose_next_slice_is_parked_is_preempted_like_any_other():
+    stage = preempting(2, a=2)
+    grow(stage, 3)
+    stage.submit("gang", priority=9)
+    assert stage.objects["Workload", "s1"]["spec"]["active"] is False
+    for name in ("s0-0", "s0-1"):
+        stage.delete("Pod", name)
+    stage.run(2)
+    assert stage.running("gang") and not stage.has_quota("s1")

@@ -44,6 +44,8 @@ class AdmittedWorkload:
     """Others were evicted for it, and it has yet to run."""
     keeps_pods: bool = False
     """Its next slice waits, so an eviction would take its quota and stop none of its pods."""
+    successor: Key | None = None
+    """The slice that waits to replace it."""
 
 
 def name_of(key: Key) -> str:

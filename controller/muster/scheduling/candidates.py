@@ -116,7 +116,7 @@ class Candidates:
     def _victim(self, key: Key, admitted: AdmittedWorkload) -> Victim | None:
         workload, pods = admitted.workload, self._workloads.staying(key)
         is_kept = admitted.is_protected or workload.is_marked(keys.DO_NOT_EVICT)
-        if is_kept or not admitted.evictable or key == self._gang.key:
+        if is_kept or not admitted.evictable or self._gang.key in (key, admitted.successor):
             return None
         if any(pod.protected or pod.workload_class is WorkloadClass.SYSTEM for pod in pods):
             return None

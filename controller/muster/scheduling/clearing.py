@@ -140,7 +140,8 @@ def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:
     short = prospects.quota.shortfall(incoming.queue, incoming.usage).keys()
     rules = PreemptionRules(prospects.quota, incoming, short)
     targets = rules.targets(rules.candidates(prospects.admitted.reservations())) or ()
-    if any(prospects.admitted.by_key[target.key].is_protected for target in targets):
+    victims = (prospects.admitted.by_key[target.key] for target in targets)
+    if any(victim.is_protected or victim.successor == incoming.key for victim in victims):
         return []
     return [_victim(prospects, target.key) for target in targets]
 

@@ -14,6 +14,7 @@ from muster.capacity.bookings import Kind
 from muster.capacity.holds import Hold, bookings_of
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
+from muster.model.parking import is_gated_slice
 from muster.model.victims import node_pods_of
 from muster.scheduling import wording
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, key_of
@@ -40,14 +41,17 @@ def admitted_workloads(
     """Those that have been given room. The victims of all holds, `but` one, are as good as gone."""
     holds = (info.hold for key, info in infos.items() if info.hold and key != but)
     to_evict = {victim.key for hold in holds for victim in _still_to_evict(infos, hold)}
-    # Kueue stops no pod of a slice that another is waiting to replace.
-    replaced = {predecessor(info.workload) for info in infos.values() if not info.assumed}
+    # Kueue stops no pod of a slice that another is waiting to replace. One behind Muster's gate then does.
+    waiting = (info.workload for info in infos.values() if not info.assumed)
+    successors = {predecessor(workload): workload for workload in waiting}
+    replaced = {key for key, workload in successors.items() if key and not is_gated_slice(workload.raw)}
     return {
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
             is_protected=bool(info.protected_until) or info.is_preempting_to_repair,
             keeps_pods=key in replaced,
+            successor=successors[key].key if key in successors else None,
             leaving=key in to_evict or info.is_leaving,
             gang=partial(_movable_gang, snapshot, info),
             assignment=info.assignment,

@@ -6,6 +6,8 @@ parked, could make Kueue evict, or waits where gangs lack room. It stays parked 
 
 from muster.cache import checks, steering
 from muster.cache.checks import State
+from muster.capacity import growth
+from muster.gangs import elastic
 from muster.gangs.build import Unplannable
 from muster.model.errors import InputError
 from muster.model.parking import is_gated_slice, is_parked, read_parking
@@ -18,6 +20,7 @@ from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
 _RECOUNT_SECONDS = 10.0
+_SPARED_POLL_SECONDS = 1.0
 _FREE_TRIES = 2
 """How often in a row a Workload may be let in in vain before it has to wait between tries."""
 _CALM_SECONDS = 30.0
@@ -31,6 +34,8 @@ def without_quota(decision: Decision) -> None:
     decision.update(is_nominee=False, is_blocking=False)
     if checks.is_paused(info.workload) or info.is_left_to_kueue or not state.may_park(info):
         steered.release(decision)
+    elif _follows_eviction(decision):
+        decision.update(wait=None, hold=None)
     elif is_parked(info.workload.raw):
         _parked(decision)
     elif steered.is_outdated(state, info):
@@ -46,6 +51,23 @@ def before_requeue(decision: Decision) -> None:
     needs_a_look = steered.is_steered(state, info) or could_preempt(state, info)
     if needs_a_look and not checks.is_deactivated(info.workload) and state.may_park(info):
         decision.writes.append(steering.park(info.workload, state.now))
+
+
+def _follows_eviction(decision: Decision) -> bool:
+    """Whether it is a parked slice whose job is being evicted.
+
+    Kueue just finishes the slice before it, and stops the pods only once this one is inactive.
+    """
+    state, workload = decision.state, decision.info.workload
+    if not (is_gated_slice(workload.raw) and elastic.grows_running_job(workload)):
+        return False
+    if (running := growth.replaced_by(state.cache, workload)) is None:
+        decision.writes += [] if checks.is_deactivated(workload) else [steering.park(workload, state.now)]
+    elif checks.is_leaving(running) or any(running.key in hold.victims for hold in state.holds.values()):
+        decision.wake(state.now + _SPARED_POLL_SECONDS)
+    else:
+        return False
+    return True
 
 
 def _parked(decision: Decision) -> None:
