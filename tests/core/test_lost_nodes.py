@@ -4,6 +4,9 @@ import pytest
 
 from muster.api import keys
 from muster.cache.checks import timestamp
+from tests.builders import Role
+from tests.core import test_steps as steps
+from tests.core.stage import Stage
 from tests.core.teams import LOWER, TeamStage
 from tests.core.test_maintenance import IN_RACK, lose, running
 from tests.core.test_victims import fill
@@ -11,12 +14,13 @@ from tests.core.test_victims import fill
 CORDONED, TAINTED = {"unschedulable": True}, {"taints": [{"key": "repair", "effect": "NoSchedule"}]}
 
 
-def crowded(size=2, rules=LOWER, **options):
+def crowded(size=2, rules=LOWER, owner="Job", **options):
     """The gang has the first nodes, and a job of a lower priority has each of the other two."""
     stage = TeamStage(a=size + 2)
     stage.add_queue("default", {"a": 99}, preemption=rules)
     fill(stage, "low", [f"a{size + 1}", f"a{size + 2}"], **options)
-    stage.submit("gang", size=size, priority=9)
+    stage.submit("gang", size=size, priority=9, owner=owner)
+    stage.run(10)
     return stage
 
 
@@ -166,3 +170,66 @@ def test_a_protected_job_is_no_victim_of_a_repair():
     drain(stage)
     stage.run(60)
     assert stage.victims() == []
+
+
+def test_a_pod_that_has_succeeded_is_not_lost_when_its_node_goes():
+    stage = crowded(owner="JobSet")
+    stage.backs_off = {"gang"}
+    stage.patch("Pod", "gang-0", status={"phase": "Succeeded"})
+    stage.run(5)
+    drain(stage)
+    stage.run(100)
+    assert (stage.victims(), stage.state("gang")) == ([], "Ready")
+
+
+@pytest.mark.parametrize(("cordoned", "victims"), [(2, 2), (3, 0)])
+def test_it_preempts_only_if_its_pods_on_the_other_cordoned_nodes_could_follow(cordoned, victims):
+    stage = crowded(4)
+    for rank in range(cordoned):
+        stage.patch("Node", stage.pin_of(f"gang-{rank}"), spec=CORDONED)
+    for rank in range(cordoned):
+        drain(stage, rank)
+        stage.run(10)
+    assert len(stage.victims()) == victims
+
+
+def test_a_gang_waits_for_its_second_lost_pod_to_end_and_then_preempts_for_both():
+    stage = crowded(3, owner="JobSet")
+    stage.patch("Node", stage.pin_of("gang-1"), spec=CORDONED)
+    stage.patch("Pod", "gang-1", metadata={"deletionTimestamp": timestamp(stage.now + 30)})
+    drain(stage)
+    stage.create_pod("gang", 0)
+    stage.run(10)
+    stage.delete("Pod", "gang-1")
+    replace(stage)
+    stage.run(3)
+    assert (stage.victims(), len(stage.running("gang"))) == (["low-a4", "low-a5"], 3)
+
+
+def test_it_takes_another_victim_if_one_is_stuck_terminating():
+    stage = crowded(owner="JobSet")
+    stage.grace = 30
+    drain(stage)
+    replace(stage)
+    stage.grace = 0
+    stage.run(100)
+    assert (stage.victims(), len(stage.running("gang"))) == (["low-a3", "low-a4"], 2)
+
+
+def test_a_jobset_in_steps_is_left_alone_until_the_replacement_exists():
+    first, second = Role("first", steps.WHOLE, 1), Role("second", steps.WHOLE, 2)
+    stage = Stage("n1", "n2")
+    steps.start(stage, first, second, second={"first": "Complete"})
+    [where] = steps.create(stage, first)
+    stage.bind("first-0")
+    steps.complete(stage, first)
+    steps.reclaim(stage, first)
+    steps.create(stage, second)
+    stage.bind("second-0", "second-1")
+    stage.run(5)
+    stage.patch("Node", where, spec=CORDONED)
+    for name in ("first-0", "second-0", "second-1"):
+        if stage.pin_of(name) == where:
+            stage.delete("Pod", name)
+    stage.run(5)
+    assert stage.state("steps") == "Ready"

@@ -89,16 +89,17 @@ class Solves:
         elif isinstance(task, RepairTask):
             repair = Repair(failure) if failure else result
             assert isinstance(repair, Repair)
-            self._accept_repair(repair, under_way)
+            self._accept_repair(task, repair, under_way)
 
-    def _accept_repair(self, repair: Repair, under_way: _UnderWay) -> None:
+    def _accept_repair(self, task: RepairTask, repair: Repair, under_way: _UnderWay) -> None:
         """One whose hold clashes with a newer one is searched for again."""
         [(key, asked)], hold = under_way.infos.items(), repair.hold
         info = self._current(asked)
         if not (info and under_way.search and under_way.search in info.repairs):
             return
         is_void = hold and any(_clash(hold, other) for other in self._holds_since(under_way))
-        attempt = None if is_void else replace(under_way.asked, plan=repair.plan)
+        answer = replace(under_way.asked, plan=repair.plan, sought_victims=task.preemptor is not None)
+        attempt = None if is_void else answer
         repairs = {**info.repairs, under_way.search: attempt}
         self._workloads.put(key, replace(info, repairs=repairs, hold=hold if hold and attempt else info.hold))
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import filterfalse
 
 from muster.api.keys import WorkloadClass
 from muster.cache.checks import reservation_of
@@ -121,7 +120,7 @@ class AdmittedWorkloads:
             if (pod.shape.namespace, pod.workload) not in stopping:
                 units[f"#{number}"] = [pod]
         found = (
-            Victim(name, tuple(filterfalse(self._is_stuck, pods)), GONE_ANYWAY)
+            Victim(name, tuple(pod for pod in pods if not is_stuck(pod, self.now)), GONE_ANYWAY)
             for name, pods in units.items()
         )
         return [victim for victim in found if victim.node_pods]
@@ -147,8 +146,9 @@ class AdmittedWorkloads:
             else math.inf
         )
 
-    def _is_stuck(self, pod: NodePod) -> bool:
-        return pod.gone_by is not None and self.now > pod.gone_by + _OVERDUE_SECONDS
+
+def is_stuck(pod: NodePod, now: float) -> bool:
+    return pod.gone_by is not None and now > pod.gone_by + _OVERDUE_SECONDS
 
 
 def accelerators(pods: Collection[NodePod]) -> int:

@@ -64,19 +64,22 @@ class RepairTask:
         return Repair(replace(plan, seconds=clock() - started), hold)
 
     def _preempt(self, snapshot: Snapshot, settings: Settings) -> Hold | None:
-        """For room alone. The gang has its quota, so the hold keeps none."""
-        if not (self.preemptor and self.preemptor.queueing and self.post_filter):
+        """For room alone, and only if the pods that are still on lost or cordoned nodes could follow."""
+        if not (self.preemptor and self.post_filter):
             return None
-        queueing = replace(self.preemptor.queueing, may_park=False, may_order=False)
-        request = replace(self.preemptor, queueing=queueing).avoiding_nodes()
-        prospects = Prospects(self.post_filter(snapshot), request, settings)
-        [option] = prospects.options.at(prospects.options.full)
-        if not (prospects.queue and prospects.quota.fits(prospects.queue.name, option.assignment.usage)):
+        request, post_filter, gang = self.preemptor, self.post_filter(snapshot), self.preemptor.gang
+        staying = {
+            slot: name
+            for slot, name in gang.fixed_slots.items()
+            if not name or ((node := snapshot.cluster.node(name)) and node.usable)
+        }
+        wider = replace(request, gang=replace(gang, fixed_slots=staying))
+        if staying != gang.fixed_slots and not _hold_for(post_filter, wider, settings.with_share(0.5)):
             return None
-        if not ((start := clearing.preempt(prospects, option)) and start.hold):
+        if (hold := _hold_for(post_filter, request, settings)) is None:
             return None
-        plan = _with_fixed_slots(start.hold.plan, dict.fromkeys(self.gang.fixed_slots))
-        return replace(start.hold, reason=HoldReason.REPAIRING, plan=plan, assignment=None)
+        plan = _with_fixed_slots(hold.plan, dict.fromkeys(gang.fixed_slots))
+        return replace(hold, reason=HoldReason.REPAIRING, plan=plan, assignment=None)
 
     def _plan(self, cluster: Cluster, settings: Settings) -> Plan:
         """A plan in the nearest room. It is Undecided if there will be room once what is leaving has gone."""
@@ -111,6 +114,17 @@ def nearest_plan(
             if plan.placed and not violations(cluster, gang, plan, settings.levels):
                 return plan
     return unless_confined(solve(cluster, gang, settings), gang)
+
+
+def _hold_for(post_filter: PostFilter, request: Request, settings: Settings) -> Hold | None:
+    """With the quota that the gang has."""
+    assert request.queueing is not None
+    queueing = replace(request.queueing, may_park=False, may_order=False)
+    prospects = Prospects(post_filter, replace(request, queueing=queueing).avoiding_nodes(), settings)
+    [option] = prospects.options.at(prospects.options.full)
+    if not (prospects.queue and prospects.quota.fits(prospects.queue.name, option.assignment.usage)):
+        return None
+    return start.hold if (start := clearing.preempt(prospects, option)) else None
 
 
 def _with_lost_pods(cluster: Cluster, gang: Gang) -> list[Gang]:

@@ -17,7 +17,7 @@ from muster.model.node_pods import NodePod
 from muster.model.parking import is_gated_slice
 from muster.model.victims import node_pods_of
 from muster.scheduling import wording
-from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, key_of
+from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads, is_stuck, key_of
 from muster.scheduling.candidates import Candidates
 from muster.scheduling.postfilter import COOL_DOWN_SECONDS, PostFilter
 from muster.solver.verify import violations
@@ -127,7 +127,8 @@ def has_lost_its_room(state: ClusterState, info: WorkloadInfo) -> bool:
     assert info.hold is not None
     pods = state.cluster.node_pods
     gone = [*pods.terminating(), *(pod for key in info.hold.victims for pod in pods.of_workload(*key))]
-    return not _fits_without(state, info, info.hold, {pod.key: pod for pod in gone}.values())
+    leaving = {pod.key: pod for pod in gone if not is_stuck(pod, state.now)}
+    return not _fits_without(state, info, info.hold, leaving.values())
 
 
 def cleared_room(state: ClusterState, but: Key) -> list[NodePod]:

@@ -57,6 +57,8 @@ class Attempt:
     version: int = 0
     """The cluster's, which also shows room that has been taken since."""
     remedy: Remedy = field(default_factory=Remedy)
+    sought_victims: bool = False
+    """Of a repair."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +146,11 @@ class WorkloadInfo:
     problems: Mapping[PlanProblem, float] = field(default_factory=dict)
     repairs: Mapping[Search, Attempt | None] = field(default_factory=dict)
     """None while the first answer is awaited."""
-    vacated: frozenset[Slot] = frozenset()
-    """The open slots whose bound pods this process has seen go. No watch that is behind can feign that."""
+    vacated: Mapping[Slot, str] = field(default_factory=dict)
+    """The open slots whose bound pods this process has seen go undone, each with that pod's uid.
+
+    No watch that is behind can feign that.
+    """
     warned: frozenset[str] = frozenset()
 
     def changed(self, changes: Mapping[str, object]) -> "WorkloadInfo":

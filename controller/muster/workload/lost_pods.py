@@ -34,7 +34,7 @@ def will_all_come(info: WorkloadInfo, assumed: AssumedPlacement, pods: Sequence[
     """Whether each open slot has its pod, or has lost one that a Job which is not ending will replace."""
     if not assumed.slots.expected:
         return True
-    if not (info.vacated.issuperset(assumed.slots.expected) and is_run_by_jobs(info.workload)):
+    if not (info.vacated.keys() >= set(assumed.slots.expected) and is_run_by_jobs(info.workload)):
         return False
     return not any(
         (pod.terminating and not pod.ended) or pod.phase == "Succeeded" or has_limit_per_index(pod)
@@ -45,6 +45,8 @@ def will_all_come(info: WorkloadInfo, assumed: AssumedPlacement, pods: Sequence[
 def awaits_replacement(decision: Decision, assumed: AssumedPlacement, pods: Sequence[ManagedPod]) -> bool:
     """Whether room is due to be sought for pods that do not exist. A Job backs off for 10 s or more."""
     if not (assumed.slots.expected and will_all_come(decision.info, assumed, pods)):
+        return False
+    if planned_gang(decision.state.cache, decision.info).stages:  # only a pod shows whose turn it is
         return False
     return has_lost_a_node(decision, assumed) and decision.has_lasted(PlanProblem.NODE_LOST, _FAILURE_SECONDS)
 

@@ -84,6 +84,8 @@ class OpenSlots:
         """A plan for the slots, once a search has found one. A failed one is repeated after a pause."""
         decision, state, search = self._decision, self._state, (slots, frozenset(forbidden))
         attempt = decision.before.repairs.get(search)
+        if attempt and may_preempt and not (attempt.plan.placed or attempt.sought_victims):
+            attempt = None
         found = self._judge(slots, attempt) if attempt else SEARCHING
         decision.update(repairs={**decision.info.repairs, search: attempt})
         if isinstance(found, Plan):

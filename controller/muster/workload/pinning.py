@@ -196,12 +196,12 @@ class Pinning:
     def _place(self, wave: Mapping[Slot, ManagedPod]) -> None:
         """Pin these pods if their room holds, or else find other room."""
         decision, failures = self._decision, list[tuple[str, NoRepair]]()
-        has_lost_a_node = lost_pods.has_lost_a_node(decision, self._assumed)
+        will_all_come = lost_pods.will_all_come(decision.info, self._assumed, self._pods)
         for slots in self._choices(wave):
             if not (problem := self._open.problem(slots)):
                 self._pin({slot: pod for slot, pod in wave.items() if slot in slots})
                 return
-            found = self._open.other_room(slots, may_preempt=not failures and self._may_preempt())
+            found = self._open.other_room(slots, may_preempt=will_all_come and self._may_preempt(slots))
             if isinstance(found, Plan):
                 self._open.move(slots, found, problem)
                 return
@@ -213,19 +213,20 @@ class Pinning:
         reason = f"{failures[0][0]}, and no repair was found: {failures[0][1].reason}"
         has_claims = any(shape.has_claims for shape in self._open.planned_gang.open_shapes())
         may_pass = has_claims and self._cache.cluster.storage.may_count_twice()
-        is_settled = no_room and has_lost_a_node and not (may_pass or self._troubles.pods_are_bare())
-        patience = 0 if is_settled else self._patience
+        may_mend = may_pass or (self._troubles.is_running and not will_all_come)
+        is_settled = no_room and not (may_mend or self._troubles.pods_are_bare())
+        patience = 0 if is_settled and lost_pods.has_lost_a_node(decision, self._assumed) else self._patience
         is_overdue = decision.has_lasted(PlanProblem.NO_REPAIR, patience) and all(
             self._is_final(failed, PlanProblem.NO_REPAIR, patience) for _, failed in failures
         )
         unresolvable = no_room and not (self._troubles.started or may_pass)
         self._troubles.report(is_overdue, reason, unresolvable=unresolvable, no_room=no_room)
 
-    def _may_preempt(self) -> bool:
+    def _may_preempt(self, slots: Slots) -> bool:
         """Only to keep running pods. A gang that has none loses nothing by going back to its queue."""
-        info, has_survivors = self._decision.info, self._troubles.is_running and self._troubles.has_run()
-        is_free = has_survivors and self._assumed.plan.pinnable and not info.hold
-        return is_free and lost_pods.will_all_come(info, self._assumed, self._pods)
+        has_survivors = self._troubles.is_running and self._troubles.has_run()
+        is_then_whole = slots == self._slots.open() and self._assumed.plan.pinnable
+        return has_survivors and is_then_whole and not self._decision.info.hold
 
     def _choices(self, wave: Mapping[Slot, ManagedPod]) -> list[Slots]:
         """All open slots at once. Where pods have started, one that has room does not wait for the rest."""

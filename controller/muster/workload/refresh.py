@@ -55,7 +55,7 @@ def refresh(state: ClusterState, workload: Workload, known: WorkloadInfo | None)
     if reservation and checks.is_admitted(workload):
         spec = as_admitted(cache, info, spec)
     decision.update(assumed=assume(cache, workload, ours[0], spec) if spec else None)
-    decision.update(vacated=_vacated(before, decision.info))
+    decision.update(vacated=_vacated(state, before, decision.info))
     info, job = decision.info, cache.job_of(workload)
     needs_shapes = (info.assumed and info.assumed.slots.unbound()) or other_versions(cache, info)
     decision.update(
@@ -76,11 +76,14 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
     yield from bookings(state.cache, info.key, info.workload, placements, state.pods_of(info), state.now)
 
 
-def _vacated(before: WorkloadInfo, info: WorkloadInfo) -> frozenset[Slot]:
+def _vacated(state: ClusterState, before: WorkloadInfo, info: WorkloadInfo) -> dict[Slot, str]:
     if not (before.assumed and info.assumed and before.reservation == info.reservation):
-        return frozenset()
-    bound = (slot for slot, pod in before.assumed.slots.pods_by_slot.items() if pod.node)
-    return info.assumed.slots.open() & before.vacated.union(bound)
+        return {}
+    had = {slot: pod.uid for slot, pod in before.assumed.slots.pods_by_slot.items() if pod.node}
+    had = {**before.vacated, **had}
+    slots = info.assumed.slots.open() & had.keys() if had else ()
+    done = {pod.uid for pod in state.pods_of(info) if pod.phase == "Succeeded"} if slots else ()
+    return {slot: had[slot] for slot in sorted(slots) if had[slot] not in done}
 
 
 def _checks_of(cache: Cache, workload: Workload, queue: str) -> tuple[str, ...]:
