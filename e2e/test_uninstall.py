@@ -184,8 +184,8 @@ def test_with_both_processes_dead(removable):
     assert done.code == 0, done.err
     assert_no_trace(world)
 
-    lost = world.pods(train)[0]
-    assert before <= running(world) and lost["metadata"]["labels"][keys.PIN_LABEL] == "true"
+    lost, labels = world.pods(train)[0], world.get("Job", "train")["spec"]["template"]["metadata"]["labels"]
+    assert before <= running(world) and labels[keys.PIN_LABEL] == "true"
     world.patch("Pod", name_of(lost), {"metadata": {"finalizers": None}})  # spares the Job's back-off
     world.delete("Pod", name_of(lost), now=True)
     add_room(world, 3)
