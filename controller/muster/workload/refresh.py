@@ -79,11 +79,14 @@ def bookings_of(state: ClusterState, info: WorkloadInfo) -> Iterator[Booking]:
 def _vacated(state: ClusterState, before: WorkloadInfo, info: WorkloadInfo) -> dict[Slot, str]:
     if not (before.assumed and info.assumed and before.reservation == info.reservation):
         return {}
-    had = {slot: pod.uid for slot, pod in before.assumed.slots.pods_by_slot.items() if pod.node}
-    had = {**before.vacated, **had}
-    slots = info.assumed.slots.open() & had.keys() if had else ()
-    done = {pod.uid for pod in state.pods_of(info) if pod.phase == "Succeeded"} if slots else ()
-    return {slot: had[slot] for slot in sorted(slots) if had[slot] not in done}
+    lost = {}
+    for slot in sorted(info.assumed.slots.open()):
+        if (pod := before.assumed.slots.pods_by_slot.get(slot)) and pod.node:
+            lost[slot] = pod.uid
+        elif slot in before.vacated:
+            lost[slot] = before.vacated[slot]
+    done = {pod.uid for pod in state.pods_of(info) if pod.phase == "Succeeded"} if lost else ()
+    return {slot: uid for slot, uid in lost.items() if uid not in done}
 
 
 def _checks_of(cache: Cache, workload: Workload, queue: str) -> tuple[str, ...]:
