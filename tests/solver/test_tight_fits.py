@@ -59,8 +59,8 @@ def test_the_best_mix_is_that_of_exhaustive_search_or_is_bracketed_on_a_coarse_g
     best = (listed := Mixes(rooms)).best(prices)
     for room in range(30):
         fitting = fitting_mixes(rooms, room)
-        assert listed.pods[best.mixes[0, room]].tolist() in fitting.tolist()
-        assert best.values[0, room] - 1e-9 <= (fitting @ prices).max() <= best.ceilings[0, room] + 1e-9
+        assert listed.pods[best.mixes[room]].tolist() in fitting.tolist()
+        assert best.values[room] - 1e-9 <= (fitting @ prices).max() <= best.ceilings[room] + 1e-9
     assert (best.values == best.ceilings).all() == (cells > 30)
 
 
@@ -80,6 +80,17 @@ def test_so_is_one_that_leaves_no_room_at_all(seed):
     shapes = uneven.role_shapes(rng, rng.randint(3, 6))
     cluster, counts = uneven.exact_fit(64, shapes, [1] * len(shapes), rng)
     assert settled(cluster, uneven.gang_of(shapes, [1] * len(shapes), counts)) is True
+
+
+@pytest.mark.parametrize("level", loads.LEVELS[1:])
+@pytest.mark.parametrize("seed", range(4))
+def test_so_is_one_in_slices_of_eight_roles_that_leaves_hardly_any(seed, level):
+    rng = Random(seed)
+    shapes, sizes = uneven.role_shapes(rng, 8), [rng.choice((2, 4, 6, 8)) for _ in range(8)]
+    cluster, counts = uneven.exact_fit(256, shapes, sizes, rng)
+    gang = uneven.gang_of(shapes, sizes, counts, 0.99)
+    pod_sets = (replace(one, slices=(replace(one.slices[0], level=level),)) for one in gang.pod_sets)
+    assert settled(cluster, replace(gang, pod_sets=tuple(pod_sets))) is True
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -133,8 +133,8 @@ def _cover(problem: Problem, tier: int, margin: float, costs: Floats) -> Mask:
     merit = (
         np.add.reduceat(bulk * bulk, starts) - 1e-3 * bulk.max() * np.add.reduceat(bulk * costs, starts)
     ) / weight
-    missing = np.full((len(shares), 1), margin)
-    chosen = np.zeros(len(starts), bool)
+    chosen: Mask = shares[shares.sum(axis=1) < margin * bounds.WHOLE].any(axis=0)  # all that help
+    missing = np.maximum(margin - shares[:, chosen].sum(axis=1, keepdims=True), 0)
     while missing.max() > 1 - bounds.WHOLE:
         gain = np.minimum(shares, missing)
         progress = np.where(chosen, 0, (missing.T * missing.T @ gain)[0])

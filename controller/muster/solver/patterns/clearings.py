@@ -120,9 +120,7 @@ class Clearings:
         """For each domain, a lower bound on the cost."""
         task, roles = self.problem.task, len(self.problem.task.roles)
         gains = (
-            mixes.best(prices[:roles]).ceilings[0, :-1]
-            + self._sums[:, 2:] @ prices[roles:]
-            - self._sums[:, 0]
+            mixes.best(prices[:roles]).ceilings[:-1] + self._sums[:, 2:] @ prices[roles:] - self._sums[:, 0]
         )
         by_node = np.maximum.reduceat(gains, self.subsets.starts[:-1])
         elsewhere = np.maximum(self._extras @ prices[roles:] - self._costs, 0).sum()
@@ -132,7 +130,7 @@ class Clearings:
     def guesses(self, mixes: Mixes) -> Floats:
         """By domain, about how dear it is: what share of the gang has no room as it is."""
         task = self.problem.task
-        worth = mixes.best(1 / task.counts).values[0, self.subsets.starts[:-1]]
+        worth = mixes.best(1 / task.counts).values[self.subsets.starts[:-1]]
         return -np.add.reduceat(worth, self.problem.tiers[task.within].starts)
 
     @cached_property

@@ -5,7 +5,6 @@ mix for every room at once, so the time hardly depends on the number of nodes.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -34,24 +33,21 @@ class Rooms:
 
 @dataclass(frozen=True, slots=True)
 class Best:
-    """By class of remainders and room."""
+    """By room."""
 
     mixes: Ints
     values: Floats
-    """Minus infinity where no mix of the class fits."""
     ceilings: Floats
     """No listed mix that fits is worth more. They exceed the values only if the grid is coarse."""
 
 
 class Mixes:
-    def __init__(self, rooms: Rooms, moduli: Sequence[int] = ()) -> None:
-        """With `moduli`, one for each role, mixes are told apart by what their counts leave over."""
+    def __init__(self, rooms: Rooms) -> None:
         self._rooms = rooms
         self._need, self._free, self._most = _axes(rooms)
         pods, self.is_complete = _enumerate(rooms, self._need, self._free.max(axis=1), self._most)
         self._loads = pods @ self._need
-        self._shape = [math.prod(moduli)]
-        cells = np.ravel_multi_index(tuple((pods % moduli).T), moduli) if moduli else np.zeros(len(pods), int)
+        self._shape, cells = [1], np.zeros(len(pods), int)
         self._below = self._above = np.zeros(self._free.shape[1], np.int64)
         fits = np.ones(len(pods), bool)
         for axis, marks in self._marks():
@@ -69,16 +65,15 @@ class Mixes:
         """Of equal mixes, the one with the most pods."""
         values = self._floats @ prices
         keys = np.floor(values * (_VALUE_RANGE / (values.max() or 1))) * _ID_RANGE + np.arange(len(values))
-        grid = np.full(self._shape, -1.0)
+        grid = np.zeros(self._shape)
         grid.flat[self._cells] = np.maximum.reduceat(keys[self._by_cell], self._firsts)
         for axis in range(1, grid.ndim):  # several times as fast as `accumulate`
             for lower, higher in pairwise(np.moveaxis(grid, axis, 0)):
                 np.maximum(lower, higher, out=higher)
 
         def look_up(cells: Ints) -> tuple[Ints, Floats]:
-            found = grid.reshape(len(grid), -1)[:, cells].astype(np.int64)
-            mixes = np.maximum(found, 0) % _ID_RANGE
-            return mixes, np.where(found < 0, -np.inf, values[mixes])
+            mixes = grid.ravel()[cells].astype(np.int64) % _ID_RANGE
+            return mixes, values[mixes]
 
         mixes, worth = look_up(self._below)
         is_exact = np.array_equal(self._below, self._above)
@@ -124,7 +119,7 @@ class Mixes:
             amounts = np.unique(free)
             matters = np.bincount(np.searchsorted(amounts, loads), minlength=len(amounts))[: len(amounts)]
             exact.append(amounts[matters > 0])
-        found, cells = [], _MOST_CELLS / self._shape[0]
+        found, cells = [], float(_MOST_CELLS)
         for done, axis in enumerate(sorted(range(len(exact)), key=lambda axis: len(exact[axis]))):
             marks, most = exact[axis], max(int(cells ** (1 / (len(exact) - done))), 2)
             room = marks[np.searchsorted(marks, self._free[axis], "right") - 1]

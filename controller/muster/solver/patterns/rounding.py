@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from muster.model.cluster import Floats, Ints, Mask
+from muster.solver.patterns.prices import Relaxation
 
 _GOLDEN = 0.6180339887
 _REST_STEPS = 5
+_MOST_CANDIDATES = 8000
+STEPS_A_ROUND = 20
 _STEPS_A_TARGET = 12
 _TARGETS_DRAWN = 24
 _DRIFT = 0.004
@@ -34,28 +37,51 @@ def drawn(weights: Floats) -> Ints:
     return (np.cumsum(weights, axis=0) > draws).argmax(axis=0)
 
 
-def meet(candidates: Candidates, demand: Ints, steps: int, go_on: Callable[[], bool]) -> Ints | None:
+def rounded(found: Relaxation) -> Ints:
+    """The choices of the drawn responses, with the units along the last axis."""
+    choices = np.stack([response.choices for response in found.responses])
+    return choices[drawn(found.weights), ..., np.arange(choices.shape[-1])].T
+
+
+def best_of(every: Candidates, most: int = _MOST_CANDIDATES) -> tuple[Candidates, Ints]:
+    """The first ones and the distinct others that fall least short of their unit's best, and their places."""
+    count, random = len(every.first), np.random.default_rng(0)
+    costs = np.broadcast_to(every.costs, len(every.units))
+    hashes = np.column_stack([every.units, every.supply]) @ random.integers(1, 2**62, len(every.sizes) + 1)
+    by_cost = np.argsort(costs, kind="stable")
+    _, distinct, inverse = np.unique(hashes[by_cost], return_index=True, return_inverse=True)
+    distinct, first = by_cost[distinct], inverse[np.argsort(by_cost)[every.first]]
+    units, best = every.units[distinct], np.full(count, -np.inf)
+    np.maximum.at(best, units, worth := every.supply[distinct] @ every.sizes - costs[distinct])
+    regrets = best[units] - worth + 1e-3 * every.sizes.min() * random.random(len(units))
+    regrets[first] = -1
+    kept = np.sort(np.argsort(regrets)[: count + most])
+    places, first = distinct[kept], np.searchsorted(kept, first)
+    return Candidates(units[kept], every.supply[places], first, every.sizes, costs[places]), places
+
+
+def meet(candidates: Candidates, demand: Ints, steps: int, seconds_left: Callable[[], float]) -> Ints | None:
     """A candidate for each unit, which together have the demand."""
     search = _Exchange(candidates, np.zeros(len(candidates.first), np.int64))
     while (search.supply < demand).any():
-        if search.steps >= steps or not go_on():
+        if search.steps >= steps or seconds_left() <= 0:
             return None
         search.step(demand[None])
     return search.chosen
 
 
-def in_slices(
-    candidates: Candidates, domains: Ints, sizes: Ints, demand: Ints, steps: int, go_on: Callable[[], bool]
-) -> Iterator[Ints]:
+def in_wide_slices(
+    candidates: Candidates, domains: Ints, sizes: Ints, demand: Ints, seconds_left: Callable[[], float]
+) -> Iterator[Ints | None]:
     """Choices that have the demand, where a domain's pods count only in slices of these `sizes`.
 
-    All domains try at once to take a slice more of a role that is short, perhaps for one of another. The
-    caller may raise the `demand` after any answer.
+    All domains try at once to take a slice more of a role that is short, perhaps for one of another. It
+    gives None after each round of steps. The caller may raise the `demand` after any answer.
     """
     search, random = _Exchange(candidates, domains), np.random.default_rng(0)
     kept, held = search.chosen, search.supply - search.supply % sizes
     targets, due, bias = held.copy(), np.zeros(len(held), np.int64), np.zeros(len(sizes))
-    while search.steps < steps and go_on():
+    while seconds_left() > 0:
         short = demand - held.sum(axis=0)
         if (short <= 0).all():
             yield kept
@@ -76,6 +102,8 @@ def in_slices(
             due[ended] += _STEPS_A_TARGET
             search.urgency[ended] = 1
         search.step(targets)
+        if search.steps % STEPS_A_ROUND == 0:
+            yield None
 
 
 def _odds(roles: int) -> list[float]:

@@ -1,15 +1,12 @@
-"""Makes the mixes on the nodes of each domain add up to whole slices."""
+"""A problem's slices: their domains and sizes, and which of the pods on the nodes make whole ones."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
-from muster.model.cluster import Floats, Ints
-from muster.solver.patterns.mixes import Best, Rooms, fitting
+from muster.model.cluster import Ints
+from muster.solver.patterns.mixes import Rooms, fitting
 from muster.solver.problem.arrays import Limit, Problem
-
-_MOST_SUMS = 1_500_000
 
 
 class Slices:
@@ -40,45 +37,8 @@ class Slices:
             caps[limit.roles] = np.where(is_small, alone[limit.roles], caps[limit.roles])
         return Rooms(problem.need, problem.free, caps, problem.task.rules.conflicts, self._strides)
 
-    @cached_property
-    def moduli(self) -> list[int]:
-        """The `sizes` of as many roles as there is time to add up exactly. Empty if of none."""
-        moduli = [1] * len(self.sizes)
-        for role in np.argsort(-self.sizes, kind="stable").tolist():
-            if len(self._problem) * (math.prod(moduli) * int(self.sizes[role])) ** 2 <= _MOST_SUMS:
-                moduli[role] = int(self.sizes[role])
-        return moduli if math.prod(moduli) > 1 else []
-
     def __bool__(self) -> bool:
         return bool(self._layers)
-
-    @cached_property
-    def units(self) -> Ints:
-        """Numbers the nodes so that no slice can have pods under two numbers."""
-        units = np.arange(len(self._problem))
-        while True:
-            before = units
-            for _, domains in self._layers:
-                least = np.full(domains.max() + 1, len(units))
-                np.minimum.at(least, domains, units)
-                units = least[domains]
-            if np.array_equal(before, units):
-                return np.unique(units, return_inverse=True)[1]
-
-    def choose(self, best: Best) -> tuple[Ints, float]:
-        """Each node's mix, and a ceiling on the worth of any that add up."""
-        totals, splits = self._add_up(best.values)
-        remainders = np.zeros(len(totals), np.int64)
-        for (left, right), split in zip(self._pairs[::-1], splits[::-1], strict=True):
-            own = split[np.arange(len(left)), remainders]
-            below = np.zeros(max(left.max(), right.max()) + 2, np.int64)
-            below[left], below[right] = own, self._differences[remainders, own]
-            remainders = below[:-1]
-        nodes = np.argsort(self.domains, kind="stable")
-        mixes = np.zeros(len(nodes), np.int64)
-        mixes[nodes] = best.mixes[remainders, nodes]
-        ceilings = totals if best.ceilings is best.values else self._add_up(best.ceilings)[0]
-        return mixes, float(ceilings.sum())
 
     def whole(self, counts: Ints) -> Ints:
         """The pods by role and node, less those of incomplete slices."""
@@ -102,30 +62,3 @@ class Slices:
         found = np.zeros_like(pods)
         found[order] = np.clip(kept[domains[order]] - before, 0, pods)
         return found
-
-    def _add_up(self, values: Floats) -> tuple[Floats, list[Ints]]:
-        """Each domain's worth with no remainder, and for each pair on the way, the left one's remainders."""
-        table, splits = values.T[np.argsort(self.domains, kind="stable")], []
-        nothing = np.where(np.arange(len(values)), -np.inf, 0.0)
-        for left, right in self._pairs:
-            table = np.vstack([table, nothing])
-            sums = table[left][:, None, :] + table[right][:, self._differences]
-            splits.append(sums.argmax(axis=2))
-            table = np.take_along_axis(sums, splits[-1][:, :, None], axis=2)[:, :, 0]
-        return table[:, 0], splits
-
-    @cached_property
-    def _pairs(self) -> list[tuple[Ints, Ints]]:
-        """Neighbours in a domain are added up, again and again. -1 stands for no neighbour."""
-        domains, pairs = np.sort(self.domains), []
-        while len(domains) > domains[-1] + 1:
-            left = np.flatnonzero((np.arange(len(domains)) - np.searchsorted(domains, domains)) % 2 == 0)
-            pairs.append((left, np.where(np.append(domains, -1)[left + 1] == domains[left], left + 1, -1)))
-            domains = domains[left]
-        return pairs
-
-    @cached_property
-    def _differences(self) -> Ints:
-        """For two classes of remainders, the class of the first less the second."""
-        digits = np.array(np.unravel_index(np.arange(math.prod(self.moduli)), self.moduli))
-        return np.ravel_multi_index(tuple(digits[:, :, None] - digits[:, None, :]), self.moduli, mode="wrap")

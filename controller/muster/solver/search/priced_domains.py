@@ -47,12 +47,10 @@ class PricedDomains:
 
         def response_at(prices: Floats) -> Response:
             best = mixes.best(prices)
-            values, ceilings = (
-                np.add.reduceat(part[0], tier.starts) for part in (best.values, best.ceilings)
-            )
+            values, ceilings = (np.add.reduceat(part, tier.starts) for part in (best.values, best.ceilings))
             chosen = choice.best(values)
             ceiling = ceilings[chosen if best.ceilings is best.values else choice.best(ceilings)].sum()
-            supply = mixes.pods[best.mixes[0, chosen[tier.ids]]].sum(axis=0, keepdims=True, dtype=float)
+            supply = mixes.pods[best.mixes[chosen[tier.ids]]].sum(axis=0, keepdims=True, dtype=float)
             return Response(supply, np.zeros(1), float(ceiling), chosen.astype(np.int64))
 
         demand = task.counts.astype(float)
@@ -63,7 +61,7 @@ class PricedDomains:
         if found.bound > TOLERANCE or task.ties_nodes:
             return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
         # The domains at the best prices, first without those that the gang seems not to need.
-        values = np.add.reduceat(mixes.best(found.prices).values[0], tier.starts)
+        values = np.add.reduceat(mixes.best(found.prices).values, tier.starts)
         chosen = choice.best(values)
         worth = values * chosen
         ranked, spare = np.argsort(worth), max(-found.value - 0.01, 0) * (found.prices @ demand)

@@ -7,13 +7,14 @@ chooses among those that stay closest. If no choice that was left out could do b
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from muster.model.cluster import Cluster, Floats, Ints
 from muster.model.victims import QuotaLimits, Victim
 from muster.solver.cpsat.choice import Choice, ChoiceModel
-from muster.solver.patterns import rounding
+from muster.solver.patterns import rounding, whole_slices
 from muster.solver.patterns.clearings import Clearings
 from muster.solver.patterns.mixes import Best, Mixes, can_be_listed
 from muster.solver.patterns.prices import Relaxation, Response, relax
@@ -27,6 +28,7 @@ _WORK = 0.04  # for each try and second of the time limit
 _MOST_DOMAINS = 6
 _MARKUPS = (1.0, 1.5, 4.0, 1e2, 1e5)
 _STEPS, _SHARING_STEPS = 400, 30
+_ROUNDS, _DEAREST_POD = 6, 10.0
 _SLACK = 1e-3
 
 
@@ -136,9 +138,9 @@ class _DomainSearch:
         table = self._table
         own = table.extras @ prices[self._roles :] - table.costs
         return (
-            best.mixes[0, table.rooms],
-            own + best.values[0, table.rooms],
-            own + best.ceilings[0, table.rooms],
+            best.mixes[table.rooms],
+            own + best.values[table.rooms],
+            own + best.ceilings[table.rooms],
         )
 
     def _response_at(self, prices: Floats) -> Response:
@@ -158,7 +160,7 @@ class _DomainSearch:
         table, slices, settings = self._table, self._slices, self._task.settings
         prices = self._relaxed.prices.copy()
         sizes = prices[: self._roles] + 0.1 * (prices[: self._roles].max() or 1)
-        pairs = [self._rounded(), closest]
+        pairs = [rounding.rounded(self._relaxed), closest]
         for markup in _MARKUPS:
             prices[: self._roles] = sizes * markup
             pairs.append(self._response_at(prices).choices)
@@ -166,17 +168,17 @@ class _DomainSearch:
         units, first = table.units[subsets], places[: len(table.starts)]
         candidates = Candidates(units, self._mixes.pods[mixes], first, sizes, table.costs[subsets])
 
-        def has_time() -> bool:
-            return settings.seconds_left() > 0
-
         if slices:
             domains = np.pad(slices.domains, (0, len(first) - len(slices.domains)))
-            met = next(
-                rounding.in_slices(candidates, domains, slices.sizes, self._task.counts, _STEPS, has_time),
-                None,
+            scale = _DEAREST_POD / sizes.max()
+            scaled = replace(candidates, sizes=sizes * scale, costs=candidates.costs * scale)
+            search = whole_slices.rounds(
+                scaled, domains, slices.sizes, self._task.counts, settings.seconds_left
             )
+            answers = [met for met in islice(search, _ROUNDS) if met is not None]
+            met = min(answers, key=lambda met: table.costs[subsets[met]].sum(), default=None)
         else:
-            met = rounding.meet(candidates, self._task.counts, _STEPS, has_time)
+            met = rounding.meet(candidates, self._task.counts, _STEPS, settings.seconds_left)
         return [] if met is None else self._choices(subsets[met], mixes[met])
 
     def _closest(self, most: int, gap: float) -> tuple[Ints, float]:
@@ -190,7 +192,7 @@ class _DomainSearch:
             gap + _SLACK, np.partition(regrets, count)[count] if count < len(regrets) - 1 else math.inf
         )
         near = np.flatnonzero(regrets <= reach + _SLACK)
-        worth = best.ceilings[0, table.rooms[near]]
+        worth = best.ceilings[table.rooms[near]]
         widest = min(reach, float((regrets[near] + worth).max()))
         least = worth - (widest - regrets[near])
         places, listed, cut = self._mixes.worth_between(
@@ -204,13 +206,8 @@ class _DomainSearch:
         ranked = np.lexsort((ages, (ranks / (1e-5 * table.costs.max() + _SLACK)).round()))
         ranked = ranked[is_other[ranked]]
         reach = min(widest - cut if cut else reach, ranks[ranked[most:]].min(initial=math.inf))
-        pairs = [own, np.stack([subsets, listed])[:, ranked[:most]], self._rounded()]
+        pairs = [own, np.stack([subsets, listed])[:, ranked[:most]], rounding.rounded(self._relaxed)]
         return np.unique(np.hstack(pairs), axis=1), reach
-
-    def _rounded(self) -> Ints:
-        relaxed = self._relaxed
-        choices = np.stack([response.choices for response in relaxed.responses])
-        return choices[rounding.drawn(relaxed.weights), :, np.arange(choices.shape[2])].T
 
     def _choices(self, subsets: Ints, mixes: Ints) -> list[Choice]:
         table, domains = self._table, self._slices.domains.tolist()

@@ -1,13 +1,16 @@
 """Settles whether a gang fits that needs nearly all the room there is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from muster.model.cluster import Floats, Ints
-from muster.solver.patterns import rounding
-from muster.solver.patterns.mixes import Mixes, Rooms, can_be_listed
-from muster.solver.patterns.prices import TOLERANCE, Relaxation, Response, relax
+from muster.solver.patterns import rounding, slice_bound, whole_slices
+from muster.solver.patterns.mixes import Mixes, can_be_listed
+from muster.solver.patterns.odds import Odds
+from muster.solver.patterns.prices import TOLERANCE, Response, relax
 from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
 from muster.solver.problem.arrays import Problem, SearchResult, Task
@@ -17,11 +20,14 @@ TINY = 8
 
 _SPARE_SHARE = 0.03
 """With this much more room than the gang needs, better prices are not worth finding."""
-_VARIATIONS = 16
-_MOST_CANDIDATES = 8000
-_FEW_MIXES = 200
+_VARIATIONS = 12
 _SECONDS_PER_ROLE = 0.02
 _STEPS = 600  # for each second of the time limit
+_FIRST_ROUNDS = 4
+_AIM = 0.985
+"""The odds are to give this much of the most that the relaxation allows."""
+_UNLIKELY = 7.0
+"""A mix that is worth this much less than another is a thousand times less likely."""
 
 
 def find(problem: Problem, steps: int | None = None) -> SearchResult:
@@ -29,13 +35,15 @@ def find(problem: Problem, steps: int | None = None) -> SearchResult:
     task, slices = problem.task, Slices(problem)
     if not (has_time_for_prices(task) and can_be_listed(rooms := slices.rooms())):
         return SearchResult(None)
-    search = _TightFit(problem, slices, rooms, steps or int(_STEPS * min(task.settings.time_limit, 60)))
-    attempts = [search.by_nodes, search.by_domains] if slices.moduli else [search.by_nodes]
-    is_exact = slices.moduli == slices.sizes.tolist() and len(search.mixes.pods) <= _FEW_MIXES
-    for attempt in attempts[::-1] if is_exact else attempts:
-        if (outcome := attempt()).best or outcome.proved or task.settings.seconds_left() <= 0:
-            break
-    return outcome
+    search, steps = (
+        _TightFit(problem, slices, Mixes(rooms)),
+        steps or int(_STEPS * min(task.settings.time_limit, 60)),
+    )
+    if search.relaxed.bound > TOLERANCE or task.settings.seconds_left() <= 0:
+        return SearchResult(None, proved=search.relaxed.bound > TOLERANCE and search.mixes.is_complete)
+    if task.ties_nodes:
+        return SearchResult(None, proved=search.is_refuted_by_slices())
+    return search.in_slices(steps // rounding.STEPS_A_ROUND) if slices else search.by_nodes(steps)
 
 
 def has_time_for_prices(task: Task) -> bool:
@@ -44,102 +52,78 @@ def has_time_for_prices(task: Task) -> bool:
 
 
 class _TightFit:
-    def __init__(self, problem: Problem, slices: Slices, rooms: Rooms, steps: int) -> None:
-        self._problem, self._task, self._slices, self._rooms = problem, problem.task, slices, rooms
-        self._steps, self.mixes = steps, Mixes(rooms)
+    def __init__(self, problem: Problem, slices: Slices, mixes: Mixes) -> None:
+        self._problem, self._slices, self.mixes = problem, slices, mixes
+        self._demand, self._seconds_left = problem.task.counts, problem.task.settings.seconds_left
+        self._nodes, spare = np.arange(len(problem)), _SPARE_SHARE * (10 if slices else 1)
+        self.relaxed = relax(self._response_at, self._demand.astype(float), self._seconds_left, enough=-spare)
+        """It knows nothing of slices."""
 
-    def by_nodes(self) -> SearchResult:
-        """The relaxation knows nothing of slices."""
-        mixes, slices, demand = self.mixes, self._slices, self._task.counts.copy()
+    def by_nodes(self, steps: int) -> SearchResult:
+        few = rounding.best_of(self._candidates(self.relaxed.responses))[0]
+        if (met := rounding.meet(few, self._demand, steps // 8, self._seconds_left)) is not None:
+            return self._result(few.supply[met].T)
+        many = rounding.best_of(self._likely())[0]
+        met = rounding.meet(many, self._demand, steps, self._seconds_left)
+        return SearchResult(None) if met is None else self._result(many.supply[met].T)
 
-        def response_at(prices: Floats) -> Response:
-            best = mixes.best(prices)
-            pods = mixes.pods[best.mixes[0]]
-            return Response(pods.astype(float), np.zeros(len(pods)), float(best.ceilings.sum()), pods.T)
-
-        found = self._relax(response_at, _SPARE_SHARE * (10 if slices else 1))
-        if found.bound > TOLERANCE or self._task.ties_nodes or not self._has_time():
-            return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
-        if not slices:
-            few = _candidates(found, found.responses)
-            if (met := rounding.meet(few, demand, self._steps // 8, self._has_time)) is not None:
-                return self._result(few.supply[met].T)
-        # No placement uses a mix that falls short of its node's best by more than the room to spare.
-        best = mixes.best(found.prices).ceilings[0]
-        spare = max(best.sum() - found.prices @ demand, 0)
-        nodes, near, _ = mixes.worth_between(found.prices, np.arange(len(best)), best - spare, best)
-        many = _candidates(found, _varied(found, response_at), (nodes, mixes.pods[near]))
-        if not slices:
-            met = rounding.meet(many, demand, self._steps, self._has_time)
-            return SearchResult(None) if met is None else self._result(many.supply[met].T)
-        for met in rounding.in_slices(
-            many, slices.domains, slices.sizes, demand, self._steps, self._has_time
-        ):
-            counts = slices.whole(many.supply[met].T)
-            if not (short := np.maximum(self._task.counts - counts.sum(axis=1), 0)).any():
-                return self._result(counts)
-            demand += short
+    def in_slices(self, rounds: int) -> SearchResult:
+        """A few rounds place most gangs sooner than a proof would fail."""
+        slices, likely, demand = self._slices, self._likely(), self._demand.copy()
+        search = whole_slices.rounds(likely, slices.domains, slices.sizes, demand, self._seconds_left)
+        for number, met in enumerate(islice(search, rounds), 1):
+            if met is not None:
+                counts = slices.whole(likely.supply[met].T)
+                if not (short := np.maximum(self._demand - counts.sum(axis=1), 0)).any():
+                    return self._result(counts)
+                demand += short  # for what the slices of other levels leave over
+            if number == _FIRST_ROUNDS and self.is_refuted_by_slices():
+                return SearchResult(None, proved=True)
         return SearchResult(None)
 
-    def by_domains(self) -> SearchResult:
-        """Each domain offers whole slices, which gives a tighter bound."""
-        slices, units = self._slices, self._slices.units
-        mixes = Mixes(self._rooms, slices.moduli)
-
-        def response_at(prices: Floats) -> Response:
-            chosen, ceiling = slices.choose(mixes.best(prices))
-            counts = slices.whole(mixes.pods[chosen].T)
-            supply = np.stack([np.bincount(units, pods) for pods in counts], axis=1, dtype=float)
-            return Response(supply, np.zeros(len(supply)), ceiling, counts)
-
-        found = self._relax(response_at, _SPARE_SHARE)
-        if found.value > TOLERANCE or self._task.ties_nodes:
-            return SearchResult(None, proved=found.bound > TOLERANCE and mixes.is_complete)
-        responses = _varied(found, response_at)
-        candidates = _candidates(found, responses)
-        if (met := rounding.meet(candidates, self._task.counts, self._steps, self._has_time)) is None:
-            return SearchResult(None)
-        is_chosen = np.array(
-            [(response.supply == candidates.supply[met]).all(axis=1) for response in responses]
+    def is_refuted_by_slices(self) -> bool:
+        slices, prices = self._slices, self.relaxed.prices
+        if not (slices and self.mixes.is_complete and self._seconds_left() > 0):
+            return False
+        best = self.mixes.best(prices).ceilings
+        nodes, mixes, cut = self.mixes.worth_between(prices, self._nodes, 0 * best, best)
+        return not cut and slice_bound.refutes(
+            nodes,
+            self.mixes.pods[mixes],
+            slices.domains,
+            slices.sizes,
+            self._demand,
+            prices,
+            self._seconds_left,
         )
-        counts = np.stack([response.choices for response in responses])
-        return self._result(counts[is_chosen.argmax(axis=0)[units], :, np.arange(len(units))].T)
 
-    def _relax(self, response_at: Callable[[Floats], Response], spare: float) -> Relaxation:
-        return relax(
-            response_at, self._task.counts.astype(float), self._task.settings.seconds_left, enough=-spare
-        )
+    def _response_at(self, prices: Floats) -> Response:
+        best = self.mixes.best(prices)
+        pods = self.mixes.pods[best.mixes]
+        return Response(pods.astype(float), np.zeros(len(pods)), float(best.ceilings.sum()), best.mixes)
+
+    def _likely(self) -> Candidates:
+        """The mixes that have fair odds, with the prices behind those odds."""
+        aim, random = self._demand * (1 - self.relaxed.value) * _AIM, np.random.default_rng(0)
+        few = self._candidates(responses := self.relaxed.responses)
+        noise = (random.lognormal(0, 0.03 * (number + 1), len(aim)) for number in range(_VARIATIONS))
+        responses = [*responses, *(self._response_at(few.sizes * factors) for factors in noise)]
+        few = rounding.best_of(self._candidates(responses), len(self._nodes) * len(responses))[0]
+        prices = Odds(few).prices_for(aim, few.sizes / few.sizes.max())
+        best = self.mixes.best(prices).ceilings
+        near = self.mixes.worth_between(prices, self._nodes, best - _UNLIKELY, best)[:2]
+        many = replace(self._candidates(responses, near), sizes=prices)
+        many = rounding.best_of(many, len(many.units))[0]
+        return replace(many, sizes=Odds(many).prices_for(aim, prices))
+
+    def _candidates(self, responses: Sequence[Response], *more: tuple[Ints, Ints]) -> Candidates:
+        """What the nodes have chosen, and any `more` pairs of a node and a mix."""
+        parts = [*((self._nodes, response.choices) for response in responses), *more]
+        nodes, mixes = (np.concatenate(column) for column in zip(*parts, strict=True))
+        first = rounding.drawn(self.relaxed.weights) * len(self._nodes) + self._nodes
+        # A role that has room to spare has no price, and would be given up for nothing.
+        sizes = self.relaxed.prices + 0.15 * self.relaxed.prices.max()
+        return Candidates(nodes, self.mixes.pods[mixes], first, sizes)
 
     def _result(self, counts: Ints) -> SearchResult:
         return SearchResult(self._problem.assignment(self._slices.only_needed(counts)))
-
-    def _has_time(self) -> bool:
-        return self._task.settings.seconds_left() > 0
-
-
-def _sizes(found: Relaxation) -> Floats:
-    """A role that has room to spare has no price, and would be given up for nothing."""
-    return found.prices + 0.15 * found.prices.max()
-
-
-def _varied(found: Relaxation, response_at: Callable[[Floats], Response]) -> list[Response]:
-    """With the responses at prices that are more and more off."""
-    random, sizes = np.random.default_rng(0), _sizes(found)
-    noise = (random.lognormal(0, 0.025 * (number + 1), len(sizes)) for number in range(_VARIATIONS))
-    return [*found.responses, *(response_at(sizes * factors) for factors in noise)]
-
-
-def _candidates(found: Relaxation, responses: Sequence[Response], *more: tuple[Ints, Ints]) -> Candidates:
-    """Of what the units have chosen, and any `more`, those that fall least short of their unit's best."""
-    count, sizes, random = found.weights.shape[1], _sizes(found), np.random.default_rng(0)
-    parts = [*((np.arange(count), response.supply.astype(np.int64)) for response in responses), *more]
-    units, supply = (np.concatenate(column) for column in zip(*parts, strict=True))
-    hashes = np.column_stack([units, supply]) @ random.integers(1, 2**62, len(sizes) + 1)
-    _, distinct, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    first = inverse[rounding.drawn(found.weights) * count + np.arange(count)]
-    units, supply, best = units[distinct], supply[distinct], np.zeros(count)
-    np.maximum.at(best, units, worth := supply @ sizes)
-    regrets = best[units] - worth + 1e-3 * sizes.min() * random.random(len(units))
-    regrets[first] = -1
-    kept = np.sort(np.argsort(regrets)[: count + _MOST_CANDIDATES])
-    return Candidates(units[kept], supply[kept], np.searchsorted(kept, first), sizes)

@@ -1,0 +1,114 @@
+"""Makes a choice for each unit that meets a demand, where the pods of a domain count only in whole slices.
+
+In each round every domain aims at a number of slices of each role, and finds ways to leave little over.
+The relaxation over all ways found so far gives the prices for the next round, and says when they suffice.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from muster.model.cluster import Floats, Ints
+from muster.solver.patterns import rounding
+from muster.solver.patterns.odds import Odds, nearer
+from muster.solver.patterns.prices import TOLERANCE, Relaxation, Response, relax
+from muster.solver.patterns.remainders import Remainders
+from muster.solver.patterns.rounding import Candidates
+
+_DRAFTS, _DRAFT_NOISE, _GREED = 64, 0.2, 0.1
+_AIMING_STEPS = 3
+_PRICE_NOISE, _WORTH_NOISE = 0.05, 0.45
+_PRICE_CHANGE = 0.2
+_SPARE_SHARE = 0.02
+_STEPS = 60
+_WIDE = 48
+"""In domains of more units, changing one unit after another reaches a number of slices sooner."""
+
+
+def rounds(
+    candidates: Candidates, domains: Ints, sizes: Ints, demand: Ints, seconds_left: Callable[[], float]
+) -> Iterator[Ints | None]:
+    """After each, a candidate for each unit, or None. The caller may raise the demand in between.
+
+    The candidates' `sizes` and `costs` are on the scale of `Odds`.
+    """
+    if np.bincount(domains)[domains].mean() <= _WIDE:
+        yield from _Ways(candidates, domains, sizes, seconds_left).rounds(demand)
+    else:
+        best, places = rounding.best_of(candidates)
+        for met in rounding.in_wide_slices(best, domains, sizes, demand, seconds_left):
+            yield None if met is None else places[met]
+
+
+class _Ways:
+    def __init__(
+        self, candidates: Candidates, domains: Ints, sizes: Ints, seconds_left: Callable[[], float]
+    ) -> None:
+        self._candidates, self._domains, self._sizes = candidates, domains, sizes
+        self._odds, self._remainders = Odds(candidates), Remainders(domains, sizes)
+        self._prices, self._seconds_left = candidates.sizes, seconds_left
+        self._random, count = np.random.default_rng(0), int(domains.max()) + 1
+        self._chosen = np.zeros((len(domains), 0), np.int64)  # by unit and way
+        self._supply = np.zeros((count, 0, len(sizes)), np.int64)  # by domain, way and role
+        self._costs = np.zeros((count, 0))
+
+    def rounds(self, demand: Ints) -> Iterator[Ints | None]:
+        while self._seconds_left() > 0:
+            self._find_ways()
+            dearest = float(self._costs.max())
+            enough = -math.inf if dearest else -_SPARE_SHARE
+            found = relax(
+                self._response_at, demand.astype(float), self._seconds_left, dearest=dearest, enough=enough
+            )
+            if worth := found.prices @ demand:
+                wanted = found.prices * (self._prices @ demand) / worth
+                self._prices = self._prices + _PRICE_CHANGE * (wanted - self._prices)
+            is_enough = found.value <= (self._costs.max(axis=1).sum() + TOLERANCE)
+            yield self._meet(found, demand) if is_enough else None
+
+    def _find_ways(self) -> None:
+        odds, random, candidates = self._odds, self._random, self._candidates
+        prices = self._aimed(self._prices * random.lognormal(0, _PRICE_NOISE, self._supply.shape[::2]))
+        worth = odds.worth(prices[self._domains]) + _WORTH_NOISE * random.gumbel(size=odds.choices.shape)
+        places = self._remainders.cancelling(candidates.supply[odds.choices], worth, prices, random)
+        chosen = np.take_along_axis(odds.choices, places, axis=1)
+        supply = np.zeros((len(prices), chosen.shape[1], len(self._sizes)), np.int64)
+        costs = np.zeros(supply.shape[:2])
+        np.add.at(supply, self._domains, candidates.supply[chosen])
+        np.add.at(costs, self._domains, np.broadcast_to(candidates.costs, len(candidates.units))[chosen])
+        self._chosen, self._costs = np.hstack([self._chosen, chosen]), np.hstack([self._costs, costs])
+        self._supply = np.hstack([self._supply, supply - supply % self._sizes])
+
+    def _aimed(self, prices: Floats) -> Floats:
+        """For each domain, prices at which its mean supply is whole slices: a likely and valuable number."""
+        mean, inverse = self._odds.moments(prices, self._domains)
+        random, sizes, shape = self._random, self._sizes, (len(mean), _DRAFTS, mean.shape[1])
+        slices = np.floor(
+            mean[:, None] / sizes + random.random(shape) + random.normal(0, _DRAFT_NOISE, shape)
+        )
+        changes = (slices.clip(min=0) * sizes - mean[:, None]) * (sizes > 1)
+        merits = _GREED * changes @ self._prices - (changes @ inverse * changes).sum(axis=2) / 2
+        aim = mean + changes[np.arange(len(mean)), (merits + random.gumbel(size=shape[:2])).argmax(axis=1)]
+        for step in range(_AIMING_STEPS):
+            if step:
+                mean, inverse = self._odds.moments(prices, self._domains)
+            prices = nearer(prices, (aim - mean) * (sizes > 1), inverse)
+        return prices
+
+    def _response_at(self, prices: Floats) -> Response:
+        """There is no ceiling, since further ways may be found."""
+        best = np.arange(len(self._supply)), (self._supply @ prices - self._costs).argmax(axis=1)
+        return Response(self._supply[best].astype(float), self._costs[best], math.inf, best[1])
+
+    def _meet(self, found: Relaxation, demand: Ints) -> Ints | None:
+        count, ways = self._costs.shape
+        domains, supply = np.repeat(np.arange(count), ways), self._supply.reshape(count * ways, -1)
+        first = np.arange(count) * ways + rounding.rounded(found)
+        every = Candidates(
+            domains, supply, first, self._prices + 0.1 * self._prices.max(), self._costs.ravel()
+        )
+        distinct, kept = rounding.best_of(every)
+        if (met := rounding.meet(distinct, demand, _STEPS, self._seconds_left)) is None:
+            return None
+        return self._chosen[np.arange(len(self._domains)), (kept[met] % ways)[self._domains]]
