@@ -74,5 +74,11 @@ def within(victims: Iterable[Victim], allowances: Mapping[str, int]) -> list[Vic
     return found
 
 
+def closed(victims: list[Victim]) -> list[Victim]:
+    """Without those that would take along a victim that may not go."""
+    names = {victim.name for victim in victims}
+    return [victim for victim in victims if names.issuperset(victim.takes)]
+
+
 def node_pods_of(victims: Iterable[Victim]) -> list[NodePod]:
     return [node_pod for victim in victims for node_pod in victim.node_pods]

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from typing import TypeVar
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan
-from muster.model.victims import Displacement, QuotaLimits, Victim, node_pods_of, within
+from muster.model.victims import Displacement, QuotaLimits, Victim, closed, costs_of, node_pods_of, within
 from muster.solver.search import sparing
 from muster.solver.search.victims import Proposal, obstructing, proposals
 from muster.solver.settings import Settings
@@ -24,7 +23,8 @@ Judge = Callable[[Proposal], T | None]
 _TIERS_TRIED = 4
 _PROPOSALS_TRIED = 32
 _FEW_VICTIMS = 16
-_SEARCH_SHARE, _KEPT_SHARE = 0.7, 0.2
+_SEARCH_SHARE, _PLACING_SHARE, _TRIAL_SHARE = 0.7, 0.1, 0.15
+_UNSURE_SHARE = 0.25
 _NO_QUOTA = QuotaLimits()
 
 
@@ -45,7 +45,7 @@ def displace(
     search = _Displacer(cluster, gang, allowances, settings, quota)
 
     def up_to(tier: float) -> list[Victim]:
-        return _closed([victim for victim in victims if victim.tier <= tier])
+        return closed([victim for victim in victims if victim.tier <= tier])
 
     def suffices(tier: float) -> bool:
         return quota.are_met_by(gone := up_to(tier)) and search.plan_without(gone) is not None
@@ -79,7 +79,7 @@ def eligible(
     queries = {term.query for shape in shapes for term in shape.affinity}
     queries |= {spread.query for shape in shapes for spread in shape.spread if spread.hard}
     kin = {pod.key for query in queries for pod in cluster.node_pods.matching(query)}
-    return _closed(
+    return closed(
         [
             victim
             for victim in victims
@@ -105,11 +105,15 @@ class _Displacer:
         self._cluster, self._gang, self._allowances = cluster, gang, allowances
         self._settings, self._quota = settings, quota
 
-    def plan_without(self, victims: Sequence[Victim], hint: Plan | None = None) -> Plan | None:
+    def plan_without(
+        self, victims: Sequence[Victim], hint: Plan | None = None, share: float = 1.0
+    ) -> Plan | None:
+        """It takes at most this `share` of the time limit."""
         cleared = self._cluster.without(node_pods_of(victims))
         if hint and not violations(cleared, self._gang, hint, self._settings.levels):
             return hint
-        plan = solve(cleared, self._gang, self._settings, any_fit=True)
+        settings = self._settings.with_limit(share * self._settings.time_limit)
+        plan = solve(cleared, self._gang, settings, any_fit=True)
         return plan if plan.placed else None
 
     def cheapest(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
@@ -124,34 +128,34 @@ class _Displacer:
     def any_of(self, victims: Sequence[Victim]) -> Displacement | None:
         """When the search has found none: the cheapest few that will do, less all that can stay.
 
-        None if the time does not suffice for that, since these could be many times too many.
+        None if the time does not suffice to narrow them down, since they could be many times too many.
         """
-        order = _closed(within(sorted(victims, key=lambda victim: victim.costs), self._allowances))
-
-        @cache
-        def plan_with(count: int) -> Plan | None:
-            gone = _closed(order[:count])
-            return self.plan_without(gone) if self._quota.are_met_by(gone) else None
-
-        count = bisect_left(range(len(order)), True, key=lambda count: bool(plan_with(count)))
-        if (plan := plan_with(count)) is None:
+        order = closed(within(sorted(victims, key=lambda victim: victim.costs), self._allowances))
+        plan, low, high = None, -1, len(order)
+        while high - low > 1 and self._settings.seconds_left() > 0:
+            gone = closed(order[: (count := (low + high) // 2)])
+            fit = self._quota.are_met_by(gone) and self.plan_without(gone, plan, _TRIAL_SHARE)
+            plan, low, high = (fit, low, count) if fit else (plan, count, high)
+        gone = closed(order[:high])
+        if high - low > max(_UNSURE_SHARE * high, 1) or not self._quota.are_met_by(gone):
             return None
-        gone = _closed(order[:count])
+        if (plan := plan or self.plan_without(gone)) is None:
+            return None
         kept = obstructing(self._cluster, self._gang, gone)
         found = self._judge(
             Proposal(sparing.needed(self._cluster, self._gang, plan, gone, self._quota, kept), plan)
         )
-        found = found and self._without_each(found, lambda: self._settings.seconds_left() > 0)
-        return found if self._settings.seconds_left() > 0 else None
+        return found and self._without_each(found, lambda: self._settings.seconds_left() > 0)
 
     def well_placed(self, found: Displacement) -> Displacement:
         """With the best plan that these victims allow, if there is time for it."""
-        plan = solve(self._cluster.without(node_pods_of(found.victims)), self._gang, self._settings)
+        brief = self._settings.with_limit(self._settings.time_limit * _PLACING_SHARE)
+        plan = solve(self._cluster.without(node_pods_of(found.victims)), self._gang, brief)
         return replace(found, plan=plan) if plan.placed and plan.pinnable else found
 
-    def _judge(self, proposal: Proposal) -> Displacement | None:
+    def _judge(self, proposal: Proposal, share: float = 1.0) -> Displacement | None:
         plan = (
-            self.plan_without(proposal.victims, proposal.plan)
+            self.plan_without(proposal.victims, proposal.plan, share)
             if self._quota.permits(proposal.victims)
             else None
         )
@@ -159,30 +163,24 @@ class _Displacer:
 
     def _spared(self, found: Displacement) -> Displacement:
         """Searches again among just these victims, and then tries to do without each of them."""
+        floor = found.floor  # from here on, `found` has that of its own victims
         while not found.is_cheapest and len(found.victims) > _FEW_VICTIMS and self._has_time():
-            fewer = self._first(self._gang, found.victims, self._settings)
-            is_better = fewer is not None and fewer.costs < found.costs
-            found = replace(fewer, floor=found.floor) if fewer and is_better else found
-            if fewer and fewer.is_cheapest:
-                return found
+            if (fewer := self._first(self._gang, found.victims, self._settings)) is None:
+                break
+            is_better = fewer.costs < found.costs
+            found = replace(fewer if is_better else found, floor=max(found.floor, fewer.floor))
             if not is_better:
                 break
-        return self._without_each(found, self._has_time)
+        return replace(self._without_each(found, self._has_time), floor=floor)
 
     def _without_each(self, found: Displacement, has_time: Callable[[], bool]) -> Displacement:
         for victim in sorted(found.victims, key=lambda victim: victim.costs, reverse=True):
             others = [other for other in found.victims if other is not victim]
-            may_stay = any(victim.costs) and _closed(others) == others and self._quota.are_met_by(others)
-            if may_stay and not found.is_cheapest and has_time():
-                found = self._judge(Proposal(others, found.plan, found.floor)) or found
+            may_stay = any(victim.costs) and closed(others) == others and self._quota.are_met_by(others)
+            if may_stay and not found.is_cheapest and costs_of(others)[:2] >= found.floor and has_time():
+                found = self._judge(Proposal(others, found.plan, found.floor), _TRIAL_SHARE) or found
         return found
 
     def _has_time(self) -> bool:
         """Some is left for a better plan."""
-        return self._settings.seconds_left() > _KEPT_SHARE * self._settings.time_limit
-
-
-def _closed(victims: list[Victim]) -> list[Victim]:
-    """Without those that would take along a victim that may not go."""
-    names = {victim.name for victim in victims}
-    return [victim for victim in victims if names.issuperset(victim.takes)]
+        return self._settings.seconds_left() > _PLACING_SHARE * self._settings.time_limit

@@ -19,8 +19,12 @@ from muster.solver.verify import violations
 class Rearrangement:
     plan: Plan
     moved: dict[Victim, Plan]
-    is_fewest: bool = False
+    fewest: int = 1
     """It is proved that no fewer moves would do."""
+
+    @property
+    def is_fewest(self) -> bool:
+        return len(self.moved) <= self.fewest
 
 
 def fewest_moves(
@@ -66,7 +70,7 @@ def fewest_moves(
     least = max(for_room.floor[0] if for_room else 0, 1)
     if least <= fewer:
         found = first_accepted(offered(candidates, fewer, only_for_room=False), judge) or found
-    return found and replace(found, is_fewest=len(found.moved) <= least)
+    return found and replace(found, fewest=least)
 
 
 def _could_fit(cluster: Cluster, gang: Gang) -> bool:

@@ -21,3 +21,8 @@ class Settings:
         """With this much of the time that is left, so that something else can be tried afterwards."""
         kept = (1 - share) * max(self.seconds_left(), 0) if math.isfinite(self.seconds_left()) else 0.0
         return replace(self, seconds_left=lambda: self.seconds_left() - kept)
+
+    def with_limit(self, seconds: float) -> "Settings":
+        """With a lower time limit, which counts from now."""
+        kept = max(self.seconds_left() - seconds, 0) if math.isfinite(self.seconds_left()) else 0.0
+        return replace(self, time_limit=seconds, seconds_left=lambda: self.seconds_left() - kept)

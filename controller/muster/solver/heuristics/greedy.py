@@ -15,8 +15,11 @@ _ARENAS_TRIED = 3
 _MARGINS = (1.0, 1.04, 1.12, 1.3, 2.0, 4.0, 16.0)
 
 
-def greedy(problem: Problem, scorer: Scorer, widest: int) -> Assignment | None:
-    """The best of a few tries inside one domain, of the narrowest tier that works, from `widest` down."""
+def greedy(problem: Problem, scorer: Scorer, widest: int, *, is_loose: bool = False) -> Assignment | None:
+    """The best of a few tries inside one domain, of the narrowest tier that works, from `widest` down.
+
+    If `is_loose`, it does not try for few domains inside that one.
+    """
     task = problem.task
     for tier in range(len(problem.tiers) - 1, widest - 1, -1):
         roomy = bounds.roomy(problem, tier)
@@ -27,7 +30,9 @@ def greedy(problem: Problem, scorer: Scorer, widest: int) -> Assignment | None:
             found = _on_one_node(inside, scorer)
         else:
             arenas = ranked_arenas(inside, tier, scorer)[:_ARENAS_TRIED]
-            found = list(filter(None, (_fill(inside.inside(tier, arena), scorer) for arena in arenas)))
+            found = list(
+                filter(None, (_fill(inside.inside(tier, arena), scorer, is_loose) for arena in arenas))
+            )
         if len(found) == 1:
             return found[0]
         if found:
@@ -98,9 +103,9 @@ def _on_one_node(problem: Problem, scorer: Scorer) -> list[Assignment]:
     return [Assignment(rows[[np.argmin(scorer.costs(rows, counts))]], counts)] if len(rows) else []
 
 
-def _fill(arena: Problem, scorer: Scorer) -> Assignment | None:
+def _fill(arena: Problem, scorer: Scorer, is_loose: bool) -> Assignment | None:
     task = arena.task
-    for region in regions(arena, scorer):
+    for region in [arena] if is_loose else regions(arena, scorer):
         costs, found = node_costs(region, scorer), []
         for order in packing.role_orders(region):
             counts = (
@@ -110,6 +115,8 @@ def _fill(arena: Problem, scorer: Scorer) -> Assignment | None:
             )
             if counts is not None:
                 found.append(region.assignment(counts))
+            if found and is_loose and not task.ties_nodes:
+                break
         for assignment in sorted(found, key=lambda candidate: task.topology.spanned(candidate.rows)):
             if binding_order(task, assignment).steps is not None:
                 return assignment

@@ -33,6 +33,7 @@ class Stepper:
         rules = problem.task.rules
         self._counts = np.zeros_like(problem.caps)
         self._free = problem.free.copy()
+        self._rooms = np.array([problem.room(role, self._free) for role in range(len(problem.caps))])
         self._open = np.ones(problem.caps.shape, bool)  # by role and node
         self._remaining = problem.task.counts.copy()
         self._tracker = Tracker(rules)
@@ -69,8 +70,7 @@ class Stepper:
         return True
 
     def _room(self, role: int) -> Ints:
-        unfilled = self._problem.caps[role] - self._counts[role]
-        return np.minimum(self._problem.room(role, self._free), unfilled) * self._open[role]
+        return self._rooms[role] * self._open[role]
 
     def _tie_down(self, role: int) -> bool:
         """Choose the domain for each set of roles that this one must share a domain with."""
@@ -156,6 +156,10 @@ class Stepper:
         self._counts[role, node] += count
         self._remaining[role] -= count
         self._free[:, node] -= self._problem.need[role] * count
+        need = self._problem.need
+        fit = np.where(need > 0, self._free[:, node] // need.clip(min=1), self._rooms[:, [node]])
+        unfilled = self._problem.caps[:, node] - self._counts[:, node]
+        self._rooms[:, node] = np.column_stack([fit, unfilled]).min(axis=1)
         self._open[self._task.rules.conflicts[role], node] = False
         for codes, enemies in self._apart:
             if codes[node] != MISSING and enemies[role].any():
@@ -168,16 +172,19 @@ class Packed:
     """Stay in the domains already used, and fill the node that takes most."""
 
     def __init__(self, problem: Problem, costs: Floats) -> None:
-        self._ids = np.stack([tier.ids for tier in problem.tiers])
-        self._unused = np.ones(self._ids.shape, bool)
-        self._costs = costs
+        self._tiers, self._costs = problem.tiers, costs
+        self._used: set[tuple[int, int]] = set()
+        self._unused = np.full(len(problem), float(len(problem.tiers)))  # by node, of its domains
 
     def crowding(self) -> Floats:
-        return self._unused.sum(axis=0, dtype=float)
+        return self._unused
 
     def choose(self, role: int, nodes: Ints, room: Ints, counts: Ints) -> tuple[int, int]:
         best = np.lexsort((self._costs[nodes], -room))[0]
         return int(nodes[best]), int(room[best])
 
     def placed(self, node: int, count: int) -> None:
-        self._unused &= self._ids != self._ids[:, node, None]
+        for number, tier in enumerate(self._tiers):
+            if (key := (number, int(tier.ids[node]))) not in self._used:
+                self._used.add(key)
+                self._unused[tier.ids == key[1]] -= 1

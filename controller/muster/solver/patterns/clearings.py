@@ -34,6 +34,26 @@ class Table:
     """By subset and limit."""
     others: Ints
     """By subset, the victim that is a unit itself, or -1."""
+    shares: Floats
+    """By holding, the part of its victim's cost that it bears."""
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.shares.min(initial=1) < 1)
+
+    @property
+    def tied_costs(self) -> Floats:
+        """With so little for the ages that they only break ties."""
+        return self.costs + 1e-9 * self.ages
+
+    def shifted(self, chosen: Ints, step: float) -> "Table":
+        """With more of each victim's cost on the nodes whose `chosen` subsets have it go."""
+        goes = self.clearings.holdings_in(self, chosen)
+        return self.clearings.with_shares(self, self.shares * np.exp(step * goes))
+
+    def whole_costs(self, chosen: Ints, groups: Ints) -> Floats:
+        """By group of units: if one of its nodes evicts a victim, they all pay their share."""
+        return np.bincount(groups, self.tied_costs[chosen]) + self.clearings.unpaid(self, chosen, groups)
 
     def victims(self, subset: int) -> tuple[Victim, ...]:
         if (other := self.others[subset]) >= 0:
@@ -114,6 +134,7 @@ class Clearings:
             values[:, 1],
             values[:, 2:],
             np.append(np.full(len(own), -1), others),
+            self._even_shares,
         )
 
     def floors(self, mixes: Mixes, prices: Floats) -> Floats:
@@ -139,7 +160,7 @@ class Clearings:
 
     @cached_property
     def _sums(self) -> Floats:
-        return self.subsets.sums(self._values[self._owners] * self.even_shares[:, None])
+        return self.subsets.sums(self._values[self._owners] * self._even_shares[:, None])
 
     @cached_property
     def _sharers(self) -> Ints:
@@ -148,19 +169,30 @@ class Clearings:
         return np.unique(domains * len(self.victims) + self._owners, return_inverse=True)[1]
 
     @cached_property
-    def even_shares(self) -> Floats:
-        """By holding, the part of its victim's cost that it bears."""
+    def _even_shares(self) -> Floats:
         return 1 / np.bincount(self._sharers)[self._sharers]
 
-    def shifted(self, table: Table, shares: Floats, chosen: Ints, step: float) -> tuple[Table, Floats]:
-        """With more of each victim's cost on the nodes whose `chosen` subsets have it go."""
+    def holdings_in(self, table: Table, chosen: Ints) -> Floats:
+        """By holding, 1 if it is in one of the table's `chosen` subsets."""
+        rooms = table.rooms[chosen]
+        return self.subsets.are_in(rooms[rooms < len(self.subsets.nodes)], len(self._owners))
+
+    def with_shares(self, table: Table, weights: Floats) -> Table:
+        """With each victim's cost shared out in proportion to these, by holding."""
+        shares, costs = weights / np.bincount(self._sharers, weights)[self._sharers], table.costs.copy()
         is_node = table.rooms < len(self.subsets.nodes)
-        goes = self.subsets.are_in(table.rooms[chosen[is_node[chosen]]], len(shares))
-        shares = shares * np.exp(step * goes)
-        shares /= np.bincount(self._sharers, shares)[self._sharers]
-        costs = table.costs.copy()
         costs[is_node] = self.subsets.sums(self._costs[self._owners] * shares)[table.rooms[is_node]]
-        return replace(table, costs=costs), shares
+        return replace(table, costs=costs, shares=shares)
+
+    def unpaid(self, table: Table, chosen: Ints, groups: Ints) -> Floats:
+        """By group of units, the shares of its own nodes that keep a victim which others of them evict."""
+        first, last = self.subsets.nodes[table.rooms[table.rooms < len(self.subsets.nodes)][[0, -1]]]
+        own = slice(*np.searchsorted(self._holders, [first, last + 1]))
+        group, owners = groups[self._holders[own] - first], self._owners[own]
+        goes = self.holdings_in(table, chosen)[own]
+        pairs = np.unique(group * len(self.victims) + owners, return_inverse=True)[1]
+        is_unpaid = (np.bincount(pairs, goes)[pairs] > 0) & (goes == 0)
+        return np.bincount(group, self._costs[owners] * table.shares[own] * is_unpaid, groups.max() + 1)
 
     def _limits(self) -> tuple[Floats, Floats]:
         """By victim and limit, amounts whose sums must reach the second value. Of many limits, only some."""

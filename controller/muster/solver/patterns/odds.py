@@ -21,13 +21,12 @@ class Odds:
 
     def __init__(self, candidates: Candidates) -> None:
         """It keeps the choices that are worth most at the candidates' `sizes`."""
-        costs = np.broadcast_to(candidates.costs, len(candidates.units))
-        ranked = np.lexsort((costs - candidates.supply @ candidates.sizes, candidates.units))
+        ranked = np.lexsort((-candidates.supply @ candidates.sizes, candidates.units))
         counts = np.bincount(candidates.units)[:, None]
         places = np.arange(min(counts.max(), _MOST_CHOICES))
         self.choices: Ints = ranked[np.cumsum(counts, axis=0) - counts + np.minimum(places, counts - 1)]
         self._supply = candidates.supply[self.choices].astype(np.float32)
-        self._costs = np.where(places < counts, costs[self.choices], np.inf).astype(np.float32)
+        self._costs = np.where(places < counts, 0, np.inf).astype(np.float32)
 
     def worth(self, prices: Floats) -> Floats:
         """`prices` are by role, or by unit and role."""

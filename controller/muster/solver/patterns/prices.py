@@ -52,8 +52,9 @@ def relax(
     dearest: float = 0.0,
     enough: float = -math.inf,
     start: Floats | None = None,
+    gap: float = 0.0,
 ) -> Relaxation:
-    """`dearest` is the highest cost of a choice. It stops early at a value of `enough`."""
+    """`dearest` is the highest cost of a choice. It stops at a value of `enough`, or a share `gap` from the best."""
     scale = np.maximum(np.abs(demand), 1)
     prices = best_prices = 1 / scale / len(demand) if start is None else start
     master = _Master(demand / scale, _SHORTFALL_COST * scale.sum() if dearest else None)
@@ -69,7 +70,7 @@ def relax(
             break
         value, prices = solved[0] * unit, solved[1] / scale * unit
         is_refuted = not dearest and bound > TOLERANCE
-        if is_refuted or value <= max(enough, reached + TOLERANCE * unit) or seconds_left() <= 0:
+        if is_refuted or value <= max(enough, reached * (1 + gap) + TOLERANCE * unit) or seconds_left() <= 0:
             break
     return Relaxation(bound, value, best_prices, responses, master.weights(len(responses)))
 

@@ -22,6 +22,7 @@ _PRICE_NOISE, _WORTH_NOISE = 0.05, 0.45
 _PRICE_CHANGE = 0.2
 _SPARE_SHARE = 0.02
 _STEPS = 60
+_UNITS_A_ROUND, _MOST_TRIES = 300, 4
 _WIDE = 48
 """In domains of more units, changing one unit after another reaches a number of slices sooner."""
 
@@ -31,7 +32,7 @@ def rounds(
 ) -> Iterator[Ints | None]:
     """After each, a candidate for each unit, or None. The caller may raise the demand in between.
 
-    The candidates' `sizes` and `costs` are on the scale of `Odds`.
+    The candidates' `sizes` are the prices behind their `Odds`.
     """
     if np.bincount(domains)[domains].mean() <= _WIDE:
         yield from _Ways(candidates, domains, sizes, seconds_left).rounds(demand)
@@ -47,25 +48,21 @@ class _Ways:
     ) -> None:
         self._candidates, self._domains, self._sizes = candidates, domains, sizes
         self._odds, self._remainders = Odds(candidates), Remainders(domains, sizes)
-        self._prices, self._seconds_left = candidates.sizes, seconds_left
+        self._prices, self._seconds_left = candidates.sizes.copy(), seconds_left
         self._random, count = np.random.default_rng(0), int(domains.max()) + 1
         self._chosen = np.zeros((len(domains), 0), np.int64)  # by unit and way
         self._supply = np.zeros((count, 0, len(sizes)), np.int64)  # by domain, way and role
-        self._costs = np.zeros((count, 0))
 
     def rounds(self, demand: Ints) -> Iterator[Ints | None]:
         while self._seconds_left() > 0:
-            self._find_ways()
-            dearest = float(self._costs.max())
-            enough = -math.inf if dearest else -_SPARE_SHARE
-            found = relax(
-                self._response_at, demand.astype(float), self._seconds_left, dearest=dearest, enough=enough
-            )
+            for _ in range(min(-(-_UNITS_A_ROUND // len(self._domains)), _MOST_TRIES)):
+                self._find_ways()
+            found = relax(self._response_at, demand.astype(float), self._seconds_left, enough=-_SPARE_SHARE)
             if worth := found.prices @ demand:
-                wanted = found.prices * (self._prices @ demand) / worth
-                self._prices = self._prices + _PRICE_CHANGE * (wanted - self._prices)
-            is_enough = found.value <= (self._costs.max(axis=1).sum() + TOLERANCE)
-            yield self._meet(found, demand) if is_enough else None
+                self._prices += _PRICE_CHANGE * (
+                    found.prices * (self._prices @ demand) / worth - self._prices
+                )
+            yield self._meet(found, demand) if found.value <= TOLERANCE else None
 
     def _find_ways(self) -> None:
         odds, random, candidates = self._odds, self._random, self._candidates
@@ -74,10 +71,8 @@ class _Ways:
         places = self._remainders.cancelling(candidates.supply[odds.choices], worth, prices, random)
         chosen = np.take_along_axis(odds.choices, places, axis=1)
         supply = np.zeros((len(prices), chosen.shape[1], len(self._sizes)), np.int64)
-        costs = np.zeros(supply.shape[:2])
         np.add.at(supply, self._domains, candidates.supply[chosen])
-        np.add.at(costs, self._domains, np.broadcast_to(candidates.costs, len(candidates.units))[chosen])
-        self._chosen, self._costs = np.hstack([self._chosen, chosen]), np.hstack([self._costs, costs])
+        self._chosen = np.hstack([self._chosen, chosen])
         self._supply = np.hstack([self._supply, supply - supply % self._sizes])
 
     def _aimed(self, prices: Floats) -> Floats:
@@ -98,16 +93,14 @@ class _Ways:
 
     def _response_at(self, prices: Floats) -> Response:
         """There is no ceiling, since further ways may be found."""
-        best = np.arange(len(self._supply)), (self._supply @ prices - self._costs).argmax(axis=1)
-        return Response(self._supply[best].astype(float), self._costs[best], math.inf, best[1])
+        best = np.arange(len(self._supply)), (self._supply @ prices).argmax(axis=1)
+        return Response(self._supply[best].astype(float), np.zeros(len(self._supply)), math.inf, best[1])
 
     def _meet(self, found: Relaxation, demand: Ints) -> Ints | None:
-        count, ways = self._costs.shape
+        count, ways = self._supply.shape[:2]
         domains, supply = np.repeat(np.arange(count), ways), self._supply.reshape(count * ways, -1)
         first = np.arange(count) * ways + rounding.rounded(found)
-        every = Candidates(
-            domains, supply, first, self._prices + 0.1 * self._prices.max(), self._costs.ravel()
-        )
+        every = Candidates(domains, supply, first, self._prices + 0.1 * self._prices.max())
         distinct, kept = rounding.best_of(every)
         if (met := rounding.meet(distinct, demand, _STEPS, self._seconds_left)) is None:
             return None

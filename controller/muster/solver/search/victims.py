@@ -11,7 +11,6 @@ from muster.solver.cpsat import exact
 from muster.solver.cpsat.eviction import EvictionModel, holdings_of, obstructors
 from muster.solver.cpsat.exact import Effort
 from muster.solver.heuristics import bounds
-from muster.solver.patterns.clearings import costs_nothing
 from muster.solver.problem.arrays import Problem
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.search import clearing, priced_victims, sparing, tight_fit
@@ -97,8 +96,7 @@ def _by_prices(
     """Only the best, since the whole model is the better judge once that has been turned down."""
     if found := priced_victims.cheapest(problem, cluster, victims, allowances, quota):
         (plan,), (gang,) = plans_of(problem.task, found.assignment), problem.task.gangs
-        chosen = list(dict.fromkeys([*found.victims, *filter(costs_nothing, victims)]))
-        yield Proposal(sparing.needed(cluster, gang, plan, chosen, quota), plan, found.floor)
+        yield Proposal(sparing.needed(cluster, gang, plan, found.victims, quota), plan, found.floor)
 
 
 def _by_model(
