@@ -16,8 +16,8 @@ from muster.solver.patterns.prices import TOLERANCE, Relaxation, Response, relax
 from muster.solver.patterns.remainders import Remainders
 from muster.solver.patterns.rounding import Candidates
 
-_DRAFTS, _DRAFT_NOISE, _GREED = 64, 0.2, 0.1
-_AIMING_STEPS = 3
+_DRAFTS, _DRAFT_NOISE = 64, 0.2
+_BALANCING_STEPS, _AIMING_STEPS = 6, 3
 _PRICE_NOISE, _WORTH_NOISE = 0.05, 0.45
 _PRICE_CHANGE = 0.2
 _SPARE_SHARE = 0.02
@@ -76,14 +76,20 @@ class _Ways:
         self._supply = np.hstack([self._supply, supply - supply % self._sizes])
 
     def _aimed(self, prices: Floats) -> Floats:
-        """For each domain, prices at which its mean supply is whole slices: a likely and valuable number."""
+        """For each domain, prices at which its mean supply is a likely number of whole slices."""
         mean, inverse = self._odds.moments(prices, self._domains)
         random, sizes, shape = self._random, self._sizes, (len(mean), _DRAFTS, mean.shape[1])
         slices = np.floor(
             mean[:, None] / sizes + random.random(shape) + random.normal(0, _DRAFT_NOISE, shape)
         )
         changes = (slices.clip(min=0) * sizes - mean[:, None]) * (sizes > 1)
-        merits = _GREED * changes @ self._prices - (changes @ inverse * changes).sum(axis=2) / 2
+        merits = -(changes @ inverse * changes).sum(axis=2) / 2
+        # Left to itself, a role with less than half a slice in each domain would get none anywhere.
+        for _ in range(_BALANCING_STEPS):
+            odds = np.exp(merits - merits.max(axis=1, keepdims=True))[:, :, None]
+            first, second = ((odds * changes**power).sum(axis=1) / odds.sum(axis=1) for power in (1, 2))
+            pull = -first.sum(axis=0) / ((second - first**2).sum(axis=0) + 1) * sizes
+            merits += changes @ (pull.clip(-2, 2) / sizes) * 0.6
         aim = mean + changes[np.arange(len(mean)), (merits + random.gumbel(size=shape[:2])).argmax(axis=1)]
         for step in range(_AIMING_STEPS):
             if step:

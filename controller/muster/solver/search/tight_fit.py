@@ -1,5 +1,6 @@
 """Settles whether a gang fits that needs nearly all the room there is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -55,7 +56,7 @@ class _TightFit:
     def __init__(self, problem: Problem, slices: Slices, mixes: Mixes) -> None:
         self._problem, self._slices, self.mixes = problem, slices, mixes
         self._demand, self._seconds_left = problem.task.counts, problem.task.settings.seconds_left
-        self._nodes, spare = np.arange(len(problem)), _SPARE_SHARE * (10 if slices else 1)
+        self._nodes, spare = np.arange(len(problem)), math.inf if slices else _SPARE_SHARE
         self.relaxed = relax(self._response_at, self._demand.astype(float), self._seconds_left, enough=-spare)
         """It knows nothing of slices."""
 
