@@ -60,9 +60,12 @@ bench: venv ## Run plain Kueue, Kueue TAS and Muster through the same jobs
 bench-scale: venv ## Feed the controller 5,000 nodes and 150,000 pods
 	$(BIN)/python -m e2e.bench.scale $(ARGS)
 
-bench-solver: venv ## Time the solver; without ARGS, also on tight fits, victims and a backlog
+bench-solver: venv ## Time the solver; without ARGS, also on tight fits, victims, holds, moves and a backlog
 	$(BIN)/python -m e2e.bench.solver $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m e2e.bench.tight)
+	$(if $(ARGS),,$(BIN)/python -m e2e.bench.preemption)
+	$(if $(ARGS),,$(BIN)/python -m e2e.bench.victims)
+	$(if $(ARGS),,$(BIN)/python -m e2e.bench.moves)
 	$(if $(ARGS),,$(BIN)/python -m e2e.bench.crowded)
 
 bench-devices: venv ## Time a gang and measure memory on 5,000 nodes, with DRA and with counted GPUs

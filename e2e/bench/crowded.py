@@ -48,9 +48,13 @@ def _row(nodes: int, jobs: int, seed: int) -> list[object]:
     backlog = [_job(f"job-{number}", rng) for number in range(jobs)]
     objects = [builders.placement_policy(), *_cluster(nodes, seed), *backlog]
     started = time.process_time()
-    verdicts = Counter(answer["verdict"] for answer in harness.plan(*objects).values())
+    answers = harness.plan(*objects).values()
     seconds = time.process_time() - started
-    return [seed, *(verdicts[name] for name in ("Placed", "NoFit", "Undecided")), f"{seconds:.1f}"]
+    verdicts, pods = (
+        Counter(one["verdict"] for one in answers),
+        sum(len(harness.nodes_of(one)) for one in answers),
+    )
+    return [seed, *(verdicts[name] for name in ("Placed", "NoFit", "Undecided")), pods, f"{seconds:.1f}"]
 
 
 def main() -> None:
@@ -59,8 +63,11 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
+    started = time.process_time()
+    _row(1, 1, 0)
+    print(f"Loading the libraries: {time.process_time() - started:.1f} CPU s")
     rows = [_row(args.nodes, args.jobs, seed) for seed in range(args.seeds)]
-    print(render(("SEED", "PLACED", "NOFIT", "UNDECIDED", "CPU S"), rows))
+    print(render(("SEED", "PLACED", "NOFIT", "UNDECIDED", "PODS PLACED", "CPU S"), rows))
 
 
 if __name__ == "__main__":

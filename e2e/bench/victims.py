@@ -1,10 +1,11 @@
-"""Victims and holds on uneven clusters, beside a heuristic and the whole model: `python -m e2e.bench.victims`."""
+"""Victims and holds on uneven clusters, beside two peers: `python -m e2e.bench.victims`."""
 
 import argparse
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -65,9 +66,10 @@ FAMILIES: dict[str, Callable[[int, Random], Instance]] = {
 
 
 def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> list[Victim]:
-    """Evict by tier, the newest first, until the gang fits. Then let those stay for which its plan has room."""
+    """Evict by tier, the newest first, until the gang fits. Then let those stay that its plan allows."""
     order = sorted(victims, key=lambda victim: (victim.tier, victim.costs[2]))
 
+    @cache
     def plan(count: int) -> Plan:
         return any_fit(cluster.without(node_pods_of(order[:count])), gang)
 
@@ -75,7 +77,7 @@ def evict_then_add_back(cluster: Cluster, gang: Gang, victims: Sequence[Victim])
     return sparing.needed(cluster, gang, plan(count), order[:count], QuotaLimits())
 
 
-def _equals_the_whole_model(instance: Instance, found: Displacement) -> bool | None:
+def equals_the_whole_model(instance: Instance, found: Displacement) -> bool | None:
     """Which must also find nothing in a lower tier. None if it did not finish."""
     cluster, gang, victims = instance
 
@@ -100,17 +102,30 @@ def _row(family: str, nodes: int, seeds: range) -> list[object]:
         started = time.perf_counter()
         found = displace(cluster, gang, victims, {}, settings_for(Settings().time_limit))
         seconds.append(time.perf_counter() - started)
-        assert found is not None, (family, nodes, seed)
+        if found is None:
+            continue
         gpus, proved = gpus + found.costs[0], proved + found.is_cheapest
         weights = costs_of(victims)[1] + 1, 1  # as the search has them
         gaps.append(np.dot(found.costs[:2], weights) / max(np.dot(found.floor, weights), 1) - 1)
         usual += costs_of(evict_then_add_back(cluster, gang, victims))[0]
         if nodes <= _WHOLE_MODEL_NODES:
-            equal.append(_equals_the_whole_model(instance, found))
+            equal.append(equals_the_whole_model(instance, found))
     times = [f"{each:.2f}" for each in np.percentile(seconds, (50, 99))]
     model = f"{equal.count(True)} of {len(equal) - equal.count(None)}" if equal else "-"
     within = sum(gap <= 0.1 for gap in gaps)
-    return [family, nodes, len(seconds), *times, gpus, usual, proved, within, f"{max(gaps):.1%}", model]
+    return [
+        family,
+        nodes,
+        len(seconds),
+        *times,
+        len(gaps),
+        gpus,
+        usual,
+        proved,
+        within,
+        f"{max(gaps, default=0):.1%}",
+        model,
+    ]
 
 
 def main() -> None:
@@ -124,7 +139,7 @@ def main() -> None:
     rows = [
         _row(name, nodes, seeds) for name in FAMILIES if args.only in (None, name) for nodes in args.nodes
     ]
-    times, costs = ("P50 S", "P99 S"), ("GPUS", "HEURISTIC", "PROVED", "WITHIN 10%", "WORST GAP")
+    times, costs = ("P50 S", "P99 S"), ("FOUND", "GPUS", "HEURISTIC", "PROVED", "WITHIN 10%", "WORST GAP")
     print(render(("FAMILY", "NODES", "GANGS", *times, *costs, "AS THE WHOLE MODEL"), rows))
 
 

@@ -5,11 +5,13 @@ from random import Random
 
 import pytest
 
-from e2e.bench import loads, uneven
+from e2e.bench import loads, moves, uneven
+from e2e.bench import victims as bench
 from e2e.bench.preemption import with_the_whole_model
 from muster.model.gang import TopologyRequest
 from muster.model.victims import QuotaLimits, costs_of, node_pods_of
 from muster.solver.displace import displace
+from muster.solver.moves import fewest_moves
 from muster.solver.search import victims as search
 from muster.solver.settings import Settings
 from muster.solver.solve import solve
@@ -71,6 +73,60 @@ def test_so_they_do_for_a_gang_that_requires_one_rack(seed):
     gang = loads.gang(("main", loads.shape(60, 400, 4), 8))
     gang = replace(gang, topology_requests=(TopologyRequest(("main",), uneven.RACK),))
     assert assert_as_cheap_as_the_whole_model(cluster, gang, victims).victims
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_so_they_do_for_a_gang_in_slices(seed):
+    assert_as_cheap_as_the_whole_model(*bench.preemption(32, Random(seed), (2, 4, 8)))
+
+
+@pytest.mark.parametrize("cells", [10**6, 1])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_racks_of_a_large_cluster_answer_by_themselves_with_a_true_floor(seed, cells, monkeypatch):
+    monkeypatch.setattr("muster.solver.search.domain_victims._FEW_NODES", 0)
+    monkeypatch.setattr("muster.solver.patterns.slice_sums._MOST_CELLS", cells)
+    monkeypatch.setattr(search, "_by_model", lambda *_, **__: iter(()))
+    cluster, gang, victims = bench.preemption(32, Random(seed), (2, 4, 8))
+    first = next(search.proposals(cluster, gang, victims, {}, SETTINGS, NO_QUOTA))
+    best = with_the_whole_model(cluster, gang, victims, SETTINGS, {}, NO_QUOTA)[0]
+    assert violations(cluster.without(node_pods_of(first.victims)), gang, first.plan, loads.LEVELS) == []
+    assert (0, 0) < first.floor <= costs_of(best)[:2]
+
+
+def test_a_large_gang_in_slices_gets_victims_that_are_proved_cheapest():
+    cluster, gang, victims = bench.preemption(2000, Random(4), (2, 4, 8))
+    found = displace(cluster, gang, victims, {}, SETTINGS)
+    assert found.is_cheapest and found.costs[:2] == (169, 468)
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_many_roles_of_small_pods_in_slices_get_victims_from_the_prices(seed, monkeypatch):
+    monkeypatch.setattr("muster.solver.search.domain_victims._FEW_NODES", 0)
+    monkeypatch.setattr(search, "_by_model", lambda *_, **__: iter(()))
+    cluster, gang, victims = bench.small_pods_in_slices(100, Random(seed))
+    first = next(search.proposals(cluster, gang, victims, {}, SETTINGS, NO_QUOTA))
+    assert violations(cluster.without(node_pods_of(first.victims)), gang, first.plan, loads.LEVELS) == []
+    assert costs_of(first.victims)[0] == 0
+
+
+def test_a_few_gpus_among_many_victims_without_any_are_proved_fewest():
+    cluster, gang, victims = bench.preemption(2000, Random(0))
+    found = displace(cluster, gang, victims, {}, SETTINGS)
+    assert found.costs[0] == found.floor[0] == 6
+    assert set(found.victims) <= set(victims)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_hold_starts_as_soon_as_the_whole_model_could_and_waits_for_as_little(seed):
+    held = bench.hold(32, Random(seed))
+    assert bench.equals_the_whole_model(held, displace(*held, {}, SETTINGS))
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_single_pods_that_have_a_place_now_are_moved_first(seed):
+    cluster, gang, movable = moves.fragmented(500, Random(seed))
+    found = fewest_moves(cluster, gang, movable, {}, moves.MOST_MOVES, SETTINGS)
+    assert found.is_fewest and len(found.moved) == len(gang.pod_sets[0].shapes)
 
 
 def assert_none_can_be_spared(cluster, gang, found):

@@ -7,6 +7,7 @@ import pytest
 
 from muster.solver.patterns import slice_bound
 from muster.solver.patterns.remainders import Remainders
+from muster.solver.patterns.slice_sums import SliceSums
 
 
 def every_total(choices, sizes):
@@ -30,6 +31,27 @@ def test_each_domain_gets_the_most_valuable_whole_slices(seed):
         units = np.flatnonzero(domains == domain)
         found = supply[units[:, None], answers[units]].sum(axis=0) // sizes * sizes @ own
         assert found.max() == pytest.approx(max(own @ t for t in every_total(supply[units], sizes)), abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_so_it_does_by_adding_up_all_remainders_and_with_costs(seed):
+    rng = np.random.default_rng(seed)
+    sizes, prices = np.array([rng.integers(2, 5), rng.integers(1, 4), 1]), rng.uniform(0, 2, 3)
+    domains = rng.permutation(np.repeat(np.arange(3), [1, 3, 5]))
+    supply, costs = rng.integers(0, 4, (len(domains), 3, 3)), rng.uniform(0, 4, (len(domains), 3))
+    sums = SliceSums(
+        np.repeat(np.arange(len(domains)), 3), supply.reshape(-1, 3).astype(float), domains, sizes
+    )
+    response, ceiling = sums.response_at(costs.ravel(), prices), 0
+    for domain in range(3):
+        units = np.flatnonzero(domains == domain)
+        every = np.array(list(product(range(3), repeat=len(units))))
+        best = (
+            supply[units, every].sum(axis=1) // sizes * sizes @ prices - costs[units, every].sum(axis=1)
+        ).max()
+        assert response.supply[domain] @ prices - response.costs[domain] == pytest.approx(best)
+        ceiling += best
+    assert response.ceiling == pytest.approx(ceiling)
 
 
 def test_roles_past_the_room_of_a_key_are_left_to_chance_and_the_rest_still_cancel():

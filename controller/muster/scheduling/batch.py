@@ -20,6 +20,7 @@ from muster.scheduling.postfilter import PostFilter, Request
 from muster.scheduling.prospects import usable_nodes
 from muster.scheduling.remedies import Remedies, Remedy
 from muster.scheduling.requests import Clock, settings_for
+from muster.solver.moves import could_fit
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
@@ -27,6 +28,8 @@ from muster.solver.verify import violations
 __all__ = ["Clock", "Request", "batch_order", "plan_batch"]
 
 _EARLY_STOP_SHARE = 0.25  # CP-SAT may stop a little before its time is up
+_FEW_PODS, _JOINT_SHARE = 128, 0.1
+"""Once a batch has placed more, only the gangs that are in the way make room, in this share of the time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,11 +268,15 @@ class _Batch:
     def _rearrange(self, i: int, whole: Settings) -> None:
         """Try to start gang `i` by moving the batch's earlier gangs. All such tries share one time limit."""
         started, spent = self._clock(), self._joint_seconds
-        settings = replace(whole, seconds_left=lambda: whole.seconds_left() - spent)
         before = {j: self.plans[j] for j in self.booked}
+        is_small = sum(len(nodes) for plan in before.values() for nodes in plan.nodes.values()) <= _FEW_PODS
+        own = whole if is_small else whole.with_limit(whole.time_limit * _JOINT_SHARE)
+        settings = replace(own, seconds_left=lambda: own.seconds_left() - spent)
         movable = [j for j in before if self._snapshot.levels(self._requests[j].policy) == settings.levels]
         movable = [j for j in movable if not self._requests[j].gang.assignments]
         if not movable or self._requests[i].gang.assignments or settings.seconds_left() <= 0:
+            return
+        if not could_fit(self._cluster, self._requests[i].gang):
             return
         moved = None
         try:
@@ -279,7 +286,8 @@ class _Batch:
             if alone.placed:
                 wanted = alone.node_names
                 in_the_way = [j for j in movable if wanted & before[j].node_names]
-                for chosen in [in_the_way, movable] if 0 < len(in_the_way) < len(movable) else [movable]:
+                tries = [in_the_way, movable] if is_small and in_the_way != movable else [in_the_way]
+                for chosen in filter(None, tries):
                     if moved := self._solve_jointly(i, chosen, before, settings):
                         break
         finally:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -84,7 +85,8 @@ def _attempt(
     elif not cluster.rows:
         outcome = SearchResult(None, proved=True)
     else:
-        search = tighten.any_fit if any_fit else spreading.evenest if gang.spreads else tighten.tightest
+        best = spreading.evenest if gang.spreads else tighten.tightest
+        search = partial(tighten.any_fit, is_loose=True) if any_fit else best
         outcome = search(build_problem(task), Scorer(task))
     if outcome.best is None:
         reason = f"found no placement, nor proof that there is none, in at most {settings.time_limit:g} s"

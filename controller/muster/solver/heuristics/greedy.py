@@ -1,6 +1,7 @@
 """A quick, tight placement for a batch gang: choose domains from the top down, then fill their nodes."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _MARGINS = (1.0, 1.04, 1.12, 1.3, 2.0, 4.0, 16.0)
 def greedy(problem: Problem, scorer: Scorer, widest: int, *, is_loose: bool = False) -> Assignment | None:
     """The best of a few tries inside one domain, of the narrowest tier that works, from `widest` down.
 
-    If `is_loose`, it does not try for few domains inside that one.
+    If `is_loose`, the first placement will do, on however many domains inside that one.
     """
     task = problem.task
     for tier in range(len(problem.tiers) - 1, widest - 1, -1):
@@ -30,9 +31,8 @@ def greedy(problem: Problem, scorer: Scorer, widest: int, *, is_loose: bool = Fa
             found = _on_one_node(inside, scorer)
         else:
             arenas = ranked_arenas(inside, tier, scorer)[:_ARENAS_TRIED]
-            found = list(
-                filter(None, (_fill(inside.inside(tier, arena), scorer, is_loose) for arena in arenas))
-            )
+            fills = (_fill(inside.inside(tier, arena), scorer, is_loose) for arena in arenas)
+            found = list(islice(filter(None, fills), 1 if is_loose else None))
         if len(found) == 1:
             return found[0]
         if found:

@@ -192,7 +192,8 @@ class Clearings:
         goes = self.holdings_in(table, chosen)[own]
         pairs = np.unique(group * len(self.victims) + owners, return_inverse=True)[1]
         is_unpaid = (np.bincount(pairs, goes)[pairs] > 0) & (goes == 0)
-        return np.bincount(group, self._costs[owners] * table.shares[own] * is_unpaid, groups.max() + 1)
+        amounts = self._costs[owners] * table.shares[own] * is_unpaid
+        return np.bincount(group, amounts, groups.max() + 1).astype(float)
 
     def _limits(self) -> tuple[Floats, Floats]:
         """By victim and limit, amounts whose sums must reach the second value. Of many limits, only some."""

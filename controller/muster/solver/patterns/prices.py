@@ -54,7 +54,10 @@ def relax(
     start: Floats | None = None,
     gap: float = 0.0,
 ) -> Relaxation:
-    """`dearest` is the highest cost of a choice. It stops at a value of `enough`, or a share `gap` from the best."""
+    """`dearest` is the highest cost of a choice.
+
+    It stops early at a value of `enough`, or within the share `gap` of the best.
+    """
     scale = np.maximum(np.abs(demand), 1)
     prices = best_prices = 1 / scale / len(demand) if start is None else start
     master = _Master(demand / scale, _SHORTFALL_COST * scale.sum() if dearest else None)

@@ -41,7 +41,7 @@ class SliceSums:
         order = np.argsort(domains, kind="stable")
         places = np.empty_like(domains)
         places[order] = np.arange(len(domains)) - np.searchsorted(domains[order], domains[order])
-        # An entry stands for a unit's candidates of one class. They are sorted by the unit's place and domain.
+        # An entry stands for a unit's candidates of one class, in the order of place and domain.
         classes = _classes(supply, sizes)
         keys = (places[units] * len(domains) + domains[units]) * count + classes
         self._order = np.argsort(keys, kind="stable")
@@ -75,9 +75,11 @@ class SliceSums:
             before = self._before[self._classes[entries], states[own]]
             taken = _first_best(table[own, before] + gains[entries], starts)
             states[own[taken]], chosen[self._units[entries][taken]] = before[taken], best[entries][taken]
-        supply = np.stack([np.bincount(domains, row) for row in self._supply[chosen].T], axis=1)
+        supply = np.stack([np.bincount(domains, row) for row in self._supply[chosen].T], axis=1, dtype=float)
         supply -= np.where(self._sizes > 1, supply % self._sizes, 0)
-        return Response(supply, np.bincount(domains, costs[chosen]), totals.max(axis=1).sum(), chosen)
+        return Response(
+            supply, np.bincount(domains, costs[chosen]).astype(float), totals.max(axis=1).sum(), chosen
+        )
 
 
 def _first_best(values: Floats, starts: Ints) -> Ints:

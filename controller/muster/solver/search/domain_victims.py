@@ -72,7 +72,7 @@ class DomainSearch:
         if self.bound > to_beat or self._relaxed.value > self._clearings.total_cost:
             return []
         start = self._in_slices() if self._slices else []
-        found = list(filter(None, [start and self._found(start)]))
+        found = list(filter(None, [self._found(start)]))
         if self.bound > to_beat or (found and len(self._problem) > _FEW_NODES):
             return found
         settled: ChoiceModel | None = None
@@ -242,7 +242,7 @@ class DomainSearch:
         with model.no_worse(model.cost((self._clearings.weight, 1, 0)), chief):
             model.cp.minimize(model.cost((0, 0, 1)))
             chosen = model.solve(self._work / 2, self._task.settings.seconds_left())[0]
-        return list(filter(None, [chosen and self._found(chosen, model.chosen)]))
+        return list(filter(None, [self._found(chosen or (), model.chosen)]))
 
     def _found(self, choices: Sequence[Choice], victims: Sequence[Victim] | None = None) -> Found | None:
         """Without `victims`, they are those that these choices need for the gang's pods and its quota."""

@@ -19,15 +19,13 @@ SMALL = 32
 """Up to this many candidate nodes, CP-SAT is cheap enough to settle every last detail."""
 
 _FEW_SLICES, _ROOMY = 24, 2.5
-_MANY_PODS = 200
-"""For more, a tight placement takes several times as long as just any."""
 
 # Work, for each second of the time limit.
 _DOMAIN_WORK = 0.05
 _DETAIL_WORK = 0.025
 
 
-def any_fit(problem: Problem, scorer: Scorer, *, is_start: bool = False) -> SearchResult:
+def any_fit(problem: Problem, scorer: Scorer, *, is_loose: bool = False) -> SearchResult:
     """Some placement, or a proof that there is none. This alone may take the whole time limit."""
     budget = (1,) * (problem.task.within + 1)
     alive = bounds.survivors(problem, budget)
@@ -36,7 +34,6 @@ def any_fit(problem: Problem, scorer: Scorer, *, is_start: bool = False) -> Sear
     is_priced = _is_too_tight_for_slices(alive)
     if is_priced and ((outcome := tight_fit.find(alive)).best or outcome.proved):
         return outcome
-    is_loose = not is_start and problem.task.counts.sum() > _MANY_PODS
     if quick := greedy(alive, scorer, problem.task.within, is_loose=is_loose):
         return SearchResult(quick)
     return shortlist.find(alive, budget, scorer, Effort(), by_prices=not is_priced)
@@ -52,7 +49,7 @@ def _is_too_tight_for_slices(problem: Problem) -> bool:
 
 def tightest(problem: Problem, scorer: Scorer) -> SearchResult:
     """Start from any placement. Then, tier by tier, find one with a domain less until that is disproved."""
-    outcome = any_fit(problem, scorer, is_start=True)
+    outcome = any_fit(problem, scorer)
     if (best := outcome.best) is None:
         return outcome
     topology, limit = problem.task.topology, problem.task.settings.time_limit
