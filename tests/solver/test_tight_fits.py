@@ -1,7 +1,7 @@
 """Gangs that need nearly all the room of an uneven cluster: planted packings, and the whole model."""
 
 from dataclasses import replace
-from itertools import product
+from itertools import product, repeat
 from random import Random
 
 import numpy as np
@@ -11,7 +11,7 @@ from e2e.bench import loads, uneven
 from muster.model.gang import PodSetSlice
 from muster.solver.cpsat import exact
 from muster.solver.cpsat.model import Model
-from muster.solver.patterns import mixes
+from muster.solver.patterns import mixes, whole_slices
 from muster.solver.patterns.mixes import Mixes, Rooms
 from muster.solver.problem.build import build_problem, build_task
 from muster.solver.search import tight_fit
@@ -122,6 +122,13 @@ def sliced(*roles):
 def test_slices_of_two_sizes_are_counted_by_rack(fours, sixes, fits):
     gang = sliced((4 * fours, [(uneven.RACK, 4)]), (6 * sixes, [(uneven.RACK, 6)]))
     assert settled(in_racks([11] * 40), gang) is fits
+
+
+def test_the_greedy_start_gets_its_turn_where_there_is_room_to_spare(monkeypatch):
+    monkeypatch.setattr(whole_slices, "rounds", lambda *_: repeat(None))
+    gang, cluster = sliced((32, [(uneven.RACK, 4)]), (36, [(uneven.RACK, 6)])), in_racks([11] * 12)
+    problem = build_problem(build_task(cluster, [gang], SETTINGS))
+    assert tight_fit.find(problem, greedy=lambda: "placed").best == "placed"
 
 
 def test_slices_inside_slices_stay_whole():

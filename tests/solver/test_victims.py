@@ -8,7 +8,7 @@ import pytest
 from e2e.bench import loads, moves, uneven
 from e2e.bench import victims as bench
 from e2e.bench.preemption import with_the_whole_model
-from muster.model.gang import TopologyRequest
+from muster.model.gang import PodSetSlice, TopologyRequest
 from muster.model.victims import QuotaLimits, costs_of, node_pods_of
 from muster.solver.displace import displace
 from muster.solver.moves import fewest_moves
@@ -80,7 +80,7 @@ def test_so_they_do_for_a_gang_in_slices(seed):
     assert_as_cheap_as_the_whole_model(*bench.preemption(32, Random(seed), (2, 4, 8)))
 
 
-@pytest.mark.parametrize("cells", [10**6, 1])
+@pytest.mark.parametrize("cells", [10**6, 1500])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_racks_of_a_large_cluster_answer_by_themselves_with_a_true_floor(seed, cells, monkeypatch):
     monkeypatch.setattr("muster.solver.search.domain_victims._FEW_NODES", 0)
@@ -129,6 +129,55 @@ def test_single_pods_that_have_a_place_now_are_moved_first(seed):
     assert found.is_fewest and len(found.moved) == len(gang.pod_sets[0].shapes)
 
 
+@pytest.mark.parametrize(("seed", "costs"), [(74, (4, 6)), (106, (0, 2)), (260, (0, 5))])
+def test_amounts_in_odd_bytes_cost_cp_sat_no_answer(seed, costs):
+    rng = Random(seed)
+    cluster, victims = uneven.uneven_cluster(8, rng, widest=1 + seed % 3)
+    shape = loads.shape(rng.randint(30, 70), rng.randint(200, 600), rng.choice((0, 2, 4)))
+    assert (
+        displace(cluster, loads.gang(("main", shape, rng.randint(2, 4))), victims, {}, SETTINGS).costs[:2]
+        == costs
+    )
+
+
+def test_the_floor_is_true_also_if_the_rooms_are_told_apart_only_roughly(monkeypatch):
+    monkeypatch.setattr("muster.solver.patterns.mixes._MOST_CELLS", 30)
+    for seed in range(24):
+        cluster, gang, victims = instance(seed)
+        best = with_the_whole_model(cluster, gang, victims, SETTINGS, {}, NO_QUOTA)[0]
+        assert (
+            next(search.proposals(cluster, gang, victims, {}, SETTINGS, NO_QUOTA)).floor <= costs_of(best)[:2]
+        ), seed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_slices_at_two_levels_cost_what_the_whole_models_do(seed):
+    cluster, victims = uneven.uneven_cluster(24, Random(seed))
+    gang = loads.gang(("a", loads.shape(40, 300, 2), 6), ("b", loads.shape(30, 400, 4), 8))
+    levels = PodSetSlice(uneven.RACK, 3), PodSetSlice(loads.LEVELS[0], 8)
+    pod_sets = (replace(one, slices=(own,)) for one, own in zip(gang.pod_sets, levels, strict=True))
+    assert_as_cheap_as_the_whole_model(cluster, replace(gang, pod_sets=tuple(pod_sets)), victims)
+
+
+def test_slices_too_large_to_add_up_get_victims_from_the_prices_too(monkeypatch):
+    monkeypatch.setattr("muster.solver.patterns.slice_sums._MOST_CELLS", 1)
+    monkeypatch.setattr(search, "_by_model", lambda *_, **__: iter(()))
+    cluster, victims = uneven.uneven_cluster(400, Random(1))
+    gang = loads.gang(("main", loads.shape(60, 400, 8), 64))
+    gang = replace(gang, pod_sets=(replace(gang.pod_sets[0], slices=(PodSetSlice(loads.LEVELS[0], 16),)),))
+    first = next(search.proposals(cluster, gang, victims, {}, SETTINGS, NO_QUOTA))
+    assert violations(cluster.without(node_pods_of(first.victims)), gang, first.plan, loads.LEVELS) == []
+    assert costs_of(first.victims)[0] == 0
+
+
+@pytest.mark.parametrize("seed", [100, 114])
+def test_moves_that_make_room_for_other_moves_are_as_few_as_the_exact_models_and_proved(seed):
+    cluster, gang, movable = moves.fragmented(32, Random(seed))
+    found = fewest_moves(cluster, gang, movable, {}, moves.MOST_MOVES, SETTINGS)
+    assert found.is_fewest and len(found.moved) > len(gang.pod_sets[0].shapes)
+    assert moves.exact_moves((cluster, gang, movable)) == (len(found.moved), True)
+
+
 def assert_none_can_be_spared(cluster, gang, found):
     assert found.victims
     for spared in found.victims:
@@ -144,7 +193,7 @@ def test_no_victim_can_be_spared(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_victims_are_found_even_if_the_search_finds_none(seed, monkeypatch):
-    monkeypatch.setattr("muster.solver.displace.proposals", lambda *_: iter(()))
+    monkeypatch.setattr("muster.solver.displace.proposals", lambda *_, **__: iter(()))
     cluster, gang, victims = instance(seed)
     found = displace(cluster, gang, victims, {}, SETTINGS)
     assert violations(cluster.without(node_pods_of(found.victims)), gang, found.plan, loads.LEVELS) == []
@@ -154,7 +203,7 @@ def test_victims_are_found_even_if_the_search_finds_none(seed, monkeypatch):
 
 
 def test_the_model_on_a_shortlist_uses_the_room_that_is_free_elsewhere(monkeypatch):
-    monkeypatch.setattr(search, "_by_prices", lambda *_: iter(()))
+    monkeypatch.setattr(search, "_by_prices", lambda *_, **__: iter(()))
     cluster, victims = uneven.uneven_cluster(150, Random(1))
     shape = loads.shape(20, 100)
     (room,) = uneven.planted_counts(cluster, [shape], [1], Random(1))

@@ -25,6 +25,8 @@ _PROPOSALS_TRIED = 32
 _FEW_VICTIMS = 16
 _SEARCH_SHARE, _PLACING_SHARE, _TRIAL_SHARE = 0.7, 0.1, 0.15
 _UNSURE_SHARE = 0.25
+_FEW_NODES, _MODEL_SHARE = 128, 0.4
+"""On so few, the whole model may well better an answer that is not proved cheapest."""
 _NO_QUOTA = QuotaLimits()
 
 
@@ -119,10 +121,17 @@ class _Displacer:
     def cheapest(self, gang: Gang, victims: Sequence[Victim]) -> Displacement | None:
         """`gang` is the one to place, or that with stricter rules."""
         found = self._first(gang, victims, self._settings.with_share(_SEARCH_SHARE))
+        if found and not found.is_cheapest and len(self._cluster.rows) <= _FEW_NODES:
+            other = self._first(gang, victims, self._settings.with_share(_MODEL_SHARE), exactly=True) or found
+            found = replace(min(found, other, key=lambda one: one.costs), floor=max(found.floor, other.floor))
         return self._spared(found) if found and gang is self._gang else found
 
-    def _first(self, gang: Gang, victims: Sequence[Victim], settings: Settings) -> Displacement | None:
-        offered = proposals(self._cluster, gang, victims, self._allowances, settings, self._quota)
+    def _first(
+        self, gang: Gang, victims: Sequence[Victim], settings: Settings, *, exactly: bool = False
+    ) -> Displacement | None:
+        offered = proposals(
+            self._cluster, gang, victims, self._allowances, settings, self._quota, exactly=exactly
+        )
         return first_accepted(offered, self._judge, None if self._quota is _NO_QUOTA else _PROPOSALS_TRIED)
 
     def any_of(self, victims: Sequence[Victim]) -> Displacement | None:

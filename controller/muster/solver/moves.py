@@ -1,9 +1,8 @@
 """Finds the fewest running gangs to move so that a waiting one fits, and all of them with it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import takewhile
 
 import numpy as np
 
@@ -12,14 +11,15 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan
 from muster.model.stages import SharedRoom
 from muster.model.victims import QuotaLimits, Victim, node_pods_of
-from muster.solver.displace import eligible, first_accepted
+from muster.solver.cpsat.moving import is_small
+from muster.solver.displace import eligible
 from muster.solver.search.victims import Proposal, proposals
 from muster.solver.settings import Settings
 from muster.solver.solve import solve, solve_together
 from muster.solver.verify import violations
 
-_FEW_JOBS, _IMPROVING_SHARE = 250, 0.25
-"""Among more, trying one set of jobs after another seldom saves a move."""
+_IMPROVING_SHARE = 0.25
+"""Without the exact model, trying one set of jobs after another seldom saves a move."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +45,10 @@ def fewest_moves(
     """Each victim's first cost must be 1, for its move."""
 
     def offered(
-        victims: list[Victim], most: int, own: Settings = settings, *, only_for_room: bool = True
+        victims: list[Victim], most: int, own: Settings, *, anywhere: bool = False
     ) -> Iterator[Proposal]:
         limits = allowances, own, QuotaLimits()
-        return proposals(cluster, gang, victims, *limits, most=most, only_for_room=only_for_room)
+        return proposals(cluster, gang, victims, *limits, most=most, moving=movable if anywhere else None)
 
     def judge(proposal: Proposal) -> Rearrangement | None:
         chosen = proposal.victims
@@ -64,27 +64,31 @@ def fewest_moves(
     candidates = eligible(cluster, gang, list(movable), allowances)
     if most < 1 or not could_fit(cluster, gang):
         return None
+    is_exact = is_small(cluster, len(candidates))
     # Most ways to make room fail for want of a place to move to, so first try the gangs that have one now.
     places, found = _Places(cluster, movable, settings), None
-    for victim in candidates:  # for a single pod, its requests nearly always tell
-        if (
-            len(victim.node_pods) > 1
-            and places.may_have(victim)
-            and settings.seconds_left() > settings.time_limit / 2
-        ):
-            places.have([victim])
-    while nimble := list(filter(places.may_have, candidates)):
-        sure = takewhile(lambda proposal: places.have(proposal.victims), offered(nimble, most))
-        found = first_accepted(sure, judge)
-        if found or settings.seconds_left() <= settings.time_limit / 4 or all(map(places.may_have, nimble)):
+    # If they do not all have one together, the one with the least choice stays.
+    nimble, first = places.among(candidates), settings.with_share(0.5 if is_exact else 0.8)
+    while not found and (proposal := next(offered(nimble, most, first), None)):
+        found = judge(proposal) if places.have(proposal.victims) else None
+        hardest = min(proposal.victims, key=places.count, default=None)
+        nimble = [victim for victim in nimble if victim is not hardest and places.count(victim)]
+        if hardest is None or first.seconds_left() <= 0:
             break
-    fewer = len(found.moved) - 1 if found else most
+    if found and len(found.moved) == 1:
+        return found
     # Room for the gang alone takes so many moves, wherever the others go.
-    for_room = next(offered(candidates, len(candidates)), None) if fewer else None
-    least = max(for_room.floor[0] if for_room else 0, 1)
-    if least <= fewer:
-        brief = settings.with_share(_IMPROVING_SHARE) if found and len(candidates) > _FEW_JOBS else settings
-        found = first_accepted(offered(candidates, fewer, brief, only_for_room=False), judge) or found
+    for_room = next(offered(candidates, len(candidates), settings.with_share(0.5)), None)
+    least, most = max(for_room.floor[0] if for_room else 0, 1), len(found.moved) - 1 if found else most
+    if least <= most:
+        # With room for what has been found, the exact model can say that there is nothing better.
+        own = settings.with_share(_IMPROVING_SHARE if found and not is_exact else 0.85)
+        for proposal in offered(candidates, most + bool(found and is_exact), own, anywhere=True):
+            least = max(least, proposal.floor[0])
+            better = judge(proposal) if len(proposal.victims) <= most else None
+            if better or least > most:
+                found = better or found
+                break
     return found and replace(found, fewest=least)
 
 
@@ -94,25 +98,35 @@ class _Places:
     def __init__(self, cluster: Cluster, movable: Mapping[Victim, Gang], settings: Settings) -> None:
         self._cluster, self._movable, self._settings = cluster, movable, settings
         self._fits: dict[object, bool] = {}
-        self._has_a_node = cache(self._some_node_has)
+        self._unplaced: set[Victim] = set()
+        self._nodes_with = cache(self._count_nodes)
 
-    def may_have(self, victim: Victim) -> bool:
-        """By what has been solved so far, and by the requests of its pods."""
-        gang = self._movable[victim]
-        has_nodes = all(self._has_a_node(pod.shape.requests) for pod in victim.node_pods)
-        return has_nodes and (not self._fits or self._fits.get(gang.outline, True))
+    def among(self, victims: Sequence[Victim]) -> list[Victim]:
+        """Those that may. For a single pod its requests nearly always tell, so it is not solved for yet."""
+        reserve = 0.6 * self._settings.time_limit
+        for victim in victims:
+            if len(victim.node_pods) > 1 and self.count(victim) and self._settings.seconds_left() > reserve:
+                self.have([victim])
+        return list(filter(self.count, victims))
 
-    def have(self, victims: Iterable[Victim]) -> bool:
-        gangs = {self._movable[victim].outline: self._movable[victim] for victim in victims}
-        for outline in [outline for outline in gangs if outline not in self._fits]:
-            self._fits[outline] = solve(self._cluster, gangs[outline], self._settings, any_fit=True).placed
-        return all(self._fits[outline] for outline in gangs)
+    def count(self, victim: Victim) -> float:
+        """The nodes with room for its largest pod, for each of its pods. 0 once it is known not to fit."""
+        nodes = min((self._nodes_with(pod.shape.requests) for pod in victim.node_pods), default=0)
+        return nodes / len(victim.node_pods) if nodes and victim not in self._unplaced else 0
 
-    def _some_node_has(self, requests: Mapping[str, int]) -> bool:
+    def have(self, victims: Sequence[Victim]) -> bool:
+        for victim in victims:
+            if (outline := (gang := self._movable[victim]).outline) not in self._fits:
+                self._fits[outline] = solve(self._cluster, gang, self._settings, any_fit=True).placed
+            if not self._fits[outline]:
+                self._unplaced.add(victim)
+        return self._unplaced.isdisjoint(victims)
+
+    def _count_nodes(self, requests: Mapping[str, int]) -> int:
         has_room = np.ones(len(self._cluster.nodes), bool)
         for name, amount in requests.items():
             has_room &= self._cluster.free(name) >= min(amount, LARGEST_AMOUNT)
-        return bool(has_room.any())
+        return int(np.count_nonzero(has_room))
 
 
 def could_fit(cluster: Cluster, gang: Gang) -> bool:

@@ -29,6 +29,7 @@ def solve_here(model: CpModelProto, limits: Limits) -> EngineResult:
     parameters.linearization_level = 2
     parameters.cp_model_probing_level = 0
     parameters.max_presolve_iterations = 1
+    parameters.presolve_inclusion_work_limit = 0  # in 9.15 it loses answers if amounts are near 1e11
     parameters.catch_sigint_signal = False  # or a solve takes away the process's own handler
     parameters.max_deterministic_time = limits.work
     parameters.max_time_in_seconds = limits.seconds

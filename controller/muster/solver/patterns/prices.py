@@ -40,6 +40,8 @@ class Relaxation:
     value: float
     """What the weighted responses come to."""
     prices: Floats
+    bound_at_prices: float
+    """What these prices alone prove. It is below `bound` if other prices had a closer ceiling."""
     responses: list[Response]
     weights: Floats  # by response and unit
 
@@ -62,11 +64,12 @@ def relax(
     prices = best_prices = 1 / scale / len(demand) if start is None else start
     master = _Master(demand / scale, _SHORTFALL_COST * scale.sum() if dearest else None)
     responses, bound, reached, value, unit = list[Response](), -math.inf, -math.inf, math.inf, dearest or 1.0
+    at_best = -math.inf
     while len(responses) < _MOST_ROUNDS:
         responses.append(response := response_at(prices))
         due = float(prices @ demand)
         if (actual := due - float((response.supply @ prices - response.costs).sum())) > reached:
-            reached, best_prices = actual, prices
+            reached, best_prices, at_best = actual, prices, due - response.ceiling
         bound = max(bound, due - response.ceiling)
         master.add(response.supply / scale, response.costs / unit)
         if (solved := master.solve()) is None:
@@ -75,7 +78,7 @@ def relax(
         is_refuted = not dearest and bound > TOLERANCE
         if is_refuted or value <= max(enough, reached * (1 + gap) + TOLERANCE * unit) or seconds_left() <= 0:
             break
-    return Relaxation(bound, value, best_prices, responses, master.weights(len(responses)))
+    return Relaxation(bound, value, best_prices, at_best, responses, master.weights(len(responses)))
 
 
 class _Master:

@@ -1,6 +1,7 @@
 """Shares out the cost of each victim among its nodes. Any way gives a bound, and the best has them agree."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,14 +12,18 @@ _STEPS = 30
 
 
 def agreed(
-    table: Table, prices: Floats, demand: Floats, respond: Callable[[Table, Floats], tuple[Ints, Floats]]
+    table: Table,
+    prices: Floats,
+    demand: Floats,
+    respond: Callable[[Table, Floats], tuple[Ints, Floats]],
+    seconds_left: Callable[[], float],
 ) -> tuple[Table, Floats]:
     """The table with new shares, and prices to go with it.
 
     `respond` gives the subset that each unit chooses, and the supply of all.
     """
     prices, wanted = prices.copy(), demand > 0
-    for number in range(_STEPS):
+    for number in takewhile(lambda _: seconds_left() > 0, range(_STEPS)):
         (subsets, supply), step = respond(table, prices), 1.2 / (number + 1) ** 0.6
         table, short = table.shifted(subsets, step), 1 - supply[wanted] / demand[wanted]
         prices[wanted] *= np.exp(

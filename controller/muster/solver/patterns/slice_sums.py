@@ -15,13 +15,24 @@ _MOST_CELLS = 2_000_000
 
 
 def in_groups(units: Ints, supply: Floats, sizes: Ints) -> list[Ints]:
-    """The `sizes` of as many roles at a time as can be added up quickly, with 1 for the other roles."""
+    """The `sizes` of as many roles at a time as can be added up quickly, with 1 for the other roles.
+
+    None at all if one role alone would take too long.
+    """
+
+    def is_quick(group: Ints) -> bool:
+        count = math.prod(group.tolist())
+        return len(np.unique(_classes(supply, group) + count * units)) * count <= _MOST_CELLS
+
     groups = [np.ones_like(sizes)]
     for role in np.argsort(-sizes, kind="stable")[: np.sum(sizes > 1)].tolist():
         own = np.where(np.arange(len(sizes)) == role, sizes, 1)
-        both = groups[-1] * own
-        cells = len(np.unique(_classes(supply, both) + both.prod() * units)) * both.prod()
-        groups[-1:] = [both] if cells <= _MOST_CELLS or groups[-1].max() == 1 else [groups[-1], own]
+        if is_quick(groups[-1] * own):
+            groups[-1] *= own
+        elif is_quick(own):
+            groups.append(own)
+        else:
+            return []
     return groups
 
 
@@ -61,18 +72,18 @@ class SliceSums:
         domains, gains = self._domains, (self._supply @ prices - costs)[self._order]
         best = _first_best(gains, self._firsts)
         gains, best = gains[best], self._order[best]
-        tables = [np.full((domains.max() + 1, len(self._remainders)), -np.inf)]
-        tables[0][:, 0] = 0
+        table, earlier = np.full((domains.max() + 1, len(self._remainders)), -np.inf), list[Floats]()
+        table[:, 0] = 0
         for entries, starts in self._steps:
             own = domains[self._units[entries]]
-            sums = tables[-1][own[:, None], self._before[self._classes[entries]]] + gains[entries, None]
-            tables.append(tables[-1].copy())
-            tables[-1][own[starts]] = np.maximum.reduceat(sums, starts)
-        totals = tables.pop() - self._remainders @ prices
+            sums = table[own[:, None], self._before[self._classes[entries]]] + gains[entries, None]
+            earlier.append(table[own[starts]])
+            table[own[starts]] = np.maximum.reduceat(sums, starts)
+        totals = table - self._remainders @ prices
         states, chosen = totals.argmax(axis=1), np.zeros(len(domains), np.int64)
-        for (entries, starts), table in zip(self._steps[::-1], tables[::-1], strict=True):
+        for (entries, starts), rows in zip(self._steps[::-1], earlier[::-1], strict=True):
             own = domains[self._units[entries]]
-            before = self._before[self._classes[entries], states[own]]
+            table[own[starts]], before = rows, self._before[self._classes[entries], states[own]]
             taken = _first_best(table[own, before] + gains[entries], starts)
             states[own[taken]], chosen[self._units[entries][taken]] = before[taken], best[entries][taken]
         supply = np.stack([np.bincount(domains, row) for row in self._supply[chosen].T], axis=1, dtype=float)

@@ -27,6 +27,10 @@ _WIDE = 48
 """In domains of more units, changing one unit after another reaches a number of slices sooner."""
 
 
+def are_wide(domains: Ints) -> bool:
+    return bool(np.bincount(domains)[domains].mean() > _WIDE)
+
+
 def rounds(
     candidates: Candidates, domains: Ints, sizes: Ints, demand: Ints, seconds_left: Callable[[], float]
 ) -> Iterator[Ints | None]:
@@ -34,7 +38,7 @@ def rounds(
 
     The candidates' `sizes` are the prices behind their `Odds`.
     """
-    if np.bincount(domains)[domains].mean() <= _WIDE:
+    if not are_wide(domains):
         yield from _Ways(candidates, domains, sizes, seconds_left).rounds(demand)
     else:
         best, places = rounding.best_of(candidates)

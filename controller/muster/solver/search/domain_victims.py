@@ -5,15 +5,16 @@ chooses among those that stay closest. If no choice that was left out could do b
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from muster.model.cluster import Floats, Ints
 from muster.model.victims import Victim
 from muster.solver.cpsat.choice import Choice, ChoiceModel
-from muster.solver.patterns import rounding, sharing
+from muster.solver.patterns import rounding, sharing, whole_slices
 from muster.solver.patterns.clearings import Clearings, Table
 from muster.solver.patterns.mixes import Best, Mixes, fitting
 from muster.solver.patterns.prices import Relaxation, Response, relax
@@ -71,13 +72,13 @@ class DomainSearch:
         """It gives up if its first try ends far from the bound, and at a higher multiple of `weight`."""
         if self.bound > to_beat or self._relaxed.value > self._clearings.total_cost:
             return []
-        start = self._in_slices() if self._slices else []
-        found = list(filter(None, [self._found(start)]))
+        starts = {own: answer for own in map(tuple, self._in_slices()) if (answer := self._found(own))}
+        found, start = list(starts.values()), list(min(starts, key=lambda own: starts[own].cost, default=()))
         if self.bound > to_beat or (found and len(self._problem) > _FEW_NODES):
             return found
         settled: ChoiceModel | None = None
         for most in _CHOICES if self._task.settings.seconds_left() > 0 else ():
-            pairs, reach = self._closest(most, to_beat - self._relaxed.bound)
+            pairs, reach = self._closest(most, to_beat - self._relaxed.bound_at_prices)
             if not (start or self._slices) and (start := self._quick_choices(pairs)):
                 found += filter(None, [self._found(start)])
             model = self._model([*self._choices(*pairs), *start], start)
@@ -88,7 +89,7 @@ class DomainSearch:
                 settled = model if is_settled else settled
             own = min((answer.cost[0] for answer in found), default=math.inf)
             if is_settled:
-                self.bound = max(self.bound, min(own, np.ceil(self._relaxed.bound + reach - SLACK)))
+                self.bound = max(self.bound, min(own, np.ceil(self._relaxed.bound_at_prices + reach - SLACK)))
             to_beat = min(to_beat, own)
             is_far = _FAR * self.bound < own < math.inf and own // weight > self.bound // weight
             settled = None if is_far else settled
@@ -107,7 +108,9 @@ class DomainSearch:
             return response.choices[0], response.supply.sum(axis=0)
 
         before = self._table
-        self._table, prices = sharing.agreed(before, self._relaxed.prices, self._demand, respond)
+        self._table, prices = sharing.agreed(
+            before, self._relaxed.prices, self._demand, respond, self._task.settings.seconds_left
+        )
         if (relaxed := self._relax(self._demand, prices)).bound > self._relaxed.bound:
             self._relaxed = relaxed
         else:
@@ -135,22 +138,27 @@ class DomainSearch:
         ceiling = float(np.maximum.reduceat(ceilings, table.starts).sum())
         return Response(supply, table.costs[chosen], ceiling, np.stack([chosen, mixes[chosen]]))
 
-    def _in_slices(self) -> list[Choice]:
-        """By adding up the remainders of each domain, if they or the mixes are few. That raises the bound."""
-        table, prices, sizes = self._table, self._relaxed.prices, self._slices.sizes
+    def _in_slices(self) -> Iterator[list[Choice]]:
+        """Answers to start from. Adding up the remainders of each domain also raises the bound."""
+        if not self._slices:
+            return
+        if is_wide := whole_slices.are_wide(self._slices.domains):
+            yield self._quick_choices(self._closest(_CHOICES[0], math.inf)[0])
         has_few_mixes = len(self._mixes.pods) <= _FEW_MIXES
-        if not has_few_mixes and math.prod(sizes.tolist()) > _FEW_REMAINDERS:
-            return self._with_room_to_spare()
-        best = self._mixes.best(prices[: self._roles])
-        worth = best.ceilings[table.rooms]
-        subsets, mixes, cut = self._mixes.worth_between(prices[: self._roles], table.rooms, 0 * worth, worth)
-        subsets, mixes = np.hstack([self._response(prices, best).choices, [subsets, mixes]])
-        search = SlicedSearch(table, subsets, self._mixes.pods[mixes], self._slices)
-        if not has_few_mixes and len(search.groups) > 1:
-            return self._with_room_to_spare()
-        chosen = search.run(prices)
-        self.bound = self.bound if cut else max(self.bound, math.ceil(search.bound - SLACK))
-        return [] if chosen is None else self._choices(subsets[chosen], mixes[chosen])
+        if has_few_mixes or math.prod(self._slices.sizes.tolist()) <= _FEW_REMAINDERS:
+            table, prices = self._table, self._relaxed.prices
+            best = self._mixes.best(prices[: self._roles])
+            worth = best.ceilings[table.rooms]
+            *pairs, cut = self._mixes.worth_between(prices[: self._roles], table.rooms, 0 * worth, worth)
+            subsets, mixes = np.hstack([self._response(prices, best).choices, np.array(pairs)])
+            search = SlicedSearch(table, subsets, self._mixes.pods[mixes], self._slices)
+            if len(search.groups) == 1 or (search.groups and has_few_mixes):
+                chosen = search.run(prices)
+                self.bound = self.bound if cut else max(self.bound, np.ceil(search.bound - SLACK))
+                yield [] if chosen is None else self._choices(subsets[chosen], mixes[chosen])
+                return
+        if not is_wide:
+            yield self._with_room_to_spare()
 
     def _with_room_to_spare(self) -> list[Choice]:
         """The victims that more pods would need if there were no slices, and a tight fit in their place."""
@@ -184,7 +192,15 @@ class DomainSearch:
         (subsets, mixes), places = np.unique(np.hstack(pairs), axis=1, return_inverse=True)
         units, first = table.units[subsets], places[: len(table.starts)]
         candidates = Candidates(units, self._mixes.pods[mixes], first, sizes, table.costs[subsets])
-        met = rounding.meet(candidates, self._task.counts, _STEPS, self._task.settings.seconds_left)
+        slices, demand, seconds_left = self._slices, self._task.counts, self._task.settings.seconds_left
+        if slices:
+            domains = np.pad(slices.domains, (0, len(first) - len(slices.domains)))
+            rounds = rounding.in_wide_slices(candidates, domains, slices.sizes, demand, seconds_left)
+            met = next(
+                (met for met in islice(rounds, _STEPS // rounding.STEPS_A_ROUND) if met is not None), None
+            )
+        else:
+            met = rounding.meet(candidates, demand, _STEPS, seconds_left)
         return [] if met is None else self._choices(subsets[met], mixes[met])
 
     def _closest(self, most: int, gap: float) -> tuple[Ints, float]:

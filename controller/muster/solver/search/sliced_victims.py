@@ -43,7 +43,7 @@ class SlicedSearch:
         self._subsets, self._supply = subsets, np.hstack([pods, table.extras[subsets]])
         self._task = table.clearings.problem.task
         self._demand = np.append(self._task.counts.astype(float), table.clearings.limits)
-        self._victims = cache(table.victims)
+        self._victims, self._seconds_left = cache(table.victims), self._task.settings.seconds_left
         sizes = np.append(slices.sizes, np.ones(table.extras.shape[1], np.int64))
         self.groups = in_groups(table.units[subsets], self._supply, sizes)
         self.bound = -math.inf
@@ -56,13 +56,15 @@ class SlicedSearch:
         """
         units, chosen = self._table.units[self._subsets], None
         kept = np.arange(len(units))
-        for group in self.groups:
+        for done, group in enumerate(self.groups):
+            # Rough prices and an answer are worth more than the best prices and none.
+            self._seconds_left = self._task.settings.with_share(0.6 / (len(self.groups) - done)).seconds_left
             sums = SliceSums(units[kept], self._supply[kept], self._domains, group)
             found, more = self._relax(sums, kept, prices), list[Response]()
-            if chosen is None and self._table.is_shared:
+            if chosen is None and self._table.is_shared and self._seconds_left() > 0:
                 found, more = self._share_out(sums, found)
             self.bound = found.bound if chosen is None else self.bound
-            if found.value > self._clearings.total_cost or self._task.settings.seconds_left() <= 0:
+            if found.bound > self._clearings.total_cost or self._task.settings.seconds_left() <= 0:
                 return None
             if (chosen := self._rounded(sums, kept, found, more)) is None:
                 return None
@@ -72,9 +74,9 @@ class SlicedSearch:
         return chosen
 
     def _relax(self, sums: SliceSums, kept: Ints, start: Floats) -> Relaxation:
-        costs, seconds_left = self._table.tied_costs[self._subsets[kept]], self._task.settings.seconds_left
+        costs = self._table.tied_costs[self._subsets[kept]]
         response_at = partial(sums.response_at, costs)
-        return relax(response_at, self._demand, seconds_left, dearest=max(costs.max(), 1), start=start)
+        return relax(response_at, self._demand, self._seconds_left, dearest=max(costs.max(), 1), start=start)
 
     def _share_out(self, sums: SliceSums, found: Relaxation) -> tuple[Relaxation, list[Response]]:
         """Also gives the responses on the way."""
@@ -84,7 +86,7 @@ class SlicedSearch:
             responses.append(sums.response_at(table.tied_costs[self._subsets], prices))
             return self._subsets[responses[-1].choices], responses[-1].supply.sum(axis=0)
 
-        self._table, prices = sharing.agreed(before, found.prices, self._demand, respond)
+        self._table, prices = sharing.agreed(before, found.prices, self._demand, respond, self._seconds_left)
         if (other := self._relax(sums, np.arange(len(self._subsets)), prices)).bound > found.bound:
             return other, responses
         self._table = before

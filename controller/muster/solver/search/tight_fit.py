@@ -1,7 +1,7 @@
 """Settles whether a gang fits that needs nearly all the room there is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -14,7 +14,7 @@ from muster.solver.patterns.odds import Odds
 from muster.solver.patterns.prices import TOLERANCE, Response, relax
 from muster.solver.patterns.rounding import Candidates
 from muster.solver.patterns.slices import Slices
-from muster.solver.problem.arrays import Problem, SearchResult, Task
+from muster.solver.problem.arrays import Assignment, Problem, SearchResult, Task
 
 TINY = 8
 """CP-SAT settles this many nodes sooner than prices are found for them."""
@@ -24,15 +24,20 @@ _SPARE_SHARE = 0.03
 _VARIATIONS = 12
 _SECONDS_PER_ROLE = 0.02
 _STEPS = 600  # for each second of the time limit
-_FIRST_ROUNDS = 4
+_FIRST_ROUNDS, _ROOMY = 4, 0.2
 _AIM = 0.985
 """The odds are to give this much of the most that the relaxation allows."""
 _UNLIKELY = 7.0
 """A mix that is worth this much less than another is a thousand times less likely."""
 
 
-def find(problem: Problem, steps: int | None = None) -> SearchResult:
-    """A proof holds under any rules. A placement is sought only if no rule but slices ties nodes together."""
+def find(
+    problem: Problem, steps: int | None = None, greedy: Callable[[], Assignment | None] = lambda: None
+) -> SearchResult:
+    """A proof holds under any rules. A placement is sought only if no rule but slices ties nodes together.
+
+    `greedy` gets its turn if there is much room to spare, and yet the first rounds over slices fail.
+    """
     task, slices = problem.task, Slices(problem)
     if not (has_time_for_prices(task) and can_be_listed(rooms := slices.rooms())):
         return SearchResult(None)
@@ -44,7 +49,7 @@ def find(problem: Problem, steps: int | None = None) -> SearchResult:
         return SearchResult(None, proved=search.relaxed.bound > TOLERANCE and search.mixes.is_complete)
     if task.ties_nodes:
         return SearchResult(None, proved=search.is_refuted_by_slices())
-    return search.in_slices(steps // rounding.STEPS_A_ROUND) if slices else search.by_nodes(steps)
+    return search.in_slices(steps // rounding.STEPS_A_ROUND, greedy) if slices else search.by_nodes(steps)
 
 
 def has_time_for_prices(task: Task) -> bool:
@@ -68,7 +73,7 @@ class _TightFit:
         met = rounding.meet(many, self._demand, steps, self._seconds_left)
         return SearchResult(None) if met is None else self._result(many.supply[met].T)
 
-    def in_slices(self, rounds: int) -> SearchResult:
+    def in_slices(self, rounds: int, greedy: Callable[[], Assignment | None]) -> SearchResult:
         """A few rounds place most gangs sooner than a proof would fail."""
         slices, likely, demand = self._slices, self._likely(), self._demand.copy()
         search = whole_slices.rounds(likely, slices.domains, slices.sizes, demand, self._seconds_left)
@@ -78,6 +83,8 @@ class _TightFit:
                 if not (short := np.maximum(self._demand - counts.sum(axis=1), 0)).any():
                     return self._result(counts)
                 demand += short  # for what the slices of other levels leave over
+            if number == _FIRST_ROUNDS and self.relaxed.value < -_ROOMY and (quick := greedy()):
+                return SearchResult(quick)
             if number == _FIRST_ROUNDS and self.is_refuted_by_slices():
                 return SearchResult(None, proved=True)
         return SearchResult(None)

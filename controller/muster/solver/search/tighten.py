@@ -1,6 +1,7 @@
 """Places a batch gang: on the fewest domains of each level, widest first, and then on the fewest nodes."""
 
 from bisect import bisect_left
+from functools import cache
 
 import numpy as np
 
@@ -32,9 +33,10 @@ def any_fit(problem: Problem, scorer: Scorer, *, is_loose: bool = False) -> Sear
     if alive is None:
         return SearchResult(None, proved=True)
     is_priced = _is_too_tight_for_slices(alive)
-    if is_priced and ((outcome := tight_fit.find(alive)).best or outcome.proved):
+    greedily = cache(lambda: greedy(alive, scorer, problem.task.within, is_loose=is_loose))
+    if is_priced and ((outcome := tight_fit.find(alive, greedy=greedily)).best or outcome.proved):
         return outcome
-    if quick := greedy(alive, scorer, problem.task.within, is_loose=is_loose):
+    if quick := greedily():
         return SearchResult(quick)
     return shortlist.find(alive, budget, scorer, Effort(), by_prices=not is_priced)
 

@@ -10,6 +10,7 @@ from muster.model.victims import QuotaLimits, Victim, costs_of, node_pods_of
 from muster.solver.cpsat import exact
 from muster.solver.cpsat.eviction import EvictionModel, holdings_of, obstructors
 from muster.solver.cpsat.exact import Effort
+from muster.solver.cpsat.moving import add_new_places, is_small
 from muster.solver.heuristics import bounds
 from muster.solver.problem.arrays import Problem
 from muster.solver.problem.build import build_problem, build_task
@@ -18,6 +19,7 @@ from muster.solver.search.ranks import plans_of
 from muster.solver.settings import Settings
 
 _WORK = 0.05  # for each second of the time limit
+_MOVING_WORK = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,36 +40,43 @@ def proposals(
     quota: QuotaLimits,
     *,
     most: int | None = None,
-    only_for_room: bool = True,
+    exactly: bool = False,
+    moving: Mapping[Victim, Gang] | None = None,
 ) -> Iterator[Proposal]:
     """Those found by prices, which know only of room, and then those of the whole model on ever more nodes.
 
-    `most` limits their first cost. Unless `only_for_room`, victims on nodes that the gang does not use may be
-    chosen too.
+    `most` limits their first cost. If they are `moving`, victims on nodes that the gang does not use may be
+    chosen too, to make room for the others. `exactly` goes straight to the whole model on all nodes.
     """
     task = build_task(cluster.without(node_pods_of(victims)), [gang], settings)
     unpruned = build_problem(task)
     budget = (1,) * (task.within + 1)
     if not victims or (whole := bounds.survivors(unpruned, budget)) is None:
         return
-    if len(whole) > tight_fit.TINY and only_for_room:
+    if len(whole) > tight_fit.TINY and moving is None and not exactly:
         for proposal in _by_prices(whole, cluster, victims, allowances, quota):
             if most is None or costs_of(proposal.victims)[0] <= most:
                 yield proposal
     held = holdings_of(cluster, victims)
-    for shortlist in clearing.shortlists(whole, cluster, victims, held):
+    for shortlist in [whole] if exactly else clearing.shortlists(whole, cluster, victims, held):
         if settings.seconds_left() <= 0:
             break
         if problem := bounds.survivors(shortlist, budget):
             model = EvictionModel(problem, cluster, victims, held)
             model.limit(budget)
-            for victim in victims if not only_for_room and shortlist is whole else ():
+            for victim in victims if moving and shortlist is whole else ():
                 model.evict(victim)
+            work = _WORK * settings.time_limit
+            if moving and is_small(cluster, len(model.evicts)):
+                add_new_places(model, cluster, held, moving)
+                work *= _MOVING_WORK
             model.free(quota, victims)
             model.respect(allowances)
             if most is not None:
                 model.cp.add(model.cost((1, 0, 0)) <= most)
-            yield from _by_model(model, cluster, quota, prune=only_for_room, is_whole=shortlist is whole)
+            yield from _by_model(
+                model, cluster, quota, work, prune=moving is None, is_whole=shortlist is whole
+            )
 
 
 def obstructing(cluster: Cluster, gang: Gang, victims: Sequence[Victim]) -> set[Victim]:
@@ -100,10 +109,9 @@ def _by_prices(
 
 
 def _by_model(
-    model: EvictionModel, cluster: Cluster, quota: QuotaLimits, *, prune: bool, is_whole: bool
+    model: EvictionModel, cluster: Cluster, quota: QuotaLimits, work: float, *, prune: bool, is_whole: bool
 ) -> Iterator[Proposal]:
     task = model.problem.task
-    work = _WORK * task.settings.time_limit
     spread = sum(victim.costs[1] for victim in model.evicts) + 1
     chief = model.cost((spread, 1, 0))
     seen: set[frozenset[Victim]] = set()
