@@ -49,23 +49,35 @@ class Demand:
         """Pods by size. Sizes within a few percent of one another count as one."""
         self.pools: dict[str, Counter[Pool]] = defaultdict(Counter)
         """Accelerators by pool."""
+        self.claimants: Counter[Size] = Counter()
+        """The pods that claim devices but no whole accelerator, as those do that take part of one."""
 
     def copy(self) -> "Demand":
         other = Demand()
         other.sizes.update({name: sizes.copy() for name, sizes in self.sizes.items()})
         other.pools.update({name: pools.copy() for name, pools in self.pools.items()})
+        other.claimants = self.claimants.copy()
         return other
 
     def count(self, shape: PodShape, sign: int) -> None:
         requests = shape.requests
+        if shape.device_claims and not shape.accelerators:
+            self.claimants[size := _size_of(shape, 0)] += sign
+            if not self.claimants[size]:
+                del self.claimants[size]
         for name, amount in requests.items():
             if amount and is_accelerator(name):
-                size = Size(_rounded(requests.get("cpu", 0)), _rounded(requests.get("memory", 0)), amount)
                 hardware = sorted(
                     label for label in shape.node_selector.items() if label[0] in _HARDWARE_LABELS
                 )
-                _add(self.sizes, name, size, sign)
+                _add(self.sizes, name, _size_of(shape, amount), sign)
                 _add(self.pools, name, Pool(shape.node_affinity, tuple(hardware)), sign * amount)
+
+
+def _size_of(shape: PodShape, accelerators: int) -> Size:
+    return Size(
+        _rounded(shape.requests.get("cpu", 0)), _rounded(shape.requests.get("memory", 0)), accelerators
+    )
 
 
 def _rounded(amount: int) -> int:

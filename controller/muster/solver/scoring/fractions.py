@@ -9,6 +9,8 @@ from muster.model.dra.fractions import usual_shares
 from muster.solver.problem.arrays import Task
 from muster.solver.problem.device_rules import devices_on
 
+_MOST_SIZES = 12
+
 
 @dataclass(frozen=True, slots=True)
 class Fractions:
@@ -23,6 +25,14 @@ class Fractions:
     lost: Floats
     """How much more no usual share will take."""
     tightness: Floats
+    usual_pods: Floats
+    """Of the commonest pods that take a part: CPU, memory, and their share of those pods."""
+
+    def served(self, compute: Floats) -> Floats:
+        """For each column of CPU and memory, the share of those pods that it suffices for."""
+        cpu, memory, weights = self.usual_pods
+        share: Floats = weights @ ((compute[0] >= cpu[:, None]) & (compute[1] >= memory[:, None]))
+        return share.round(6)
 
 
 def fractions_of(task: Task) -> Fractions | None:
@@ -38,4 +48,9 @@ def fractions_of(task: Task) -> Fractions | None:
         if not role.shape.accelerators and (demand := cluster.devices.demand_of(role.shape)):
             changes[r] = np.array([node.rests(demand, usual) for node in nodes]).T - before
     broken, usable, lost, tightness = changes.swapaxes(0, 1)
-    return Fractions(before[1], broken, broken - usable, lost, tightness)
+    seen = sorted((pods, *size[:2]) for size, pods in cluster.node_pods.demand.claimants.items())[
+        -_MOST_SIZES:
+    ]
+    pods, cpu, memory = np.array(seen, float).reshape(-1, 3).T
+    usual_pods = np.array([cpu, memory, pods / max(pods.sum(), 1)])
+    return Fractions(before[1], broken, broken - usable, lost, tightness, usual_pods)

@@ -28,6 +28,7 @@ _SERVICE_BESIDE_BATCH = 2.0
 _GPUS_THAT_OTHERS_INSIST_ON = 1.0
 # Resource balance.
 _GPUS_CUT_OFF = 3.5
+_RESTS_LACK_COMPUTE = 2.5
 _USUAL_PODS_LACK_COMPUTE = 1.25
 _GPUS_SHORT_OF_COMPUTE = 0.2
 _LOPSIDED = 0.02
@@ -133,9 +134,12 @@ class Scorer:
     def _leftovers(self, rows: Ints, counts: Ints) -> Floats:
         scale, free = self._scale.take(rows, axis=1), self._free.take(rows, axis=1)
         after, broken = free - self._load(self._asks, counts), np.zeros((3, 1))
+        cut_off = np.zeros(len(rows))
         if parts := self._fractions:
             usable, taken = parts.usable[rows], (parts.taken[:, rows] * counts).sum(axis=0)
             free[2], after[2] = free[2] + usable, (after[2] + usable - taken).clip(min=0).round(6)
+            rests = usable + ((parts.broken - parts.taken)[:, rows] * counts).sum(axis=0)
+            cut_off = (parts.served(free) - parts.served(after)) * rests.clip(min=0)
             broken = np.outer((0, 0, 1), (parts.broken[:, rows] * (counts > 0)).sum(axis=0))
         after *= scale
         if self._task.spreads:
@@ -143,7 +147,9 @@ class Scorer:
             return (self._balance * _SERVICE_ON_FULL_NODE) * fullness
         reported = self._size[:2].take(rows, axis=1) > 0
         costs = self._balance * (
-            _stranding(after, reported, scale[2]) - _stranding(free * scale, reported, scale[2])
+            _stranding(after, reported, scale[2])
+            - _stranding(free * scale, reported, scale[2])
+            + _RESTS_LACK_COMPUTE * cut_off
         )
         for outlook, asks in self._outlooks:
             lack_gpus, lack_compute = outlook.losses(rows, self._load(asks, counts) + broken)
