@@ -439,7 +439,7 @@ def test_a_fraction_goes_where_it_breaks_no_whole_gpu():
 @cases("half, full", {"the first has it": ("a", "b"), "the second has it": ("b", "a")})
 def test_a_pod_leaves_the_cpu_that_the_rest_of_a_gpu_needs(half, full):
     """It leaves too little on either node, but only one has a rest that the usual shares could use."""
-    nodes = [obj for name in "ab" for obj in node_with(name, shareable(3), cpu=8)]
+    nodes = [obj for name in "ab" for obj in node_with(name, shareable(8), cpu=8)]
     used = [*holder("p", half, "gpu-0", memory="40Gi"), *holder("q", full, "gpu-0", memory="75Gi")]
     assert outcome(CLASS, *nodes, *used, job("j", template("6500m"))) == full
 

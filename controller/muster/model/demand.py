@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple, TypeVar
 
+from muster.model.dra.claims import requests_in
 from muster.model.resources import is_accelerator
 from muster.model.selectors import NodeRule
 from muster.model.shape import PodShape
@@ -49,22 +50,22 @@ class Demand:
         """Pods by size. Sizes within a few percent of one another count as one."""
         self.pools: dict[str, Counter[Pool]] = defaultdict(Counter)
         """Accelerators by pool."""
-        self.claimants: Counter[Size] = Counter()
-        """The pods that claim devices but no whole accelerator, as those do that take part of one."""
+        self.sharers: Counter[Size] = Counter()
+        """The pods that claim part of a device's capacity."""
 
     def copy(self) -> "Demand":
         other = Demand()
         other.sizes.update({name: sizes.copy() for name, sizes in self.sizes.items()})
         other.pools.update({name: pools.copy() for name, pools in self.pools.items()})
-        other.claimants = self.claimants.copy()
+        other.sharers = self.sharers.copy()
         return other
 
     def count(self, shape: PodShape, sign: int) -> None:
         requests = shape.requests
-        if shape.device_claims and not shape.accelerators:
-            self.claimants[size := _size_of(shape, 0)] += sign
-            if not self.claimants[size]:
-                del self.claimants[size]
+        if shape.device_claims and any(request.capacity for request in requests_in(shape.device_claims)):
+            self.sharers[size := _size_of(shape, 0)] += sign
+            if not self.sharers[size]:
+                del self.sharers[size]
         for name, amount in requests.items():
             if amount and is_accelerator(name):
                 hardware = sorted(

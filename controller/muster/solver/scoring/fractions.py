@@ -48,9 +48,7 @@ def fractions_of(task: Task) -> Fractions | None:
         if not role.shape.accelerators and (demand := cluster.devices.demand_of(role.shape)):
             changes[r] = np.array([node.rests(demand, usual) for node in nodes]).T - before
     broken, usable, lost, tightness = changes.swapaxes(0, 1)
-    seen = sorted((pods, *size[:2]) for size, pods in cluster.node_pods.demand.claimants.items())[
-        -_MOST_SIZES:
-    ]
+    seen = sorted((pods, *size[:2]) for size, pods in cluster.node_pods.demand.sharers.items())[-_MOST_SIZES:]
     pods, cpu, memory = np.array(seen, float).reshape(-1, 3).T
     usual_pods = np.array([cpu, memory, pods / max(pods.sum(), 1)])
     return Fractions(before[1], broken, broken - usable, lost, tightness, usual_pods)
