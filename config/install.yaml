@@ -324,7 +324,8 @@ spec:
                     minimum: 1
                     type: integer
                   shapes:
-                    description: The kinds of node to choose from, 32 at most.
+                    description: The kinds of node to choose from, 32 at most. Without any, Muster goes by what
+                      it has seen.
                     items:
                       description: A kind of node that the autoscaler can add.
                       properties:
@@ -1366,7 +1367,11 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch]
-  # Nominating a pod to the node on which a placeholder makes way for it.
+  # What Karpenter can add.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
+  # Nominating a service replica to its node, and a pod to the node on which a placeholder makes way for it.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -1533,6 +1538,10 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, delete]
+  # Karpenter says in an event that it has no node for a pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
 ---
 # Source: muster/templates/webhooks-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -204,7 +204,8 @@ spec:
                     minimum: 1
                     type: integer
                   shapes:
-                    description: The kinds of node to choose from, 32 at most.
+                    description: The kinds of node to choose from, 32 at most. Without any, Muster goes by what
+                      it has seen.
                     items:
                       description: A kind of node that the autoscaler can add.
                       properties:

@@ -82,8 +82,8 @@ def module_folder(module: str, version: str, folder: str) -> Path:
     """A copy of one folder of a Go module."""
 
     def fill(target: Path) -> None:
-        with _go(target / "work") as go:
-            _copy_writable(go.source(module, version) / folder, target / "files")
+        with scratch_module(target / "work") as go:
+            copy_writable(go.source(module, version) / folder, target / "files")
 
     name = "-".join([module, version, folder]).replace("/", "-")
     return cached(name, f"Fetching {folder} of {module} {version}", fill) / "files"
@@ -138,7 +138,7 @@ class _Go:
 
 
 @contextmanager
-def _go(work: Path) -> Iterator[_Go]:
+def scratch_module(work: Path) -> Iterator[_Go]:
     binary = find_go()
     with Processes(work) as processes:
         go = _Go(binary, work, processes)
@@ -149,7 +149,7 @@ def _go(work: Path) -> Iterator[_Go]:
 
 def _compile(program: GoProgram, folder: Path) -> None:
     package, stripped = program.module + program.package, "-ldflags=-s -w"
-    with _go(folder / "work") as go:
+    with scratch_module(folder / "work") as go:
         if program.module == _KUEUE.module:
             go.run("install", stripped, f"{package}@{program.version}")
         else:
@@ -157,7 +157,7 @@ def _compile(program: GoProgram, folder: Path) -> None:
             go.run("install", "-mod=mod", stripped, package)
         if program.manifests:
             source = go.source(program.module, program.version)
-            _copy_writable(source / program.manifests, folder / "manifests")
+            copy_writable(source / program.manifests, folder / "manifests")
         (binary,) = (go.work / "bin").iterdir()
         binary.rename(folder / program.name)
 
@@ -174,7 +174,7 @@ def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
     go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
 
 
-def _copy_writable(source: Path, target: Path) -> None:
+def copy_writable(source: Path, target: Path) -> None:
     """Go's module cache is read-only and may be cleaned; the copy is neither."""
     for path in source.rglob("*"):
         if path.is_file():

@@ -1,6 +1,7 @@
 """A stage whose policy orders nodes."""
 
 from muster.api import keys
+from tests import builders
 from tests.builders import GPU, node
 from tests.core.stage import Stage
 
@@ -41,3 +42,17 @@ def busy_pool(method, *, cordoned):
     stage.run_pods("running", 1)
     stage.patch("Node", "old", spec={"unschedulable": cordoned})
     return stage
+
+
+def node_pool(name="gpus", labels=None, taints=(), **spec):
+    inner = {"requirements": [{"key": "team", "operator": "In", "values": ["a"]}], "taints": list(taints)}
+    body = {"spec": {"template": {"metadata": {"labels": labels or {}}, "spec": inner}} | spec}
+    return builders.cluster_object("karpenter.sh/v1", "NodePool", name, body)
+
+
+def event(pod, component):
+    body = {"reason": "FailedScheduling", "message": "no offering", "source": {"component": component}}
+    about = {"involvedObject": {"uid": pod["metadata"]["uid"]}}
+    return builders.namespaced_object(
+        "v1", "Event", component, body | about, namespace=keys.PLACEHOLDER_NAMESPACE
+    )

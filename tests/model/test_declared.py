@@ -16,7 +16,7 @@ from muster.model.fields import Fields
 from muster.offline import snapshot
 from tests import builders
 from tests.builders import HOSTNAME, RACK, Role, container, namespaced_object, template
-from tests.core.supply import REFUSED, shape
+from tests.core.supply import REFUSED, event, node_pool, ours, shape
 from tests.core.test_groups import GroupStage
 from tests.grouped import driver, executor, member
 from tests.model.reads import open_even_if_absent, recorded, undeclared
@@ -181,11 +181,20 @@ def order_nodes(stage):
     stage.run(100)
 
 
+def order_from_karpenter(stage):
+    stage.put(builders.placement_policy(provisioning={"method": "PlaceholderPods"}))
+    stage.put(node_pool(taints=[builders.taint("soft", effect="PreferNoSchedule")], limits={"cpu": 999}))
+    stage.reserve("larger", size=7)
+    stage.run(40)
+    stage.put(event(ours(stage, "Pod")[-1], "karpenter"))
+    stage.run(5)
+
+
 def writes_through(convert):
     stage = Through(convert)
     for obj in surroundings():
         stage.put(obj)
-    for part in (run_a_job, run_operators_jobs, run_groups, order_nodes):
+    for part in (run_a_job, run_operators_jobs, run_groups, order_nodes, order_from_karpenter):
         part(stage)
     return [effect for effect in stage.effects if isinstance(effect, Write)]
 

@@ -81,7 +81,11 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch]
-  # Nominating a pod to the node on which a placeholder makes way for it.
+  # What Karpenter can add.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
+  # Nominating a service replica to its node, and a pod to the node on which a placeholder makes way for it.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -129,5 +133,9 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, delete]
+  # Karpenter says in an event that it has no node for a pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
 ---
 {{ include "muster.binding" (list . "muster-controller" "muster-placeholders") }}

@@ -62,10 +62,13 @@ PLACEHOLDER_NAMESPACE = "muster-placeholders"
 PLACEHOLDER = "muster.dev/placeholder"  # "node" asks for one, "slot" defends room; only in that namespace
 PLACEHOLDER_FOR = "muster.dev/workload"  # whose room a placeholder defends
 ORDER = "muster.dev/order"  # the order for nodes that an object is part of
+SHAPES = "muster.dev/shapes"  # the kinds of node that have been seen
 
 # Kubernetes.
 AUTOSCALING_API_VERSION = "autoscaling.x-k8s.io/v1"
 HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+NODE_POOL = "karpenter.sh/nodepool"
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 

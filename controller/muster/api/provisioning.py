@@ -73,7 +73,7 @@ class Provisioning(ApiModel):
     method: Method = Method.NONE
     """ProvisioningRequest for Cluster Autoscaler, PlaceholderPods for Karpenter, or AdmitUnpinned."""
     shapes: list[NodeShape] = Field(default_factory=list, max_length=32)
-    """The kinds of node to choose from, 32 at most."""
+    """The kinds of node to choose from, 32 at most. Without any, Muster goes by what it has seen."""
     gather_seconds: int = Field(10, ge=0, le=3600)
     """How long blocked gangs are gathered before nodes are chosen for all of them."""
     timeout_seconds: int = Field(900, ge=1)
@@ -94,12 +94,10 @@ class Provisioning(ApiModel):
         return self.method in (Method.PROVISIONING_REQUEST, Method.PLACEHOLDER_PODS)
 
     @model_validator(mode="after")
-    def _has_shapes(self) -> Self:
+    def _has_distinct_shapes(self) -> Self:
         names = [shape.name for shape in self.shapes]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two shapes are called {twice[0]}")
-        if self.orders_nodes and not names:
-            raise ValueError(f"the method {self.method} needs at least one entry in shapes")
         return self
 
 

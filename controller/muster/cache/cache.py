@@ -72,6 +72,7 @@ class Cache(Snapshot):
         "JobSet": True,
         "SparkApplication": True,
         "NodeResourceTopology": True,
+        "NodePool": True,
         **dict.fromkeys(inventory.KINDS, True),
     }
     """The kinds that `apply` takes, and for each whether a cluster may lack it."""
@@ -208,9 +209,11 @@ class Cache(Snapshot):
             raise
 
     def _set_pod(self, key: Key, pod: Fields | None) -> None:
-        # kube-scheduler keeps room for a pod that it has nominated to a node, so that counts too.
+        # kube-scheduler keeps room for a nominated pod, so that counts too. One in a queue has its slot.
         bound = pod["spec"].text("nodeName") if pod else ""
         node = bound or (pod["status"].text("nominatedNodeName") if pod else "")
+        if not bound and (managed := self.pods.get(key)) and managed.queued:
+            node = ""
         if pod is None or not node or has_ended(pod):
             self.cluster.remove(pod_key(*key))
             if pod is None or has_ended(pod):

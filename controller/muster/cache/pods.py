@@ -144,6 +144,11 @@ def mark_overdue(pod: ManagedPod, since: str) -> Write | None:
     )
 
 
+def nominate(key: Key, version: str, node: str) -> Write:
+    """With no node, it takes the nomination back."""
+    return Write(Verb.PATCH_STATUS, "Pod", key, version, {"status": {"nominatedNodeName": node or None}})
+
+
 def discard(pod: ManagedPod) -> Write:
     """The write that comes before the deletion of an unbound pod, which its controller is to make again.
 

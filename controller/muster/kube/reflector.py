@@ -35,6 +35,7 @@ class Reflector:
         *,
         optional: bool = False,
         may_be_forbidden: bool = False,
+        namespace: str = "",
         label_selector: str | None = None,
         decode: Decoder = decode_whole,
         on_synced: Callable[[], None] = lambda: None,
@@ -43,7 +44,7 @@ class Reflector:
         self.resource = resource
         self.synced = asyncio.Event()
         """Set once the first listing has been reported in full."""
-        self._client = client
+        self._client, self._namespace = client, namespace
         self._on_change, self._on_synced, self._on_error = on_change, on_synced, on_error
         self._is_failing = False
         self._patience: asyncio.Timeout | None = None
@@ -99,7 +100,7 @@ class Reflector:
     async def _list(self) -> None:
         gone, version = set(self._known), ""
         async for page in self._client.pages(
-            self.resource, label_selector=self._label_selector, decode=self._decode
+            self.resource, self._namespace, label_selector=self._label_selector, decode=self._decode
         ):
             items, version = page
             for obj in items:
@@ -123,6 +124,7 @@ class Reflector:
             self.resource,
             self._version,
             seconds=seconds,
+            namespace=self._namespace,
             label_selector=self._label_selector,
             decode=self._decode,
             on_open=self._recovered,

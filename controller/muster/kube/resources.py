@@ -20,6 +20,7 @@ PROVISIONING_REQUESTS = Resource(
 NODE_RESOURCE_TOPOLOGIES = Resource(
     "topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies", False
 )
+NODE_POOLS = Resource("karpenter.sh/v1", "NodePool", "nodepools", False)
 JOB_SETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", True)
 SPARK_APPLICATIONS = Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", True)
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)

@@ -246,6 +246,13 @@ DECLARED = {
         )
     ),
     "QueuePolicy": _kind("spec"),
+    "NodePool": _kind(
+        spec=_of(
+            "limits replicas",
+            template=_of(metadata=_of("labels"), spec=_of("taints", requirements=_of("key operator values"))),
+        )
+    ),
+    "Event": _kind("reason message", source=_of("component"), involvedObject=_of("uid")),
     "PodTemplate": _kind(),
     "ProvisioningRequest": _kind(status=_of(conditions=_CONDITIONS)),
 }

@@ -17,7 +17,7 @@ from muster.model.kinds.spark import is_size_setting
 from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
 from muster.provisioning.objects import digest
 
-KINDS = tuple(kind for kind in DECLARED if kind != "Job")
+KINDS = tuple(kind for kind in DECLARED if kind not in ("Job", "Event"))
 
 _ANNOTATION_FAMILIES = (f"{keys.GROUP}/", "leaderworkerset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/")
 _ANNOTATIONS = frozenset(

@@ -1,6 +1,7 @@
 """The objects that Muster keeps in its placeholder namespace, and the writes that bring them into line."""
 
 import hashlib
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
 from muster.api import keys
@@ -8,16 +9,18 @@ from muster.cache.writes import Key, Verb, Write
 from muster.model.fields import Fields, Json
 from muster.model.quantity import format_amount
 from muster.model.resources import PODS
+from muster.model.tables import put_in
 from muster.model.taints import Toleration
 
-POD, TEMPLATE, REQUEST = "Pod", "PodTemplate", "ProvisioningRequest"
-KINDS = {TEMPLATE: False, REQUEST: True}
+POD, TEMPLATE, REQUEST, _EVENT = "Pod", "PodTemplate", "ProvisioningRequest", "Event"
+KINDS = {TEMPLATE: False, REQUEST: True, _EVENT: True}
 """The kinds to watch besides pods, and for each whether a cluster may lack it."""
 
 Name = tuple[str, str]
 """A kind and a name."""
 
 _ACCOUNT = _PRIORITY_CLASS = "muster-placeholder"
+_LONGEST_MESSAGE = 200
 
 
 def is_ours(obj: Fields) -> bool:
@@ -35,15 +38,25 @@ class PlaceholderCache:
 
     def __init__(self) -> None:
         self.objects: dict[Name, Fields] = {}
+        self._refusals: dict[str, tuple[str, str]] = {}  # by event, the uid of its pod and its message
 
     def put(self, kind: str, key: Key, obj: Json | None) -> bool:
         """True if the object is one of these."""
         if key[0] != keys.PLACEHOLDER_NAMESPACE or kind not in (POD, *KINDS):
             return False
+        if kind == _EVENT:
+            put_in(self._refusals, key[1], _refusal_in(Fields(obj)))
+            return False
         self.objects.pop((kind, key[1]), None)
         if obj is not None and is_ours(Fields(obj)):
             self.objects[kind, key[1]] = Fields(obj)
         return (kind, key[1]) in self.objects
+
+    def refusal_of(self, pods: Iterable[str]) -> str:
+        """Why Karpenter has no node for one of these pods, if it has said so and the pod is still pending."""
+        found = (self.objects.get((POD, name)) for name in pods if self._refusals)
+        pending = {pod["metadata"].text("uid") for pod in found if pod and not node_of(pod)}
+        return next((message for uid, message in self._refusals.values() if uid in pending), "")
 
     def nodes(self) -> set[str]:
         """The nodes on which placeholders take room."""
@@ -58,6 +71,12 @@ class PlaceholderCache:
             if (has_ended or (kind, name) not in wanted) and "deletionTimestamp" not in obj["metadata"]:
                 version = obj["metadata"].text("resourceVersion")
                 yield Write(Verb.DELETE, kind, (keys.PLACEHOLDER_NAMESPACE, name), version)
+
+
+def _refusal_in(event: Fields) -> tuple[str, str] | None:
+    if (event["source"].text("component"), event.text("reason")) != ("karpenter", "FailedScheduling"):
+        return None
+    return event["involvedObject"].text("uid"), textwrap.shorten(event.text("message"), _LONGEST_MESSAGE)
 
 
 def node_of(pod: Fields) -> str:

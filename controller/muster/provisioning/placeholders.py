@@ -13,8 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from muster.api import keys
-from muster.cache.pods import ManagedPod
-from muster.cache.writes import Key, Verb, Write
+from muster.cache.pods import ManagedPod, nominate
+from muster.cache.writes import Key, Write
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.bookings import Kind
 from muster.gangs.fitting import grown
@@ -61,11 +61,11 @@ class WantedPlaceholders:
         for node in sorted(taken & self._arriving.keys()):
             for pod in self._arriving[node]:
                 if pod.refusal and not pod.nominated:
-                    yield _nomination(pod.key, pod.version, node)
+                    yield nominate(pod.key, pod.version, node)
         for name, node in self._nodes.items():
             if (placeholder := self._cache.objects.get(name)) and not node_of(placeholder):
                 version = placeholder["metadata"].text("resourceVersion")
-                yield _nomination((keys.PLACEHOLDER_NAMESPACE, name[1]), version, node)
+                yield nominate((keys.PLACEHOLDER_NAMESPACE, name[1]), version, node)
 
     def _take_plan(self, info: WorkloadInfo, assumed: AssumedPlacement) -> None:
         """A hold's placeholders stay until its pods come. New ones are only for a gang that has started."""
@@ -106,7 +106,3 @@ class WantedPlaceholders:
         }
         notes = {keys.PLACEHOLDER_FOR: "/".join(info.key)}
         self.wanted[name], self._nodes[name] = manifest(*name, "slot", notes, {"spec": spec}), node
-
-
-def _nomination(key: Key, version: str, node: str) -> Write:
-    return Write(Verb.PATCH_STATUS, POD, key, version, {"status": {"nominatedNodeName": node}})

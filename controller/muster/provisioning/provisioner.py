@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from muster.api.placement_policy import PlacementPolicySpec
-from muster.api.provisioning import Method
+from muster.api.provisioning import Method, NodeShape
 from muster.cache.writes import Key
 from muster.gangs.build import Unplannable
 from muster.model.errors import InputError
@@ -28,6 +28,7 @@ from muster.provisioning.requests import (
     on_their_way,
     refusal,
 )
+from muster.provisioning.shape_record import ShapeRecord
 from muster.solver.problem import filters
 from muster.solver.purchase import Purchase
 from muster.workload.gangs import gang_to_place
@@ -54,9 +55,11 @@ class _Question:
 
 
 class Provisioner:
-    def __init__(self, state: ClusterState, cache: PlaceholderCache, name: str) -> None:
-        self._state, self._cache, self._name = state, cache, name
+    def __init__(self, state: ClusterState, cache: PlaceholderCache, seen: ShapeRecord, name: str) -> None:
+        self._state, self._cache, self._seen, self._name = state, cache, seen, name
         self.policy = PlacementPolicySpec.model_construct()
+        """If it lists no shapes, it is given those that are on offer."""
+        self.lists_shapes = True
         self.orders: list[NodeRequest] = []
         self.statuses: dict[str, ProvisioningStatus] = {}
         """By reservation."""
@@ -75,9 +78,28 @@ class Provisioner:
         """The search whose answer it awaits."""
         return self._question.task if self._question else None
 
+    def set_policy(self, policy: PlacementPolicySpec) -> None:
+        before = [] if self.lists_shapes else self.policy.provisioning.shapes
+        self.policy, self.lists_shapes = policy, bool(policy.provisioning.shapes)
+        if not self.lists_shapes:
+            self._set_shapes(before)
+
+    def _offer(self, gangs: Collection[Gang]) -> None:
+        """The shapes change only for a new search, and those of open orders stay."""
+        if not self.lists_shapes:
+            ordered = {line.shape for order in self.orders for line in order.lines}
+            kept = [shape for shape in self.policy.provisioning.shapes if shape.name in ordered]
+            self._set_shapes([*kept, *self._seen.on_offer(gangs)])
+
+    def _set_shapes(self, shapes: Collection[NodeShape]) -> None:
+        distinct = list({shape.name: shape for shape in shapes}.values())
+        settings = self.policy.provisioning.model_copy(update={"shapes": distinct})
+        self.policy = self.policy.model_copy(update={"provisioning": settings})
+
     def resume(self, orders: list[NodeRequest]) -> None:
         """Take over the orders from before a restart. If one has had pods, those missing have made way."""
         self.orders = orders
+        self._offer(())
         self._count_nodes(())
         for order in self.orders:
             pods = {(POD, name) for name in order.pod_names()}
@@ -239,6 +261,8 @@ class Provisioner:
         request = self._cache.objects.get(name)
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
+        if why := self._cache.refusal_of(order.pod_names()):
+            return f"Karpenter can add no node for it: {why}"
         if self._state.now < order.deadline:
             return refusal(request or Fields(None))
         if request is None and order.method is Method.PROVISIONING_REQUEST:
@@ -251,7 +275,7 @@ class Provisioner:
         self.reports.append(LogRecord(Outcome.ORDER_ENDED, (self._name, order.name), why))
 
     def _ask(self, blocked: Collection[WorkloadInfo], demand: Hashable, is_complete: bool) -> _Question:
-        gangs = self._gangs(blocked)
+        self._offer(gangs := self._gangs(blocked))
         mismatches = self._mismatches(gangs)
         unserved, useless = left_out(mismatches, gangs, self._nodes().shapes.values())
         gangs = [gang for gang in gangs if gang.key not in unserved]

@@ -12,6 +12,7 @@ from muster.provisioning.objects import PlaceholderCache
 from muster.provisioning.placeholders import WantedPlaceholders
 from muster.provisioning.provisioner import Provisioner
 from muster.provisioning.requests import read_orders
+from muster.provisioning.shape_record import ShapeRecord
 from muster.workload.admission import unready_checks
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import LogRecord
@@ -21,7 +22,7 @@ from muster.workload.state import ClusterState, ProvisioningStatus
 class ProvisioningReconciler:
     def __init__(self, state: ClusterState) -> None:
         self.placeholders = PlaceholderCache()
-        self._state = state
+        self._state, self._seen = state, ShapeRecord(state, self.placeholders)
         self._provisioners: dict[str, Provisioner] = {}
         self._answers: dict[NodesTask, NodeChoice | None] = {}
         self._defends = self._has_resumed = False
@@ -43,15 +44,17 @@ class ProvisioningReconciler:
                 policies[obj["metadata"].text("name")] = read_policy(obj)
         self._defends = any(policy.placeholders.defend for policy in policies.values())
         self._provisioners = {
-            name: self._provisioners.get(name) or Provisioner(self._state, self.placeholders, name)
+            name: self._provisioners.get(name)
+            or Provisioner(self._state, self.placeholders, self._seen, name)
             for name, policy in policies.items()
             if policy.provisioning.orders_nodes
         }
         orders = [] if self._has_resumed else read_orders(self.placeholders.objects.values())
         for name, provisioner in self._provisioners.items():
-            provisioner.policy = policies[name]
-            if not self._has_resumed:
-                provisioner.resume([order for order in orders if order.policy == name])
+            provisioner.set_policy(policies[name])
+        self._seen.is_wanted = not all(one.lists_shapes for one in self._provisioners.values())
+        for name, provisioner in () if self._has_resumed else self._provisioners.items():
+            provisioner.resume([order for order in orders if order.policy == name])
         self._has_resumed = True
 
     def answer(self, task: NodesTask, found: NodeChoice | None) -> None:
@@ -95,9 +98,10 @@ class ProvisioningReconciler:
         for provisioner in provisioners:
             actions += provisioner.reports
             provisioner.reports = []
-        if self._defends or self.placeholders.objects or any(one.orders for one in provisioners):
+        record = self._seen.wanted()
+        if self._defends or record or self.placeholders.objects or any(one.orders for one in provisioners):
             needed = WantedPlaceholders(self._state, self.placeholders)
-            wanted = dict(needed.wanted)
+            wanted = needed.wanted | record
             for provisioner in provisioners:
                 wanted |= provisioner.wanted(needed.pressed)
             actions += [*self.placeholders.writes(wanted), *needed.nominations()]

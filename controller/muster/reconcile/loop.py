@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from muster.api import keys
 from muster.cache.writes import Key, Target, Write
 from muster.core.cycle import DECIDE_ROOM, KINDS, Core
 from muster.core.events import Changed, CoreEvent, Leading, Solved, Watching, WriteResult, Written
@@ -70,7 +71,8 @@ class Loop:
                 resources.BY_KIND[kind],
                 partial(self._on_change, kind),
                 optional=optional,
-                may_be_forbidden=kind in inventory.KINDS,
+                may_be_forbidden=kind in (*inventory.KINDS, "NodePool", "Event"),
+                namespace=keys.PLACEHOLDER_NAMESPACE if kind == "Event" else "",
                 decode=DECODERS[kind],
                 on_error=metrics.watch_errors.labels(kind).inc,
                 on_synced=self._stirred.set,

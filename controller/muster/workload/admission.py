@@ -16,7 +16,7 @@ from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.solver.reasons.shortage import counted
 from muster.solver.verify import violations
-from muster.workload import queue_order, tas, waiting
+from muster.workload import queue_order, replicas, tas, waiting
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since, gang_to_place, pods_are_missing
 from muster.workload.info import Attempt, WorkloadInfo
@@ -66,6 +66,8 @@ def planned(decision: Decision) -> None:
         let_assignment_stand(decision)
     elif write_for(state, info)[1]:
         _await_placement(decision)
+    elif answer and info.assumed and replicas.awaits_nomination(decision, info.assumed.spec):
+        return
     elif info.key not in state.obstructed:
         decision.after_placement += tas.ready_write(decision, answer) if answer else sent[-1:]
 
@@ -196,7 +198,8 @@ def _lay_out(state: ClusterState, info: WorkloadInfo, gang: Gang, plan: Plan) ->
     if ungated and len(workload.pod_sets) == 1:
         ungated = {workload.pod_sets[0].name}
     laid_out = lay_out(state.cluster, gang, replace(plan, pinnable=True), levels)
-    return unpinned.within_reach(laid_out, workload, ungated, state.cluster, gang, plan, levels)
+    laid_out = unpinned.within_reach(laid_out, workload, ungated, state.cluster, gang, plan, levels)
+    return replicas.without_pin(state, info, gang, laid_out)
 
 
 def _ready(state: ClusterState, info: WorkloadInfo, spec: PlacementSpec) -> CheckState:

@@ -7,7 +7,17 @@ from muster.cache.checks import State
 from muster.gangs import required
 from muster.model.fields import Fields
 from muster.model.parking import is_parked
-from muster.workload import admission, eviction, former_tas, holding, parking, running, steered, waiting
+from muster.workload import (
+    admission,
+    eviction,
+    former_tas,
+    holding,
+    parking,
+    replicas,
+    running,
+    steered,
+    waiting,
+)
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem, WorkloadInfo
 from muster.workload.orphans import stale_pods
@@ -35,6 +45,7 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
         _BY_PHASE[info.phase](decision)
     else:
         steered.release(decision)
+    replicas.withdraw_nomination(decision)
     holding.evict_victims(decision)
     steered.keep_requeues(decision)
     _wake_to_store(decision)
