@@ -6,6 +6,7 @@ import sys
 
 from tests.builders import (
     GPU,
+    RACK,
     Role,
     cluster_object,
     job,
@@ -328,6 +329,8 @@ MEMORY = f"device.capacity['{GPUS}'].memory"
         "an optional": f"{OWN}.?absent.orValue(1) == 1",
         "a replacement": f"cel.bind(g, {OWN}, g.fast && ['x'].all(n, g.model.replace('H100', 'x') == n))",
         "a loop": f"{OWN}.exists(name, name == 'fast')",
+        "an unknown domain is not listed": "!('x.com' in device.attributes) && device.attributes['x.com'] == {}",
+        "a known one is": f"'{GPUS}' in device.attributes && size(device.capacity) == 1 && {OWN}.fast",
     },
 )
 def test_selectors(expression):
@@ -367,6 +370,39 @@ def test_a_selector_that_fails_fails_its_workload_alone(expression, reason):
 def test_a_selector_with_a_syntax_error_is_refused():
     code, _, err = run(CLASS, *node_with("a", 1), *gang(1, request(1, "1 +")))
     assert code == 2 and "device request gpu: the selector '1 +' fails" in err
+
+
+@cases(
+    "expression", {"quantity": f"{MEMORY} >= quantity('40Gi')", "version": f"semver('10.0.0') < {OWN}.cuda"}
+)
+def test_so_is_one_that_orders_quantities_or_versions_by_an_operator(expression):
+    code, _, err = run(CLASS, *node_with("a", [DESCRIBED]), *gang(1, request(1, expression)))
+    assert code == 2 and "use compareTo" in err
+
+
+@cases(
+    "objects, reason",
+    {
+        "the class's selector fails": (
+            [device_class(GPUS, f"{OWN}.type == 'gpu'", extended=GPU), *node_with("a", 2)],
+            "Key not found",
+        ),
+        "a slice is missing": (
+            [BACKING, node("a"), slice_of("a", several(8), slices=2)],
+            "lacks a ResourceSlice",
+        ),
+        "they are tainted": ([BACKING, *node_with("a", several(2, taints=[taint("xid")]))], "the taint xid"),
+    },
+)
+def test_the_reason_says_why_devices_that_seem_free_are_not(objects, reason):
+    found = only(*objects, job("j", template(gpus=1)))["reason"]
+    assert reason in found and ("cluster were empty" in found) == ("ResourceSlice" not in reason)
+
+
+def test_many_unlike_shares_of_a_roomy_node_are_all_pinned():
+    jobs = [obj for size in range(5, 17) for obj in gang(1, request(memory=f"{size}Gi"), name=f"j{size}")]
+    found = plan(CLASS, *node_with("a", shareable(8)), *node_with("b", shareable(8)), *jobs).values()
+    assert all(one["pinned"] for one in found) and len({nodes_of(one)[0] for one in found}) == 1
 
 
 def test_the_choosy_pod_goes_first_where_first_fit_would_give_its_device_away():
@@ -465,6 +501,27 @@ def cliques(**sizes):
                 *cliques(x=2, y=3),
                 *holder("p", "y0", "gpu-0", driver=CHANNELS),
                 *gang(3, request(of=CHANNELS)),
+            ],
+            NO_FIT,
+        ),
+        "also while one of its nodes is cordoned": (
+            [
+                *cliques(x=2, y=2),
+                node("y2", rack="r", labels={CLIQUE: "y"}) | {"spec": {"unschedulable": True}},
+                *gang(3, request(of=CHANNELS)),
+            ],
+            NO_FIT,
+        ),
+        "also if only one of its roles asks for that": (
+            [
+                *cliques(x=2, y=3),
+                claim_template("j", request(of=CHANNELS)),
+                *holder("p", "y0", "gpu-0", driver=CHANNELS),
+                jobset(
+                    "j",
+                    Role("a", claiming("j", annotations={"kueue.x-k8s.io/podset-required-topology": CLIQUE})),
+                    Role("b", claiming("j"), 2),
+                ),
             ],
             NO_FIT,
         ),
@@ -574,6 +631,34 @@ def test_a_job_is_moved_to_the_free_device_of_another_node():
     policy = placement_policy(defragmentation={"enabled": True})
     found = only(*two_busy_nodes(labels=MOVABLE, ran=3600), policy)
     assert nodes_of(found) == ["a"] and "default/x" in str(found["moves"])
+
+
+def test_a_share_is_moved_to_free_a_whole_gpu():
+    def half(name, node_name, **options):
+        claims = [{"name": "gpu", "resourceClaimTemplateName": "half"}]
+        held = allocated(name, node_name, "gpu-0", pods=[f"{name}-0"], memory="40Gi")
+        return [*running(name, node_name, 0, resourceClaims=claims, **options), held]
+
+    objects = flat(
+        [CLASS, claim_template("one", request()), claim_template("half", request(memory="40Gi")), queue()],
+        [node_with(name, shareable(1)) for name in "ab"],
+        [half("x", "a", labels=MOVABLE, ran=3600), half("y", "b")],
+        waiting("gang", 1, 0, age=3600, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}]),
+    )
+    found = only(*objects, placement_policy(defragmentation={"enabled": True}))
+    assert nodes_of(found) == ["a"] and "default/x" in str(found["moves"])
+
+
+def test_replicas_that_each_take_a_rack_to_themselves_may_span_cliques():
+    nodes = [
+        obj
+        for name in ("x0", "x1", "x2", "x3", "y0", "y1")
+        for obj in node_with(name, 1, CHANNELS, rack=name[0], labels={CLIQUE: name[0]})
+    ]
+    exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}
+    replicas = jobset("j", Role("w", claiming("j"), 2, 2), annotations=exclusive)
+    found = only(device_class(CHANNELS), claim_template("j", request(of=CHANNELS)), *nodes, replicas)
+    assert sorted(name[0] for name in nodes_of(found)) == ["x", "x", "y", "y"]
 
 
 def test_held_devices_are_kept_from_a_later_job():

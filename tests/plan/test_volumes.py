@@ -361,3 +361,8 @@ def test_the_beta_annotation_names_the_class_of_a_volume_and_of_a_claim():
     for obj in old:
         obj["metadata"]["annotations"] = {"volume.beta.kubernetes.io/storage-class": "local"}
     expect(flat(AB, LOCAL, [cut_down(obj) for obj in old], pods(1, "d")), "b")
+
+
+def test_an_ephemeral_volume_of_a_class_that_does_not_exist_is_named():
+    found = only(node("a"), DISK, job("j", using(claim_spec("dsik"))))
+    assert found["reason"] == "cannot start: StorageClass dsik does not exist"

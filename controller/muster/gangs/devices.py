@@ -1,14 +1,15 @@
 """Which device claims Muster can plan, and the topology that a ComputeDomain implies."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from muster.api import keys
 from muster.cache.snapshot import Snapshot
-from muster.model.cluster import Cluster
+from muster.model.cluster import Cluster, Mask
 from muster.model.devices import CLIQUE
 from muster.model.dra import cel
 from muster.model.dra.claims import DeviceClaims, Request, requests_in
@@ -16,7 +17,7 @@ from muster.model.dra.inventory import Inventory
 from muster.model.dra.shapes import missing_for
 from muster.model.errors import InputError
 from muster.model.frozen import Labels
-from muster.model.gang import Gang, TopologyRequest
+from muster.model.gang import Gang, PodSet, TopologyRequest
 from muster.model.shape import PodShape
 from muster.model.workload import Workload, WorkloadPodSet
 from muster.solver.problem import columns
@@ -38,13 +39,11 @@ def why_unmodelled(workload: Workload, snapshot: Snapshot) -> str:
 
 
 def within_cliques(gang: Gang, cluster: Cluster) -> Gang:
-    """The pods of each ComputeDomain in one NVLink clique, unless the gang has its own wish for that level.
+    """The pods of each ComputeDomain in one NVLink clique, unless they have their own wish for that level.
 
     It is only preferred where no clique could hold them.
     """
-    levels = [rule.level for rule in gang.topology_requests]
-    levels += [layer.level for pod_set in gang.pod_sets for layer in pod_set.slices]
-    if CLIQUE in levels or not cluster.devices.layouts:
+    if not cluster.devices.layouts:
         return gang
     members = defaultdict(list)
     for pod_set in (pod_set for pod_set in gang.pod_sets if pod_set.shapes):
@@ -54,17 +53,50 @@ def within_cliques(gang: Gang, cluster: Cluster) -> Gang:
             if _is_for_a_channel((claim,), cluster.devices):
                 members[source].append(pod_set)
     requests = []
-    for pod_sets in members.values():
-        cliques, empty = columns.label(cluster, CLIQUE).codes, cluster.emptied()
-        shapes = [replace(pod_set.shapes[0], obstacle="") for pod_set in pod_sets]
-        rooms = np.array([room(empty, shape, 1) for shape in shapes]) * (cliques != columns.MISSING)
+    for pod_sets in (own for own in members.values() if not _names_cliques(gang, own)):
+        cliques = columns.label(cluster, CLIQUE).codes
+        rooms = np.array([_could_host(cluster, pod_set.shapes[0]) for pod_set in pod_sets])
+        rooms &= cliques != columns.MISSING
         held = np.array([np.bincount(cliques + 1, nodes) for nodes in (*rooms, rooms.any(axis=0))])
         pods = [len(pod_set.shapes) for pod_set in pod_sets]
-        wanted = np.array([*pods, sum(pods)])
         if rooms.any():
-            fits = (wanted <= held.T).all(axis=1).any()
-            requests.append(TopologyRequest(tuple(pod_set.name for pod_set in pod_sets), CLIQUE, bool(fits)))
+            fits = (np.array([*pods, sum(pods)]) <= held.T).all(axis=1).any()
+            is_required = bool(fits) and not _keeps_pods_apart(cluster, pod_sets)
+            requests.append(TopologyRequest(tuple(pod_set.name for pod_set in pod_sets), CLIQUE, is_required))
     return replace(gang, topology_requests=(*gang.topology_requests, *requests))
+
+
+def _names_cliques(gang: Gang, pod_sets: Sequence[PodSet]) -> bool:
+    """To require one for some of the roles says nothing against one for all."""
+    names, rules = (
+        {pod_set.name for pod_set in pod_sets},
+        (r for r in gang.topology_requests if r.level == CLIQUE),
+    )
+    own = [rule for rule in rules if not names.isdisjoint(rule.pod_sets)]
+    is_sliced = any(layer.level == CLIQUE for pod_set in pod_sets for layer in pod_set.slices)
+    covered = {name for rule in own for name in rule.pod_sets}
+    return is_sliced or names <= covered or not all(rule.required for rule in own)
+
+
+def _could_host(cluster: Cluster, shape: PodShape) -> Mask:
+    """A node that is down or cordoned counts, since it will be back."""
+    is_away = ~columns.flags(cluster, "usable", lambda node: node.usable)
+    for rule in shape.own_rules:
+        is_away = is_away & columns.matching_rule(cluster, rule)
+    found: Mask = is_away | (room(cluster.emptied(), replace(shape, obstacle=""), 1) > 0)
+    return found
+
+
+def _keeps_pods_apart(cluster: Cluster, pod_sets: Sequence[PodSet]) -> bool:
+    """Whether their own rules send them to several domains that are wider than a node."""
+    shapes = list(dict.fromkeys(shape for pod_set in pod_sets for shape in pod_set.shapes))
+    rules = [(term.key, term.query) for shape in shapes for term in shape.anti_affinity]
+    rules += [(rule.key, rule.query) for shape in shapes for rule in shape.spread if rule.hard]
+    return any(
+        key != keys.HOSTNAME and cluster.node_pods.selects(query, shape)
+        for key, query in rules
+        for shape in shapes
+    )
 
 
 def _obstacles(pod_set: WorkloadPodSet, shape: PodShape, devices: Inventory) -> Iterator[str]:

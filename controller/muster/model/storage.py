@@ -152,6 +152,10 @@ class Storage:
         defaults = (found for found in self._classes.values() if found.default_since is not None)
         return min(defaults, key=lambda found: (-(found.default_since or 0), found.name), default=None)
 
+    def lacks_class(self, name: str) -> bool:
+        """Volumes can have a class that is no object. Files that show no class at all say nothing of any."""
+        return bool(self._classes) and name not in self._classes and not self.has_volumes(name)
+
     def volume_of(self, key: ClaimKey, claim: Claim) -> Volume | None:
         """The one that the claim names, or else one whose claimRef names the claim."""
         if claim.volume_name:

@@ -86,6 +86,8 @@ def _with_claim(shape: PodShape, name: str, claim: Claim, storage: Storage) -> P
 def _with_class_rules(shape: PodShape, spec: ClaimSpec, storage: Storage) -> PodShape:
     """`allowedTopologies` bind only volumes that are yet to be made."""
     found = storage.class_of(spec)
+    if spec.storage_class and storage.lacks_class(spec.storage_class):
+        return replace(shape, obstacle=f"StorageClass {spec.storage_class} does not exist")
     if found is None or not found.driver or storage.has_volumes(found.name):
         return shape
     return replace(shape, volume_rules=shape.volume_rules + found.allowed_topologies)

@@ -81,8 +81,11 @@ class Prospects:
         return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
 
     def is_unresolvable(self, option: Option) -> bool:
-        """Whether it would not fit an empty cluster."""
-        if option.gang is None:
+        """Whether it would not fit an empty cluster. That is open while a driver has yet to list its devices."""
+        devices = self.cluster.devices
+        if option.gang is None or (
+            devices.unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))
+        ):
             return False
         if option not in self._unresolvable:
             plan = solve(

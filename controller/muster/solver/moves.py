@@ -136,7 +136,10 @@ def could_fit(cluster: Cluster, gang: Gang) -> bool:
     for (pod_set, _), shape in gang.open_slots():
         for name, amount in room.add(pod_set, "", shape).requests.items():
             wanted[name] = wanted.get(name, 0) + amount
-    return all(cluster.free(name).clip(min=0).sum(dtype=float) >= amount for name, amount in wanted.items())
+    # Shares that move together do free a whole device.
+    devices = cluster.devices.classes.resources.values() if cluster.devices.has_fractions else ()
+    counted = ((name, amount) for name, amount in wanted.items() if name not in devices)
+    return all(cluster.free(name).clip(min=0).sum(dtype=float) >= amount for name, amount in counted)
 
 
 def _all_hold(cluster: Cluster, gangs: list[Gang], plans: list[Plan], settings: Settings) -> bool:

@@ -240,7 +240,30 @@ def _by_counting(free: Free, pods: Counter[Ask]) -> bool | None:
         if sum(number for other, number in wanted.items() if other | bits == bits) > supply:
             return False
         is_sure &= sum(number for other, number in wanted.items() if other & bits) <= supply
-    return True if is_sure else False if _is_overfull(free, parts) else None
+    return (
+        True if is_sure or _has_room_to_spare(free, parts) else False if _is_overfull(free, parts) else None
+    )
+
+
+def _has_room_to_spare(free: Free, parts: Counter[Part]) -> bool:
+    """For shares: whether all the others together take too little to shut any one out of its devices."""
+    options = {part: part.only for part in parts if part.only}
+    candidates = [one for option in options.values() for one in option.candidates]
+    if len(options) < len(parts) or any(one.counters or one.values or not one.draws for one in candidates):
+        return False
+    largest: dict[int, int] = defaultdict(lambda: 1)  # of each of a device's capacities, to measure it by
+    for at, (meter, _) in (entry for one in candidates for entry in enumerate(one.draws)):
+        largest[at] = max(largest[at], free.left[meter])
+    taken, slacks = {}, {}
+    for part, option in options.items():
+        usable = [list(enumerate(one.draws)) for one in option.candidates if one.taken_from(free)]
+        if len(usable) < option.number:
+            return False
+        taken[part] = option.number * max(sum(n / largest[at] for at, (_, n) in own) for own in usable)
+        spare = sorted(min((free.left[meter] - n) / largest[at] for at, (meter, n) in own) for own in usable)
+        slacks[part] = sum(spare[: len(spare) - option.number + 1])
+    total = sum(taken[part] * count for part, count in parts.items())
+    return all(total - taken[part] + 1e-9 <= slacks[part] for part in parts)
 
 
 def _is_overfull(free: Free, parts: Counter[Part]) -> bool:

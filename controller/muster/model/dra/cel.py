@@ -16,6 +16,10 @@ _READ = re.compile(
     r"|\bdevice\.(?:driver|allowMultipleAllocations)\b"
 )
 _DOMAIN = re.compile(rf"\[\??\s*{_NAME}\s*\]")
+_AS_A_WHOLE = re.compile(r"\b(device\.(?:attributes|capacity))\b(?!\s*[\[,])")
+_ORDERED = re.compile(
+    r"\b(?:quantity|semver)\([^()]*\)\s*[<>]|[<>]=?\s*(?:quantity|semver)\([^()]*\)(?!\s*\.)"
+)
 _LONGEST = 10 * 1024  # as for the API server
 _FREE_ITERATIONS, _MOST_ITERATIONS = 256, 5_000_000
 _MOST_MEMOS = 2048
@@ -43,7 +47,9 @@ class CelSelector:
         try:
             if len(expression) > _LONGEST:
                 raise RuntimeError(f"Syntax error: it is longer than {_LONGEST} characters")
-            self._program = _environment().compile(expression)
+            if _ORDERED.search(expression):
+                raise RuntimeError("Syntax error: quantities and versions have no < or >; use compareTo")
+            self._program = _environment().compile(_AS_A_WHOLE.sub(r"\1Listed", expression))
             self._iterations = iterations_of(expression)
             if may_grow_too_large(expression):
                 raise RuntimeError("its values could grow too large")
@@ -87,11 +93,11 @@ class CelSelector:
         if self._spent > _MOST_ITERATIONS:
             return _TOO_COSTLY
         device: dict[str, Any] = {"driver": driver, "allowMultipleAllocations": is_shareable}
-        for section in ("attributes", "capacity"):  # a domain that the device lacks reads as empty
-            device[section] = {domain: {} for domain in self._domains}
+        for section in ("attributes", "capacity"):  # a domain that it lacks reads as empty, but is not listed
+            device[section], device[f"{section}Listed"] = {domain: {} for domain in self._domains}, {}
         for (section, domain, name), value in properties:
             if value is not None:
-                own = device[section].setdefault(domain, {})
+                own = device[f"{section}Listed"][domain] = device[section].setdefault(domain, {})
                 own[name] = value == TRUE if value in (TRUE, FALSE) else value
         try:
             result = self._program.eval(data={"device": device})

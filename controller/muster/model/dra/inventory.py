@@ -88,6 +88,16 @@ class Inventory:
         """Whether any device can be taken in part."""
         return self.memos.get("fractions", lambda: any(one.hardware.wholes for one in self.layouts.values()))
 
+    @property
+    def unusable_pools(self) -> dict[str, str]:
+        """By node, one of its pools that lacks a slice or is invalid."""
+
+        def find() -> dict[str, str]:
+            pools = ((key, pool) for key, pool in self.pools.items() if not pool.is_usable)
+            return {node: "/".join(key) for key, pool in pools for node in pool.nodes}
+
+        return self.memos.get("unusable", find)
+
     def demand_of(self, shape: PodShape) -> Demand | None:
         """None if the pod takes no device through DRA."""
         claims = self.claims_of(shape) if self.classes.by_name else ()

@@ -1,7 +1,6 @@
 """The devices of one node, and which of them suit a claim."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -79,7 +78,7 @@ _hardware = lru_cache(maxsize=1024)(Hardware)
 class Layout:
     """It never changes."""
 
-    __slots__ = ("_classes", "_firsts", "_is_settled", "_slices", "hardware", "members", "pools")
+    __slots__ = ("_classes", "_firsts", "_is_settled", "_slices", "faults", "hardware", "members", "pools")
 
     def __init__(
         self,
@@ -95,11 +94,15 @@ class Layout:
         self.pools = tuple(dict.fromkeys(one.pool for one in self._slices))
         self.members: dict[str, int] = {}
         """By counted resource, the bits of its class's devices."""
+        self.faults: dict[str, str] = {}
+        """Likewise, how its class's selector fails."""
         here = sum(one.here << first for one, first in zip(slices, self._firsts, strict=False))
         for name, device_class in classes.by_name.items():
-            with suppress(cel.SelectorError):  # it is told to those who ask for the class
+            try:
                 if bits := self._matching(device_class.selectors, here):
                     self.members[classes.resources[name]] = bits
+            except cel.SelectorError as error:
+                self.faults[classes.resources[name]] = str(error)
         outlines = tuple(
             (one.devices.pool[0], self.pools.index(one.devices.pool), *one[1:]) for one in slices
         )

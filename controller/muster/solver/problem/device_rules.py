@@ -6,14 +6,15 @@ For pods that are to be pinned, the answers hold whichever devices kube-schedule
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 import numpy as np
 
 from muster.model.cluster import Cluster, Ints, Mask
-from muster.model.dra.claims import ALL, DeviceClaim
+from muster.model.dra.claims import ALL, DeviceClaim, requests_in
 from muster.model.dra.node_devices import ENOUGH, Demand, NodeDevices, demand_for
 from muster.model.gang import MOST_PODS
+from muster.model.taints import untolerated
 from muster.solver.problem.roles import Role
 
 _ORDERS_TRIED = 6
@@ -30,13 +31,32 @@ def device_room(cluster: Cluster, demand: Demand, among: Mask, *, certain: bool)
     return pods
 
 
-def selector_faults(cluster: Cluster, demand: Demand, among: Mask) -> dict[str, Mask]:
-    """Each way in which a selector fails, with the rows on whose devices it does."""
+def device_faults(cluster: Cluster, demand: Demand, among: Mask) -> dict[str, Mask]:
+    """What is wrong with the devices of nodes that have no room for such a pod, each with those rows."""
     found: dict[str, Mask] = {}
     for row, node in zip(np.flatnonzero(among).tolist(), devices_on(cluster, among), strict=True):
-        if isinstance(fault := node.ask_of(demand), str):
+        if fault := _fault_of(cluster, cluster.at(row).name, node, demand):
             found.setdefault(fault, np.zeros(len(among), bool))[row] = True
     return found
+
+
+def _fault_of(cluster: Cluster, name: str, node: NodeDevices, demand: Demand) -> str:
+    layout, ask, resources = node.layout, node.ask_of(demand), cluster.devices.classes.resources
+    requests = [(resources.get(one.device_class, ""), one) for one in requests_in(demand.claims)]
+    faults = (layout.faults[resource] for resource, _ in requests if resource in layout.faults)
+    if fault := ask if isinstance(ask, str) else next(faults, ""):
+        return f"have a device on which {fault}"
+    if name in cluster.devices.unusable_pools:
+        return "have a pool of devices that lacks a ResourceSlice, or is invalid"
+    for (resource, request), (bit, device) in product(requests, layout.hardware.devices.items()):
+        taints = (
+            untolerated(device.traits.taints, request.tolerations)
+            if bit & layout.members.get(resource, 0)
+            else ()
+        )
+        if taints and not (bit & node.free.used or node.room(demand, False)):
+            return f"lack devices for it, and have a free one with the taint {taints[0]}"
+    return ""
 
 
 class DeviceRules:

@@ -14,7 +14,7 @@ from muster.model.selectors import NodeTerm, Selector
 from muster.model.shape import PodShape
 from muster.model.taints import untolerated
 from muster.solver.problem import columns, filters
-from muster.solver.problem.device_rules import device_room, selector_faults
+from muster.solver.problem.device_rules import device_faults, device_room
 from muster.solver.problem.volume_room import VolumeRoom
 
 DEVICES = "the free devices that suit its claims"
@@ -121,6 +121,9 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
                 taint = untolerated(cluster.at(int(np.argmax(failing))).taints, need.shape.tolerations)[0]
                 text += f" ({taint})"
             blame(failing, text)
+    if demand := cluster.devices.demand_of(need.shape):
+        for fault, failing in islice(device_faults(cluster, demand, left).items(), _MOST_FAULTS):
+            blame(failing, fault)
     shorts = {
         name: filters.resource_room(cluster, name, amount) == 0
         for name, amount in need.shape.requests.items()
@@ -128,9 +131,6 @@ def _ruled_out(cluster: Cluster, need: Need) -> list[str]:
     for resource in sorted(shorts, key=lambda name: -np.count_nonzero(shorts[name] & left)):
         if (failing := left & shorts[resource]).any():
             blame(failing, _lack(cluster, need, resource, failing))
-    if demand := cluster.devices.demand_of(need.shape):
-        for fault, failing in islice(selector_faults(cluster, demand, left).items(), _MOST_FAULTS):
-            blame(failing, f"have a device on which {fault}")
     for limit, allowed in need.limits.items():
         if (failing := left & (allowed == 0)).any():
             blame(failing, f"have no room for it within {limit}")
@@ -153,6 +153,9 @@ def _binding_resource(cluster: Cluster, need: Need) -> str:
     used = need.room > 0
     fits = {name: filters.resource_room(cluster, name, n)[used] for name, n in need.shape.requests.items()}
     fits |= {name: allowed[used].clip(max=MOST_PODS) for name, allowed in need.limits.items()}
+    if cluster.numa and fits:
+        is_lower = need.room[used] < np.min(list(fits.values()), axis=0)
+        fits["room in one NUMA zone"] = np.where(is_lower, need.room[used], MOST_PODS)
     least = np.min(list(fits.values()), axis=0) if fits else 0
     return max(
         fits, key=lambda name: (np.count_nonzero(fits[name] == least), -fits[name].sum()), default=PODS
