@@ -67,7 +67,7 @@ def test_a_pool_at_zero_grows_in_one_step_for_a_backlog_and_shrinks_afterwards(w
     jobs = backlog(world, "first")
     for each in jobs:
         wait_check(world, each, "Pending", "gathering")
-    provision(world, *shapes)
+    provision(world, *shapes, gatherSeconds=10)
 
     pods = world.wait_running(None, 20, PATIENCE)
 

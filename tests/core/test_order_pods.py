@@ -47,6 +47,8 @@ def deliver(stage, name, pod):
 
 def make_way(stage, name):
     """Starts the gang on nodes that placeholders may have taken."""
+    if stage.check(name)["state"] != "Ready":  # it awaits the next node for a while
+        stage.run(10)
     stage.admit(name)
     pods = [f"{name}-{rank}" for rank in range(len(stage.nodes(name)))]
     for rank in range(len(pods)):
@@ -218,7 +220,7 @@ def test_a_node_that_is_taken_over_keeps_its_time_to_join():
     deliver(stage, "n1", spent)
     make_way(stage, "a")
     stage.restart()
-    stage.run(280)
+    stage.run(270)
     assert pending(stage) == older
     assert stage.check("b")["message"].endswith("waiting for new nodes (1 x gpu)")
     stage.run(20)

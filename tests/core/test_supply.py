@@ -532,3 +532,17 @@ def test_a_gang_keeps_its_quota_if_its_nodes_are_seen_to_suffice_before_it_is_so
     stage.solve, stage.unsolved = solve, held
     stage.run()
     assert stage.state("gang") == "Ready"
+
+
+@pytest.mark.parametrize(("pause", "waits"), [(5, True), (15, False)])
+def test_the_first_node_of_an_order_is_not_taken_while_the_next_is_about_to_join(pause, waits):
+    stage = pool(REQUEST)
+    stage.reserve("a")
+    stage.reserve("b")
+    stage.run(20)
+    join(stage, "n1")
+    stage.run(pause)
+    assert (stage.check("a")["state"] == "Pending") == waits
+    join(stage, "n2")
+    stage.run(1)
+    assert [stage.check(name)["state"] for name in "ab"] == ["Ready"] * 2

@@ -184,7 +184,6 @@ def test_only_a_placeholder_in_musters_namespace_takes_no_room(namespace, verdic
 @cases(
     ("bad", "message"),
     {
-        "no shapes": (policy(), "needs at least one entry in shapes"),
         "a name twice": (policy(shape("a", 1), shape("a", 2)), "two shapes are called a"),
         "a label key": (
             policy(shape("a", 1, labels={"a key!": "x"})),

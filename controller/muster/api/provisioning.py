@@ -75,7 +75,7 @@ class Provisioning(ApiModel):
     shapes: list[NodeShape] = Field(default_factory=list, max_length=32)
     """The kinds of node to choose from, 32 at most. Without any, Muster goes by what it has seen."""
     gather_seconds: int = Field(10, ge=0, le=3600)
-    """How long blocked gangs are gathered before nodes are chosen for all of them."""
+    """How long blocked gangs are gathered before nodes are chosen, and then await each next node."""
     timeout_seconds: int = Field(900, ge=1)
     """How long nodes may take to join before the order is withdrawn."""
     retry_seconds: int = Field(120, ge=1)

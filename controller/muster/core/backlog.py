@@ -34,6 +34,7 @@ class Backlog:
         self._unbounded: dict[Key, None] = {}
         """Those that wait with quota, a hold or a nomination. Any change may bear on them."""
         self._undecided: dict[Key, None] = {}
+        self._awaiting_nodes: set[Key] = set()
         self._solving: set[Key] = set()
         self._deferred: dict[Key, frozenset[str]] = {}
         self._overtaken: set[Key] = set()
@@ -68,6 +69,12 @@ class Backlog:
                 table.pop(key, None)
             elif key not in table:
                 table[key], is_new = None, True
+        status = self._state.provisioning.get(info.reservation) if info and wait else None
+        if status and status.is_joining:
+            self._awaiting_nodes.add(key)
+        elif key in self._awaiting_nodes:
+            self._awaiting_nodes.remove(key)
+            self._screened = None
         if info and wait:
             is_outdated = is_new and wait.attempt.generation != self._state.capacity_generation
             may_now_hold = needs and wait.attempt.at < info.may_hold_at <= self._state.now
@@ -186,7 +193,7 @@ class Backlog:
         return [
             info
             for key in keys
-            if (wait := (info := self._state.workloads[key]).wait)
+            if (wait := (info := self._state.workloads[key]).wait) and key not in self._awaiting_nodes
             if wait.attempt.generation != self._state.capacity_generation and not self._is_scheduled(key)
         ]
 

@@ -40,6 +40,7 @@ _GATHERING = ProvisioningStatus("gathering the gangs to ask for nodes for", hope
 _UNWANTED = "withdrawn, since no gang waits for it"
 _SHORTEST_PAUSE_SECONDS = 0.1
 _PAUSE_FACTOR = 4
+_JOIN_FACTOR = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,8 @@ class Provisioner:
         self._answered: Hashable = None
         self._gathering_since: float | None = None
         self._paused_until = 0.0
+        self._joins: dict[str, tuple[float, float]] = {}
+        """By order, when the first and the last of its nodes so far have joined."""
 
     @property
     def task(self) -> NodesTask | None:
@@ -107,8 +110,25 @@ class Provisioner:
                 self._made |= pods
 
     def requeue_at(self) -> float | None:
-        times = (self._due(), *self._backoff.backed_off.values(), *(order.deadline for order in self.orders))
+        times = (
+            self._due(),
+            self._joining_until(),
+            *self._backoff.backed_off.values(),
+            *(order.deadline for order in self.orders),
+        )
         return min((when for when in times if when is not None), default=None)
+
+    def told(self) -> dict[str, ProvisioningStatus]:
+        """The statuses, which also say whether nodes are joining."""
+        if self._joining_until() is None:
+            return self.statuses
+        return {key: replace(status, is_joining=status.hopeful) for key, status in self.statuses.items()}
+
+    def _joining_until(self) -> float | None:
+        """The nodes of an order are gathered as its gangs were, but one that is late keeps nobody waiting."""
+        seconds = self.policy.provisioning.gather_seconds
+        ends = (min(last + seconds, first + _JOIN_FACTOR * seconds) for first, last in self._joins.values())
+        return max((end for end in ends if end > self._state.now), default=None)
 
     def step(self, blocked: Collection[WorkloadInfo], is_complete: bool) -> None:
         """Gives each gang its status. `is_complete` is false while others have yet to be solved."""
@@ -215,6 +235,8 @@ class Provisioner:
         for before, after in zip(ranked, self.orders, strict=True):
             for old, line in zip(before.lines, after.lines, strict=True):
                 if line.joined != old.joined:
+                    now = self._state.now
+                    self._joins[after.name] = self._joins.get(after.name, (now,))[0], now
                     self._deliveries.add(waiting, nodes.shapes[line.shape], line.joined)
 
     def _end_orders(self, blocked: Collection[WorkloadInfo]) -> None:
@@ -271,6 +293,7 @@ class Provisioner:
 
     def _end(self, order: NodeRequest, why: str) -> None:
         self.orders.remove(order)
+        self._joins.pop(order.name, None)
         self._made = {name for name in self._made if not name[1].startswith(order.name)}
         self.reports.append(LogRecord(Outcome.ORDER_ENDED, (self._name, order.name), why))
 

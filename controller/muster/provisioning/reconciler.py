@@ -89,7 +89,7 @@ class ProvisioningReconciler:
             if provisioner.task and provisioner.task in answers:
                 provisioner.take_answer(answers[provisioner.task], blocked[name])
             provisioner.step(blocked[name], not unsolved[name])
-            statuses |= provisioner.statuses
+            statuses |= provisioner.told()
         return statuses
 
     def actions(self) -> list[Write | LogRecord]:

@@ -26,6 +26,8 @@ class ProvisioningStatus:
     """Nodes are on their way or about to be chosen, so the gang keeps its quota."""
     fits_at: int = -1
     """The capacity generation at which it was found to need no new nodes."""
+    is_joining: bool = False
+    """An order's nodes are coming in. They were chosen together, so the gang does not take the first of them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -176,8 +176,8 @@ spec:
                     type: string
                   gatherSeconds:
                     default: 10
-                    description: 'How long blocked gangs are gathered before nodes are chosen for all of them. Default:
-                      10.'
+                    description: 'How long blocked gangs are gathered before nodes are chosen, and then await each
+                      next node. Default: 10.'
                     maximum: 3600
                     minimum: 0
                     type: integer
