@@ -1,4 +1,4 @@
-"""Time to start and node-hours under Karpenter, with and without Muster: `python -m e2e.bench.autoscaling`."""
+"""Time to start and node-hours under Karpenter, beside plain Kueue: `python -m e2e.bench.autoscaling`."""
 
 import argparse
 import time

@@ -52,7 +52,7 @@ def test_a_node_pool_whose_nodes_are_unknown_is_asked_for_a_node_for_each_pod():
     assert specs[0]["nodeSelector"] == {keys.NODE_POOL: "gpus", "team": "a"}
 
 
-def test_the_nodes_that_have_been_seen_are_asked_for_also_after_a_restart_and_by_labels_that_karpenter_knows():
+def test_seen_nodes_are_asked_for_also_after_a_restart_and_by_labels_that_karpenter_knows():
     stage = unlisted()
     stage.put(node_pool())
     come_and_go(stage, of_pool("n1"))

@@ -329,7 +329,7 @@ MEMORY = f"device.capacity['{GPUS}'].memory"
         "an optional": f"{OWN}.?absent.orValue(1) == 1",
         "a replacement": f"cel.bind(g, {OWN}, g.fast && ['x'].all(n, g.model.replace('H100', 'x') == n))",
         "a loop": f"{OWN}.exists(name, name == 'fast')",
-        "an unknown domain is not listed": "!('x.com' in device.attributes) && device.attributes['x.com'] == {}",
+        "none is listed that it lacks": "!('x.com' in device.attributes) && device.attributes['x.com'] == {}",
         "a known one is": f"'{GPUS}' in device.attributes && size(device.capacity) == 1 && {OWN}.fast",
     },
 )

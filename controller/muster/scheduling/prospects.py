@@ -81,7 +81,7 @@ class Prospects:
         return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
 
     def is_unresolvable(self, option: Option) -> bool:
-        """Whether it would not fit an empty cluster. That is open while a driver has yet to list its devices."""
+        """Whether it would not fit an empty cluster. That is open while a driver's slices are missing."""
         devices = self.cluster.devices
         if option.gang is None or (
             devices.unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))

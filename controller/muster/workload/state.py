@@ -27,7 +27,7 @@ class ProvisioningStatus:
     fits_at: int = -1
     """The capacity generation at which it was found to need no new nodes."""
     is_joining: bool = False
-    """An order's nodes are coming in. They were chosen together, so the gang does not take the first of them."""
+    """An order's nodes are coming in. They were chosen together, so the gang awaits them all."""
 
 
 @dataclass(frozen=True, slots=True)

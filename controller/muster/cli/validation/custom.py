@@ -200,6 +200,9 @@ KINDS: dict[Kind, Schema] = {
         spec=_outline("minMember minTaskMember minResources priorityClassName networkTopology")
     ),
     "ProvisioningRequest.autoscaling.x-k8s.io": _object(spec=_outline("provisioningClassName podSets")),
+    "NodePool.karpenter.sh": _object(
+        spec=_outline("limits replicas", template=_outline("metadata", spec=_outline("requirements taints")))
+    ),
     "NodeResourceTopology.topology.node.k8s.io": _object(
         "topologyPolicies",
         attributes=_outline("name value"),
