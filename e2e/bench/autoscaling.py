@@ -9,8 +9,8 @@ from e2e.cluster import kwok
 from e2e.cluster.api import Json
 from e2e.cluster.karpenter import NODE_CLASS, InstanceType, node_pool, running_karpenter
 from e2e.cluster.local import local_cluster, run_folder, start_muster
+from e2e.cluster.objects import with_metadata
 from e2e.cluster.world import QUOTA, WORLD_LABEL, World
-from e2e.placing import submit
 from muster.api import keys
 from muster.cli.table import render
 from muster.model.fields import Fields
@@ -54,9 +54,10 @@ def _play(world: World, has_check: bool) -> list[object]:
     if has_check:
         world.set_policy(provisioning={"method": "PlaceholderPods", "shapes": _shapes(world)})
     else:
-        world.set_quota(QUOTA, admissionChecksStrategy=None)
+        world.set_quota(QUOTA, admissionChecksStrategy={"admissionChecks": []})
     world.apply(node_pool(world.name, {WORLD_LABEL: world.name}, consolidate_after="10s"))
-    began, jobs = time.time(), [submit(world, each) for each in backlog()]
+    began, queued = time.time(), {keys.KUEUE_QUEUE: world.queue}
+    jobs = [world.create(with_metadata(each, "labels", queued)) for each in backlog()]
     claims: dict[str, tuple[str, float, float]] = {}
 
     def is_over() -> bool:

@@ -60,7 +60,7 @@ def running_karpenter(site: Site, *types: InstanceType) -> Iterator[None]:
     (listing := site.folder / "instance-types.json").write_text(json.dumps([one.as_json() for one in types]))
     health, metrics = site.processes.free_port(), site.processes.free_port()
     flags = [f"--health-probe-port={health}", f"--metrics-port={metrics}", "--disable-leader-election"]
-    command = [folder / _NAME, *flags, f"--instance-types-file-path={listing}"]
+    command = [str(folder / _NAME), *flags, f"--instance-types-file-path={listing}"]
     site.processes.start(_NAME, command, env={"KUBECONFIG": str(site.kubeconfig)})
     try:
         site.processes.wait_until(_NAME, lambda: answers(f"http://{LOOPBACK}:{health}/readyz"))

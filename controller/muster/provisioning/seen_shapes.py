@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -177,7 +177,7 @@ def _by_labels(
 
 
 def _as_shape_taints(taints: Collection[Taint]) -> list[ShapeTaint]:
-    return [ShapeTaint.model_construct(key=one.key, value=one.value, effect=one.effect) for one in taints]
+    return [ShapeTaint.model_construct(**asdict(one)) for one in taints]
 
 
 def _name_of(shape: SeenShape) -> str:
