@@ -1327,6 +1327,10 @@ rules:
     resources: [configmaps]
     resourceNames: ["kueue-manager-config"]
     verbs: [get]
+  # The settings of a Spark driver that waits. Their names are random, so sparkNamespaces narrows this instead.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
   # kopf learns from these which kinds are served.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

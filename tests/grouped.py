@@ -23,6 +23,19 @@ def driver(application, executors=None, executor_cpu=None, cpu=1, *, annotations
     )
 
 
+def submitted_driver(application, *, has_template=False, **options):
+    """A driver that mounts the ConfigMaps which spark-submit creates after it."""
+    names = {"spark-conf-volume-driver": f"{application}-conf-map"}
+    names |= {"pod-template-volume": f"{application}-podspec-conf-map"} if has_template else {}
+    volumes = [{"name": volume, "configMap": {"name": name}} for volume, name in names.items()]
+    return driver(application, volumes=volumes, **options)
+
+
+def config_map(its_driver, file, text):
+    owner = {"kind": "Pod", "uid": its_driver["metadata"]["uid"]}
+    return {"metadata": {"name": "conf-map", "ownerReferences": [owner]}, "data": {file: text}}
+
+
 def executor(its_driver, number, cpu=1, **options):
     """An executor of a driver that the API server has returned."""
     parent = its_driver["metadata"]

@@ -60,10 +60,30 @@ def test_no_role_has_a_wildcard_or_reaches_any_secret_but_the_webhooks_own(every
 
 
 def test_both_parts_are_told_of_kueues_config_map_and_may_read_no_other():
-    objects = load_yaml(render("--set=kueueConfig=batch/settings"))
+    objects = load_yaml(render("--set=kueueConfig=batch/settings", "--set-json=sparkNamespaces=[]"))
     assert all("--kueue-config=batch/settings" in container["args"] for container in containers(objects))
     rules = [rule for obj in objects for rule in obj.get("rules", []) if "configmaps" in rule["resources"]]
     assert [(rule["resourceNames"], rule["verbs"]) for rule in rules] == [(["settings"], ["get"])] * 2
+
+
+def test_sparks_settings_may_only_be_got_by_name_and_only_where_the_values_say():
+    def grants(objects):
+        return [
+            (obj["kind"], obj["metadata"]["name"], obj["metadata"].get("namespace"), rule["verbs"])
+            for obj in objects
+            for rule in obj.get("rules", [])
+            if "configmaps" in rule["resources"] and "resourceNames" not in rule
+        ]
+
+    assert grants(read_yaml(INSTALL)) == [("ClusterRole", "muster-controller", None, ["get"])]
+    narrowed = load_yaml(render("--set=sparkNamespaces={a,b}"))
+    assert grants(narrowed) == [("Role", "muster-spark-settings", name, ["get"]) for name in "ab"]
+    bound = [
+        (obj["metadata"]["namespace"], *(subject["name"] for subject in obj["subjects"]))
+        for obj in of_kind(narrowed, "RoleBinding")
+        if obj["roleRef"]["name"] == "muster-spark-settings"
+    ]
+    assert bound == [("a", "muster-controller"), ("b", "muster-controller")]
 
 
 def test_only_an_opted_in_namespace_waits_for_parking_and_none_in_shadow_mode(everything):

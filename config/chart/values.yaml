@@ -11,6 +11,8 @@ shadow: false
 logLevel: info
 # The ConfigMap with Kueue's configuration, as NAMESPACE/NAME.
 kueueConfig: kueue-system/kueue-manager-config
+# Where the controller may get ConfigMaps, to read the settings of Spark's drivers. "*" is everywhere.
+sparkNamespaces: ["*"]
 # Leave the CRDs, and so all policies and Placements, when the release is uninstalled.
 keepCRDs: true
 

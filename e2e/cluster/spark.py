@@ -27,7 +27,7 @@ def spark_home() -> Path:
 
 
 def spark_environment() -> dict[str, str]:
-    """What Spark's scripts need to run here and listen on loopback: with the user's Java, else conda-forge's."""
+    """What Spark's scripts need to run on loopback, with the user's Java or else conda-forge's."""
     env = {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         prefix = from_conda_forge("OpenJDK", _JAVA_VERSION, [f"openjdk {_JAVA_VERSION}.*"])

@@ -26,6 +26,7 @@ from tests.builders import (
     workload,
 )
 from tests.core.stage import merged
+from tests.grouped import driver
 from tests.plan import tenancy
 from tests.plan.harness import busy, cases, muster, only, racked
 from tests.view.scenery import holding, placement, running
@@ -328,3 +329,16 @@ def test_a_job_that_is_not_submitted_is_told_that_its_quota_is_too_small(explain
     (told,) = explain(in_queue(new, quota=6), "j")["workloads"]
     assert "No quota: " in told["why"][-1]
     assert told["unblock"] == [f"Ask for less, or have the quota raised by 2 {GPU} of flavor a."]
+
+
+def test_a_spark_application_is_found_by_its_name_and_its_latest_run_is_told(explain):
+    def run(name, day):
+        labels = {"spark-app-name": "nightly-etl-v2", keys.MEMBER_OF: f"spark-{name}"}
+        metadata = {"labels": labels, "creationTimestamp": f"2026-01-0{day}T00:00:00Z"}
+        return merged(driver(name), {"metadata": metadata})
+
+    objects = [*CLUSTER, run("b", 1), run("c", 3), run("a", 2)]
+    for name in ("Nightly ETL (v2)", "nightly-etl-v2", "group/nightly-etl-v2"):
+        assert explain(objects, name)["name"] == "spark-c"
+    assert explain([*objects, job("nightly-etl-v2")], "nightly-etl-v2")["kind"] == "Job"
+    assert "there is no" in explain(objects, "job/nightly-etl-v2")

@@ -42,6 +42,12 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ base .Values.kueueConfig | quote }}]
     verbs: [get]
+  {{- if has "*" .Values.sparkNamespaces }}
+  # The settings of a Spark driver that waits. Their names are random, so sparkNamespaces narrows this instead.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  {{- end }}
   # kopf learns from these which kinds are served.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -131,3 +137,20 @@ rules:
     verbs: [create, delete]
 ---
 {{ include "muster.binding" (list . "muster-controller" "muster-placeholders") }}
+{{- range without .Values.sparkNamespaces "*" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "muster.metadata" (list "muster-spark-settings" .) }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "muster.metadata" (list "muster-spark-settings" .) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-spark-settings}
+subjects:
+  - {kind: ServiceAccount, name: muster-controller, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}

@@ -174,7 +174,7 @@ def _task_groups(marks: Fields) -> tuple[Promise, ...]:
             dns_label(entry.required_text("name")),
             entry.integer("minMember"),
             entry.resources("minResource"),
-            _task_rules(entry),
+            read_rules(entry),
             dict(entry.labels("labels")),
         )
         for entry in entries
@@ -186,7 +186,7 @@ def _task_groups(marks: Fields) -> tuple[Promise, ...]:
     return tuple(promise for promise in found if promise.count)
 
 
-def _task_rules(entry: Fields) -> Json:
+def read_rules(entry: Fields) -> Json:
     """They become part of a pod template, so they are read here as the controller will read them."""
     rules = {key: entry.raw[key] for key in _TASK_RULES if key in entry}
     try:

@@ -57,7 +57,11 @@ _HEADINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="NAME or KIND/NAME of a job, pod, group or Workload")
+    parser.add_argument(
+        "job",
+        metavar="JOB",
+        help="NAME or KIND/NAME of a job, pod, group or Workload, or a Spark application's name",
+    )
     parser.add_argument(
         "-n", "--namespace", help="default: the context's, or with -f the one that has the job"
     )

@@ -23,6 +23,7 @@ from muster.core.workloads import Workloads
 from muster.model.fields import Json
 from muster.model.node_pods import NodePod
 from muster.podgroups.registry import Groups
+from muster.podgroups.spark_settings import SPARK_SETTINGS
 from muster.provisioning import objects
 from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.reconciler import ProvisioningReconciler
@@ -194,6 +195,8 @@ class Core:
             self._enqueue(kind, key)
 
     def _put(self, kind: str, key: Key, obj: Json | None) -> None:
+        if kind == SPARK_SETTINGS:  # only groups need them
+            return
         is_own = self._provisioning.placeholders.put(kind, key, obj)
         if not (is_own or kind in objects.KINDS or (kind in Groups.KINDS and kind not in Cache.KINDS)):
             self.state.cache.put(kind, key, obj)

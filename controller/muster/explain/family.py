@@ -1,5 +1,6 @@
 """Finds the job that a person names, with its Workloads and pods."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ _SHORT_NAMES = {
     "wl": "workload",
 }
 _RELATED = {*KINDS, "Pod", WORKLOAD} - {"Node"}
+_SPARK_NAME = "spark-app-name"
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 
 
@@ -94,6 +96,8 @@ class Lineage:
         spelled = _SHORT_NAMES.get(spelled, spelled)
         of_kind = [ref for ref in known if not kind or spelled in (ref[0].lower(), f"{ref[0].lower()}s")]
         found = [ref for ref in of_kind if name in (ref[2], self._prefix(ref))]
+        if not found and spelled in ("", "group", "groups"):
+            found = self._spark_applications(name)
         # A part of a job often has the job's name.
         found = [ref for ref in found if not set(self._above(ref)[1:]) & set(found)] or found
         if len(namespaces := sorted({ref[1] for ref in found})) > 1:
@@ -111,6 +115,17 @@ class Lineage:
             scope = f"the namespace {self._namespace}" if self._namespace else "the files"
             raise NotFound(f"there is no {what} in {scope}{hint}")
         return found[0]
+
+    def _spark_applications(self, name: str) -> list[Ref]:
+        """In each namespace, the group of the latest run of that name."""
+        label = re.sub(r"[^a-z0-9]+", "-", name.strip().lower())[:63].strip("-")  # as Spark makes it
+        pods = [
+            item
+            for item in self._items.values()
+            if item.kind == "Pod" and label and item.labels.text(_SPARK_NAME) == label
+        ]
+        pods.sort(key=lambda pod: (not pod.owners, pod.root["metadata"].timestamp("creationTimestamp") or 0))
+        return list({pod.namespace: self._above(pod.ref)[-1] for pod in pods}.values())
 
     def _prefix(self, ref: Ref) -> str:
         """What stands for the name of a manifest that leaves it to be generated."""

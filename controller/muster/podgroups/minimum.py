@@ -23,6 +23,7 @@ from muster.model.fields import Fields, Json
 from muster.model.frozen import Resources
 from muster.model.quantity import format_amount
 from muster.podgroups.pods import GroupPod, hard_requests
+from muster.podgroups.spark_settings import settings_of
 
 _COMPUTE = ("cpu", "memory")
 _INHERITED = ("priorityClassName", "runtimeClassName", "overhead")
@@ -151,12 +152,14 @@ def _to_come(promise: Promise, leader: GroupPod) -> GroupRole:
 
 
 def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> list[Promise]:
-    """What the driver does not say of its executors is taken to be as it is for the driver."""
+    """What neither the driver nor Spark's settings say of the executors is as it is for the driver."""
+    written = settings_of(driver, catalog)["executors"]
+    asked = written.resources("requests")
     overhead = driver.root["spec"].resources("overhead")  # the template has it apart
     size = {
         name: driver.requests[name] - overhead.get(name, 0) for name in _COMPUTE if name in driver.requests
     }
-    size |= declared.executor_requests
+    size = _at_least(asked, {**(asked or size), **declared.executor_requests})
     count = declared.executors
     if count is None and declared.minimum:
         count = declared.minimum - 1
@@ -167,16 +170,31 @@ def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> lis
         count = max(spec.integer("minMember") - 1, 0)
         if count:
             size |= {name: left // count for name, left in rest.items() if name != "pods"}
-            size |= declared.executor_requests
+            size = _at_least(asked, size | dict(declared.executor_requests))
         else:
             count = min((left // size[name] for name, left in rest.items() if size.get(name)), default=0) or 1
-    spec = driver.root["spec"]
-    rules: dict[str, object] = {"nodeSelector": dict(spec.labels("nodeSelector"))}
+    if count is None:
+        count = written.integer("count", 1)
+    labels = {**driver.root["metadata"].labels("labels"), **written.labels("labels"), "spark-role": EXECUTOR}
+    return (
+        [Promise(EXECUTOR, count, Resources(size), _executor_rules(driver, written), labels)] if count else []
+    )
+
+
+def _at_least(asked: Resources, size: Mapping[str, int]) -> dict[str, int]:
+    """A slot that is smaller than what Spark will ask for is of no use."""
+    return {name: max(asked.get(name, 0), size.get(name, 0)) for name in {**size, **asked}}
+
+
+def _executor_rules(driver: GroupPod, written: Fields) -> Json:
+    """Unless Spark tells the two apart, what chose the driver's nodes also chooses the executors'."""
+    spec, own = driver.root["spec"], written["rules"]
+    if written.flag("choosesNodes"):
+        return own.raw
+    rules = {**own.raw, "nodeSelector": {**own.labels("nodeSelector"), **spec.labels("nodeSelector")}}
     if nodes := spec["affinity"]["nodeAffinity"]:
-        rules["affinity"] = {"nodeAffinity": nodes.raw}
-    labels = {**driver.root["metadata"].labels("labels"), "spark-role": EXECUTOR}
-    promise = Promise(EXECUTOR, 1 if count is None else count, Resources(size), rules, labels)
-    return [promise] if promise.count else []
+        rules["affinity"] = {**own["affinity"].raw, "nodeAffinity": nodes.raw}
+    return rules
 
 
 def _check_pod_group(pod: GroupPod, catalog: Catalog) -> None:

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from muster.api import keys
 from muster.cache import checks
 from muster.cache.writes import Key, Write
-from muster.classify.groups import DRIVER, EXECUTOR
+from muster.classify.groups import DRIVER, EXECUTOR, declaration_of
 from muster.gangs.groups import has_begun, is_whole, why_stopped
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
@@ -21,6 +22,7 @@ from muster.podgroups import manifests, topology, writes
 from muster.podgroups.minimum import Incomplete, minimum_of
 from muster.podgroups.pods import GroupPod
 from muster.podgroups.slots import EmptySince, GroupSlots
+from muster.podgroups.spark_settings import config_maps_of, settings_of
 from muster.workload.orphans import stale_pods
 from muster.workload.reports import Event
 from muster.workload.state import ClusterState
@@ -113,11 +115,25 @@ class Step:
         waiting = [pod for pod in self._pods if pod.waiting and pod.queue and pod.spark_role != EXECUTOR]
         running = sum(pod.alive and not pod.held for pod in self._pods)
         with self._explained(waiting[0]):
+            for driver in filter(config_maps_of, waiting):
+                self._await_settings(driver)
             write = manifests.create_minimum(minimum_of(waiting, running, self._catalog), self._catalog)
             if self._minimum:
                 self._do(writes.delete(self._minimum))
             else:
                 self._create(waiting[0], write)
+
+    def _await_settings(self, driver: GroupPod) -> None:
+        if not (settings := settings_of(driver, self._catalog)):
+            raise Incomplete("Spark's settings have yet to be read")
+        declared = declaration_of(driver.root["metadata"])
+        if "problem" in settings and not (declared.task_groups or declared.executor_requests):
+            remedy = f"Its executors are taken to be of its own size, unless {keys.EXECUTOR_REQUESTS} is set"
+            self._tell(
+                driver,
+                "SettingsUnread",
+                f"Cannot read Spark's settings: {settings.text('problem')}. {remedy}",
+            )
 
     def _await_start(self, minimum: Workload, members: Sequence[GroupPod]) -> None:
         if sum(pod.alive for pod in members) < len(minimum.owners) or not _whole(minimum, members):

@@ -20,12 +20,14 @@ from muster.kube.slim import DECODERS
 from muster.model.dra import inventory
 from muster.model.fields import Fields
 from muster.model.parking import is_partial_job
+from muster.podgroups.spark_settings import SPARK_SETTINGS
 from muster.quota.configuration import UNREAD
 from muster.quota.queues import CONFIGURATION_NAME
 from muster.reconcile.journal import record
 from muster.reconcile.metrics import Metrics
 from muster.reconcile.pacing import Pacer
 from muster.reconcile.sandbox import Sandbox
+from muster.reconcile.spark_settings import SparkSettings
 from muster.reconcile.watchdog import Watchdog
 from muster.reconcile.writes import Writer
 from muster.scheduling.requests import SolveRequest
@@ -64,6 +66,7 @@ class Loop:
         self._pacer = Pacer()
         self._gains = 0
         self._client, self._has_configuration = client, False
+        self._spark = SparkSettings(client, tasks, partial(self._on_change, SPARK_SETTINGS))
         self._reflectors = {
             kind: Reflector(
                 client,
@@ -189,6 +192,8 @@ class Loop:
             self._partial_jobs.remove(key)
         elif kind == "Job":
             self._partial_jobs.add(key)
+        elif kind == "Pod":
+            self._spark.notice(key, obj)
         self._changes[kind, key] = obj
         self._stirred.set()
 
