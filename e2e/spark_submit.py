@@ -70,10 +70,10 @@ class Application:
         self._java_home = (os.environ | self._env).get("JAVA_HOME")
         self._bin = Path(self._env["SPARK_HOME"]) / "bin"
 
-    def submit(self, *program):
+    def submit(self):
         """In cluster mode. Gives the driver pod."""
         command = [self._bin / "spark-submit", "--deploy-mode", "cluster", *_options(self._settings)]
-        command += program or [f"local://{self._program}"]
+        command += [f"local://{self._program}"]
         self._processes.run(f"{self.name}-submit", command, env=self._env, cwd=self.folder)
         [driver] = self.pods("driver")
         return driver

@@ -35,7 +35,7 @@ def evicted(changes):
 
 @pytest.mark.parametrize("limit", LIMITS)
 def test_each_new_replica_costs_one_eviction_and_a_rolling_update_one_in_all(world, spark, limit):
-    world.add_nodes(node("small", 2), *(node(f"n{i}", 8) for i in range(10)))
+    world.add_nodes(node("small", 2, labels={"small": "true"}))  # for the coordinator and the driver
     world.set_quota(LIMITS[limit], preemption={"withinClusterQueue": "LowerPriority"})
     labels = {"app.kubernetes.io/name": "trino"} | priority(world, 1000)
 
@@ -53,9 +53,11 @@ def test_each_new_replica_costs_one_eviction_and_a_rolling_update_one_in_all(wor
         world.wait(reached, f"{count} workers", 300)
 
     serve("coordinator", 1, 1)
+    world.add_nodes(*(node(f"n{i}", 8) for i in range(10)))
     serve("worker", 8, 2)
     settings = {"enabled": "true", "shuffleTracking.enabled": "true", "minExecutors": 1, "maxExecutors": 5}
     settings = {f"spark.dynamicAllocation.{key}": value for key, value in settings.items()}
+    settings["spark.kubernetes.driver.node.selector.small"] = "true"
     etl = spark(
         "etl", settings | {"spark.executor.instances": 5, "spark.kubernetes.executor.request.cores": 8}
     )
