@@ -22,7 +22,7 @@ from e2e.placing import (
     wait_check,
 )
 from muster.api import keys
-from tests.builders import GPU, condition, job, node, pod, taint, template
+from tests.builders import GPU, condition, deployment, job, node, pod, taint, template
 from tests.grouped import driver, executor
 
 REQUEST, PODS = "ProvisioningRequest", "PlaceholderPods"
@@ -173,6 +173,22 @@ def test_an_unpinned_gangs_own_pods_bring_the_nodes(world):
 
     world.wait_running(gang, 2)
     assert ours(world) == []
+
+
+def test_a_service_replica_gets_to_its_node_without_a_pin(world):
+    """By itself, kube-scheduler would take the emptier node."""
+    provision(world, "AdmitUnpinned")
+    world.add_nodes(node("roomy", 64), node("quiet", 4))
+    world.wait_running(submit(world, job("batch", template(8))), 1)
+
+    service = world.create(deployment("web", template(2)))
+
+    (replica,) = world.wait_running(service, 1)
+    assert [node_of(replica)] == planned(world, replica) == ["quiet"]
+    assert (replica["spec"]["nodeSelector"], "affinity" in replica["spec"]) == (
+        {WORLD_LABEL: world.name},
+        False,
+    )
 
 
 def test_kueues_own_provisioning_check_goes_first_and_its_selector_is_honoured(world):
