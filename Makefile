@@ -1,12 +1,16 @@
 PYTHON ?= python3
 CLUSTER ?= default
 WORKERS ?= 2
+IMAGE = muster:$(shell sed -n 's/^appVersion: //p' config/chart/Chart.yaml)
+BUILDER = $(shell docker info >/dev/null 2>&1 && echo docker || command -v buildah)
+BASE =
 BIN := .venv/bin
 VENV := .venv/.installed
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help venv test lint unit e2e e2e-kind compat chaos versus soak generate lock demo up down bench bench-scale bench-solver bench-devices
+.PHONY: image e2e-image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +43,13 @@ e2e: venv ## The end-to-end tests, on the local cluster
 
 e2e-kind: venv ## The end-to-end tests, on kind (needs kind and Docker)
 	MUSTER_E2E_KIND=1 $(BIN)/pytest e2e --ignore e2e/test_lifetime.py $(ARGS)
+
+image: ## Build the image IMAGE with Docker, or else with buildah
+	$(or $(BUILDER),$(error make image needs Docker with a running daemon, or buildah)) build \
+		--tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) .
+
+e2e-image: venv ## Run Muster from its image on the local cluster (needs root, buildah and runc)
+	MUSTER_E2E_IMAGE=1 BASE=$(BASE) $(BIN)/pytest e2e/test_image.py -rsfE $(ARGS)
 
 COMPAT := steering parking contract placement tas leave_tas groups room uninstall
 compat: venv ## The main end-to-end tests on Kueue v0.17.8 or KUEUE_VERSION, and the slow ones on both versions

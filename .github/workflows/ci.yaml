@@ -48,7 +48,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: docker build --tag muster:ci .
+      - run: make image BUILDER=docker IMAGE=muster:ci
       - name: Run both commands as the chart confines them
         run: |
           confined=(docker run --rm --read-only --tmpfs /tmp --cap-drop ALL --network none muster:ci)

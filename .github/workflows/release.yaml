@@ -40,7 +40,7 @@ jobs:
           } >> "$GITHUB_ENV"
       - name: Build all, before anything is published
         run: |
-          docker build --tag "$IMAGE:$VERSION" .
+          make image BUILDER=docker IMAGE="$IMAGE:$VERSION"
           pip wheel --no-deps --wheel-dir dist .
           sed "s|\"muster:|\"$IMAGE:|" config/install.yaml > dist/install.yaml
           sed -i "s|^  repository: muster$|  repository: $IMAGE|" config/chart/values.yaml
