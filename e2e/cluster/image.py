@@ -33,9 +33,10 @@ def obstacle(scratch: Path) -> str | None:
     base = os.environ.get("BASE") or usual
     (scratch / "Dockerfile").write_text(f"FROM {base}\nRUN true\n")
     try:
-        _run("buildah", "build", *_limits(), f"--output={scratch / 'root'}", scratch)
+        _run("buildah", "build", *_limits(), f"--tag={_NAME}", scratch)
     except SetupError as error:
         return f"buildah cannot build on {base}, and BASE can name another: {str(error).splitlines()[-1]}"
+    _run("buildah", "rmi", _NAME)
     return None
 
 
