@@ -41,9 +41,11 @@ e2e-kind: venv ## The end-to-end tests, on kind (needs kind and Docker)
 	MUSTER_E2E_KIND=1 $(BIN)/pytest e2e --ignore e2e/test_lifetime.py $(ARGS)
 
 COMPAT := steering parking contract placement tas leave_tas groups room uninstall
-compat: venv ## The main end-to-end tests on Kueue v0.17.8 or KUEUE_VERSION, and the slow ones on both versions
-	KUEUE_VERSION=$(or $(KUEUE_VERSION),v0.17.8) $(BIN)/pytest $(COMPAT:%=e2e/test_%.py) -m '' $(ARGS)
-	KUEUE_VERSION= $(BIN)/pytest e2e -m compat $(ARGS)
+compat: venv ## The slow end-to-end tests, and the main ones on other versions: KUEUE_VERSION and KUBERNETES_VERSION
+	KUBERNETES_VERSION= KUEUE_VERSION=$(or $(KUEUE_VERSION),v0.17.8) $(BIN)/pytest $(COMPAT:%=e2e/test_%.py) -m '' $(ARGS)
+	KUBERNETES_VERSION=$(or $(KUBERNETES_VERSION),v1.37.3) KUEUE_VERSION= \
+		$(BIN)/pytest $(COMPAT:%=e2e/test_%.py) e2e/test_newer_kubernetes.py -m '' $(ARGS)
+	KUBERNETES_VERSION= KUEUE_VERSION= $(BIN)/pytest e2e -m compat $(ARGS)
 
 chaos: venv ## Run 525 gangs on a local cluster that keeps failing, and check its history
 	$(BIN)/python -m e2e.chaos $(ARGS)

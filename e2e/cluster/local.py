@@ -24,6 +24,7 @@ _RUNS_KEPT = 10
 def fetch_programs() -> None:
     programs = [ETCD, KWOK, kueue_program(), JOBSET.program]
     kubernetes_program("kubectl")
+    kubernetes_program("kube-apiserver")
     for program in programs:
         build(program)
 
@@ -56,6 +57,7 @@ def local_cluster(
     *,
     all_kinds: bool = False,
     server_flags: Sequence[str] = (),
+    controller_flags: Sequence[str] = (),
     has_shipped_limits: bool = False,
 ) -> Iterator[Site]:
     """Kubernetes, KWOK, JobSet and Kueue, without Muster. `all_kinds` adds the CRDs of all Kueue's kinds."""
@@ -69,7 +71,7 @@ def local_cluster(
                 start_api_server(site, *server_flags)
                 site.api.apply_all(crds)
             with step("Starting the scheduler, the controller manager and KWOK"):
-                start_controllers(site)
+                start_controllers(site, *controller_flags)
                 start_kwok(site)
             with step(f"Starting JobSet {JOBSET.program.version}"):
                 start_operator(site, JOBSET)

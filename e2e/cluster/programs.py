@@ -15,7 +15,8 @@ from e2e.cluster.cache import cache_folder, cached
 from e2e.cluster.processes import Processes
 from e2e.cluster.steps import SetupError
 
-KUBERNETES_VERSION = "1.34"
+_PACKAGED_KUBERNETES = "1.34"
+_KUBERNETES_SERVERS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 GO_VERSION = (1, 26)
 
 
@@ -58,10 +59,24 @@ def kueue_program() -> GoProgram:
     return replace(_KUEUE, version=f"v{wanted.removeprefix('v')}")
 
 
+def kubernetes_version() -> str:
+    """conda-forge's minor version, or the release in KUBERNETES_VERSION, which is compiled."""
+    wanted = (os.environ.get("KUBERNETES_VERSION") or _PACKAGED_KUBERNETES).removeprefix("v")
+    if wanted != _PACKAGED_KUBERNETES and not re.fullmatch(r"1\.\d+\.\d+(-[\w.-]+)?", wanted):
+        raise SetupError(
+            f"KUBERNETES_VERSION must be {_PACKAGED_KUBERNETES} or a release such as v1.37.3, not {wanted!r}"
+        )
+    return wanted
+
+
 def kubernetes_program(name: str) -> Path:
-    """kubectl, kube-apiserver, kube-controller-manager or kube-scheduler."""
-    specs = [f"kubernetes-{part} {KUBERNETES_VERSION}.*" for part in ("server", "client")]
-    return from_conda_forge("Kubernetes", KUBERNETES_VERSION, specs) / "bin" / name
+    """kubectl, kube-apiserver, kube-controller-manager or kube-scheduler. kubectl is always conda-forge's."""
+    version = kubernetes_version()
+    if version != _PACKAGED_KUBERNETES and name in _KUBERNETES_SERVERS:
+        title = f"Compiling Kubernetes v{version} (first run only; it can take half an hour)"
+        return cached(f"kubernetes-v{version}", title, lambda to: _compile_kubernetes(version, to)) / name
+    specs = [f"kubernetes-{part} {_PACKAGED_KUBERNETES}.*" for part in ("server", "client")]
+    return from_conda_forge("Kubernetes", _PACKAGED_KUBERNETES, specs) / "bin" / name
 
 
 def conda_program(package: str, binary: str) -> Path:
@@ -160,6 +175,24 @@ def _compile(program: GoProgram, folder: Path) -> None:
             _copy_writable(source / program.manifests, folder / "manifests")
         (binary,) = (go.work / "bin").iterdir()
         binary.rename(folder / program.name)
+
+
+def _compile_kubernetes(version: str, folder: Path) -> None:
+    """With its own libraries. Those that its go.mod finds in ./staging are published as v0.MINOR.PATCH."""
+    module = "k8s.io/kubernetes"
+    with _go(folder / "work") as go:
+        its_own = json.loads(go.run("mod", "edit", "-json", str(go.source(module, f"v{version}") / "go.mod")))
+        staged = [each["Old"]["Path"] for each in its_own["Replace"]]
+        published = "v0" + version.removeprefix("1")
+        replaced = (f"-replace={path}={path}@{published}" for path in staged)
+        go.run("mod", "edit", f"-require={module}@v{version}", *replaced)
+        stamp = {"gitVersion": f"v{version}", "gitMajor": "1", "gitMinor": version.split(".")[1]}
+        stamped = " ".join(f"-X k8s.io/component-base/version.{key}={value}" for key, value in stamp.items())
+        quickly = "-gcflags=all=-l -dwarf=false"
+        servers = (f"{module}/cmd/{name}" for name in _KUBERNETES_SERVERS)
+        go.run("install", "-mod=mod", quickly, f"-ldflags=-s -w {stamped}", *servers)
+        for name in _KUBERNETES_SERVERS:
+            (go.work / "bin" / name).rename(folder / name)
 
 
 def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:

@@ -142,7 +142,9 @@ def test_the_projects_own_manifests_are_valid(path, capsys):
 
 def test_every_kind_that_is_read_has_a_schema():
     assert _READERS.keys() <= set(kinds.READ)
-    assert set(SNAPSHOT_KINDS) - {"VolcanoPodGroup"} <= {kind.partition(".")[0] for kind in kinds.READ}
+    assert set(SNAPSHOT_KINDS) - {"VolcanoPodGroup", "KubernetesPodGroup"} <= {
+        kind.partition(".")[0] for kind in kinds.READ
+    }
     for name, _, group in (kind.partition(".") for kind in set(kinds.READ) - custom.KINDS.keys()):
         assert "metadata" in built_in.kinds_in(group)[name]["v1"].fields
 

@@ -169,6 +169,8 @@ def run_groups(stage):
     labels = {"scheduling.x-k8s.io/pod-group": "pg", keys.KUEUE_PRIORITY_CLASS: "high"}
     stage.create(*(member(f"p{i}", labels=labels) for i in range(2)))
     stage.grant("group-pg")
+    stage.add_pod_group("KubernetesPodGroup", schedulingPolicy={"gang": {"minCount": 1}})
+    stage.create(member("own", labels={keys.GROUP_LABEL: "own"}, schedulingGroup={"podGroupName": "pg"}))
     stage.run(400)
 
 

@@ -50,6 +50,10 @@ def queue_policy(**settings):
     return cluster_object("muster.dev/v1alpha1", "QueuePolicy", "p", {"spec": {"rules": rules}})
 
 
+IN_POD_GROUP = template(3, schedulingGroup={"podGroupName": "g"})
+OWN_POD_GROUP = namespaced_object(
+    "scheduling.k8s.io/v1beta1", "PodGroup", "g", {"spec": {"schedulingPolicy": {"gang": {"minCount": 3}}}}
+)
 DIALECTS = {
     "labels": members(3),
     "annotations": members(3, annotations=GROUP),
@@ -64,6 +68,8 @@ DIALECTS = {
         pod_group("scheduling.volcano.sh/v1beta1", 3),
         pod_group("scheduling.x-k8s.io/v1alpha1", 1),
     ],
+    "Kubernetes' own": [*(pod(f"p{i}", IN_POD_GROUP) for i in range(3)), OWN_POD_GROUP],
+    "Kubernetes' own, of a Deployment": [deployment("d", IN_POD_GROUP, 3), OWN_POD_GROUP],
     "a Deployment's": [deployment("d", template(3, labels=GROUP), 3)],
     "a Deployment's, by a rule": [
         deployment("d", template(3, labels=GROUP), 3),

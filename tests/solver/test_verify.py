@@ -34,6 +34,7 @@ from tests.plan.storage import (
     using,
     volume,
 )
+from tests.plan.test_declared_features import declaring
 
 ME, DB = {"app": "me"}, {"app": "db"}
 NODES = [
@@ -74,6 +75,13 @@ CASES = {
     "missing node": (mine(), [], "gone", "a1", "does not exist"),
     "cordon": (mine(), [], "cordoned", "b1", "cordoned"),
     "taint": (mine(), [], "tainted", "b1", "dedicated"),
+    "declared feature": (
+        mine(hostNetwork=True, hostUsers=False),
+        [declaring("new", "UserNamespacesHostNetworkSupport")],
+        "a1",
+        "new",
+        "does not declare",
+    ),
     "selector": (mine(nodeSelector={ZONE: "a"}), [], "b1", "a1", "nodeSelector"),
     "own pods overfill": (mine(5), [], "a1 a1", "a1 a2", "8 cpu free, not 10"),
     "residents count": (mine(5), on("a1", template(4)), "a1", "a2", "4 cpu free, not 5"),

@@ -53,6 +53,19 @@ def test_each_dialect_enrols_a_pod(marks):
     assert admit_member(made, POLICY) == made == admit(made, POLICY, old=made)
 
 
+def test_kubernetes_pod_group_moves_to_an_annotation_and_stays_there_when_applied_again():
+    named = {"schedulingGroup": {"podGroupName": "g"}}
+    made = admit_member(member("p", labels={}, **named), POLICY)
+    assert (group_of(made), made["metadata"]["annotations"][keys.POD_GROUP]) == ("g", "g")
+    assert "schedulingGroup" not in made["spec"]
+    assert admit_member(made, POLICY) == made == admit(merged(made, {"spec": named}), POLICY, old=made)
+
+
+def test_a_pod_that_no_queue_takes_keeps_kubernetes_pod_group():
+    made = admit_member(member("p", labels={}, schedulingGroup={"podGroupName": "g"}))
+    assert group_of(made) is None and made["spec"]["schedulingGroup"] == {"podGroupName": "g"}
+
+
 def test_names_that_are_no_label_values_stay_apart():
     names = ["a" * 100, "a" * 101, "A.b", "a-b", "_"]
     made = [member("p", annotations=OWN | {keys.GROUP_LABEL: name}) for name in names]

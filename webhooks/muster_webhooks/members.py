@@ -1,7 +1,7 @@
 """Pods of a group that Muster queues itself: they wait for the controller, and Kueue leaves them alone."""
 
 from muster.api import keys
-from muster.classify.groups import named_role
+from muster.classify.groups import named_role, scheduling_group_of
 from muster.model.fields import Json
 from muster.model.kinds import Path
 from muster_webhooks.draft import ANNOTATIONS, LABELS, Draft, lookup
@@ -9,6 +9,7 @@ from muster_webhooks.holding import role_hash
 
 MEMBER_OF: Path = (*LABELS, keys.MEMBER_OF)
 _GATES: Path = ("spec", "schedulingGates")
+_SCHEDULING_GROUP: Path = ("spec", "schedulingGroup")
 _ROLE: Path = (*ANNOTATIONS, keys.KUEUE_ROLE_HASH)
 _KUEUE_GATES = (keys.KUEUE_GATE, "kueue.x-k8s.io/topology")
 
@@ -16,6 +17,10 @@ _KUEUE_GATES = (keys.KUEUE_GATE, "kueue.x-k8s.io/topology")
 def enrol(draft: Draft, group: str) -> None:
     """On creation. Only the controller says under which Workload a pod runs."""
     draft.put(MEMBER_OF, group)
+    # kube-scheduler binds no pod of a PodGroup while another has a gate, as an extra may have for ever.
+    if name := scheduling_group_of(draft.root):
+        draft.put((*ANNOTATIONS, keys.POD_GROUP), name)
+        draft.remove(_SCHEDULING_GROUP)
     for path in (
         (*LABELS, keys.KUEUE_PODSET),
         (*LABELS, keys.PIN_LABEL),
@@ -46,6 +51,8 @@ def keep(draft: Draft, old: Json) -> None:
     if not lookup(old, MEMBER_OF):
         draft.remove(MEMBER_OF)
         return
-    for path in (MEMBER_OF, _ROLE, (*ANNOTATIONS, keys.KUEUE_WORKLOAD)):
+    if not lookup(old, _SCHEDULING_GROUP):  # it cannot be added, and the pod's manifest may be applied again
+        draft.remove(_SCHEDULING_GROUP)
+    for path in (MEMBER_OF, _ROLE, (*ANNOTATIONS, keys.KUEUE_WORKLOAD), (*ANNOTATIONS, keys.POD_GROUP)):
         if value := lookup(old, path):
             draft.put(path, value)

@@ -71,7 +71,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [get, list, watch]
   # Following orders for nodes. They are written under the Role below.

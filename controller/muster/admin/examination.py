@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from muster.admin.decisions.findings import Evidence, Probe
-from muster.admin.decisions.installation import OLD_KUEUE_API_VERSION, namespace_of
+from muster.admin.decisions.installation import OLD_KUEUE_API_VERSION, SERVER_VERSION, namespace_of
 from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
 from muster.admin.decisions.steering import config_map_of, needed_rights
 from muster.admin.decisions.wiring import NAMED_BY_RULES, has_opted_in
@@ -46,6 +46,7 @@ async def examine(client: Client) -> Evidence:
     await _review_rights(client, namespace, seen)
     for api_version in _API_VERSIONS:
         await _discover(client, api_version, seen)
+    await _read_version(client, seen)
     return Evidence(seen, now, namespace, await _probe(client, seen))
 
 
@@ -70,6 +71,13 @@ async def _discover(client: Client, api_version: str, seen: ClusterObjects) -> N
             seen.objects[api_version] = []
         else:
             seen.unread[api_version] = error.message
+
+
+async def _read_version(client: Client, seen: ClusterObjects) -> None:
+    try:
+        seen.objects[SERVER_VERSION] = [Fields(await client.server_version())]
+    except ApiError as error:
+        seen.unread[SERVER_VERSION] = error.message
 
 
 async def _probe(client: Client, seen: ClusterObjects) -> Probe:

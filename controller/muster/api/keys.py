@@ -36,6 +36,7 @@ DO_NOT_EVICT = "muster.dev/do-not-evict"
 MOVABLE = "muster.dev/movable"
 GROUP_LABEL = "muster.dev/group"
 MIN_AVAILABLE = "muster.dev/min-available"
+POD_GROUP = "muster.dev/pod-group"  # the webhook moves a group's spec.schedulingGroup here
 MIN_EXECUTORS = "muster.dev/min-executors"
 EXECUTOR_REQUESTS = "muster.dev/executor-requests"
 

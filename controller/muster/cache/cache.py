@@ -71,6 +71,7 @@ class Cache(Snapshot):
         "Topology": True,
         "JobSet": True,
         "SparkApplication": True,
+        "KubernetesPodGroup": True,
         "NodeResourceTopology": True,
         **dict.fromkeys(inventory.KINDS, True),
     }
@@ -86,6 +87,7 @@ class Cache(Snapshot):
         "PodDisruptionBudget",
         "JobSet",
         "SparkApplication",
+        "KubernetesPodGroup",
         "Refusal",
     )
 

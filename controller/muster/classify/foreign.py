@@ -109,10 +109,27 @@ def check_pod_group(pod_group: Fields, pod: Fields) -> None:
     topology = pod_group["spec"]["networkTopology"]
     if topology and topology.text("mode", "hard") == "hard" and not _has_topology(pod):
         raise topology.error("", _message(_Marker("Volcano", _DOMAIN)))
+    _check_kubernetes_rules(pod_group["spec"], pod)
     for key in MARKERS:
         notes = pod_group["metadata"]["annotations"]
         if _requires(notes, key) and not MARKERS[key].request.is_restated(pod):
             raise notes.error(key, _message(MARKERS[key]))
+
+
+def _check_kubernetes_rules(spec: Fields, pod: Fields) -> None:
+    """kube-scheduler does not know of the PodGroup of a pod that Muster queues itself."""
+    level = pod["metadata"]["annotations"].text(keys.GANG_REQUIRED_TOPOLOGY)
+    for constraint in spec["schedulingConstraints"].each("topology"):
+        if (key := constraint.text("key")) != level:
+            raise constraint.error("key", f"annotate its pods with {keys.GANG_REQUIRED_TOPOLOGY}={key} too")
+    if spec.each("resourceClaims"):
+        raise spec.error(
+            "resourceClaims", "its pods would not share these; name one ResourceClaim in each pod"
+        )
+    if spec.text("parentCompositePodGroupName"):
+        raise spec.error(
+            "parentCompositePodGroupName", "its groups would start one by one; make them one PodGroup"
+        )
 
 
 def _unhonoured(obj: Json, redirected: Collection[str]) -> Iterator[tuple[str, InputError]]:

@@ -14,6 +14,7 @@ from muster.model.resources import Defaults, is_accelerator, read_demand
 # Labels or annotations that put a pod in a group.
 GROUP_MARKERS = (
     keys.GROUP_LABEL,
+    keys.POD_GROUP,
     keys.KUEUE_POD_GROUP,
     "scheduling.x-k8s.io/pod-group",
     "pod-group.scheduling.sigs.k8s.io",
@@ -89,7 +90,7 @@ def _job(subject: Subject) -> Inference[bool]:
     if subject.pod_count < 2:
         return _ONE_POD
     job = subject.spec["jobTemplate"]["spec"] if subject.kind == "CronJob.batch" else subject.spec
-    if job["scheduling"]["policy"].raw.get("gang") is not None:
+    if job["scheduling"]["schedulingPolicy"].raw.get("gang") is not None:
         return Inference(True, "it declares a gang scheduling policy")
     if job.text("completionMode") == "Indexed" and "subdomain" in job["template"]["spec"]:
         return Inference(True, "its indexed pods reach each other through a subdomain")

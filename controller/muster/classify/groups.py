@@ -16,7 +16,7 @@ from muster.model.kinds.spark import JVM_OVERHEAD
 from muster.model.shape import read_shape
 
 DRIVER, EXECUTOR = "driver", "executor"
-COSCHEDULING, VOLCANO = "PodGroup", "VolcanoPodGroup"
+COSCHEDULING, VOLCANO, KUBERNETES = "PodGroup", "VolcanoPodGroup", "KubernetesPodGroup"
 DEFAULT_SCHEDULER = "default-scheduler"
 MOST_ROLES = 8  # podSets in the oldest Kueue that Muster supports
 _WORKLOAD_BYTES = 1_530_000  # etcd takes 1.5 MiB, and the status needs the rest
@@ -31,6 +31,7 @@ _NAMES = {
     "scheduling.x-k8s.io/pod-group": COSCHEDULING,
     "scheduling.k8s.io/group-name": VOLCANO,
     "scheduling.volcano.sh/group-name": VOLCANO,
+    keys.POD_GROUP: KUBERNETES,
 }
 _VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 _MINIMUMS = (
@@ -70,6 +71,19 @@ class Declaration:
     task_groups: tuple[Promise, ...] = ()
     executors: int | None = None
     executor_requests: Resources = field(default_factory=Resources)
+
+
+def scheduling_group_of(pod: Fields) -> str:
+    """The PodGroup of Kubernetes' own that a pod or template names in its spec."""
+    return pod["spec"]["schedulingGroup"].text("podGroupName")
+
+
+def declaring_metadata(pod: Fields) -> Fields:
+    """The metadata of a pod or template, with what its spec says of its group, as the webhook will put it."""
+    metadata = pod["metadata"]
+    if not (name := scheduling_group_of(pod)):
+        return metadata
+    return Fields({**metadata.raw, "annotations": {**metadata["annotations"].raw, keys.POD_GROUP: name}})
 
 
 def group_of(metadata: Fields) -> str:

@@ -26,7 +26,13 @@ from muster.model.wishes import (
     required_topology,
 )
 
-_GROUP_KEYS = (keys.GROUP_LABEL, keys.MIN_AVAILABLE, keys.MIN_EXECUTORS, keys.EXECUTOR_REQUESTS)
+_GROUP_KEYS = (
+    keys.GROUP_LABEL,
+    keys.POD_GROUP,
+    keys.MIN_AVAILABLE,
+    keys.MIN_EXECUTORS,
+    keys.EXECUTOR_REQUESTS,
+)
 _OF_PODS = (*TOPOLOGY_KEYS, keys.DO_NOT_EVICT, keys.MOVABLE, *_GROUP_KEYS)
 _OF_ONE_POD_SET = KUEUE_SPELLING.keys() - {keys.UNCONSTRAINED_TOPOLOGY, keys.PODSET_GROUP}
 _FOR_ALL_POD_SETS = {

@@ -59,6 +59,7 @@ _READERS: dict[str, Callable[[Fields, str], object]] = {
     keys.DO_NOT_EVICT: _flag,
     keys.MOVABLE: _flag,
     keys.GROUP_LABEL: Fields.text,
+    keys.POD_GROUP: Fields.text,
     keys.MIN_AVAILABLE: partial(read_count, least=1),
     keys.MIN_EXECUTORS: partial(read_count, least=0),
     keys.EXECUTOR_REQUESTS: read_executor_requests,

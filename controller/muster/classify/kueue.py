@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from muster.api import keys
-from muster.classify.groups import group_of
+from muster.classify.groups import declaring_metadata, group_of
 from muster.classify.subject import Subject, owner_kind, short
 from muster.model.fields import Fields
 from muster.model.kinds import Kind, Path, kind_of
@@ -119,7 +119,7 @@ def is_marked_by_kueue(metadata: Fields) -> bool:
 def own_group(root: Fields) -> str:
     """The group in which Muster itself would queue this object, if it is a pod that Kueue has no part in."""
     metadata = root["metadata"]
-    if kind_of(root.raw) != "Pod" or not (group := group_of(metadata)):
+    if kind_of(root.raw) != "Pod" or not (group := group_of(declaring_metadata(root))):
         return ""
     labels, owner = metadata["labels"], owner_kind(metadata)
     admitted = keys.KUEUE_PODSET in labels and (owner or SPARK_OPERATOR in labels)

@@ -10,7 +10,14 @@ from muster.classify.classifier import Classification
 from muster.classify.directory import Directory
 from muster.classify.foreign import scheduler_of
 from muster.classify.gangs import group_marker
-from muster.classify.groups import DEFAULT_SCHEDULER, EXECUTOR, declaration_of, group_of, spark_role
+from muster.classify.groups import (
+    DEFAULT_SCHEDULER,
+    EXECUTOR,
+    declaration_of,
+    declaring_metadata,
+    group_of,
+    spark_role,
+)
 from muster.classify.kueue import INTEGRATIONS, POD_MAKERS, is_child, is_suspended, own_group
 from muster.classify.matching import Matched, match
 from muster.classify.owners import REPLICA_SETS
@@ -129,7 +136,7 @@ def _count_pod(found: Route, pod: Subject, submitted: Subject, namespace: str, d
     foreign = _foreign_scheduler(pod.root, found.settings) if group else ""
     if group and not foreign:
         try:
-            declaration_of(pod.metadata)
+            declaration_of(declaring_metadata(pod.root))
         except InputError as error:
             raise _Uncountable(str(error)) from None
         return replace(found, queue=queue, group=group)
@@ -178,7 +185,7 @@ def _count_object(
 
 
 def _per_replica_topology(deployment: Subject) -> str:
-    is_several = deployment.pod_count > 1 and not group_of(deployment.pods[0]["metadata"])
+    is_several = deployment.pod_count > 1 and not group_of(declaring_metadata(deployment.pods[0]))
     return obstacles.required_topology(deployment) if is_several else ""
 
 
@@ -192,7 +199,7 @@ def _is_gang(stateful_set: Subject, settings: Settings, *, is_named: bool) -> bo
 
 
 def _pod_by_pod(found: Route, subject: Subject, directory: Directory) -> Route:
-    in_groups = [pod for pod in subject.pods if group_of(pod["metadata"])]
+    in_groups = [pod for pod in subject.pods if group_of(declaring_metadata(pod))]
     by_rule = found.settings.topology and found.settings.topology.required
     if by_rule and not (in_groups or subject.kind in POD_MAKERS or found.classification.framework == "spark"):
         raise _Uncountable(f"they would not keep to {by_rule}, which rule {found.rule} requires")

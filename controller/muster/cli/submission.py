@@ -8,7 +8,7 @@ from muster.api import keys
 from muster.cache.cache import Cache
 from muster.classify import foreign, job_keys
 from muster.classify.directory import CLAIM_KINDS, Directory, Key
-from muster.classify.groups import declaration_of, group_of
+from muster.classify.groups import declaration_of, declaring_metadata, group_of
 from muster.classify.known import KINDS
 from muster.classify.kueue import KueueScope, is_child, own_group
 from muster.classify.owners import REPLICA_SETS
@@ -77,7 +77,7 @@ def _submitted(body: Json, directory: Directory) -> tuple[Json, list[str]]:
     if (
         draft.kind in _REPLICATED
         and not is_queued_whole
-        and group_of(draft.root["spec"]["template"]["metadata"])
+        and group_of(declaring_metadata(draft.root["spec"]["template"]))
     ):
         _enrol_template(draft, namespace, found.queue, directory)
     elif found.pod_by_pod and found.classification.framework != "spark":  # Spark's pods form a group
@@ -94,7 +94,7 @@ def _routed(
     if directory.policies:
         apply_route(draft, found)
     if group := found.group or ("" if directory.policies or found.queue else own_group(draft.root)):
-        declaration_of(draft.root["metadata"])
+        declaration_of(declaring_metadata(draft.root))
         members.enrol(draft, group)
         members.settle(draft)
     return found
@@ -112,7 +112,7 @@ def _enrol_template(draft: Draft, namespace: str, queue: str, directory: Directo
 
 
 def _mark_pod_by_pod(draft: Draft) -> None:
-    if not any(group_of(template.template["metadata"]) for template in templates_of(draft.obj)):
+    if not any(group_of(declaring_metadata(template.template)) for template in templates_of(draft.obj)):
         draft.put((*ANNOTATIONS, keys.KUEUE_SUSPENDING_PARENT), keys.POD_BY_POD)
 
 

@@ -87,6 +87,9 @@ class Client:
     async def get(self, resource: Resource, name: str, namespace: str = "") -> Object:
         return await self._call("GET", resource.path(namespace, name))
 
+    async def server_version(self) -> Object:
+        return await self._call("GET", "/version")
+
     async def create(self, resource: Resource, obj: Json) -> Object:
         return await self._call("POST", resource.path(obj["metadata"].get("namespace", "")), obj)
 

@@ -57,3 +57,4 @@ QUEUE_POLICIES = Resource(keys.API_VERSION, "QueuePolicy", "queuepolicies", Fals
 
 BY_KIND = {value.kind: value for value in list(globals().values()) if isinstance(value, Resource)}
 BY_KIND["VolcanoPodGroup"] = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", True)
+BY_KIND["KubernetesPodGroup"] = Resource("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", True)

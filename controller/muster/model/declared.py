@@ -54,7 +54,14 @@ def _metadata(**more: Mark) -> Field:
 
 def _container(**more: Mark) -> Field:
     ports = _of("containerPort hostPort hostIP protocol")
-    return _of("name restartPolicy", resources=_RESOURCES, ports=ports, **more)
+    return _of(
+        "name restartPolicy",
+        resources=_RESOURCES,
+        ports=ports,
+        restartPolicyRules=_of("action", UNTIL_BOUND),
+        volumeMounts=_of("bindMountOptions", UNTIL_BOUND),
+        **more,
+    )
 
 
 def _pod_spec(container: Field) -> Field:
@@ -68,6 +75,9 @@ def _pod_spec(container: Field) -> Field:
         runtimeClassName=UNTIL_BOUND,
         schedulerName=UNTIL_BOUND,
         schedulingGates=UNTIL_BOUND,
+        schedulingGroup=UNTIL_BOUND,
+        workloadRef=UNTIL_BOUND,
+        hostUsers=UNTIL_BOUND,
         resources=_RESOURCES,
         resourceClaims=_of("name resourceClaimName resourceClaimTemplateName"),
         containers=container,
@@ -122,12 +132,20 @@ _DEVICE_CLAIM = _of(
 )
 _DEVICE = "attributes capacity nodeName taints allowMultipleAllocations consumesCounters"
 _ALLOCATED = _of("request driver pool device adminAccess shareID consumedCapacity")
-_POD_GROUP = _kind(spec=_of("minMember minTaskMember minResources", networkTopology=_of("mode")))
+_POD_GROUP = _kind(
+    spec=_of(
+        "minMember minTaskMember minResources "
+        "schedulingPolicy schedulingConstraints resourceClaims parentCompositePodGroupName",
+        networkTopology=_of("mode"),
+    )
+)
 
 DECLARED = {
     "Node": _kind(
         spec=_of("taints unschedulable"),
-        status=_of("allocatable capacity", conditions=_of("type status reason lastTransitionTime")),
+        status=_of(
+            "allocatable capacity declaredFeatures", conditions=_of("type status reason lastTransitionTime")
+        ),
     ),
     "Pod": _kind(
         metadata=_metadata(finalizers=UNTIL_BOUND),
@@ -235,6 +253,7 @@ DECLARED = {
     ),
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
+    "KubernetesPodGroup": _POD_GROUP,
     "Placement": _kind("spec"),
     "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from muster.model.features import declared_features
 from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap, Labels, Resources
 from muster.model.resources import PODS
@@ -18,6 +19,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    features: tuple[str, ...] = ()
 
     @property
     def usable(self) -> bool:
@@ -41,4 +43,5 @@ def read_node(node: Fields) -> Node:
         taints=read_taints(spec, "taints"),
         ready=all(value.lower() == "true" for value in ready),
         cordoned=spec.flag("unschedulable") or "deletionTimestamp" in metadata,
+        features=declared_features(status),
     )

@@ -1,6 +1,7 @@
 """A PlacementPolicy's node shapes, as nodes."""
 
 from muster.api.placement_policy import PlacementPolicySpec
+from muster.model.features import FEATURES
 from muster.model.fields import Fields
 from muster.model.node import Node, read_node
 
@@ -21,7 +22,7 @@ def node_shapes(policy: PlacementPolicySpec) -> tuple[Node, ...]:
                 {
                     "metadata": {"name": shape.name, "labels": shape.labels},
                     "spec": {"taints": [taint.to_json() for taint in shape.taints]},
-                    "status": {"allocatable": shape.allocatable},
+                    "status": {"allocatable": shape.allocatable, "declaredFeatures": list(FEATURES)},
                 }
             )
         )

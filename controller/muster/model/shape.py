@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from muster.model.dra.claims import ClaimSource, DeviceClaims, read_claim_sources
+from muster.model.features import needed_features
 from muster.model.fields import Fields
 from muster.model.frozen import FrozenMap, Labels, Resources
 from muster.model.podrules import (
@@ -37,6 +38,7 @@ class PodShape:
     node_selector: Labels = field(default_factory=Labels)
     node_affinity: tuple[NodeRule, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()  # those that its node must declare
     ports: tuple[HostPort, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
@@ -118,6 +120,7 @@ def read_shape(
         node_selector=spec.labels("nodeSelector"),
         node_affinity=read_node_rule(nodes, REQUIRED, "its required node affinity"),
         tolerations=read_tolerations(spec),
+        features=needed_features(spec),
         ports=read_ports(spec),
         affinity=tuple(read_pod_term(term, namespace, labels) for term in near.each(REQUIRED)),
         anti_affinity=tuple(read_pod_term(term, namespace, labels) for term in apart.each(REQUIRED)),

@@ -11,7 +11,7 @@ from muster.api.placement import PlacementSpec
 from muster.cache.cache import Cache, has_ended, pod_key
 from muster.cache.writes import Key
 from muster.classify import classify
-from muster.classify.groups import COSCHEDULING, VOLCANO
+from muster.classify.groups import COSCHEDULING, KUBERNETES, VOLCANO
 from muster.core.cycle import KINDS, Core
 from muster.core.events import Changed
 from muster.model.catalog import Catalog
@@ -30,7 +30,11 @@ from muster.workload.reports import LogRecord
 
 WORKLOAD = "Workload.kueue.x-k8s.io"
 KUEUE_CONFIGURATION = "Configuration.config.kueue.x-k8s.io"
-_FOR_GROUPS = {"PodGroup.scheduling.x-k8s.io": COSCHEDULING, "PodGroup.scheduling.volcano.sh": VOLCANO}
+_FOR_GROUPS = {
+    "PodGroup.scheduling.x-k8s.io": COSCHEDULING,
+    "PodGroup.scheduling.volcano.sh": VOLCANO,
+    "PodGroup.scheduling.k8s.io": KUBERNETES,
+}
 _SPELLINGS = {kind.lower(): kind for kind in (*Cache.KINDS, "Workload", "Job", "Deployment", "StatefulSet")}
 _TENANTS_KINDS = (*Cache.NAMESPACED, "Workload", "Placement")
 ANY_FLAVOR = "(any)"

@@ -8,8 +8,10 @@ from muster.api import keys
 from muster.classify.executors import overhead_factor_of
 from muster.classify.foreign import check_pod_group
 from muster.classify.groups import (
+    COSCHEDULING,
     DRIVER,
     EXECUTOR,
+    KUBERNETES,
     MOST_ROLES,
     VOLCANO,
     Declaration,
@@ -24,6 +26,7 @@ from muster.model.frozen import Resources
 from muster.model.quantity import format_amount
 from muster.podgroups.pods import GroupPod, hard_requests
 
+_DIALECTS = {COSCHEDULING: "coscheduling", VOLCANO: "Volcano", KUBERNETES: "scheduling.k8s.io/v1beta1"}
 _COMPUTE = ("cpu", "memory")
 _INHERITED = ("priorityClassName", "runtimeClassName", "overhead")
 _OF_THE_GANG = (keys.GANG_REQUIRED_TOPOLOGY, keys.GANG_PREFERRED_TOPOLOGY, keys.DO_NOT_EVICT)
@@ -62,7 +65,7 @@ def minimum_of(waiting: Sequence[GroupPod], running: int, catalog: Catalog) -> l
     if declared.pod_group is None:
         raise Incomplete("none of its pods has the annotation yunikorn.apache.org/task-groups")
     spec = _pod_group(first, declared.pod_group, catalog)
-    least = spec.integer("minMember") or 1
+    least = _least(spec) or 1
     tasks = {str(name): spec["minTaskMember"].integer(name) for name in spec["minTaskMember"].raw}
     # Volcano too ignores those that add up to more. Of pods that run, the tasks are not known here.
     is_binding = sum(tasks.values()) <= least and not running
@@ -164,7 +167,7 @@ def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> lis
         spec = _pod_group(driver, declared.pod_group, catalog)
         total = spec.resources("minResources")
         rest = {name: left for name in total if (left := total[name] - driver.requests.get(name, 0)) > 0}
-        count = max(spec.integer("minMember") - 1, 0)
+        count = max(_least(spec) - 1, 0)
         if count:
             size |= {name: left // count for name, left in rest.items() if name != "pods"}
             size |= declared.executor_requests
@@ -188,10 +191,14 @@ def _check_pod_group(pod: GroupPod, catalog: Catalog) -> None:
             raise error.within(f"PodGroup {reference[1]}") from None
 
 
+def _least(spec: Fields) -> int:
+    """A PodGroup's minimum in any dialect, or 0."""
+    return spec.integer("minMember") or spec["schedulingPolicy"]["gang"].integer("minCount")
+
+
 def _pod_group(pod: GroupPod, reference: tuple[str, str], catalog: Catalog) -> Fields:
     kind, name = reference
     found = catalog.get(kind, name, pod.key[0])
     if found is None:
-        owner = "Volcano" if kind == VOLCANO else "coscheduling"
-        raise Incomplete(f"the {owner} PodGroup {name} does not exist")
+        raise Incomplete(f"the {_DIALECTS[kind]} PodGroup {name} does not exist")
     return found["spec"]

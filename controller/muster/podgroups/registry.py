@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from muster.cache.writes import Key, Verb, Write
-from muster.classify.groups import COSCHEDULING, DRIVER, VOLCANO
+from muster.classify.groups import COSCHEDULING, DRIVER, KUBERNETES, VOLCANO
 from muster.gangs.groups import group_named_by
 from muster.model.catalog import Catalog
 from muster.model.fields import Fields, Json
@@ -17,8 +17,13 @@ from muster.workload.state import ClusterState
 
 
 class Groups:
-    KINDS: ClassVar[dict[str, bool]] = {PRIORITY_CLASS: False, COSCHEDULING: True, VOLCANO: True}
-    """The kinds that only groups need, and for each whether a cluster may lack it."""
+    KINDS: ClassVar[dict[str, bool]] = {
+        PRIORITY_CLASS: False,
+        COSCHEDULING: True,
+        VOLCANO: True,
+        KUBERNETES: True,
+    }
+    """The kinds that groups need, and for each whether a cluster may lack it."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state

@@ -111,6 +111,9 @@ class _Verifier:
                 yield f"node {node.name} does not match {rule.source}"
         for taint in untolerated(node.taints, shape.tolerations):
             yield f"{kind.name} does not tolerate {taint} on node {node.name}"
+        for feature in shape.features:
+            if feature not in node.features:
+                yield f"node {node.name} does not declare the feature {feature}"
 
     def _room(self, node: Node, pods: list[tuple[PodShape, int]]) -> Iterator[str]:
         present = [pod.shape for pod in self._node_pods.on(node.name)]

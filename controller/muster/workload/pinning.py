@@ -15,7 +15,7 @@ from muster.gangs.unpinned import is_left_unpinned
 from muster.model.fields import Fields
 from muster.model.gang import Slot
 from muster.model.plan import Plan
-from muster.workload import lost_pods
+from muster.workload import lost_pods, scheduling_groups
 from muster.workload.decision import Decision
 from muster.workload.info import PlanProblem
 from muster.workload.open_slots import SEARCHING, NoRepair, OpenSlots, Slots
@@ -51,9 +51,12 @@ class Pinning:
         stuck, troubles = self._watch_pinned(), self._troubles
         # The group's gate cannot be put back, so it is lifted only on a fresh finding that there is room.
         is_entering = troubles.of_group and bool(self._cache.pods.queued_for(self._workload))
-        is_held_up = bool(stuck) and not troubles.goes_on_in_part()
+        as_one = scheduling_groups.are_scheduled_as_one(self._slots.waiting().values())
+        is_held_up = bool(stuck) and not (as_one or troubles.goes_on_in_part())
         may_pin = not (is_held_up or self._is_short() or self._decision.info.verdict)
-        wave = self._next_wave(stuck) if may_pin else {}
+        wave: dict[Slot, ManagedPod] = {}
+        if may_pin:
+            wave = self._with_volumes(self._slots.waiting()) if as_one else self._next_wave(stuck)
         is_early = may_pin and lost_pods.awaits_replacement(self._decision, self._assumed, self._pods)
         if wave or is_entering or is_early:
             self._place(wave)
@@ -248,7 +251,14 @@ class Pinning:
         self._open.book_real_sizes()
         if pods and write_for(decision.state, decision.info)[1]:
             self._troubles.report(self._is_refused(("Placement", key), pods.values()), NOT_STORED)
-        elif key not in decision.state.obstructed:
+        elif key in decision.state.obstructed:
+            return
+        elif scheduling_groups.could_refuse_pins(self._cache, self._assumed, pods.values()):
+            decision.after_placement += [
+                scheduling_groups.release_unpinned(self._cache, pod, self._assumed.plan.node(slot))
+                for slot, pod in pods.items()
+            ]
+        else:
             unpinned = {pod_set.name for pod_set in self._assumed.spec.pod_sets if is_left_unpinned(pod_set)}
             for slot, pod in pods.items():
                 is_left = slot[0] in unpinned and not required.needs_pin(pod.raw)

@@ -9,6 +9,7 @@ from muster.admin.decisions.snapshot import Unknown
 Check = Callable[[Evidence], Iterator[Finding]]
 
 CHECKS: dict[str, Check] = {
+    "kubernetes": installation.kubernetes,
     "kueue": installation.kueue,
     "kueue-config": steering.kueue_config,
     "crds": installation.crds,

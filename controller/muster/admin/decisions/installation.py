@@ -18,8 +18,10 @@ from muster.api import keys
 from muster.model.fields import Fields
 
 OLD_KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta1"
+SERVER_VERSION = "version"
 
 _PLURALS = {"placements", "placementpolicies", "queuepolicies", "refusals"}
+_TESTED_KUBERNETES = ((1, 34), (1, 37))
 _TESTED_KUEUE = {(0, 17): "v0.17.8", (0, 19): "v0.19.2"}
 _OLDEST_KUEUE = min(_TESTED_KUEUE)
 _WANTED_KUEUE = "Kueue v{}.{} or newer".format(*_OLDEST_KUEUE)
@@ -36,6 +38,22 @@ def namespace_of(seen: ClusterObjects) -> str:
         for entry in (entry for webhook in seen.our_webhooks() for entry in webhook.each("webhooks")):
             return entry["clientConfig"]["service"].text("namespace", USUAL_NAMESPACE)
     return USUAL_NAMESPACE
+
+
+def kubernetes(evidence: Evidence) -> Iterator[Finding]:
+    for server in evidence.seen.all(SERVER_VERSION):
+        release = server.text("gitVersion")
+        if not (found := re.match(r"v?(\d+)\.(\d+)", release)):
+            raise Unknown(f"the API server gives its version as {release!r}")
+        if (int(found[1]), int(found[2])) in _TESTED_KUBERNETES:
+            yield Finding(Status.OK, f"Kubernetes {release} is running")
+        else:
+            problem = f"Kubernetes {release} is untested, and Muster foresees what kube-scheduler will accept"
+            tested = " or ".join(f"{major}.{minor}" for major, minor in _TESTED_KUBERNETES)
+            upstream = re.split(r"[-+]", release)[0]  # without a vendor's suffix
+            yield Finding(
+                Status.WARNING, problem, f"Run `make compat KUBERNETES_VERSION={upstream}`, or use {tested}."
+            )
 
 
 def kueue(evidence: Evidence) -> Iterator[Finding]:

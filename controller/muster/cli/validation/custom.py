@@ -196,6 +196,7 @@ KINDS: dict[Kind, Schema] = {
     "CronJob.batch.volcano.sh": _object(spec=_outline(jobTemplate=_outline("metadata", spec=_VOLCANO_JOB))),
     "ScaledJob.keda.sh": _object(spec=_outline(jobTargetRef=model("v1_job_spec"))),
     "PodGroup.scheduling.x-k8s.io": _object(spec=_outline("minMember minResources")),
+    "PodGroup.scheduling.k8s.io": _object(spec=_outline("schedulingPolicy schedulingConstraints")),
     "PodGroup.scheduling.volcano.sh": _object(
         spec=_outline("minMember minTaskMember minResources priorityClassName networkTopology")
     ),

@@ -57,6 +57,10 @@ def label(cluster: Cluster, key: str) -> Column[str]:
     return column(cluster, ("label", key), lambda node: node.labels.get(key))
 
 
+def declaring(cluster: Cluster, feature: str) -> Mask:
+    return flags(cluster, f"declares {feature}", lambda node: feature in node.features)
+
+
 def taints(cluster: Cluster) -> Column[tuple[Taint, ...]]:
     return column(cluster, "taints", lambda node: node.taints)
 

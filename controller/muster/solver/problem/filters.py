@@ -22,6 +22,8 @@ def node_filters(cluster: Cluster, shape: PodShape) -> Iterator[tuple[str, Mask]
     for rule in shape.own_rules + shape.volume_rules:
         yield f"do not match {rule.source}", columns.matching_rule(cluster, rule)
     yield TAINTED, columns.tolerated(cluster, shape.tolerations)
+    for feature in shape.features:
+        yield f"do not declare the feature {feature}", columns.declaring(cluster, feature)
     for port in shape.ports:
         users = cluster.node_pods.using_port(port.port)
         free = np.ones(len(cluster.nodes), bool)
