@@ -100,6 +100,10 @@ OBJECTS = {
     "a probe makes no service": (job("j", running(readinessProbe={"tcpSocket": {"port": 1}})), "batch none"),
     "independent pods": (job("j", count=4), "batch none"),
     "pods that meet": (job("j", running(env=[{"name": "MASTER_ADDR"}]), 2), "batch none gang"),
+    "a gang policy": (
+        job("j", count=2, spec={"scheduling": {"schedulingPolicy": {"gang": {}}}}),
+        "batch none gang",
+    ),
     "topology": (job("j", template(annotations=RACK), 2), "batch none gang"),
     "replicas are no gang": (deployment("d", template(annotations=RACK), 2), "service none"),
     "a script": (job("j", running(command=["sh", "-c", "cd x\ntorchrun a.py"])), "batch pytorch"),
