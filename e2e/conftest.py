@@ -91,6 +91,6 @@ def pytest_runtest_makereport(item, call):
 
 def describe(world):
     try:
-        return world.site.kubectl("get", "workloads,pods,events", "-o=wide", f"--namespace={world.namespace}")
+        return world.site.kubectl("get", "kwl,pods,events", "-o=wide", f"--namespace={world.namespace}")
     except SetupError as error:
         return str(error)

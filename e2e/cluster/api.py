@@ -10,6 +10,7 @@ import requests
 import yaml
 
 from e2e.cluster.steps import wait_for
+from muster.api import keys
 
 Json = dict[str, Any]
 Objects = list[Json]
@@ -163,7 +164,7 @@ class Api:
         return self._resources[kind]
 
     def _discover(self) -> dict[str, _Resource]:
-        """The server lists groups and versions best first, so the first of a kind wins."""
+        """The server lists the best groups and versions first, and those win. But a Workload is Kueue's."""
         found: dict[str, _Resource] = {}
         for root in ("/api", "/apis"):
             for group in self._json("GET", root, headers={"Accept": _DISCOVERY})["items"]:
@@ -172,6 +173,8 @@ class Api:
                     for entry in version.get("resources", []):
                         resource = _Resource(api_version, entry["resource"], entry["scope"] == "Namespaced")
                         found.setdefault(entry.get("responseKind", {}).get("kind", ""), resource)
+                        if api_version == keys.KUEUE_API_VERSION and resource.plural == "workloads":
+                            found["Workload"] = resource
         self._resources = found
         return found
 

@@ -198,7 +198,7 @@ def member(**fields):
         "rejected": (
             [with_status(check=("Rejected", "Rejected: too late"), active=False)],
             "Deactivated",
-            "Rejected: too late. Create the job again, or: kubectl patch workload -n default w",
+            "Rejected: too late. Create the job again, or: kubectl patch kwl -n default w",
         ),
         "another check": (
             [with_status(check=("Pending", "booting"))],
@@ -287,7 +287,7 @@ def test_a_parked_job_is_told_why_it_waits_and_how_to_pause_it(explain, objects,
     text = " ".join(told["why"])
     assert (told["state"], told["parked"]) == (state, True)
     assert why in text and unblock in told["unblock"][0], told
-    assert f"kubectl label workload -n default w {keys.PARKED}-" in text
+    assert f"kubectl label kwl -n default w {keys.PARKED}-" in text
     assert "It has quota" not in text and "returns to the queue at" not in text and "quota aside" not in text
 
 

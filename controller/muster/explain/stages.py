@@ -85,9 +85,7 @@ def _deactivated(workload: Workload) -> Chapter:
     if not rejections and may_be_parked(workload.raw):
         why.append("Somebody has paused it. Muster has not parked it, and will not resume it.")
     patch = """--type merge -p '{"spec":{"active":true}}'"""
-    again = (
-        f"Create the job again, or: kubectl patch workload -n {workload.namespace} {workload.name} {patch}"
-    )
+    again = f"Create the job again, or: kubectl patch kwl -n {workload.namespace} {workload.name} {patch}"
     return Chapter(workload.name, JobState.DEACTIVATED, why, [*advice.for_room(" ".join(rejections)), again])
 
 
@@ -112,7 +110,7 @@ def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) 
         _RETRIES if said else _UNANSWERED
     ]
     if not is_gated_slice(workload.raw):
-        pause = f"kubectl label workload -n {workload.namespace} {workload.name} {keys.PARKED}-"
+        pause = f"kubectl label kwl -n {workload.namespace} {workload.name} {keys.PARKED}-"
         chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
     return chapter
 
