@@ -71,6 +71,7 @@ class Cache(Snapshot):
         "Topology": True,
         "JobSet": True,
         "SparkApplication": True,
+        "KubernetesPodGroup": True,
         "NodeResourceTopology": True,
         "NodePool": True,
         **dict.fromkeys(inventory.KINDS, True),
@@ -87,6 +88,7 @@ class Cache(Snapshot):
         "PodDisruptionBudget",
         "JobSet",
         "SparkApplication",
+        "KubernetesPodGroup",
         "Refusal",
     )
 
