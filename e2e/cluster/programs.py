@@ -180,7 +180,7 @@ def _compile(program: GoProgram, folder: Path) -> None:
 def _compile_kubernetes(version: str, folder: Path) -> None:
     """With its own libraries. Those that its go.mod finds in ./staging are published as v0.MINOR.PATCH."""
     module = "k8s.io/kubernetes"
-    with _go(folder / "work") as go:
+    with scratch_module(folder / "work") as go:
         its_own = json.loads(go.run("mod", "edit", "-json", str(go.source(module, f"v{version}") / "go.mod")))
         staged = [each["Old"]["Path"] for each in its_own["Replace"]]
         published = "v0" + version.removeprefix("1")
