@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from muster.admin.decisions.findings import Evidence, Probe
 from muster.admin.decisions.installation import OLD_KUEUE_API_VERSION, namespace_of
+from muster.admin.decisions.operators import TRAINING_API_VERSION, runs_an_operator
 from muster.admin.decisions.snapshot import CONTROLLER, WEBHOOKS, ClusterObjects, Unknown, name_of
 from muster.admin.decisions.steering import config_map_of, needed_rights
 from muster.admin.decisions.wiring import NAMED_BY_RULES, has_opted_in
@@ -23,8 +24,9 @@ _SOURCES = {kind: Source(resources.BY_KIND[kind]) for kind in _KINDS} | {
     "Workload": Source(resources.WORKLOADS, label_selector=keys.PARKED),
     "KueueDeployment": Source(_DEPLOYMENTS, label_selector="app.kubernetes.io/name=kueue"),
     "MusterDeployment": Source(_DEPLOYMENTS, label_selector="app.kubernetes.io/name=muster"),
+    "OperatorDeployment": Source(_DEPLOYMENTS, keep=runs_an_operator),
 }
-_API_VERSIONS = (keys.API_VERSION, keys.KUEUE_API_VERSION, OLD_KUEUE_API_VERSION)
+_API_VERSIONS = (keys.API_VERSION, keys.KUEUE_API_VERSION, OLD_KUEUE_API_VERSION, TRAINING_API_VERSION)
 _NAMESPACES_TRIED = 3
 
 

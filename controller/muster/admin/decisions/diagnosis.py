@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from muster.admin.decisions import installation, steering, wiring
+from muster.admin.decisions import installation, operators, steering, wiring
 from muster.admin.decisions.findings import Evidence, Finding, Status
 from muster.admin.decisions.snapshot import Unknown
 
@@ -17,6 +17,7 @@ CHECKS: dict[str, Check] = {
     "webhook": installation.webhook,
     "webhook-order": installation.webhook_order,
     "parking": steering.parking,
+    "operators": operators.versions,
     "admission-checks": wiring.admission_checks,
     "queues": wiring.queues,
     "flavors": wiring.flavors,
