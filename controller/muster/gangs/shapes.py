@@ -56,6 +56,7 @@ class ShapeMaker:
         self._members = members
         self._owner = _owner_of(workload)
         self._details = _details(workload, snapshot)
+        self._first_indexes = {pod_set.name: pod_set.first_index for pod_set in workload.pod_sets}
         self._is_group = self._owner.kind == "LeaderWorkerSet"
         # Kueue leaves a LeaderWorkerSet's own annotations out of the templates, but its pods have them.
         self._member = next((pods[0] for pods in members.values() if pods), workload.pod_sets[0].template)
@@ -130,7 +131,9 @@ class ShapeMaker:
 
     def _labels(self, pod_set: WorkloadPodSet, group: int, index: int) -> dict[str, str]:
         priority = self._snapshot.pod_priority(pod_set.template["spec"])
-        at = operators.Position(self._workload.namespace, self._owner, pod_set.name, group, index, priority)
+        at = operators.Position(
+            self._workload.namespace, self._owner, pod_set.name, group, index, priority, self._first_indexes
+        )
         labels = operators.operator_labels(at) | self._shared | pod_set.template["metadata"].labels("labels")
         size = sum(pod_set.count for pod_set in self._workload.pod_sets)
         return labels | operators.subgroup_labels(labels, self._member, size) if self._is_group else labels

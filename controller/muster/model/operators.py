@@ -16,6 +16,7 @@ _JOBSET_LABELS_NODES = "alpha.jobset.sigs.k8s.io/node-selector"
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _KUBEFLOW = "training.kubeflow.org/"
 _KUBEFLOW_KINDS = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
+_LED_BY_A_WORKER = ("PyTorchJob", "TFJob", "JAXJob")  # unless they have a master
 _RAY_KINDS = ("RayCluster", "RayJob", "RayService")
 
 JOB_KEY = _JOBSET + "job-key"
@@ -37,6 +38,8 @@ class Position:
     group: int  # the child Job of a JobSet
     index: int
     priority: int
+    first_indexes: Mapping[str, int]
+    """By podSet of the job, the index that its first pod is labelled with."""
 
 
 def operator_labels(at: Position) -> dict[str, str]:
@@ -53,6 +56,8 @@ def operator_labels(at: Position) -> dict[str, str]:
             JOB_KEY: _digest(at.namespace, job),
             _JOBSET + "priority": str(at.priority),
         }
+    if kind == "MPIJob" and at.owner.api_version.endswith("/v2beta1"):
+        return _mpi_labels(at)
     if kind in _KUBEFLOW_KINDS:
         return _kubeflow_labels(at)
     if kind in _RAY_KINDS:
@@ -132,11 +137,27 @@ def _kubeflow_labels(at: Position) -> dict[str, str]:
     labels = {"job-name": at.owner.name, "replica-type": at.pod_set, "replica-index": str(at.index)}
     if at.owner.kind == "MPIJob":
         labels["job-role"] = at.pod_set
-        if at.owner.api_version.endswith("/v2beta1"):
-            del labels["replica-type"]
-    elif at.pod_set in ("master", "chief"):
+    elif _is_master(at):
         labels["job-role"] = "master"
     return {_KUBEFLOW + key: value for key, value in labels.items()}
+
+
+def _is_master(at: Position) -> bool:
+    if masters := {"master", "chief"} & at.first_indexes.keys():
+        return at.pod_set in masters
+    return at.owner.kind in _LED_BY_A_WORKER and (at.pod_set, at.index) == ("worker", 0)
+
+
+def _mpi_labels(at: Position) -> dict[str, str]:
+    """The launcher is the pod of a Job. It has an index only if it is also a worker, before the others."""
+    name, is_launcher = at.owner.name, at.pod_set == "launcher"
+    labels = {_KUBEFLOW + "job-name": name, _KUBEFLOW + "job-role": at.pod_set}
+    if not is_launcher or at.first_indexes.get("worker"):
+        labels[_KUBEFLOW + "replica-index"] = str(at.first_indexes[at.pod_set] + at.index)
+    if is_launcher:
+        labels |= _job_labels(f"{name}-launcher", _digest(at.owner.uid, at.pod_set), 0)
+        del labels[JOB_INDEX]
+    return labels
 
 
 def _ray_labels(at: Position) -> dict[str, str]:

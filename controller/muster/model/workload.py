@@ -11,6 +11,8 @@ from muster.model.frozen import FrozenMap, Labels
 from muster.model.parking import as_submitted, skipped_labels
 
 _INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
+_KUBEFLOW_OPERATOR = "training.kubeflow.org/operator-name"
+_LWS_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _SLICE_LAYERS = "podsetSliceRequiredTopologyConstraints"
 _REQUEST_FIELDS = {
     "required": keys.REQUIRED_TOPOLOGY,
@@ -71,6 +73,12 @@ class WorkloadPodSet:
                 domains += [FrozenMap(dict(zip(assigned.texts("levels"), values, strict=True)))] * count
         return domains
 
+    @property
+    def first_index(self) -> int:
+        """The index that the labels of its first pod have."""
+        text = self.template["metadata"]["annotations"].text(_INDEX_OFFSET)
+        return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+
     def rank_of(self, pod: Json) -> int | None:
         """The rank that a pod's labels give it, if they give one within the podSet."""
         metadata = Fields(pod)["metadata"]
@@ -78,14 +86,24 @@ class WorkloadPodSet:
         texts = (
             labels.text(self.index_label),
             labels.text(self.group_label) if self.group_label else "0",
-            metadata["annotations"].text(_INDEX_OFFSET, "0"),
+            metadata["annotations"].text(_INDEX_OFFSET) or "0",
         )
         digits = "".join(texts)
         if not (all(texts) and digits.isascii() and digits.isdigit() and max(map(len, texts)) < 10):
             return None
         index, group, offset = map(int, texts)
+        index -= offset or self._follows_a_leader(metadata, index)
         size = self.count // self.groups
-        return group * size + index - offset if 0 <= index - offset < size and group < self.groups else None
+        return group * size + index if 0 <= index < size and group < self.groups else None
+
+    def _follows_a_leader(self, pod: Fields, index: int) -> bool:
+        """Whether index 0 is another podSet's. Kueue states no offset for the podSets of a group."""
+        if self.name != "worker":
+            return False
+        is_mpi = pod["labels"].text(_KUBEFLOW_OPERATOR) == "mpi-operator"
+        return self.index_label == _LWS_INDEX or (
+            is_mpi and pod.text("name").endswith(f"-worker-{index - 1}")
+        )
 
     def requested_topology(self) -> dict[str, str]:
         """The podSet's `topologyRequest`, as the annotations that mean the same."""
