@@ -34,8 +34,8 @@ def train_job(name, runtime, nodes, gpus):
     return namespaced_object("trainer.kubeflow.org/v1alpha1", "TrainJob", name, body)
 
 
-def assert_followed_plans(world, pods, parkings=0):
-    """The pods are all those of their plans, each tied to a planned node. No gang needed a second try."""
+def assert_in_their_slots(world, pods):
+    """The pods are all those of their plans, each tied to a planned node."""
     found = Counter()
     for pod in pods:
         labels = pod["metadata"]["labels"]
@@ -49,5 +49,10 @@ def assert_followed_plans(world, pods, parkings=0):
         for pod_set in spec["podSets"]
         for node in pod_set["nodes"]
     )
+
+
+def assert_followed_plans(world, pods, parkings=0):
+    """The pods are in their slots, and no gang needed a second try."""
+    assert_in_their_slots(world, pods)
     stats = [each.get("status", {}).get("schedulingStats", {}) for each in world.list("Workload")]
     assert sum(eviction["count"] for own in stats for eviction in own.get("evictions", ())) == parkings

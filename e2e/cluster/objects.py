@@ -15,6 +15,10 @@ _NAME_LABELS = {
     "TrainJob": "jobset.sigs.k8s.io/jobset-name",
     "LeaderWorkerSet": "leaderworkerset.sigs.k8s.io/name",
     "RayCluster": "ray.io/cluster",
+    "SparkApplication": "sparkoperator.k8s.io/app-name",
+} | {
+    f"{name}Job": "training.kubeflow.org/job-name"
+    for name in ("MPI", "PyTorch", "TF", "XGBoost", "Paddle", "JAX")
 }
 
 

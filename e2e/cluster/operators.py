@@ -46,7 +46,7 @@ class Operator:
         return GoProgram(self.name, *source, own_libraries=self.own_libraries)
 
 
-_OLDER_RUNTIME = (
+OLDER_RUNTIME = (
     "sigs.k8s.io/controller-runtime@v0.22.4",
     "github.com/open-policy-agent/cert-controller@v0.15.0",
 )
@@ -57,7 +57,7 @@ JOBSET = Operator(
     Kinds(
         "sigs.k8s.io/jobset", "v0.11.1", "config/components/crd/bases", "*.yaml", ("jobset.x-k8s.io/jobset",)
     ),
-    own_libraries=_OLDER_RUNTIME,
+    own_libraries=OLDER_RUNTIME,
     manifests="config",
     webhooks="components/webhook",
     webhook_prefix="jobset-",
@@ -74,7 +74,7 @@ LEADER_WORKER_SET = Operator(
         ("leaderworkerset.x-k8s.io/leaderworkerset",),
     ),
     package="/cmd",
-    own_libraries=_OLDER_RUNTIME,
+    own_libraries=OLDER_RUNTIME,
     manifests="config",
     webhooks="webhook",
     webhook_prefix="lws-",
@@ -90,7 +90,7 @@ KUBERAY = Operator(
         "*.yaml",
         ("ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"),
     ),
-    own_libraries=_OLDER_RUNTIME,
+    own_libraries=OLDER_RUNTIME,
     flags=("--health-probe-bind-address={health}", "--metrics-addr=0", "--enable-leader-election=false"),
 )
 TRAINER = Operator(
@@ -110,6 +110,29 @@ TRAINER = Operator(
     takes_cert_dir=False,
 )
 
+# kubeflow.py runs the operators of these.
+TRAINING_KINDS = Kinds(
+    "github.com/kubeflow/training-operator",
+    "v1.9.3",
+    "manifests/base/crds",
+    "kubeflow.org_[!m]*.yaml",  # Kueue takes MPIJob from the MPI operator
+    tuple(f"kubeflow.org/{name}job" for name in ("pytorch", "tf", "xgboost", "paddle", "jax")),
+)
+MPI_KINDS = Kinds(
+    "github.com/kubeflow/mpi-operator",
+    "v0.8.0",
+    "manifests/base",
+    "*_mpijobs.yaml",
+    ("kubeflow.org/mpijob",),
+)
+SPARK_KINDS = Kinds(
+    "github.com/kubeflow/spark-operator/v2",
+    "v2.5.0",
+    "config/crd/bases",
+    "*_sparkapplications.yaml",
+    ("sparkoperator.k8s.io/sparkapplication",),
+)
+
 # With this CRD served, Kueue also runs its own provisioning check.
 _PROVISIONING_REQUEST = Kinds(
     "k8s.io/autoscaler/cluster-autoscaler/apis",
@@ -123,27 +146,9 @@ USUAL_KINDS = [JOBSET.kinds, _PROVISIONING_REQUEST]
 ALL_KINDS = [
     _PROVISIONING_REQUEST,
     *(operator.kinds for operator in (JOBSET, LEADER_WORKER_SET, KUBERAY, TRAINER)),
-    Kinds(
-        "github.com/kubeflow/training-operator",
-        "v1.9.3",
-        "manifests/base/crds",
-        "kubeflow.org_[!m]*.yaml",  # Kueue takes MPIJob from the MPI operator
-        tuple(f"kubeflow.org/{name}job" for name in ("pytorch", "tf", "xgboost", "paddle", "jax")),
-    ),
-    Kinds(
-        "github.com/kubeflow/mpi-operator",
-        "v0.8.0",
-        "manifests/base",
-        "*_mpijobs.yaml",
-        ("kubeflow.org/mpijob",),
-    ),
-    Kinds(
-        "github.com/kubeflow/spark-operator/v2",
-        "v2.5.0",
-        "config/crd/bases",
-        "*_sparkapplications.yaml",
-        ("sparkoperator.k8s.io/sparkapplication",),
-    ),
+    TRAINING_KINDS,
+    MPI_KINDS,
+    SPARK_KINDS,
     Kinds(
         "github.com/project-codeflare/appwrapper",
         "v1.2.0",

@@ -28,6 +28,8 @@ class GoProgram:
     manifests: str = ""  # a folder of the module to keep beside the program
     # All are built with the library versions of one Kueue's go.mod, so that they share compiled packages.
     own_libraries: tuple[str, ...] = ()  # as module@version: those of which Kueue's version will not do
+    # As (file, old text, new text): for an address or a path that no flag can change.
+    edits: tuple[tuple[str, str, str], ...] = ()
 
 
 _ETCD_VERSION = "v3.6.17"
@@ -154,6 +156,8 @@ def _compile(program: GoProgram, folder: Path) -> None:
             go.run("install", stripped, f"{package}@{program.version}")
         else:
             _take_kueue_libraries(go, program)
+            if program.edits:
+                _edit_source(go, program)
             go.run("install", "-mod=mod", stripped, package)
         if program.manifests:
             source = go.source(program.module, program.version)
@@ -172,6 +176,17 @@ def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
     fixed = [f"{each['Path']}@{each['Version']}" for each in required]
     fixed += [f"{program.module}@{program.version}", *program.own_libraries]
     go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
+
+
+def _edit_source(go: _Go, program: GoProgram) -> None:
+    copy = go.work / "source"
+    _copy_writable(go.source(program.module, program.version), copy)
+    for name, old, new in program.edits:
+        text = (copy / name).read_text()
+        if text.count(old) != 1:
+            raise SetupError(f"{name} of {program.name} {program.version} should have {old!r} once")
+        (copy / name).write_text(text.replace(old, new))
+    go.run("mod", "edit", f"-replace={program.module}={copy}")
 
 
 def _copy_writable(source: Path, target: Path) -> None:
