@@ -14,11 +14,15 @@ def add_rack(world, rack, size):
     world.add_nodes(*gpu_nodes(*(f"{rack}{i}" for i in range(size)), zone="z", block="k", rack=rack))
 
 
-def preempt(world, victim, nodes):
-    """Run a more urgent Job on whole nodes, and give its pods once the victim has none."""
+def submit_urgent(world):
+    """A Job that may preempt for a whole node."""
     world.patch("ClusterQueue", world.name, {"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}})
-    urgent = world.create(job("urgent", WHOLE_NODE, nodes, labels=priority(world, 9)))
-    pods = world.wait_running(urgent, nodes, PATIENCE)
+    return world.create(job("urgent", WHOLE_NODE, 1, labels=priority(world, 9)))
+
+
+def wait_preempted(world, victim, urgent):
+    """Gives the urgent Job's pods, once they run and the victim has none."""
+    pods = world.wait_running(urgent, 1, PATIENCE)
     world.wait(lambda: not world.pods(victim), "the victim's pods to go", PATIENCE)
     return pods
 

@@ -7,7 +7,16 @@ from e2e.cluster.kubeflow import mpi_operator, training_operator
 from e2e.cluster.operators import MPI_KINDS, TRAINING_KINDS
 from e2e.cluster.programs import module_folder
 from e2e.kinds import assert_followed_plans, assert_in_their_slots
-from e2e.operating import PATIENCE, add_rack, assert_doctor_checks, lose, preempt, uids, wait_running_without
+from e2e.operating import (
+    PATIENCE,
+    add_rack,
+    assert_doctor_checks,
+    lose,
+    submit_urgent,
+    uids,
+    wait_preempted,
+    wait_running_without,
+)
 from e2e.placing import (
     evictions,
     name_of,
@@ -128,8 +137,7 @@ def test_a_preempted_job_stops_whole_and_returns_with_a_new_plan(world, kind):
     add_rack(world, "a", 2)
     owner, before = start(world, training(kind, 2))
 
-    urgent = preempt(world, owner, nodes=1)
-    world.finish(*urgent)
+    world.finish(*wait_preempted(world, owner, submit_urgent(world)))
 
     after = world.wait_running(owner, 3, PATIENCE)
     assert_in_their_slots(world, after)

@@ -18,7 +18,7 @@ def spark_home() -> Path:
 
     def fill(folder: Path) -> None:
         # Spark's own zip of py4j is in the package, so it needs nothing else.
-        install = ["install", "--no-deps", "--no-compile", "--no-cache-dir", "--target", folder / "packages"]
+        install = ["install", "--no-deps", "--no-compile", "--no-cache-dir", f"--target={folder}/packages"]
         with Processes(folder / "logs") as processes:
             processes.run("pip", [sys.executable, "-m", "pip", *install, f"pyspark=={SPARK_VERSION}"])
 
