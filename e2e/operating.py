@@ -29,7 +29,7 @@ def wait_preempted(world, victim, urgent):
 
 def lose(world, name, how):
     if how == "drained":
-        world.site.kubectl("drain", name, "--force", "--timeout=120s")
+        world.site.kubectl("drain", name, "--delete-emptydir-data", "--timeout=120s")
     else:
         world.delete("Node", name)
 
