@@ -156,7 +156,9 @@ def _delivery(
     if pods_come_first(workload):
         is_gated = all(pod.gated for pod in pods) if pods else placed.pinned
         return ({}, None, True) if is_gated and not stays else (selector, None, placed.pinned)
-    if keys.UNSELECT in template["metadata"]["annotations"]:  # another value would clash with it
+    # The Spark operator's webhook comes after Muster's, and puts the application's nodeSelector back.
+    is_restored = any(owner.kind == "SparkApplication" for owner in workload.owners)
+    if is_restored or keys.UNSELECT in template["metadata"]["annotations"]:  # another value would clash
         return (selector, None, placed.pinned) if stays else ({}, None, True)
     # JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys.
     keeps_keys = any(owner.kind in ("JobSet", "TrainJob") for owner in workload.owners)
