@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from muster.explain.advice import for_room
 from tests.builders import (
     GPU,
     RACK,
@@ -555,6 +556,25 @@ def test_compute_domains(objects, want):
 def test_what_is_not_modelled_passes_through(objects, reason):
     found = only(*node_with("a", 1), *objects)
     assert found["reason"].startswith("it would pass through unpinned") and reason in found["reason"]
+
+
+def test_a_gang_that_waits_for_a_clique_is_told_the_one_annotation_that_lifts_that():
+    cluster = [device_class(CHANNELS), *cliques(x=1, y=2), *holder("p", "y0", "gpu-0", driver=CHANNELS)]
+    waits = gang(2, request(of=CHANNELS))
+    assert for_room(only(*cluster, *waits)["reason"]) == [], "only a level of the policy may be preferred"
+    cluster.append(cluster_object("muster.dev/v1alpha1", "PlacementPolicy", "default", {"spec": {}}))
+
+    (advice,) = for_room(only(*cluster, *waits)["reason"])
+    key, level = advice.rstrip(".").partition("annotate it with ")[2].split(": ")
+
+    assert outcome(*cluster, *gang(2, request(of=CHANNELS), annotations={key: level})) == "x0 y1"
+
+
+@cases("order", {"the pod first": 1, "the claim first": -1})
+def test_the_device_of_an_ended_pod_is_free_wherever_its_claim_stands_in_the_file(order):
+    ended, claim = holder("p", "a", "gpu-0")
+    ended["status"]["phase"] = "Succeeded"
+    assert outcome(CLASS, *node_with("a", 1), *[ended, claim][::order], *gang(1, request())) == "a"
 
 
 def test_the_reason_names_the_devices():

@@ -86,6 +86,7 @@ _ROOM: Remedies = (
         r"it fits across (\S+)",
         rf"Let it span \1: use {keys.PREFERRED_TOPOLOGY} in place of a required level.",
     ),
+    (r"it fits with the annotation (\S+ [^\s;]+)", r"If it may span several, annotate it with \1."),
     (r"it fits with (\d+ pods?)\b", r"Scale that role down to \1."),
     (r"it fits with one pod less of ([^\s;]+)", r"Run \1 with one pod less."),
     (r"but its ([^;]+?) leaves room[^;]*; it fits without that rule", r"Loosen or drop its \1."),

@@ -62,7 +62,8 @@ def within_cliques(gang: Gang, cluster: Cluster) -> Gang:
         if rooms.any():
             fits = (np.array([*pods, sum(pods)]) <= held.T).all(axis=1).any()
             is_required = bool(fits) and not _keeps_pods_apart(cluster, pod_sets)
-            requests.append(TopologyRequest(tuple(pod_set.name for pod_set in pod_sets), CLIQUE, is_required))
+            names = tuple(pod_set.name for pod_set in pod_sets)
+            requests.append(TopologyRequest(names, CLIQUE, is_required, is_implied=True))
     return replace(gang, topology_requests=(*gang.topology_requests, *requests))
 
 

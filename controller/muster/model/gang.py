@@ -38,6 +38,8 @@ class TopologyRequest:
     pod_sets: tuple[str, ...]
     level: str
     required: bool = True
+    is_implied: bool = False
+    """By its devices. Only a preference for the same level lifts it."""
 
 
 @dataclass(frozen=True, slots=True)

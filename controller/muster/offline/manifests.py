@@ -136,7 +136,8 @@ class Manifests:
                     self.items[item.kind, item.namespace, item.name] = item
                 else:
                     self.items[item.ref] = item
-        by_kind = defaultdict(list)
+        # An ended pod gives up only the claims that are known by then.
+        by_kind: dict[str, list[Ref]] = defaultdict(list, ResourceClaim=[])
         for ref, item in self.items.items():
             by_kind[item.root.raw["kind"]].append(ref)
         for kind, refs in by_kind.items():

@@ -104,7 +104,14 @@ class _Explainer:
             for level in self._wider(rule.level):
                 relaxed = (replace(rule, level=level),) if level else ()
                 if self._fits(replace(self._gang, topology_requests=others + relaxed)):
-                    yield f"{self._shortfall(rule)}; {_fits_at(level, rule.level)}"
+                    yield f"{self._shortfall(rule)}; {self._remedy(rule, level)}"
+
+    def _remedy(self, rule: TopologyRequest, wider: str) -> str:
+        if not rule.is_implied:
+            return _fits_at(wider, rule.level)
+        if rule.level in self._levels:
+            return f"it fits with the annotation {keys.PREFERRED_TOPOLOGY}: {rule.level}"
+        return "its device claims keep it to one"
 
     def slices(self) -> Iterator[str]:
         for pod_set in self._gang.pod_sets:
