@@ -6,6 +6,7 @@ from muster.api import keys
 from tests import builders
 from tests.builders import node, template
 from tests.core.stage import Stage
+from tests.core.supply import PODS, join, names, ours, pool
 
 AUTOSCALED = {"provisioning": {"method": "AdmitUnpinned"}}
 
@@ -63,3 +64,15 @@ def test_a_replica_that_loses_its_quota_loses_its_nomination():
     stage.clear_quota("web")
     stage.run(1)
     assert (nomination(stage), stage.free("n1")) == (None, 8)
+
+
+def test_the_placeholder_that_brought_a_replicas_node_goes_first():
+    stage = pool(PODS)
+    queue(stage)
+    queue(stage, "other")
+    stage.run(20)
+    bound, pending = names(ours(stage, "Pod"))
+    join(stage, "n1")
+    stage.patch("Pod", bound, spec={"nodeName": "n1"})
+    stage.run(15)
+    assert (stage.state("web"), nomination(stage), names(ours(stage, "Pod"))) == ("Ready", "n1", [pending])

@@ -1,5 +1,7 @@
 """Policies that list no shapes, and what Karpenter says of an order."""
 
+import pytest
+
 from muster.api import keys
 from tests import builders
 from tests.builders import GPU, node, taint, template
@@ -7,6 +9,7 @@ from tests.core.stage import Stage
 from tests.core.supply import PODS, REQUEST, event, names, node_pool, ours, pool, shape
 
 DAY = 86_400
+CAPACITY, SIZE = "karpenter.sh/capacity-type", "karpenter.k8s.aws/instance-size"
 
 
 def unlisted(method=PODS):
@@ -40,6 +43,16 @@ def asked_for(stage, pods=4, gpus=4):
     return [pod["spec"] for pod in ours(stage, "Pod")]
 
 
+def daemon(on, pod_template):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}
+    return builders.pod(f"agent-{on}", pod_template, node=on, ownerReferences=[owner])
+
+
+def requiring(key, operator, *values):
+    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
 def gpus_of(spec):
     return spec["containers"][0]["resources"]["requests"][GPU]
 
@@ -62,10 +75,11 @@ def test_seen_nodes_are_asked_for_also_after_a_restart_and_by_labels_that_karpen
     assert specs[0]["nodeSelector"] == {keys.NODE_POOL: "gpus", keys.INSTANCE_TYPE: "p5", "team": "a"}
 
 
-def test_a_shape_has_what_system_pods_leave_and_the_taints_that_all_its_nodes_keep():
+def test_a_shape_has_what_daemons_leave_and_the_taints_that_all_its_nodes_keep():
     stage, own = unlisted(), taint("dedicated", "gpu")
-    passing = taint("ToBeDeletedByClusterAutoscaler", "1")
-    stage.put(builders.pod("agent", template(2), node="n1", namespace="kube-system"))
+    passing = taint("DeletionCandidateOfClusterAutoscaler", "1")
+    stage.put(daemon("n1", template(2)))
+    stage.put(builders.pod("dns", template(6), node="n2", namespace="kube-system"))
     come_and_go(
         stage, typed("n1", taints=[own, passing]), typed("n2", gpus=0, taints=[own, passing, taint("x")])
     )
@@ -83,16 +97,121 @@ def test_a_node_pools_limits_hold():
         assert len(asked_for(stage)) == pods
 
 
-def test_a_shape_is_forgotten_with_its_node_pool_and_after_a_month():
-    for change in (lambda stage: stage.delete("NodePool", "gpus"), lambda stage: stage.run(32 * DAY)):
-        stage = unlisted()
-        stage.put(node_pool())
-        come_and_go(stage, of_pool("n1"))
-        assert len(ours(stage, "PodTemplate")) == 1
-        change(stage)
-        stage.step()
-        stage.run(2)
-        assert ours(stage, "PodTemplate") == []
+def test_a_shape_is_forgotten_after_a_month():
+    stage = unlisted()
+    come_and_go(stage, typed("n1"))
+    assert len(ours(stage, "PodTemplate")) == 1
+    stage.run(32 * DAY)
+    stage.step()
+    stage.run(2)
+    assert ours(stage, "PodTemplate") == []
+
+
+def test_a_shape_is_not_asked_for_without_its_node_pool_but_is_remembered():
+    stage = unlisted()
+    stage.put(node_pool())
+    come_and_go(stage, of_pool("n1"))
+    stage.delete("NodePool", "gpus")
+    stage.restart()
+    assert asked_for(stage) == []
+    assert "no NodePool and no node that has been seen would do" in stage.parkings("gang")[0]
+    stage.put(node_pool())
+    stage.reserve("next", template(gpus=4), 2)
+    stage.run(20)
+    assert {gpus_of(pod["spec"]) for pod in ours(stage, "Pod")} == {"8"}
+
+
+def test_a_type_that_its_node_pool_now_excludes_is_not_asked_for():
+    stage, narrowed = unlisted(), node_pool()
+    stage.put(node_pool())
+    come_and_go(stage, of_pool("n1"))
+    rule = {"key": keys.INSTANCE_TYPE, "operator": "NotIn", "values": ["p5"]}
+    narrowed["spec"]["template"]["spec"]["requirements"].append(rule)
+    stage.put(narrowed)
+    assert asked_for(stage)[0]["nodeSelector"] == {keys.NODE_POOL: "gpus", "team": "a"}
+
+
+@pytest.mark.parametrize("key", ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"])
+def test_a_node_that_is_being_drained_does_not_change_its_shape(key):
+    stage = unlisted()
+    stage.put(daemon("n1", template(2)))
+    come_and_go(stage, typed("n1"))
+    stage.delete("Pod", "agent-n1")
+    come_and_go(stage, typed("n1", gpus=0, taints=[taint(key)]))
+    spec = asked_for(stage)[0]
+    assert (spec["containers"][0]["resources"]["requests"]["cpu"], gpus_of(spec)) == ("14", "8")
+
+
+def test_many_shapes_without_gpus_do_not_crowd_out_one_that_has_them():
+    stage = unlisted()
+    others = (typed(f"c{n}", {keys.INSTANCE_TYPE: f"m{n}"}, gpus=0) for n in range(40))
+    come_and_go(stage, *others, typed("g"))
+    assert [gpus_of(spec) for spec in asked_for(stage)] == ["8"] * 2
+
+
+@pytest.mark.parametrize("key", ["topology.kubernetes.io/region", SIZE])
+@pytest.mark.parametrize(("is_seen", "pods"), [(True, 2), (False, 4)])
+def test_a_flavor_may_select_a_label_that_the_node_pool_does_not_name(key, is_seen, pods):
+    stage, seen = unlisted(), of_pool("n1")
+    stage.put(node_pool())
+    stage.put(builders.resource_flavor("flavor", nodeLabels={key: "x"}))
+    seen["metadata"]["labels"][key] = "x"
+    come_and_go(stage, *[seen] * is_seen)
+    assert [spec["nodeSelector"][key] for spec in asked_for(stage)] == ["x"] * pods
+
+
+@pytest.mark.parametrize(
+    ("key", "operator", "value", "asked"),
+    [(CAPACITY, "NotIn", "spot", "on-demand"), ("kubernetes.io/arch", "In", "arm64", "arm64")],
+)
+def test_a_node_for_one_pod_suits_its_node_affinity(key, operator, value, asked):
+    stage = unlisted()
+    stage.put(node_pool())
+    stage.reserve("gang", template(gpus=8, affinity=requiring(key, operator, value)))
+    stage.run(20)
+    assert [pod["spec"]["nodeSelector"][key] for pod in ours(stage, "Pod")] == [asked]
+
+
+@pytest.mark.parametrize("fields", [{"ports": [9100]}, {"affinity": requiring(SIZE, "NotIn", "small")}])
+def test_nodes_that_turn_out_useless_are_bought_once_for_each_shape(fields):
+    stage, bought = unlisted(), []
+    stage.put(node_pool())
+    stage.reserve("gang", template(gpus=8, **fields), 2)
+    for _ in range(12):
+        stage.run(15)
+        for name in names(pod for pod in ours(stage, "Pod") if "nodeName" not in pod["spec"]):
+            taken = {pod["spec"].get("nodeName") for pod in ours(stage, "Pod")}
+            if taken >= set(bought):
+                bought.append(f"n{len(bought)}")
+                stage.add_nodes(of_pool(bought[-1]))
+                stage.patch("Node", bought[-1], metadata={"labels": {SIZE: "small"}})
+                stage.put(daemon(bought[-1], template("100m", ports=[9100])))
+            stage.patch("Pod", name, spec={"nodeName": min(set(bought) - taken)})
+    assert len(bought) == 4, "two for the NodePool's shape, and two for the one that was then seen"
+    assert "the new nodes of shape" in stage.parkings("gang")[0]
+
+
+def test_an_order_of_nodes_for_one_pod_outlasts_a_restart():
+    stage = unlisted()
+    stage.put(node_pool())
+    asked_for(stage)
+    before = names(ours(stage, "Pod"))
+    stage.restart()
+    stage.run(30)
+    assert names(ours(stage, "Pod")) == before != []
+
+
+def test_shapes_may_be_written_during_a_search():
+    stage = unlisted()
+    stage.put(node_pool())
+    stage.reserve("gang")
+    stage.run(5)
+    stage.now += 6
+    stage.step()
+    assert stage.unsolved
+    stage.patch("PlacementPolicy", "default", spec={"provisioning": {"shapes": [shape()]}})
+    stage.run(20)
+    assert [pod["spec"]["nodeSelector"] for pod in ours(stage, "Pod")] == [{"type": "gpu"}]
 
 
 def test_shapes_that_are_written_win():
@@ -112,3 +231,16 @@ def test_the_next_shape_is_asked_for_once_karpenter_has_no_node_for_a_pod():
         stage.put(event(ours(stage, "Pod")[0], component))
         stage.run(5)
         assert [pod["spec"]["nodeSelector"]["type"] for pod in ours(stage, "Pod")] == [kind]
+
+
+def test_karpenters_refusal_of_one_shape_leaves_the_others_ordered():
+    cpus = {"name": "cpu", "allocatable": {"cpu": 64}, "labels": {"type": "cpu"}, "maxNodes": 9}
+    stage = pool(PODS, shape(), cpus)
+    stage.reserve("gang")
+    stage.reserve("cpus", template(60), 2)
+    stage.run(20)
+    *kept, refused = sorted(ours(stage, "Pod"), key=lambda pod: pod["spec"]["nodeSelector"]["type"])
+    stage.put(event(refused, "karpenter"))
+    stage.run(20)
+    assert names(ours(stage, "Pod")) == names(kept) != []
+    assert stage.check("cpus")["message"].endswith("waiting for new nodes (2 x cpu)")

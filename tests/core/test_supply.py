@@ -546,3 +546,15 @@ def test_the_first_node_of_an_order_is_not_taken_while_the_next_is_about_to_join
     join(stage, "n2")
     stage.run(1)
     assert [stage.check(name)["state"] for name in "ab"] == ["Ready"] * 2
+
+
+def test_a_newcomer_does_not_take_the_first_node_of_an_order_from_a_gang_that_awaits_the_next():
+    stage = pool(REQUEST)
+    stage.reserve("large", size=4, priority=100)
+    stage.reserve("small", priority=100)
+    stage.run(20)
+    join(stage, "n1")
+    stage.run(1)
+    stage.reserve("newcomer")
+    stage.run(1)
+    assert (stage.state("small"), stage.state("newcomer")) == ("Ready", "Pending")

@@ -120,7 +120,7 @@ BUGS = {
             Edit(
                 "muster.workload.pinning:Pinning._pin", "write_for(decision.state, decision.info)[1]", "False"
             ),
-            Edit("muster.workload.pinning:Pinning._pin", "after_placement", "writes"),
+            Edit("muster.workload.pinning:Pinning._pin", "after_placement.append", "writes.append"),
         ],
         "Pinned without a Placement",
         5,

@@ -13,6 +13,7 @@ from muster.cache.slices import Successors
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key, PendingWrite, Target
 from muster.classify import class_of_pod
+from muster.classify.classes import belongs_to_node
 from muster.model import budgets, storage
 from muster.model.dra import inventory
 from muster.model.errors import InputError
@@ -227,7 +228,8 @@ class Cache(Snapshot):
                 key=pod_key(*key),
                 node=node,
                 shape=self.footprints.shape_of(pod),
-                workload_class=class_of_pod(pod.raw),
+                workload_class=(workload_class := class_of_pod(pod.raw)),
+                is_of_node=workload_class is keys.WorkloadClass.SYSTEM and belongs_to_node(pod),
                 booked=not bound,
                 gone_by=metadata.timestamp("deletionTimestamp"),
                 created=metadata.timestamp("creationTimestamp") or 0.0,

@@ -31,6 +31,11 @@ def class_of_pod(pod: Json) -> WorkloadClass:
     return labelled or _unless_system(_of_pod(root), metadata, [root]).value
 
 
+def belongs_to_node(pod: Fields) -> bool:
+    """Whether it is a DaemonSet's or a static pod."""
+    return _of_pod(pod).value is SYSTEM
+
+
 def labelled_class(subject: Subject) -> Inference[WorkloadClass] | None:
     """What the class label says, on the object or else on one of its pod templates."""
     for metadata in subject.all_metadata:

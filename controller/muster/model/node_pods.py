@@ -31,6 +31,7 @@ class NodePod:
     protected: bool = False  # it asks not to be evicted
     plan: Hashable = None  # what the bookings of one plan share, if they name no Workload
     pod: str = ""  # its name, if the pod exists and is tied to the node
+    is_of_node: bool = False  # a DaemonSet's or a static pod, which a new node would have too
 
     @property
     def terminating(self) -> bool:

@@ -45,7 +45,7 @@ class Deliveries:
         self._last = {key: last for key, last in self._last.items() if key in gangs}
 
     def mismatches(
-        self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang]
+        self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang], advice: str
     ) -> Iterator[ShapeMismatch]:
         """One lasts as long as its nodes are there and its shape is unchanged."""
         for gang in gangs:
@@ -59,9 +59,7 @@ class Deliveries:
                 if names and (flaw := _flaw(cluster, gang, delivery.shape, names)):
                     reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}"
                     is_new, delivery.is_known_mismatch = not delivery.is_known_mismatch, True
-                    yield ShapeMismatch(
-                        gang, name, f"{reason}; correct that entry of provisioning.shapes", is_new
-                    )
+                    yield ShapeMismatch(gang, name, reason + advice, is_new)
 
 
 def left_out(
@@ -78,6 +76,8 @@ def left_out(
 def _flaw(cluster: Cluster, gang: Gang, shape: Node, names: Collection[str]) -> str:
     """Why these nodes, even if empty, would not take pods that fit the shape and have no other room."""
     empty, rows = cluster.emptied(), [cluster.rows[name] for name in names]
+    for resident in (pod for name in names for pod in cluster.node_pods.on(name) if pod.is_of_node):
+        empty.node_pods.enter(resident)  # for its ports and its labels
     counts = Counter(pod for _, pod in gang.open_slots())
     for pod in pods_fitting(gang, shape):
         if (

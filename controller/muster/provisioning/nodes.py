@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from muster.api.placement_policy import PlacementPolicySpec
+from muster.api.provisioning import NodeShape
 from muster.model.cluster import Cluster
 from muster.model.node import Node
 from muster.model.node_shapes import node_shapes
@@ -11,6 +12,13 @@ from muster.model.taints import Toleration, untolerated
 from muster.provisioning.objects import digest
 
 _HASH_LENGTH = 8
+
+
+class OfferedShape(NodeShape):
+    """One that the policy does not list."""
+
+    is_for_one_pod: bool = False
+    """It is the least that is asked for, so any node that reaches it is of this shape too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +40,7 @@ class NodesByShape:
 def nodes_by_shape(cluster: Cluster, policy: PlacementPolicySpec) -> NodesByShape:
     """A node is of the shape whose labels it has and whose size it reaches; of several, the closest."""
     shapes = node_shapes(policy)
+    least = {s.name for s in policy.provisioning.shapes if isinstance(s, OfferedShape) and s.is_for_one_pod}
 
     def count() -> NodesByShape:
         nodes = {name_hash(node.name): node for node in filter(None, cluster.nodes)}
@@ -40,11 +49,16 @@ def nodes_by_shape(cluster: Cluster, policy: PlacementPolicySpec) -> NodesByShap
         for node_hash, node in nodes.items():
             alike = [shape for shape in shapes if shape.labels.items() <= node.labels.items()]
             reached = [shape for shape in alike if _share(shape, node) <= 1]
-            if shape := max(reached, key=lambda s: (len(s.labels), _share(s, node)), default=None):
+            closest = sorted(
+                (shape for shape in reached if shape.name not in least),
+                key=lambda s: (-len(s.labels), -_share(s, node)),
+            )
+            for shape in (*closest[:1], *(shape for shape in reached if shape.name in least)):
                 known[shape.name].add(node_hash)
                 if node.usable and not untolerated(node.taints, tolerations_for(shape)):
                     present[shape.name].add(node_hash)
-            elif labelled := [shape for shape in alike if shape.labels]:  # as before its device plugin runs
+            # As before its device plugin runs.
+            if not reached and (labelled := [shape for shape in alike if shape.labels]):
                 known[min(labelled, key=lambda s: (-len(s.labels), _share(s, node))).name].add(node_hash)
         names = {node_hash: node.name for node_hash, node in nodes.items()}
         return NodesByShape({shape.name: shape for shape in shapes}, names, known, present)

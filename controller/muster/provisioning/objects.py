@@ -52,11 +52,11 @@ class PlaceholderCache:
             self.objects[kind, key[1]] = Fields(obj)
         return (kind, key[1]) in self.objects
 
-    def refusal_of(self, pods: Iterable[str]) -> str:
-        """Why Karpenter has no node for one of these pods, if it has said so and the pod is still pending."""
-        found = (self.objects.get((POD, name)) for name in pods if self._refusals)
-        pending = {pod["metadata"].text("uid") for pod in found if pod and not node_of(pod)}
-        return next((message for uid, message in self._refusals.values() if uid in pending), "")
+    def refusals(self, pods: Iterable[str]) -> dict[str, str]:
+        """Those of these pods that are still pending and for which Karpenter has no node, with its reason."""
+        found = ((name, self.objects.get((POD, name))) for name in pods if self._refusals)
+        pending = {pod["metadata"].text("uid"): name for name, pod in found if pod and not node_of(pod)}
+        return {pending[uid]: message for uid, message in self._refusals.values() if uid in pending}
 
     def nodes(self) -> set[str]:
         """The nodes on which placeholders take room."""

@@ -6,7 +6,8 @@ nominated pod against all of no higher priority. A placeholder that does not fit
 so collects the room that frees up bit by bit.
 
 A pod of a higher priority than placeholders must never be refused because of one, since kube-scheduler might
-then preempt some other pod for it. So there the placeholder goes first, and the pod waits for that.
+then preempt some other pod for it. So there the placeholder goes first, and the pod waits for that. So does
+a replica without a pin, whose nomination would not outlast a refusal.
 """
 
 from collections import Counter, defaultdict
@@ -22,6 +23,7 @@ from muster.model.fields import Json
 from muster.model.podrules import affinity_for
 from muster.model.shape import PodShape
 from muster.provisioning.objects import POD, Name, PlaceholderCache, digest, manifest, node_of, pod_spec
+from muster.workload import replicas
 from muster.workload.info import WorkloadInfo
 from muster.workload.recovery import planned_gang
 from muster.workload.state import ClusterState
@@ -76,8 +78,11 @@ class WantedPlaceholders:
         plan, shapes = assumed.plan, {pod_set.name: pod_set.shapes for pod_set in gang.pod_sets}
         has_started = any(pod.node for pod in slots.pods_by_slot.values())
         priority_of = self._state.cache.pod_priority
-        preempts_placeholders = {
-            pod_set.name for pod_set in info.workload.pod_sets if priority_of(pod_set.template["spec"]) > 0
+        is_unpinned = replicas.is_unpinned(assumed.spec)
+        needs_free_room = {
+            pod_set.name
+            for pod_set in info.workload.pod_sets
+            if is_unpinned or priority_of(pod_set.template["spec"]) > 0
         }
         ungated = {pod_set.name for pod_set in assumed.spec.pod_sets if not pod_set.pinned}
         later = slots.later_steps(gang)  # their placeholders would take the room of the steps before them
@@ -87,7 +92,7 @@ class WantedPlaceholders:
                 self._arriving[slots.located[slot]].append(pod)
             is_let_go = pod and not pod.gated and (pod.nominated or slot not in slots.located)
             # Without a gate, the check's being Ready is the last moment at which a pod can be held back.
-            if node and slot[0] in preempts_placeholders and (pod or slot[0] in ungated):
+            if node and slot[0] in needs_free_room and (pod or slot[0] in ungated):
                 self._cleared[node].add(info.key)
             elif node and info.policy.placeholders.defend and not is_let_go and slot[0] not in later:
                 self._want(info, node, shapes[slot[0]][slot[1]], create=has_started and pod is None)

@@ -17,7 +17,7 @@ from muster.provisioning import choice, pending
 from muster.provisioning.backoff import ShapeBackoff
 from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.mismatches import Deliveries, ShapeMismatch, left_out
-from muster.provisioning.nodes import NodesByShape, nodes_by_shape, tolerations_for
+from muster.provisioning.nodes import NodesByShape, OfferedShape, nodes_by_shape, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, PlaceholderCache, digest
 from muster.provisioning.requests import (
     NodeRequest,
@@ -102,6 +102,8 @@ class Provisioner:
     def resume(self, orders: list[NodeRequest]) -> None:
         """Take over the orders from before a restart. If one has had pods, those missing have made way."""
         self.orders = orders
+        if not self.lists_shapes:
+            self._set_shapes([shape for order in orders for shape in order.shapes or ()])
         self._offer(())
         self._count_nodes(())
         for order in self.orders:
@@ -138,6 +140,8 @@ class Provisioner:
         self._count_nodes([info.key for info in blocked])
         self.orders = pending.handed_over(self.orders, self._asking())
         self._end_orders(blocked)
+        if not is_complete:  # or a newcomer would take the nodes from those that await the rest
+            self._joins.clear()
         self.statuses = dict.fromkeys(reservations, _GATHERING) | self.statuses
         if self._question:
             return
@@ -213,7 +217,8 @@ class Provisioner:
         return frozenset(order.name for order in self.orders)
 
     def _supply(self) -> Hashable:
-        return self._open(), tuple(self._backoff.backed_off), frozenset(self._unasked().items())
+        shapes = tuple(shape.name for shape in self.policy.provisioning.shapes)
+        return self._open(), shapes, tuple(self._backoff.backed_off), frozenset(self._unasked().items())
 
     def _asking(self) -> pending.Asking:
         existing = self._cache.objects
@@ -248,7 +253,9 @@ class Provisioner:
             elif not on_their_way([order]):
                 self._end(order, "its nodes have joined")
             elif problem := self._problem(order):
-                rest = order.without_overdue(self._state.now)
+                lines = order.pod_names()
+                refused = {lines[name].shape for name in self._cache.refusals(lines)}
+                rest = order.without(refused | order.overdue(self._state.now))
                 failed = on_their_way([order]) - on_their_way([rest]) or on_their_way([order])
                 trouble = f"the order for {choice.listed(failed)} failed: {problem}"
                 self._fail(failed, self._gangs(blocked), trouble)
@@ -283,7 +290,7 @@ class Provisioner:
         request = self._cache.objects.get(name)
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
-        if why := self._cache.refusal_of(order.pod_names()):
+        if why := next(iter(self._cache.refusals(order.pod_names()).values()), ""):
             return f"Karpenter can add no node for it: {why}"
         if self._state.now < order.deadline:
             return refusal(request or Fields(None))
@@ -333,7 +340,8 @@ class Provisioner:
 
     def _mismatches(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
         """A new one counts as a failure of its shape."""
-        mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs))
+        advice = "; correct that entry of provisioning.shapes" if self.lists_shapes else ""
+        mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs, advice))
         for mismatch in mismatches:
             if mismatch.is_new:
                 self._fail([mismatch.shape], [mismatch.gang], mismatch.reason)
@@ -347,7 +355,8 @@ class Provisioner:
             return ProvisioningStatus(f"{flaw}; {found.promise}" if flaw else found.promise, hopeful=True)
         if key in found.purchase.served:
             return ProvisioningStatus("", fits_at=self._state.capacity_generation)
-        return ProvisioningStatus(flaw or (backoff.trouble if backoff.backed_off else choice.UNSERVED))
+        unserved = choice.UNSERVED if self.lists_shapes else choice.NONE_ON_OFFER
+        return ProvisioningStatus(flaw or (backoff.trouble if backoff.backed_off else unserved))
 
     def _order(self, nodes: Mapping[str, int]) -> None:
         now, settings, seen = self._state.now, self.policy.provisioning, frozenset(self._nodes().names)
@@ -358,7 +367,9 @@ class Provisioner:
             order = NodeRequest(
                 name=name, policy=self._name, method=settings.method, expires=expires, lines=own, seen=seen
             )
-            self.orders.append(order)
+            names = {line.shape for line in own}
+            offered = [s for s in settings.shapes if s.name in names and isinstance(s, OfferedShape)]
+            self.orders.append(order.model_copy(update={"shapes": offered or None}))
             detail = choice.listed({line.shape: line.nodes for line in own})
             self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
 

@@ -1,7 +1,7 @@
 """An order for nodes, and the objects that put it to an autoscaler. They also carry it over a restart."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -13,7 +13,7 @@ from muster.api.provisioning import Method
 from muster.model.fields import Fields, Json
 from muster.model.node import Node
 from muster.model.podrules import REQUIRED
-from muster.provisioning.nodes import NodesByShape, tolerations_for
+from muster.provisioning.nodes import NodesByShape, OfferedShape, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, manifest, pod_spec
 
 _PURPOSE = "node"
@@ -44,6 +44,8 @@ class NodeRequest(ApiModel):
     seen: frozenset[str] = frozenset()
     """The hashes of the nodes that cannot count any more: they are older, or have counted for some order."""
     revision: int = 0
+    shapes: list[OfferedShape] | None = None
+    """Those of its lines, if the policy does not list them."""
 
     @property
     def progress(self) -> Name | None:
@@ -58,11 +60,14 @@ class NodeRequest(ApiModel):
     def expiry_of(self, line: NodeRequestItem) -> float:
         return line.expires or self.expires
 
-    def without_overdue(self, now: float) -> "NodeRequest":
-        """Without the pods and the missing nodes of the lines whose time is up."""
-        overdue = {n.shape for n in self.lines if n.missing and now >= self.expiry_of(n)}
+    def overdue(self, now: float) -> set[str]:
+        """The shapes of the lines whose time is up."""
+        return {n.shape for n in self.lines if n.missing and now >= self.expiry_of(n)}
+
+    def without(self, shapes: Collection[str]) -> "NodeRequest":
+        """Without the pods and the missing nodes of these shapes."""
         lines = [
-            n.model_copy(update={"nodes": len(n.joined), "pods": 0}) if n.shape in overdue else n
+            n.model_copy(update={"nodes": len(n.joined), "pods": 0}) if n.shape in shapes else n
             for n in self.lines
         ]
         return self.revised(lines=lines)

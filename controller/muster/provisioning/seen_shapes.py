@@ -1,9 +1,10 @@
 """The shapes of a policy that lists none: from the nodes that have been seen, and Karpenter's NodePools."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import chain, islice, product
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -19,17 +20,24 @@ from muster.model.gang import Gang
 from muster.model.node import Node
 from muster.model.quantity import format_amount
 from muster.model.resources import PODS, is_accelerator
+from muster.model.selectors import Requirement
+from muster.model.shape import PodShape
 from muster.model.taints import Taint, read_taints
+from muster.provisioning.nodes import OfferedShape
 from muster.provisioning.objects import digest
 
 _INITIALIZED = "karpenter.sh/initialized"
+_CAPACITY_TYPE = "karpenter.sh/capacity-type"
 _WELL_KNOWN = (
-    *(keys.NODE_POOL, keys.INSTANCE_TYPE, keys.ZONE, "karpenter.sh/capacity-type"),
-    *("kubernetes.io/arch", "kubernetes.io/os"),
+    *(keys.NODE_POOL, keys.INSTANCE_TYPE, keys.ZONE, "topology.kubernetes.io/region", _CAPACITY_TYPE),
+    *("kubernetes.io/arch", "kubernetes.io/os", "node.kubernetes.io/windows-build"),
 )
-_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOf")
+_OF_PROVIDERS = "karpenter."
+_PASSING_TAINTS = ("node.kubernetes.io/", "DeletionCandidateOf", "karpenter.sh/")
+_DRAINING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _OF_DEVICE_CLASSES = "deviceclass.resource.kubernetes.io/"
 _MOST_SHAPES, _MOST_NODES = 32, 1000
+_MOST_FOR_ONE_POD, _NODES_SAMPLED = 4, 8
 _DAY, _DAYS_KEPT = 86_400, 30
 # No price is known. These are roughly in the ratios that clouds ask, in cores.
 _COST_OF_A_GIBIBYTE, _COST_OF_AN_ACCELERATOR = 0.125, 40
@@ -52,9 +60,15 @@ class NodePool:
     labels: Labels
     """Those that all of its nodes have."""
     keys: frozenset[str]
-    """Of the labels that Karpenter knows for it. It adds no node for a pod that selects any other."""
+    """Of the labels that it names."""
     taints: tuple[Taint, ...]
     limits: Mapping[str, int]
+    requirements: tuple[Requirement, ...]
+    """Those that list values."""
+
+    def allows(self, labels: Mapping[str, str]) -> bool:
+        rules = (rule for rule in self.requirements if rule.key in labels)
+        return self.labels.items() <= labels.items() and all(rule.accepts(labels[rule.key]) for rule in rules)
 
 
 def node_pools(snapshot: Snapshot) -> dict[str, NodePool]:
@@ -71,7 +85,12 @@ def node_pools(snapshot: Snapshot) -> dict[str, NodePool]:
                     labels[rule.text("key")] = values[0]
             known = frozenset((*labels, *(rule.text("key") for rule in rules)))
             taints, limits = read_taints(template["spec"], "taints"), pool["spec"].resources("limits")
-            pools[name] = NodePool(FrozenMap(labels | {keys.NODE_POOL: name}), known, taints, limits)
+            listed = tuple(
+                Requirement(rule.text("key"), operator, rule.texts("values"))
+                for rule in rules
+                if (operator := rule.text("operator")) in ("In", "NotIn")
+            )
+            pools[name] = NodePool(FrozenMap(labels | {keys.NODE_POOL: name}), known, taints, limits, listed)
     return pools
 
 
@@ -88,7 +107,7 @@ def record_of(seen: list[SeenShape]) -> str:
 
 
 def with_present_nodes(seen: Iterable[SeenShape], snapshot: Snapshot, now: float) -> list[SeenShape]:
-    """Less those that are long gone, and those that their NodePool would no longer make."""
+    """Less those that are long gone. If they are too many, those with the same resources make way first."""
     pools, today = node_pools(snapshot), int(now // _DAY)
     flavors = snapshot.catalog.all("ResourceFlavor")
     selected = frozenset(key for flavor in flavors for key in flavor["spec"].labels("nodeLabels"))
@@ -96,15 +115,14 @@ def with_present_nodes(seen: Iterable[SeenShape], snapshot: Snapshot, now: float
     shapes = {
         _name_of(shape): shape for shape in (*older, *_present(snapshot.cluster, pools, selected, today))
     }
-
-    def is_made(shape: SeenShape) -> bool:
-        pool = pools.get(shape.labels.get(keys.NODE_POOL, ""))
-        if pool is None:
-            return not (pools or keys.NODE_POOL in shape.labels)
-        return pool.labels.items() <= shape.labels.items()
-
-    kept = (name for name, shape in shapes.items() if shape.day >= today - _DAYS_KEPT and is_made(shape))
-    return [shapes[name] for name in sorted(sorted(kept, key=lambda name: -shapes[name].day)[:_MOST_SHAPES])]
+    alike: Counter[Hashable] = Counter()
+    ranks = {}
+    for name, shape in sorted(shapes.items(), key=lambda entry: (-entry[1].day, entry[0])):
+        if shape.day >= today - _DAYS_KEPT:
+            is_outdated = not _is_made(shape, pools)
+            alike[kind := (is_outdated, frozenset(shape.allocatable))] += 1
+            ranks[name] = is_outdated, alike[kind]
+    return [shapes[name] for name in sorted(sorted(ranks, key=ranks.__getitem__)[:_MOST_SHAPES])]
 
 
 def on_offer(
@@ -112,24 +130,36 @@ def on_offer(
 ) -> list[NodeShape]:
     """A NodePool does not say how large its nodes are. So it also offers, dearly, a node for any one pod."""
     found = []
-    for shape in seen:
+    for shape in (shape for shape in seen if _is_made(shape, pools)):
         pool = pools.get(shape.labels.get(keys.NODE_POOL, ""))
         taints = _as_shape_taints(pool.taints) if pool else shape.taints
         found.append(_shape(_name_of(shape), shape.allocatable, shape.labels, taints, pool))
     for_pods = {}
     for pod in dict.fromkeys(pod for gang in gangs for pod in gang.open_shapes() if not pod.claim_sources):
         for name, pool in pools.items():
-            known = pool.keys.union(_WELL_KNOWN)
-            labels = {key: value for key, value in pod.node_selector.items() if key in known} | dict(
-                pool.labels
-            )
-            own = (
-                f"{name[:40]}-for-one-pod-{digest(sorted(pod.requests.items()), sorted(labels.items()))[:6]}"
-            )
-            for_pods[own] = _shape(
-                own, pod.requests, labels, _as_shape_taints(pool.taints), pool, _UNSEEN_MARKUP
-            )
+            for labels in islice(_labels_for(pod, pool), _MOST_FOR_ONE_POD):
+                mark = digest(sorted(pod.requests.items()), sorted(labels.items()))[:6]
+                own, taints = f"{name[:40]}-for-one-pod-{mark}", _as_shape_taints(pool.taints)
+                for_pods[own] = _shape(own, pod.requests, labels, taints, pool, is_for_one_pod=True)
     return [*found, *list(for_pods.values())[:_MOST_SHAPES]]
+
+
+def _is_made(shape: SeenShape, pools: Mapping[str, NodePool]) -> bool:
+    pool = pools.get(shape.labels.get(keys.NODE_POOL, ""))
+    return pool.allows(shape.labels) if pool else not (pools or keys.NODE_POOL in shape.labels)
+
+
+def _labels_for(pod: PodShape, pool: NodePool) -> Iterator[dict[str, str]]:
+    """Labels with which a node of the pool would suit the pod. Karpenter refuses unknown ones."""
+    for terms in islice(product(*(rule.terms for rule in pod.own_rules)), _MOST_SHAPES):
+        rules = [rule for term in terms for rule in term.labels.requirements]
+        choices = []
+        for key in sorted({rule.key for rule in rules} - {keys.HOSTNAME} - pool.labels.keys()):
+            own = [rule for rule in (*rules, *pool.requirements) if rule.key == key]
+            named = [value for rule in own if rule.operator == "In" for value in rule.values]
+            if values := dict.fromkeys(named or ["on-demand", "spot"] * (key == _CAPACITY_TYPE)):
+                choices.append([(key, v) for v in values if all(rule.accepts(v) for rule in own)])
+        yield from (dict(chain(chosen, pool.labels.items())) for chosen in product(*choices))
 
 
 def _present(
@@ -137,43 +167,49 @@ def _present(
 ) -> Iterator[SeenShape]:
     known = tuple((name, pool.keys) for name, pool in pools.items())
     groups = cluster.memo(("by labels", known, selected), lambda: _by_labels(cluster, dict(known), selected))
-    empty = cluster.emptied()
-    for labels, (rows, taints) in groups.items():
-        # A device plugin reports late, and nodes of one type differ a little in the rest.
-        amounts = {
-            name: int((max if "/" in name else min)(empty.free(name)[rows].tolist()))
-            for name in sorted(cluster.resources)
-            if not name.startswith(_OF_DEVICE_CLASSES)
-        }
-        allocatable = {name: amount for name, amount in amounts.items() if amount > 0}
+    for labels, (names, sizes, taints) in groups.items():
+        taken: Counter[str] = Counter()
+        for name in names[:_NODES_SAMPLED]:
+            own = (Counter(pod.shape.requests) for pod in cluster.node_pods.on(name) if pod.is_of_node)
+            taken |= sum(own, Counter())
+        allocatable = dict(sorted((Counter(sizes) - taken).items()))
         if allocatable.keys() > {PODS}:
             yield SeenShape(labels=dict(labels), taints=taints, allocatable=allocatable, day=today)
 
 
 def _by_labels(
     cluster: Cluster, known: Mapping[str, frozenset[str]], selected: frozenset[str]
-) -> dict[Labels, tuple[list[int], list[ShapeTaint]]]:
-    """The rows of the nodes that are up, and the taints that they all keep."""
+) -> dict[Labels, tuple[list[str], dict[str, int], list[ShapeTaint]]]:
+    """The nodes that are up and stay, their allocatable, and the taints that they all keep."""
     groups: dict[Labels, list[Node]] = defaultdict(list)
-    for node in (
-        node for node in cluster.nodes if node and node.usable and keys.INSTANCE_TYPE in node.labels
-    ):
-        pool = node.labels.get(keys.NODE_POOL)
-        if pool is None or _INITIALIZED in node.labels:
-            wanted = known.get(pool or "", selected).union(_WELL_KNOWN) - {keys.HOSTNAME}
-            groups[FrozenMap({key: node.labels[key] for key in sorted(wanted & node.labels.keys())})].append(
-                node
-            )
+    of_providers = frozenset(key for key in selected if key.startswith(_OF_PROVIDERS))
+    for node in (node for node in cluster.nodes if node and _is_typical(node)):
+        pool = node.labels.get(keys.NODE_POOL, "")
+        wanted = known.get(pool, selected).union(_WELL_KNOWN, of_providers) - {keys.HOSTNAME}
+        groups[FrozenMap({key: node.labels[key] for key in sorted(wanted & node.labels.keys())})].append(node)
+
+    def sizes(nodes: list[Node]) -> dict[str, int]:
+        """A device plugin reports late, and nodes of one type differ a little in the rest."""
+        return {
+            name: (max if "/" in name else min)(node.allocatable.get(name, 0) for node in nodes)
+            for name in {name for node in nodes for name in node.allocatable}
+            if not name.startswith(_OF_DEVICE_CLASSES)
+        }
 
     def kept(nodes: list[Node]) -> list[ShapeTaint]:
         shared = (taint for taint in nodes[0].taints if all(taint in node.taints for node in nodes))
-        return _as_shape_taints(
-            [taint for taint in shared if not taint.key.startswith((*_PASSING_TAINTS, "karpenter.sh/"))]
-        )
+        return _as_shape_taints([taint for taint in shared if not taint.key.startswith(_PASSING_TAINTS)])
 
     return {
-        labels: ([cluster.rows[node.name] for node in nodes], kept(nodes)) for labels, nodes in groups.items()
+        labels: ([node.name for node in nodes], sizes(nodes), kept(nodes)) for labels, nodes in groups.items()
     }
+
+
+def _is_typical(node: Node) -> bool:
+    """One that is starting or being drained lacks some of its DaemonSets' pods."""
+    has_started = keys.NODE_POOL not in node.labels or _INITIALIZED in node.labels
+    is_draining = any(taint.key in _DRAINING_TAINTS for taint in node.taints)
+    return node.usable and keys.INSTANCE_TYPE in node.labels and has_started and not is_draining
 
 
 def _as_shape_taints(taints: Collection[Taint]) -> list[ShapeTaint]:
@@ -190,13 +226,16 @@ def _shape(
     labels: Mapping[str, str],
     taints: list[ShapeTaint],
     pool: NodePool | None,
-    markup: int = 1,
+    *,
+    is_for_one_pod: bool = False,
 ) -> NodeShape:
+    markup = _UNSEEN_MARKUP if is_for_one_pod else 1
     accelerators = sum(amount for resource, amount in amounts.items() if is_accelerator(resource))
     cost = amounts.get("cpu", 0) / 1000 + _COST_OF_A_GIBIBYTE * amounts.get("memory", 0) / 2**30
     sizes, limits = {**amounts, "nodes": 1}, pool.limits if pool else {}
-    return NodeShape.model_construct(
+    return OfferedShape.model_construct(
         name=name,
+        is_for_one_pod=is_for_one_pod,
         allocatable={resource: format_amount(resource, amount) for resource, amount in amounts.items()},
         labels=dict(labels),
         taints=taints,

@@ -40,9 +40,13 @@ def without_pin(
     return [laid_out[0].model_copy(update={"pinned": False, "node_selector": {}})]
 
 
+def is_unpinned(spec: PlacementSpec) -> bool:
+    return spec.workload_class is WorkloadClass.SERVICE and is_left_unpinned(spec.pod_sets[0])
+
+
 def awaits_nomination(decision: Decision, spec: PlacementSpec) -> bool:
     """Asks for it. Kueue lets the pod go as soon as the check is Ready, so that has to wait."""
-    if spec.workload_class is not WorkloadClass.SERVICE or not is_left_unpinned(spec.pod_sets[0]):
+    if not is_unpinned(spec):
         return False
     pod, node = _replica(decision.state, decision.info), spec.pod_sets[0].nodes[0]
     if pod is None or Fields(pod.raw)["status"].text("nominatedNodeName") == node:
