@@ -182,7 +182,10 @@ def test_a_missing_right_or_configuration_of_kueues(healthy):
 
 def test_what_a_user_may_not_read_is_unknown(healthy):
     kubeconfig = kubeconfig_of_user(healthy)
-    forbidden = {check.replace("-", "_"): ("unknown", "is forbidden") for check in CHECKS if check != "crds"}
+    public = ("kubernetes", "crds")
+    forbidden = {
+        check.replace("-", "_"): ("unknown", "is forbidden") for check in CHECKS if check not in public
+    }
     expect(healthy, 3, kubeconfig, **forbidden)
     kubeconfig_of_user(healthy, {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]})
     expect(
