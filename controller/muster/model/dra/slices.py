@@ -180,7 +180,7 @@ def _barring(taints: list[Fields]) -> tuple[Taint, ...]:
     return tuple(taint for taint in found if taint.effect in _BARRING)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024, typed=True)
 def property_of(section: str, name: str, driver: str = "") -> Property:
     """A name without a domain has the driver's."""
     domain, _, own = name.rpartition("/")
