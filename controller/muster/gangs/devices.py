@@ -54,8 +54,8 @@ def within_cliques(gang: Gang, cluster: Cluster) -> Gang:
                 members[source].append(pod_set)
     requests = []
     for pod_sets in (own for own in members.values() if not _names_cliques(gang, own)):
-        cliques = columns.label(cluster, CLIQUE).codes
-        rooms = np.array([_could_host(cluster, pod_set.shapes[0]) for pod_set in pod_sets])
+        cliques, empty = columns.label(cluster, CLIQUE).codes, cluster.emptied()
+        rooms = np.array([_could_host(empty, pod_set.shapes[0]) for pod_set in pod_sets])
         rooms &= cliques != columns.MISSING
         held = np.array([np.bincount(cliques + 1, nodes) for nodes in (*rooms, rooms.any(axis=0))])
         pods = [len(pod_set.shapes) for pod_set in pod_sets]
@@ -79,12 +79,12 @@ def _names_cliques(gang: Gang, pod_sets: Sequence[PodSet]) -> bool:
     return is_sliced or names <= covered or not all(rule.required for rule in own)
 
 
-def _could_host(cluster: Cluster, shape: PodShape) -> Mask:
+def _could_host(empty: Cluster, shape: PodShape) -> Mask:
     """A node that is down or cordoned counts, since it will be back."""
-    is_away = ~columns.flags(cluster, "usable", lambda node: node.usable)
+    is_away = ~columns.flags(empty, "usable", lambda node: node.usable)
     for rule in shape.own_rules:
-        is_away = is_away & columns.matching_rule(cluster, rule)
-    found: Mask = is_away | (room(cluster.emptied(), replace(shape, obstacle=""), 1) > 0)
+        is_away = is_away & columns.matching_rule(empty, rule)
+    found: Mask = is_away | (room(empty, replace(shape, obstacle=""), 1) > 0)
     return found
 
 

@@ -19,7 +19,7 @@ from muster.model.frozen import FrozenMap, Labels
 from muster.model.gang import Gang
 from muster.model.node import Node
 from muster.model.quantity import format_amount
-from muster.model.resources import PODS, is_accelerator
+from muster.model.resources import DEVICE_CLASS, PODS, is_accelerator
 from muster.model.selectors import Requirement
 from muster.model.shape import PodShape
 from muster.model.taints import Taint, read_taints
@@ -35,7 +35,6 @@ _WELL_KNOWN = (
 _OF_PROVIDERS = "karpenter."
 _PASSING_TAINTS = ("node.kubernetes.io/", "DeletionCandidateOf", "karpenter.sh/")
 _DRAINING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
-_OF_DEVICE_CLASSES = "deviceclass.resource.kubernetes.io/"
 _MOST_SHAPES, _MOST_NODES = 32, 1000
 _MOST_FOR_ONE_POD, _NODES_SAMPLED = 4, 8
 _DAY, _DAYS_KEPT = 86_400, 30
@@ -193,7 +192,7 @@ def _by_labels(
         return {
             name: (max if "/" in name else min)(node.allocatable.get(name, 0) for node in nodes)
             for name in {name for node in nodes for name in node.allocatable}
-            if not name.startswith(_OF_DEVICE_CLASSES)
+            if not name.startswith(DEVICE_CLASS)
         }
 
     def kept(nodes: list[Node]) -> list[ShapeTaint]:
