@@ -70,7 +70,7 @@ class SliceSums:
     def response_at(self, costs: Floats, prices: Floats) -> Response:
         """By domain, but its `choices` are a candidate for each unit."""
         domains, gains = self._domains, (self._supply @ prices - costs)[self._order]
-        best = _first_best(gains, self._firsts)
+        best = first_best(gains, self._firsts)
         gains, best = gains[best], self._order[best]
         table, earlier = np.full((domains.max() + 1, len(self._remainders)), -np.inf), list[Floats]()
         table[:, 0] = 0
@@ -84,7 +84,7 @@ class SliceSums:
         for (entries, starts), rows in zip(self._steps[::-1], earlier[::-1], strict=True):
             own = domains[self._units[entries]]
             table[own[starts]], before = rows, self._before[self._classes[entries], states[own]]
-            taken = _first_best(table[own, before] + gains[entries], starts)
+            taken = first_best(table[own, before] + gains[entries], starts)
             states[own[taken]], chosen[self._units[entries][taken]] = before[taken], best[entries][taken]
         supply = np.stack([np.bincount(domains, row) for row in self._supply[chosen].T], axis=1, dtype=float)
         supply -= np.where(self._sizes > 1, supply % self._sizes, 0)
@@ -93,7 +93,7 @@ class SliceSums:
         )
 
 
-def _first_best(values: Floats, starts: Ints) -> Ints:
+def first_best(values: Floats, starts: Ints) -> Ints:
     """For each run of values, the place of its highest."""
     counts = np.diff(starts, append=len(values))
     tops = np.flatnonzero(values == np.repeat(np.maximum.reduceat(values, starts), counts))

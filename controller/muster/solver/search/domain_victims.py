@@ -19,6 +19,7 @@ from muster.solver.patterns.clearings import Clearings, Table
 from muster.solver.patterns.mixes import Best, Mixes, fitting
 from muster.solver.patterns.prices import Relaxation, Response, relax
 from muster.solver.patterns.rounding import Candidates
+from muster.solver.patterns.slice_sums import first_best
 from muster.solver.patterns.slices import Slices
 from muster.solver.problem.arrays import Assignment
 from muster.solver.search import tight_fit
@@ -132,8 +133,7 @@ class DomainSearch:
     def _response(self, prices: Floats, best: Best) -> Response:
         table, (mixes, gains, ceilings) = self._table, self._gains(prices, best)
         gains -= 1e-9 * table.ages
-        tops = np.flatnonzero(gains == np.maximum.reduceat(gains, table.starts)[table.units])
-        chosen = tops[np.searchsorted(tops, table.starts)]
+        chosen = first_best(gains, table.starts)
         supply = np.hstack([self._mixes.pods[mixes[chosen]], table.extras[chosen]])
         ceiling = float(np.maximum.reduceat(ceilings, table.starts).sum())
         return Response(supply, table.costs[chosen], ceiling, np.stack([chosen, mixes[chosen]]))
