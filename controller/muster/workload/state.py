@@ -10,6 +10,7 @@ from muster.capacity.holds import Hold
 from muster.capacity.ledger import Ledger
 from muster.capacity.reservations import Reservations
 from muster.model.cluster import Cluster
+from muster.model.forecast import Forecast
 from muster.model.parking import may_be_parked
 from muster.quota.usage import Quota
 from muster.workload.info import Position, WorkloadInfo
@@ -53,6 +54,8 @@ class ClusterState:
     changes: int = 0
     workloads: dict[Key, WorkloadInfo] = field(default_factory=dict)
     holds: dict[Key, Hold] = field(default_factory=dict)
+    forecasts: Mapping[Key, Forecast] = field(default_factory=dict)
+    """Of the Workloads that wait. One that has none cannot start as things are, or is yet to be looked at."""
     reserved: Reservations = field(default_factory=Reservations)
     """What Kueue counts as used."""
     settled: Reservations = field(default_factory=Reservations)
