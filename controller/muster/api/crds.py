@@ -8,7 +8,7 @@ import yaml
 
 from muster.api import keys
 from muster.api.base import ApiModel
-from muster.api.placement import PlacementSpec
+from muster.api.placement import PlacementSpec, PlacementStatus
 from muster.api.placement_policy import PlacementPolicySpec, PlacementPolicyStatus
 from muster.api.queue_policy import QueuePolicySpec, QueuePolicyStatus
 from muster.api.refusal import RefusalSpec
@@ -49,6 +49,9 @@ class _Definition:
     spec: type[ApiModel]
     status: type[ApiModel] | None = None
     columns: tuple[tuple[str, str, str], ...] = ()  # name, type, JSON path
+    wide_columns: tuple[tuple[str, str, str], ...] = ()
+    short_names: tuple[str, ...] = ()
+    writes_status_apart: bool = True
 
 
 _DEFINITIONS = (
@@ -65,14 +68,24 @@ _DEFINITIONS = (
         "placements",
         "Namespaced",
         PlacementSpec,
+        PlacementStatus,
         columns=(
-            ("Class", "string", ".spec.class"),
+            ("Job", "string", ".status.job"),
+            ("State", "string", ".status.state"),
+            # In a column of dates, kubectl shows a time to come as <invalid>.
+            ("Expected Start", "string", ".status.expectedStart"),
+            ("Latest Start", "string", ".status.latestStart"),
             ("Pods", "integer", ".spec.pods"),
             ("Nodes", "integer", ".spec.nodes"),
-            ("Optimal", "boolean", ".spec.optimal"),
-            ("Hold", "string", ".spec.hold.reason"),
-            ("Plan", "string", ".spec.plan"),
         ),
+        wide_columns=(
+            ("Class", "string", ".spec.class"),
+            ("Optimal", "boolean", ".spec.optimal"),
+            ("Plan", "string", ".spec.plan"),
+            ("Message", "string", ".status.message"),
+        ),
+        short_names=("mpl",),
+        writes_status_apart=False,  # so that a plan and its status are one write
     ),
     _Definition(
         "Refusal",
@@ -159,11 +172,16 @@ def _crd(definition: _Definition) -> Schema:
         root["required"] = ["spec"]
     if definition.status:
         properties["status"] = structural_schema(definition.status)
+    if definition.status and definition.writes_status_apart:
         version["subresources"] = {"status": {}}
     columns = (*definition.columns, ("Age", "date", ".metadata.creationTimestamp"))
     version["additionalPrinterColumns"] = [{"name": n, "type": t, "jsonPath": path} for n, t, path in columns]
+    version["additionalPrinterColumns"] += [
+        {"name": n, "type": t, "jsonPath": path, "priority": 1} for n, t, path in definition.wide_columns
+    ]
     kind = definition.kind
     names = {"kind": kind, "plural": definition.plural, "singular": kind.lower(), "categories": ["muster"]}
+    names |= {"shortNames": definition.short_names} if definition.short_names else {}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -47,9 +47,9 @@ class Eviction(ApiModel):
     """A Workload that makes way."""
 
     namespace: str
-    """Its namespace."""
+    """Its namespace, if that is the Placement's own. Otherwise empty."""
     name: str
-    """Its name."""
+    """Its name, or for one in another namespace a digest."""
     reservation: str
     """The quota reservation that it loses, and no later one. Empty if it leaves for another cause."""
 
@@ -117,3 +117,43 @@ class PlacementSpec(ApiModel):
     """
     revision: int | None = None
     """Every write raises it."""
+
+
+class PlacementState(StrEnum):
+    QUEUED = "Queued"
+    NO_QUOTA = "NoQuota"
+    NO_ROOM = "NoRoom"
+    HELD = "Held"
+    PREEMPTING = "Preempting"
+    AWAITING_NODES = "AwaitingNodes"
+    UNDECIDED = "Undecided"
+    CANNOT_PLAN = "CannotPlan"
+    BLOCKED = "Blocked"
+    PREEMPTED = "Preempted"
+    MOVING = "Moving"
+    REQUEUED = "Requeued"
+    PLACED = "Placed"
+    UNPINNED = "Unpinned"
+    STUCK = "Stuck"
+    PAUSED = "Paused"
+    REJECTED = "Rejected"
+    ENDED = "Ended"
+
+
+class PlacementStatus(ApiModel):
+    """Why the Workload waits, and until when. It is for people: Muster decides nothing by it."""
+
+    job: str
+    """The name of the job, or else of the Workload."""
+    state: PlacementState
+    """Why it waits. Placed says that it got its nodes, and not whether its pods still run."""
+    message: str | None = None
+    """The reason, in one sentence."""
+    detail: str | None = None
+    """The whole reason, with what would fit instead. `muster explain` shows it."""
+    expected_start: str | None = None
+    """An estimate. It is rewritten when it has passed, or has moved by a fifth of the wait that is left."""
+    expected_end: str | None = None
+    """The end that was estimated with that start."""
+    latest_start: str | None = None
+    """Set where time limits make it sure. It is withdrawn if more urgent work comes or nodes are lost."""

@@ -15,6 +15,7 @@ from muster.model.workload import Workload
 EVICTED_BY_CHECK = "AdmissionCheck"
 
 _LONGEST_MESSAGE = 4096
+_YEAR_10000 = 253_402_300_800
 
 
 class State(StrEnum):
@@ -34,6 +35,11 @@ class CheckState:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def timestamp_or_none(seconds: float | None) -> str | None:
+    """None also for a time that never comes, or is too far off to be written."""
+    return timestamp(seconds) if seconds is not None and 0 <= seconds < _YEAR_10000 else None
 
 
 def seconds_of(text: str | None) -> float:

@@ -38,6 +38,8 @@ class Write:
     """What it gives a Placement."""
     applied_as: str = ""
     """The field manager under which a status is applied on the server's side, instead of being patched."""
+    is_optional: bool = False
+    """Nothing depends on it, so no other write waits for it."""
 
     @property
     def target(self) -> Target:
@@ -65,3 +67,7 @@ class PendingWrite:
     """The API server has answered with a conflict, so the watch is behind."""
     has_failed: bool = False
     """The last of them was answered with an error."""
+
+    @property
+    def is_optional(self) -> bool:
+        return all(write.is_optional for write in self.writes)

@@ -58,6 +58,7 @@ class Core:
         self._groups, self._provisioning = Groups(self.state), ProvisioningReconciler(self.state)
         self._stats, self._shadow = Stats(self.state, self._groups), Shadow(self.state)
         self.backlog, self._refusals = self._workloads.backlog, self._workloads.refusals
+        self.statuses = self._workloads.statuses
         self._is_leading = False
         self._unwatched: set[str] = set()
         self._changed_kinds: set[str] = set()
@@ -77,6 +78,7 @@ class Core:
             return self.state.now
         parts = (self._workloads, self._outbox, self._groups, self._provisioning, self._stats, self._shadow)
         times = [self._orphans.timers.next, self._refusals.timers.next, *(part.requeue_at for part in parts)]
+        times.append(self.statuses.requeue_at)
         times.append(None if self._unwatched else self._solves.requeue_at)
         return min((when for when in times if when is not None), default=None)
 
@@ -124,6 +126,8 @@ class Core:
             self._shadow.notice(key)
         self._step_orphans()
         self._refusals.step()
+        with self._logged(("", "statuses")):
+            self._emit(self.statuses.step())
         for key in self._groups.due():
             with self._logged(key):
                 self._emit(self._groups.step(key))
@@ -163,6 +167,7 @@ class Core:
         )
         self._refusals.dirty = dict.fromkeys([*cache.refusals, *self.state.refusals])
         self._groups.enqueue_all()
+        self.statuses.take_over()
         self._changed_kinds.add("PlacementPolicy")
         self._shadow.resume()
 

@@ -7,7 +7,8 @@
                            free <-- awaiting its echo, or backing off +
 
 Only a free object takes a write. Others are dropped, since whoever wanted them decides again when the object
-changes or comes free. So a write that is sent again has just been judged again.
+changes or comes free. So a write that is sent again has just been judged again. An optional write is
+overtaken by any other, and forgotten: should it land first, the other meets a conflict and is sent again.
 """
 
 import math
@@ -40,13 +41,24 @@ class Outbox:
 
     def send(self, writes: Iterable[Write], now: float) -> None:
         for write in writes:
-            if (target := write.target) not in self._busy:
+            target = write.target
+            if not write.is_optional and target in self._pending and self._pending[target].is_optional:
+                self._forget(target)
+            if self.takes(write):
                 pending = self._pending.get(target) or PendingWrite((), now)
-                others = (sent for sent in pending.writes if sent != write)
+                others = (sent for sent in pending.writes if sent != write and not sent.is_optional)
                 self._pending[target] = replace(pending, writes=(*others, write), has_failed=False)
                 self._busy[target] = write
                 self._timers.set(target)
                 self._sent.append(write)
+
+    def takes(self, write: Write) -> bool:
+        """Whether it would be sent, and not dropped."""
+        busy = self._busy.get(write.target)
+        return busy is None or (busy.is_optional and not write.is_optional)
+
+    def is_free(self, target: Target) -> bool:
+        return target not in self._busy
 
     def clear_at(self, first: Write | None, now: float, patience: float = math.inf) -> float:
         """When what must follow the `first` write may be sent: once that is seen, or is out of `patience`."""

@@ -122,19 +122,19 @@ def _judge(
     is_whole, spans = len(actual) >= due, spans_of(cluster, levels, actual)
     fact = f"It runs on {_told(levels, spans)}" if is_whole else f"{len(actual)} of its {due} pods are bound"
     if plan.verdict is Verdict.UNDECIDED:
-        return ShadowFinding.UNPLANNED, f"{fact}. Muster is undecided: {plan.reason}"
+        return ShadowFinding.UNPLANNED, f"{fact}; Muster is undecided: {plan.reason}"
     if not plan.placed:
-        return ShadowFinding.WOULD_WAIT, f"{fact}. Muster would have kept it suspended: {plan.reason}"
+        return ShadowFinding.WOULD_WAIT, f"{fact}; Muster would have kept it suspended: {plan.reason}"
     nodes = [node for ranks in plan.nodes.values() for node in ranks if node]
     planned, names = spans_of(cluster, levels, nodes), sorted(set(nodes))
     where = f"{_told(levels, planned)} ({', '.join(names[:8])}{', ...' if len(names) > 8 else ''})"
     if not is_whole:
-        return ShadowFinding.WOULD_START, f"{fact}. Muster would have placed all, on {where}"
+        return ShadowFinding.WOULD_START, f"{fact}; Muster would have placed all, on {where}"
     if sorted(nodes) == sorted(actual) or (packs and planned == spans):
         finding = ShadowFinding.EQUAL
     else:
         finding = ShadowFinding.TIGHTER if packs and planned < spans else ShadowFinding.DIFFERENT
-    return finding, f"{fact}. Muster would have used {where}"
+    return finding, f"{fact}; Muster would have used {where}"
 
 
 def _told(levels: Levels, spans: Sequence[int]) -> str:

@@ -12,6 +12,7 @@ from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
 from muster.core.queueing import QueueIndex
 from muster.core.refusals import Refusals
+from muster.core.statuses import Statuses
 from muster.core.timers import Timers
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
@@ -40,6 +41,7 @@ class Workloads:
         self._state, self._outbox, self._reports, self._enqueue = state, outbox, reports, enqueue
         self.queues = QueueIndex(state)
         self.refusals = Refusals(state, outbox)
+        self.statuses = Statuses(state, outbox)
         self._arrivals = count()
         self._moves: list[float] = []
 
@@ -73,6 +75,7 @@ class Workloads:
                 self._enqueue("Pod", pod.key)
 
     def decide(self, key: Key) -> None:
+        self.statuses.dirty[key] = None
         if info := self._state.workloads.get(key):
             with self.contained(key):
                 self._carry_out(lifecycle.decide(self._state, info))
@@ -148,7 +151,7 @@ class Workloads:
         write, is_behind = placements.write_for(state, info)
         first = write if is_behind else None
         if write:
-            outbox.send([write], now)
+            outbox.send([self.statuses.added_to(write, info)], now)
         if info.verdict and info.verdict.state is not State.READY and info.reservation:
             if (due := outbox.clear_at(first, now, _VERDICT_PATIENCE_SECONDS)) <= now:
                 outbox.send(decision.verdict_write(info.verdict), now)

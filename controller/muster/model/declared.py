@@ -254,7 +254,7 @@ DECLARED = {
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
     "KubernetesPodGroup": _POD_GROUP,
-    "Placement": _kind("spec"),
+    "Placement": _kind("spec status"),
     "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(
         spec=_of(

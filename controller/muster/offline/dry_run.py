@@ -202,7 +202,7 @@ class DryRun:
     def _checks(self) -> Iterator[Changed]:
         """Muster's AdmissionChecks that the files lack: any that a Placement names, and the stand-in."""
         cache = self.state.cache
-        named = {stored.spec.check for stored in cache.placements.values() if stored.spec}
+        named = {stored.spec.check for stored in cache.placements.values() if stored.spec} - {""}
         for name in sorted({kueue.CHECK, *named}):
             if not cache.controller_of(name):
                 check = {"metadata": {"name": name}, "spec": {"controllerName": keys.CONTROLLER_NAME}}

@@ -121,6 +121,7 @@ class Manifests:
         """If `is_lean`, stored nodes, Placements and running pods keep only their metadata."""
         self.now, self._is_lean = now, is_lean
         self.core = Core()
+        self.core.statuses.is_enabled = False
         self.cache = self.core.state.cache
         self.items: dict[Ref, Item] = {}
         self.workloads: dict[Ref, Workload] = {}

@@ -113,9 +113,10 @@ class ApiServer:
         elif write.verb is Verb.SET_FIELDS:
             self._update(kind, key, old, with_fields(old, body))
         else:
+            status = body.get("status") if kind == "Placement" else old.get("status")  # it has no subresource
             new = merged(old if write.verb is Verb.PATCH else None, {**body, "status": None})
             kept = {name: old["metadata"].get(name) for name in _SET_BY_SERVER}
-            self._update(kind, key, old, merged(new, {"metadata": kept, "status": old.get("status")}))
+            self._update(kind, key, old, merged(new, {"metadata": kept, "status": status}))
         return True
 
     def _update(self, kind: str, key: Key, old: Json, new: Json) -> Json:

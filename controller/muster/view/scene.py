@@ -19,6 +19,7 @@ from muster.offline.manifests import Manifests, blaming
 from muster.offline.report import Report
 from muster.view.text import some
 from muster.view.usage import ClusterMap, map_of
+from muster.workload.status import job_of
 
 
 def levels_of(manifests: Manifests, policy: str | None = None) -> Levels:
@@ -39,10 +40,7 @@ def levels_of(manifests: Manifests, policy: str | None = None) -> Levels:
 
 
 def job_name(workload: Workload) -> str:
-    """The name that a person gave, where that is known, and not the one that Kueue made of it."""
-    owners = workload.owners
-    is_whole = len(owners) == 1 and owners[0].kind not in ("LeaderWorkerSet", "Workload")
-    return f"{workload.namespace}/{owners[0].name if is_whole else workload.name}"
+    return f"{workload.namespace}/{job_of(workload)}"
 
 
 def map_of_run(run: DryRun, levels: Levels) -> ClusterMap:

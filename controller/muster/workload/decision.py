@@ -17,6 +17,7 @@ from muster.model.workload import Owner, Workload
 from muster.scheduling.remedies import Remedy
 from muster.scheduling.repair import RepairTask
 from muster.workload.info import PlanProblem, Search, WorkloadInfo
+from muster.workload.messages import brief
 from muster.workload.reports import Cause, Event, Evicted, LogRecord, Outcome, Report
 from muster.workload.state import ClusterState, NewRefusal
 
@@ -82,7 +83,7 @@ class Decision:
         return [write] if write else []
 
     def answer(self, state: State, message: str, updates: Any = ()) -> None:
-        self.writes += self.check_write(CheckState(state, message, updates))
+        self.writes += self.check_write(CheckState(state, brief(message, self.info.key[0]), updates))
 
     def verdict_write(self, verdict: CheckState) -> list[Write]:
         """One that is Pending parks the Workload."""
@@ -129,12 +130,12 @@ class Decision:
 
     def _stop(self, verdict: CheckState, outcome: Outcome, cause: Cause | None) -> None:
         self.update(
-            verdict=verdict,
+            verdict=replace(verdict, message=brief(verdict.message, self.info.key[0])),
             verdict_at=self.state.now,
             verdict_cause=cause,
             history_before=self.before.history,
         )
-        if outcome is not Outcome.PARKED:  # its reason has had an event already
+        if outcome is not Outcome.PARKED:  # the event comes with its Placement's status
             self.warn(outcome.title(), verdict.message)
         if cause:
             self.reports.append(Evicted(self.info.key, class_of(self.state, self.info), cause))
@@ -180,7 +181,7 @@ class Decision:
     def is_refused(self, target: Target, wanted_since: float, seconds: float) -> bool:
         """Whether a write is `seconds` overdue. This process must have tried it for half of that time."""
         pending = self.state.cache.pending.get(target)
-        tried_since = pending.since if pending else self.state.now
+        tried_since = pending.since if pending and not pending.is_optional else self.state.now
         return self.is_past(max(wanted_since + seconds, tried_since + seconds / 2))
 
 
@@ -194,7 +195,7 @@ def event_on(workload: Workload, reason: str, message: str, *, is_warning: bool 
     """An event on the job; on the first pod of a pod group; on the Workload if nothing owns it."""
     itself = Owner(keys.KUEUE_API_VERSION, "Workload", workload.name, workload.uid)
     about = min(workload.owners, key=lambda owner: owner.kind in ("Pod", "Workload"), default=itself)
-    return Event(workload.namespace, about, reason, message, is_warning)
+    return Event(workload.namespace, about, reason, brief(message, workload.namespace), is_warning)
 
 
 def class_of(state: ClusterState, info: WorkloadInfo) -> WorkloadClass:

@@ -3,16 +3,20 @@
 It lives as long as its Workload, and every write raises its revision. So a later write settles one in doubt.
 """
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 
 from muster.api import keys
 from muster.api.keys import WorkloadClass
-from muster.api.placement import HoldReason, PlacementSpec
+from muster.api.placement import Eviction, HoldReason, HoldSpec, PlacementSpec, PlacementStatus
 from muster.cache.cache import Cache
 from muster.cache.checks import is_being_lost, timestamp
-from muster.cache.writes import Verb, Write
+from muster.cache.placements import StoredPlacement
+from muster.cache.writes import Key, Verb, Write
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.holds import hold_spec
+from muster.model.fields import Json
 from muster.model.quantity import format_amount
 from muster.model.workload import Workload
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
@@ -80,17 +84,63 @@ def write_for(state: ClusterState, info: WorkloadInfo) -> tuple[Write | None, bo
     if current and not is_behind and current.problems == wanted.problems:
         return None, False
     wanted = wanted.model_copy(update={"revision": (current.revision or 0) + 1 if current else 1})
-    namespace, name = info.key
-    owner = {"apiVersion": keys.KUEUE_API_VERSION, "kind": "Workload", "name": name, "uid": info.workload.uid}
-    metadata = {"namespace": namespace, "name": name, "ownerReferences": [owner | {"controller": True}]}
-    body = {
-        "apiVersion": keys.API_VERSION,
-        "kind": "Placement",
-        "metadata": metadata,
-        "spec": wanted.to_json(),
-    }
-    write = Write(Verb.CREATE, "Placement", info.key, "", body, sent=wanted)
+    write = Write(
+        Verb.CREATE, "Placement", info.key, "", _body(info.key, info.workload.uid, wanted), sent=wanted
+    )
     return replace(write, verb=Verb.REPLACE, version=stored.version) if stored else write, is_behind
+
+
+def status_only(info: WorkloadInfo, kind: WorkloadClass, status: PlacementStatus) -> Write:
+    """Makes the Placement of a Workload that has nothing else to store."""
+    check = info.checks[0] if info.checks else ""
+    spec = PlacementSpec(plan="", reservation="", check=check, workload_class=kind, pod_sets=[], revision=1)
+    body = {**_body(info.key, info.workload.uid, spec), "status": status.to_json()}
+    return Write(Verb.CREATE, "Placement", info.key, "", body, is_optional=True)
+
+
+def status_update(key: Key, stored: StoredPlacement, status: PlacementStatus) -> Write | None:
+    """Leaves the spec as it is stored. None if the Placement is not as Muster writes one."""
+    if stored.spec is None or len(stored.owners) != 1:
+        return None
+    spec = stored.spec.model_copy(update={"revision": (stored.spec.revision or 0) + 1})
+    body = {**_body(key, min(stored.owners), spec), "status": status.to_json()}
+    return Write(Verb.REPLACE, "Placement", key, stored.version, body, is_optional=True)
+
+
+def with_victims_named(hold: HoldSpec, holder: Key, workloads: Iterable[Key]) -> HoldSpec:
+    """A stored hold with the names of its victims in other namespaces. One that has gone stays unnamed."""
+    if all(victim.namespace for victim in hold.evictions):
+        return hold
+    names = {("", _digest(holder, key)): key for key in workloads}
+    evictions = []
+    for victim in hold.evictions:
+        namespace, name = names.get((victim.namespace, victim.name), (victim.namespace, victim.name))
+        evictions.append(Eviction(namespace=namespace, name=name, reservation=victim.reservation))
+    return hold.model_copy(update={"evictions": evictions})
+
+
+def _with_victims_unnamed(hold: HoldSpec, holder: Key) -> HoldSpec:
+    """The holder's whole namespace can read its Placement."""
+    evictions = [
+        victim
+        if victim.namespace in ("", holder[0])
+        else victim.model_copy(
+            update={"namespace": "", "name": _digest(holder, (victim.namespace, victim.name))}
+        )
+        for victim in hold.evictions
+    ]
+    return hold.model_copy(update={"evictions": evictions})
+
+
+def _digest(holder: Key, victim: Key) -> str:
+    return hashlib.sha256("/".join((*holder, *victim)).encode()).hexdigest()[:16]
+
+
+def _body(key: Key, uid: str, spec: PlacementSpec) -> Json:
+    namespace, name = key
+    owner = {"apiVersion": keys.KUEUE_API_VERSION, "kind": "Workload", "name": name, "uid": uid}
+    metadata = {"namespace": namespace, "name": name, "ownerReferences": [owner | {"controller": True}]}
+    return {"apiVersion": keys.API_VERSION, "kind": "Placement", "metadata": metadata, "spec": spec.to_json()}
 
 
 def keeps_slots_until(state: ClusterState, info: WorkloadInfo) -> float:
@@ -129,7 +179,7 @@ def _wanted(
     memory = {
         "observed_requests": observed or None,
         "broken_plans": history.broken_plans or None,
-        "hold": hold_spec(hold) if hold else None,
+        "hold": _with_victims_unnamed(hold_spec(hold), info.key) if hold else None,
         "stopped_at": timestamp(history.stopped_at) if history.stopped_at and has_deadline else None,
         "moved_at": [timestamp(at) for at in moves] or None,
         "problems": {name.value: timestamp(since) for name, since in sorted(lasting.items())} or None,

@@ -29,7 +29,7 @@ from muster.model.wishes import read_slices, read_topology_requests
 from muster.model.workload import Workload
 from muster.quota.assignments import FlavorAssigner
 from muster.workload.info import History, PlanProblem, WorkloadInfo
-from muster.workload.placements import has_slots_for, is_in_force, stored_for
+from muster.workload.placements import has_slots_for, is_in_force, stored_for, with_victims_named
 
 
 def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
@@ -52,7 +52,9 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
         protected_until = seconds_of(spec.protected_until) if is_current else 0.0
         info = replace(info, history=history, problems=since, protected_until=protected_until)
         if spec.hold and info.checks:
-            info = replace(info, hold=_held(cache, info, spec.hold))
+            info = replace(
+                info, hold=_held(cache, info, with_victims_named(spec.hold, info.key, cache.workloads))
+            )
     return info
 
 

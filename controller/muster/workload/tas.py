@@ -82,7 +82,7 @@ def cluster_for(state: ClusterState, info: WorkloadInfo) -> Cluster:
 
 def remark(state: ClusterState, info: WorkloadInfo, spec: PlacementSpec, plan: Plan) -> str:
     """What the event about a new plan adds. Raises InputError if no assignment can state the plan."""
-    return f". Muster turned down Kueue's own choice: {plan.reason}" if rewritten(state, info, spec) else ""
+    return f"; Muster turned down Kueue's own choice: {plan.reason}" if rewritten(state, info, spec) else ""
 
 
 def ready_write(decision: Decision, answer: CheckState) -> list[Write]:
@@ -104,5 +104,7 @@ def refused_write(decision: Decision) -> str:
         is_refused = decision.is_past(pending.since + _WRITE_SECONDS)
         return "the API server does not take another topology assignment" if is_refused else ""
     pending = state.cache.pending.get(("Placement", info.key))
-    is_refused = bool(pending and decision.is_past(pending.since + _WRITE_SECONDS))
+    is_refused = bool(
+        pending and not pending.is_optional and decision.is_past(pending.since + _WRITE_SECONDS)
+    )
     return NOT_STORED if is_refused and may_stand(state, info) else ""

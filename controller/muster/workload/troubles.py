@@ -100,8 +100,8 @@ class Troubles:
             self._wait(repeated, reason, no_room=no_room)
         else:
             decision.remember(broken_plans=0)
-            remedy = "Once that is mended, delete the Workload, and Kueue makes a new one"
-            decision.reject(f"{repeated}, and now {reason}. {remedy}", cause=Cause.BROKEN_PLAN)
+            remedy = "once that is mended, delete the Workload, and Kueue makes a new one"
+            decision.reject(f"{repeated}, and now {reason}; {remedy}", cause=Cause.BROKEN_PLAN)
 
     def _knows_all_pins(self) -> bool:
         """Not if this leader or a former one may have pinned pods that the watch still shows gated."""

@@ -13,7 +13,7 @@ from muster.model.plan import Plan, Verdict
 from muster.scheduling.needs import Needs
 from muster.scheduling.remedies import Remedy
 from muster.scheduling.wording import UNRESOLVABLE
-from muster.workload import declined, holding
+from muster.workload import declined, holding, messages
 from muster.workload.decision import Decision
 from muster.workload.gangs import could_act_since
 from muster.workload.info import Attempt, Wait, WorkloadInfo
@@ -22,7 +22,7 @@ from muster.workload.reports import Outcome
 UNPINNED = "no room was found for it, and its pending pods are to bring the nodes"
 
 _MESSAGE_SECONDS = 5.0
-"""The least time between two changes of the reason shown, each of which is a write and an event."""
+"""The least time between two changes of the reason shown, each of which is a write."""
 _PARKED_MESSAGE_SECONDS = 60.0
 """The same for a parked Workload, as long as only the numbers in its reason change."""
 _FAULT_SECONDS = 5.0
@@ -75,7 +75,8 @@ def keep_waiting(decision: Decision) -> None:
     state, info, wait = decision.state, decision.info, decision.info.wait
     assert wait is not None
     status = state.provisioning.get(info.reservation) if wait.shortage else None
-    reason = told(wait.reason, status.text, hopeful=status.hopeful) if status else wait.reason
+    reason = wait.reason if info.hold else messages.without_hold(wait.reason)
+    reason = told(reason, status.text, hopeful=status.hopeful) if status else reason
     shown, cleared_by = _show(decision, wait, reason), holding.keeps_quota_until(info)
     limit = info.policy.waiting.deadline_seconds
     awaits_nodes = status and (status.hopeful or wait.attempt.generation < status.fits_at)
@@ -84,7 +85,7 @@ def keep_waiting(decision: Decision) -> None:
     elif info.is_nominated_otherwise:
         decision.give_back(reason)
     elif limit and decision.is_past(max(cleared_by, info.waiting_since + limit)):
-        decision.reject(f"it has waited longer than the deadline of {limit}s. {reason}")
+        decision.reject(f"it has waited longer than the deadline of {limit}s; {reason}")
     elif awaits_nodes or not _has_kept_quota(decision, wait, cleared_by):
         decision.answer(State.PENDING, shown)
     elif wait.is_fault:
@@ -99,7 +100,8 @@ def stay_parked(decision: Decision) -> None:
     info, wait = decision.info, decision.info.wait
     assert wait is not None
     limit = 0 if elastic.grows_running_job(info.workload) else info.policy.waiting.deadline_seconds
-    reason = told(wait.reason, info.why_no_nodes, hopeful=False) if wait.shortage else wait.reason
+    reason = wait.reason if info.hold else messages.without_hold(wait.reason)
+    reason = told(reason, info.why_no_nodes, hopeful=False) if wait.shortage else reason
     if declined.is_declined(decision.state, info):
         reason += f"; {declined.NOTE}"
     if (
@@ -108,7 +110,7 @@ def stay_parked(decision: Decision) -> None:
         and decision.is_past(max(holding.keeps_quota_until(info), info.waiting_since + limit))
     ):
         problem = f"it has waited longer than the deadline of {limit}s"
-        decision.answer(State.PENDING, message := f"Rejected: {problem}. {reason}")
+        decision.answer(State.PENDING, message := f"Rejected: {problem}; {reason}")
         if not decision.writes:
             decision.writes.append(steering.release(info.workload, active=False))
         if "Rejected" not in info.warned:
@@ -117,7 +119,7 @@ def stay_parked(decision: Decision) -> None:
     elif (
         wait.shown
         and not info.hold
-        and _kind_of(wait.shown) == _kind_of(reason)
+        and messages.gist(wait.shown) == messages.gist(messages.brief(reason, info.key[0]))
         and wait.attempt.at < wait.shown_at + _PARKED_MESSAGE_SECONDS
     ):
         decision.answer(State.PENDING, wait.shown)
@@ -156,28 +158,23 @@ def _has_kept_quota(decision: Decision, wait: Wait, cleared_by: float) -> bool:
     return decision.is_past(max(cleared_by, could_act_since(decision.info) + wait.keeps_quota_seconds))
 
 
-def _kind_of(reason: str) -> tuple[list[str], int]:
-    """Its first words and its number of parts, which are the same while only names and numbers change."""
-    return reason.split()[:3], reason.count(";")
-
-
 def _wait(decision: Decision, wait: Wait) -> None:
     earlier = decision.info.wait
     decision.update(wait=replace(wait, shown=earlier.shown, shown_at=earlier.shown_at) if earlier else wait)
 
 
 def _show(decision: Decision, wait: Wait, reason: str) -> str:
-    """The reason, or the last one if that was new a moment ago."""
-    now = decision.state.now
-    if wait.shown == reason:
-        return reason
+    """The reason in brief, or the last one if that was new a moment ago."""
+    now, message = decision.state.now, messages.brief(reason, decision.info.key[0])
+    if wait.shown == message:
+        return message
     if now < wait.shown_at + _MESSAGE_SECONDS:
         decision.wake(wait.shown_at + _MESSAGE_SECONDS)
         return wait.shown
     is_news = reason != _RELEASING and not reason.startswith(_NOMINATED)
-    decision.update(wait=replace(wait, shown=reason, shown_at=now if is_news else -math.inf))
+    decision.update(wait=replace(wait, shown=message, shown_at=now if is_news else -math.inf))
     if is_news:
         decision.log(Outcome.WAITING, reason)
-    if is_news and not wait.attempt.plan.lacks_quota:
-        decision.warn("CannotPlan" if wait.is_fault else "NoRoom", reason)
-    return reason
+    if wait.is_fault:  # other reasons get their event with the Placement's status
+        decision.warn("CannotPlan", reason)
+    return message

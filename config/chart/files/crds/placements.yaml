@@ -10,12 +10,23 @@ spec:
     - muster
     kind: Placement
     plural: placements
+    shortNames:
+    - mpl
     singular: placement
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.class
-      name: Class
+    - jsonPath: .status.job
+      name: Job
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.expectedStart
+      name: Expected Start
+      type: string
+    - jsonPath: .status.latestStart
+      name: Latest Start
       type: string
     - jsonPath: .spec.pods
       name: Pods
@@ -23,18 +34,25 @@ spec:
     - jsonPath: .spec.nodes
       name: Nodes
       type: integer
-    - jsonPath: .spec.optimal
-      name: Optimal
-      type: boolean
-    - jsonPath: .spec.hold.reason
-      name: Hold
-      type: string
-    - jsonPath: .spec.plan
-      name: Plan
-      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.class
+      name: Class
+      priority: 1
+      type: string
+    - jsonPath: .spec.optimal
+      name: Optimal
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.plan
+      name: Plan
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -69,10 +87,10 @@ spec:
                       description: A Workload that makes way.
                       properties:
                         name:
-                          description: Its name.
+                          description: Its name, or for one in another namespace a digest.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: Its namespace, if that is the Placement's own. Otherwise empty.
                           type: string
                         reservation:
                           description: The quota reservation that it loses, and no later one. Empty if it leaves
@@ -229,6 +247,55 @@ spec:
             - check
             - class
             - podSets
+            type: object
+          status:
+            description: 'Why the Workload waits, and until when. It is for people: Muster decides nothing by it.'
+            properties:
+              detail:
+                description: The whole reason, with what would fit instead. `muster explain` shows it.
+                type: string
+              expectedEnd:
+                description: The end that was estimated with that start.
+                type: string
+              expectedStart:
+                description: An estimate. It is rewritten when it has passed, or has moved by a fifth of the wait
+                  that is left.
+                type: string
+              job:
+                description: The name of the job, or else of the Workload.
+                type: string
+              latestStart:
+                description: Set where time limits make it sure. It is withdrawn if more urgent work comes or nodes
+                  are lost.
+                type: string
+              message:
+                description: The reason, in one sentence.
+                type: string
+              state:
+                description: Why it waits. Placed says that it got its nodes, and not whether its pods still run.
+                enum:
+                - Queued
+                - NoQuota
+                - NoRoom
+                - Held
+                - Preempting
+                - AwaitingNodes
+                - Undecided
+                - CannotPlan
+                - Blocked
+                - Preempted
+                - Moving
+                - Requeued
+                - Placed
+                - Unpinned
+                - Stuck
+                - Paused
+                - Rejected
+                - Ended
+                type: string
+            required:
+            - job
+            - state
             type: object
         required:
         - spec

@@ -1,0 +1,72 @@
+"""What a job's own namespace is told. A reason is a list of clauses, and `plan` shows it whole.
+
+Every check message and event passes through `brief`, and all else that a namespace can read through `private`.
+"""
+
+import re
+
+OTHERS = "work of another namespace"
+
+_NAME = r"[^\s,;/]+/[^\s,;]+"
+_JOBS = rf"{_NAME}(?:, {_NAME})*(?: and \d+ more)?"
+_NAMING = re.compile(
+    rf"(?:(?<=preempting )|(?<=moving )|(?<=in place of )|(?<=held for )|(?<=room for )){_JOBS}"
+    rf"|{_NAME}(?= comes first)"
+)
+_MOST_NAMED = 2
+_DETAIL = re.compile(
+    r"\d+ of \d+ nodes? |it fits |the best is |the scarcest |the nodes with room |no wider level |nor is there "
+    r"|its device claims keep "
+)
+"""The solver's counts of nodes, and its hints."""
+_REMEDY = re.compile(
+    r"holding |preempting |moving |waiting for pods to leave |it is being moved |the pods that it has lost "
+)
+_RULE = re.compile(r"\d+ of \d+ nodes? (?=have no room for it|have host port|are ruled out by|cannot align)")
+"""These count only nodes that its selectors and tolerations allow."""
+_LESSER = (re.compile(r"room on \d+ nodes? .*is held for "), _RULE, re.compile("no nodes are held for it"))
+"""If there is nothing else to add, the first of these is added."""
+_ASIDE = re.compile(r" \([^()]*\)|, which will be free by \S+")
+
+
+def is_own(job: str, namespace: str) -> bool:
+    return job.startswith(f"{namespace}/")
+
+
+def private(text: str, namespace: str) -> str:
+    """Without the names of other namespaces' jobs."""
+
+    def named(match: re.Match[str]) -> str:
+        jobs = re.findall(_NAME, match[0])
+        own = [job for job in jobs if is_own(job, namespace)]
+        if len(own) == len(jobs) <= _MOST_NAMED:
+            return match[0]
+        if len(own) > _MOST_NAMED:
+            return f"{own[0]} and others"
+        return f"{', '.join(own)} and {OTHERS}" if own else OTHERS
+
+    return _NAMING.sub(named, text)
+
+
+def brief(text: str, namespace: str) -> str:
+    """One sentence: what is short, and what is done about that."""
+    head, *clauses = private(text, namespace).split("; ")
+    lesser = [clause for kind in _LESSER for clause in clauses if kind.match(clause)]
+    notes = [
+        _ASIDE.sub("", clause) if _REMEDY.match(clause) else clause
+        for clause in clauses
+        if not (_DETAIL.match(clause) or clause in lesser)
+    ]
+    notes = notes or [_RULE.sub("some nodes ", _ASIDE.sub("", clause)) for clause in lesser[:1]]
+    return "; ".join([head, *notes])
+
+
+def without_hold(reason: str) -> str:
+    """For a gang that has lost its hold since it was solved."""
+    return "; ".join(clause for clause in reason.split("; ") if not clause.startswith("holding "))
+
+
+def gist(message: str) -> list[str]:
+    """What stays the same while only names and numbers change."""
+    head, *notes = re.sub(r"\d+", "", message).split("; ")
+    return [*head.split()[:3], *(note.partition(" ")[0] for note in notes)]
