@@ -1,8 +1,7 @@
 """Holds, backfill, preemption and moves, through the real Kueue."""
 
-import pytest
 
-from e2e.cluster.api import ApiError, manifest
+from e2e.cluster.api import manifest
 from e2e.cluster.world import QUOTA
 from e2e.placing import (
     WHOLE_NODE,
@@ -21,7 +20,7 @@ from e2e.placing import (
     wait_warning,
 )
 from muster.api import keys
-from tests.builders import GPU, deployment, job, template
+from tests.builders import deployment, job, template
 
 TIME_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
 
@@ -154,25 +153,3 @@ def test_a_deadline_deactivates_a_gang_that_can_never_fit(world):
 
     assert "even if the cluster were empty" in wait_warning(world, gang, "Rejected")["message"]
     world.wait(lambda: world.workload(gang)["spec"]["active"] is False, "Kueue to deactivate the Workload")
-
-
-def test_headroom_and_its_quota_are_left_to_a_gang(world):
-    world.add_nodes(*gpu_nodes("n1", "n2", "n3", "n4"))
-    world.set_quota(QUOTA | {GPU: 32})
-    world.set_policy(headroom={"nodes": 2}, waiting={"keepQuotaSeconds": 3600})
-    early = start(world, job("first", WHOLE_NODE), job("second", WHOLE_NODE))
-    late = [submit(world, job(name, WHOLE_NODE)) for name in ("third", "fourth")]
-    for each in late:
-        assert "headroom.nodes" in wait_warning(world, each, "NoRoom")["message"]
-
-    (gang,) = start(world, job("gang", WHOLE_NODE, 2))
-
-    assert not any(map(world.pods, late))
-    world.finish(*(each for owner in (gang, *early) for each in world.pods(owner)))
-    for each in late:
-        world.wait_running(each, 1)
-
-
-def test_the_api_server_refuses_headroom_with_provisioning(world):
-    with pytest.raises(ApiError, match="must be 0 with provisioning"):
-        world.set_policy(headroom={"nodes": 2}, provisioning={"method": "AdmitUnpinned"})

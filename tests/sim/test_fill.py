@@ -12,7 +12,7 @@ from muster.sim.inputs import Ask, Job, read_nodes
 from muster.sim.shares import SharedGpus
 from muster.sim.sharing import SHARING_MODELS, SharingModel
 from muster.sim.site import Setup, Site
-from tests.builders import node, placement_policy, taint
+from tests.builders import node, taint
 from tests.plan.harness import busy, cases
 from tests.sim.runs import TRACE, by_policy, figures, racks, simulate
 
@@ -64,11 +64,6 @@ def test_fgd_keeps_a_rest_that_pods_can_use_where_best_fit_takes_the_tightest():
             site.start(job.name, job.ask, model.place(job), model.chosen)
         chosen[name] = site.shared.left.tolist()
     assert chosen == {"best-fit": [[400, 1000]], "fgd": [[500, 900]]}
-
-
-def test_a_fill_keeps_no_headroom():
-    headroom = [placement_policy(levels=["rack"], headroom={"nodes": 2})]
-    assert figures("fill", racks(4), "num_gpu\n8", objects=headroom)["idleGpus"] == 0
 
 
 def test_a_pod_gets_only_the_gpu_models_that_it_names():

@@ -51,17 +51,6 @@ def test_a_hold_ends_the_starving_of_a_gang():
     assert unheld["gangWaits"]["p95Seconds"] == 1090
 
 
-def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
-    jobs = "\n".join([TRACE, *(f"s{i},0,1000,8" for i in range(4)), "gang,10,100,16"])
-    waits = [
-        (got["gangWaits"]["maxSeconds"], got["waitsBySize"][0]["maxSeconds"])
-        for got in (figures("replay", racks(4), jobs, objects=policy(headroom={"nodes": n})) for n in (0, 2))
-    ]
-    without, (gang, one_node) = waits
-    assert (without, gang) == ((990, 0), 0)
-    assert one_node == 1000
-
-
 def test_a_size_that_only_some_policies_start_has_its_row():
     whole = figures("replay", racks(2), f"{TRACE}\na,0,10,8\ngang,20,10,16", "--policy", "least-free")
     _, waits = replay_tables([whole | {"waitsBySize": whole["waitsBySize"][1:]}, whole])

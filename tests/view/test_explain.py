@@ -68,14 +68,6 @@ APART = affinity(apart=[affinity_term(HOSTNAME, {"app": "j"})])
             [whole(3), *running("old", "ml", ["abc1"], gpus=1), *running("cpu", "ml", ["abd1"])],
             "It fits once ml/old has ended.",
         ),
-        "headroom": (
-            [
-                whole(1),
-                placement_policy(headroom={"nodes": 1}),
-                *(busy(n, gpus=8) for n in ("abc1", "abd1", "axe1")),
-            ],
-            "It needs room beyond the 1 whole free node that",
-        ),
         "a pod in the way": (
             [whole(3), busy("abc1", gpus=1)],
             "It fits once pod default/busy-abc1 has ended.",

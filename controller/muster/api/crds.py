@@ -20,15 +20,6 @@ _READY_COLUMNS = (("Ready", "string", f"{_READY}.status"), ("Message", "string",
 
 # What a model's validators refuse, said again for the API server.
 _RULES: dict[str, Schema] = {
-    "PlacementPolicySpec": {
-        "x-kubernetes-validations": [
-            {
-                "rule": "!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || "
-                "self.provisioning.method == 'None'",
-                "message": "headroom.nodes must be 0 with provisioning",
-            }
-        ]
-    },
     "PlacementPolicySpec.topologyLevels": {
         "x-kubernetes-list-type": "set",
         "x-kubernetes-validations": [

@@ -1,9 +1,9 @@
 """PlacementPolicy: how the gangs behind an AdmissionCheck are placed."""
 
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from muster.api import keys
 from muster.api.base import ApiModel
@@ -65,12 +65,12 @@ class Holds(ApiModel):
 
 
 class Headroom(ApiModel):
-    """Whole free accelerator nodes that one-node batch jobs leave to gangs. Such jobs wait far longer."""
+    """Stored policies have these fields."""
 
-    nodes: int = Field(0, ge=0)
-    """How many a job that fills a node must leave; a smaller job leaves fewer in proportion. 0 is off."""
+    nodes: int | None = None
+    """Has no effect."""
     below_priority: int | None = None
-    """Only Workloads of a lower priority than this must leave them. Unset: all."""
+    """Has no effect."""
 
 
 class Preemption(ApiModel):
@@ -131,8 +131,8 @@ class PlacementPolicySpec(ApiModel):
     """What happens to a gang that has quota but no room."""
     holds: Holds = Field(default_factory=Holds.model_construct)
     """Keeping nodes for the foremost gang that has no room."""
-    headroom: Headroom = Field(default_factory=Headroom.model_construct)
-    """Keeping whole nodes free for the gangs to come."""
+    headroom: Headroom | None = None
+    """Has no effect: holds keep nodes for large gangs."""
     preemption: Preemption = Field(default_factory=Preemption.model_construct)
     """Evicting workloads to free quota and nodes."""
     defragmentation: Defragmentation = Field(default_factory=Defragmentation.model_construct)
@@ -150,14 +150,6 @@ class PlacementPolicySpec(ApiModel):
         if levels and keys.HOSTNAME in levels[:-1]:
             raise ValueError(f"{keys.HOSTNAME} can only be the last level")
         return levels
-
-    @model_validator(mode="after")
-    def _pool_is_fixed(self) -> Self:
-        if self.headroom.nodes and self.provisioning.has_autoscaler:
-            raise ValueError(
-                "headroom.nodes must be 0 with provisioning, or a job would be refused its new node"
-            )
-        return self
 
 
 class PlacementPolicyStatus(ApiModel):

@@ -25,7 +25,6 @@ class Preemptor:
     runs_for: float = math.inf
     """The seconds that are left of its maximum execution time."""
     may_preempt: bool = True
-    leaves_headroom: bool = True
     may_hold: bool = True
     may_clear: bool = True
     """Each is false during the back-off after such a hold has expired."""

@@ -100,11 +100,6 @@ _ROOM: Remedies = (
         r"The held room comes back once \1 has run. A higher priority passes over it.",
     ),
     (r"holds\.maxClusterShare", "An administrator can raise holds.maxClusterShare, to keep nodes for it."),
-    (
-        r"headroom\.nodes",
-        "It starts once more nodes are free, or there is room on a node in use. An administrator can lower "
-        "headroom.nodes, or exempt its priority with headroom.belowPriority.",
-    ),
     (r"Undecided: ", "An administrator can raise the PlacementPolicy's timeLimitMilliseconds."),
 )
 

@@ -23,7 +23,6 @@ from muster.scheduling.batch import Clock, Request
 from muster.scheduling.postfilter import PostFilter
 from muster.scheduling.requests import settings_for
 from muster.solver.displace import displace
-from muster.solver.reasons.shortage import counted
 from muster.view.scene import job_name
 from muster.view.text import some
 from muster.workload.gangs import request_for
@@ -104,12 +103,9 @@ class Trial:
             chapter.unblock += [*advice.for_quota(plan.reason), *advice.for_room(plan.reason)]
         if not request or plan.verdict is not Verdict.NO_FIT:
             return
-        if plan.unresolvable or plan.blocked_by_headroom or plan.lacks_quota:
+        if plan.unresolvable or plan.lacks_quota:
             return
-        if headroom := self._post_filter()[1].headroom(request):
-            kept = counted(headroom.nodes, "whole free node")
-            chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
-        elif found := self._clearing(request):
+        if found := self._clearing(request):
             ends = max((victim.tier for victim in found.victims), default=math.inf)
             when = f", by {timestamp(ends)} at the latest" if math.isfinite(ends) else ""
             if names := sorted(set(self._occupants(found))):

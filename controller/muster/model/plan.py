@@ -41,8 +41,6 @@ class Plan:
     """False if the pods fit, but kube-scheduler would refuse them once pinned. `reason` then says why."""
     unresolvable: bool = False
     """It is proved not to fit even an empty cluster."""
-    blocked_by_headroom: bool = False
-    """It would fit, but for the headroom that is kept for larger gangs."""
     lacks_quota: bool = False
     """No flavor has the quota for it, so no nodes were tried."""
     awaits_release: bool = False

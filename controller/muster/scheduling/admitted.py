@@ -11,7 +11,6 @@ from muster.cache.checks import reservation_of
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Preemptor
-from muster.gangs.groups import is_extra
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.victims import Victim
@@ -67,7 +66,6 @@ def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float) -> Preem
         waited,
         workload.seconds_allowed,
         may_preempt=not (never or snapshot.queues.has_unknown_rules),
-        leaves_headroom=not is_extra(workload),  # it may replace a pod of the group's minimum
     )
 
 

@@ -81,7 +81,7 @@ def plan_batch(
 
     Higher priority and then older gangs come first. A later gang may shift where an earlier one goes, never
     whether it starts. If the solver fails on a gang, that gang alone is Undecided. One that takes longer
-    than `first_look` is deferred. With a `post_filter`, plans keep out of its holds and the headroom, and
+    than `first_look` is deferred. With a `post_filter`, plans keep out of its holds, and
     the `remedies` are filled in for the gangs that do not fit or have no quota.
     """
     batch = _Batch(snapshot, requests, clock, post_filter)
@@ -182,7 +182,7 @@ class _Batch:
                 else settings
             )
             plan = self._held_plan(request, whole, {HoldReason.NOMINATED}) or self._solve(request, own)
-            if not (plan.placed or plan.blocked_by_headroom):
+            if not plan.placed:
                 plan = self._held_plan(request, whole, set(HoldReason)) or plan
             is_final = plan.optimal or (plan.placed and request.gang.key in self._assigned.sound)
             if (is_cut_short() and not is_final) or (
@@ -199,7 +199,7 @@ class _Batch:
                 post_filter.settle(request)
             if not (post_filter and request.queueing and request.queueing.lacks_room(plan)):
                 return plan
-            if not plan.blocked_by_headroom and self._awaits_release(i, own):
+            if self._awaits_release(i, own):
                 return replace(plan, awaits_release=True)
         assert post_filter is not None
         undo = post_filter.checkpoint()
@@ -235,9 +235,8 @@ class _Batch:
     def _solve(self, request: Request, settings: Settings, *, any_fit: bool = False) -> Plan:
         """A gang uses a hold that it may pass over only if it fits nowhere else."""
         should, must = self._holds_against([request], insisting=False), self._holds_against([request])
-        headroom = self._post_filter and self._post_filter.headroom(request)
 
-        def search(any_fit: bool) -> Plan:
+        def search() -> Plan:
             if request.gang.assignments:
                 return self._assigned.solve(request.gang, settings, any_fit=any_fit)
             plan = solve(self._cluster, request.gang, settings, any_fit=any_fit)
@@ -246,9 +245,7 @@ class _Batch:
         tries = [bookings_of(holds) for holds in ((should, must) if len(should) > len(must) else (must,))]
         for bookings in tries:
             with self._cluster.hosting(bookings):
-                plan = search(any_fit)
-                if plan.placed and headroom:
-                    plan = headroom.enforce(self._cluster, plan, search)
+                plan = search()
             if plan.placed:
                 break
         return plan
@@ -329,10 +326,6 @@ class _Batch:
         for j, plan in plans.items():
             request = self._requests[j]
             if violations(self._cluster, request.gang, plan, self._snapshot.levels(request.policy)):
-                return False
-            if (
-                headroom := self._post_filter and self._post_filter.headroom(request)
-            ) and not headroom.is_left_by(self._cluster, plan):
                 return False
             self._book(j, plan)
         return True

@@ -61,8 +61,6 @@ def move(prospects: Prospects) -> Start | None:
         return None
     for option in filter(prospects.lacks_only_room, prospects.options.at(prospects.options.full)):
         request = prospects.request_for(option)
-        if post_filter.headroom(request):
-            continue
         if not (offer := Candidates(prospects.admitted, request.gang).to_move()).victims:
             continue
         with cluster.hosting(prospects.held):
@@ -110,11 +108,9 @@ def _may_clear(prospects: Prospects, option: Option) -> bool:
     return prospects.request.preemptor.may_clear and prospects.may_gain_by_clearing(option)
 
 
-def _start_after(prospects: Prospects, option: Option, found: Displacement) -> Start | None:
+def _start_after(prospects: Prospects, option: Option, found: Displacement) -> Start:
     post_filter, request = prospects.post_filter, prospects.request_for(option)
     hold = post_filter.clearing(HoldReason.PREEMPTING, request, option.assignment, found.plan, found.victims)
-    if prospects.has_quota(option) and not any(hold.victims.values()) and post_filter.headroom(request):
-        return None  # room that comes free by itself is no more its own than any other
     return Start(option.assignment, replace(hold, is_cheapest=found.is_cheapest))
 
 

@@ -20,7 +20,6 @@ from muster.quota.queues import Usage
 from muster.quota.usage import Quota
 from muster.scheduling.admitted import AdmittedWorkloads, key_of
 from muster.scheduling.avoiding import avoiding
-from muster.scheduling.headroom import KeptNodes, headroom_for
 from muster.scheduling.options import Queueing
 
 COOL_DOWN_SECONDS = 30.0
@@ -135,13 +134,6 @@ class PostFilter:
             quota.add(own.queue, own.usage, -1)
         return quota
 
-    def headroom(self, request: Request) -> KeptNodes | None:
-        """The headroom that it must leave. Room that others were made to leave for it is its own."""
-        own = self.holds.get(request.gang.key)
-        if (own and own.clears) or not request.preemptor.leaves_headroom:
-            return None
-        return headroom_for(self.snapshot.cluster, request.gang, request.policy.headroom)
-
     def may_hold(self, request: Request) -> bool:
         """One gang at a time has nodes held: the one of the highest priority, and then the oldest."""
         gang, policy = request.gang, request.policy.holds
@@ -152,7 +144,6 @@ class PostFilter:
             and all(
                 key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
             )
-            and not self.headroom(request)  # it could not use the node
         )
 
     def clearing(

@@ -75,10 +75,10 @@ class Prospects:
         return [hold for hold in holds if not usable.isdisjoint(hold.nodes)]
 
     def may_gain_by_clearing(self, option: Option) -> bool:
-        """Not if a longer search may yet find it room, or only the headroom is in its way."""
+        """Not if a longer search may yet find it room."""
         if (plan := self.failures.get(option)) is None:
             return True
-        return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
+        return self.queueing.lacks_room(plan)
 
     def is_unresolvable(self, option: Option) -> bool:
         """Whether it would not fit an empty cluster. That is open while a driver's slices are missing."""

@@ -28,7 +28,7 @@ from muster.solver.settings import Settings
 from muster.solver.solve import solve
 
 Fit = Callable[[Request, Settings], Plan]
-"""Solves for the request's gang, outside the holds and the headroom."""
+"""Solves for the request's gang, outside the holds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,6 @@ class Remedies:
             self._post_filter.holds[key] = hold
             self._prospects.admitted.evicting.update(self._still_admitted(hold))
             plan = _with_notes(plan, [wording.remedy(hold)])
-        plan = replace(plan, blocked_by_headroom=False)
         if start.assignment is None:  # only a change to the queues bears on it
             needs = Needs(self._request.preemptor.queue, self._request.gang.priority, likeness=key)
             reason = self._options.why_never(self._prospects.quota.emptied())
@@ -149,7 +148,7 @@ class Remedies:
             return unresolvable, Remedy(needs=needs, is_refused_a_hold=True)
         tried = [option.assignment for option in self._failures]
         notes = [wording.also_tried(tried[0], tried[1:])] if tried else []
-        if failures and not plan.blocked_by_headroom:
+        if failures:
             notes += map(wording.obstruction, self._prospects.holds_in_the_way()[:2])
         note, is_refused = hold_nodes(self._prospects, fewest, own)
         return _with_notes(plan, [*notes, note]), Remedy(needs=needs, is_refused_a_hold=is_refused)

@@ -70,11 +70,6 @@ def obstruction(hold: Hold) -> str:
     return f"room on {counted(len(hold.nodes), 'node')} is held for {name_of(hold.gang.key)}{until}"
 
 
-def headroom(whole: int, kept: int) -> str:
-    free = counted(whole, "whole free node")
-    return f"it would take one of {free}, and headroom.nodes has it leave {kept} to larger gangs"
-
-
 def too_large(nodes: int, most: int) -> str:
     return f"no nodes are held for it, since it needs {nodes} and holds.maxClusterShare allows {most}"
 

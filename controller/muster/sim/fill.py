@@ -16,7 +16,7 @@ Progress = Callable[[int, int], None]
 """Is told how many jobs are done, and of how many."""
 
 _MOST_DRAWS = 1_000_000
-_PLACEMENT_ONLY = {"holds": {"enabled": False}, "headroom": {"nodes": 0}}
+_PLACEMENT_ONLY = {"holds": {"enabled": False}}
 
 
 @dataclass(frozen=True, slots=True)

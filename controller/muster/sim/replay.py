@@ -189,7 +189,7 @@ class _MusterRun:
         self._quiet_since = 0.0
 
     def run(self) -> None:
-        """Ends once a back-off has passed with nothing running: headroom can keep a job out for good."""
+        """Ends once a back-off has passed with nothing running."""
         cluster = self._cluster
         for job in self._jobs:
             cluster.at(job.submitted, partial(self._submit, job))

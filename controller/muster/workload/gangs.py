@@ -63,8 +63,6 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         preemptor,
         queue=info.queue,
         settled=state.settled.by_key.get(info.key),
-        # If its victims have outlasted its hold, they must not have gone in vain.
-        leaves_headroom=preemptor.leaves_headroom and True not in info.hold_backoff,
         may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
         may_clear=state.now >= info.hold_backoff.get(True, 0) and not is_declined(state, info),
     )
