@@ -188,16 +188,13 @@ spec:
                     type: integer
                 type: object
               headroom:
-                description: Keeping whole nodes free for the gangs to come.
+                description: 'Has no effect: holds keep nodes for large gangs.'
                 properties:
                   belowPriority:
-                    description: 'Only Workloads of a lower priority than this must leave them. Unset: all.'
+                    description: Has no effect.
                     type: integer
                   nodes:
-                    default: 0
-                    description: 'How many a job that fills a node must leave; a smaller job leaves fewer in proportion.
-                      0 is off. Default: 0.'
-                    minimum: 0
+                    description: Has no effect.
                     type: integer
                 type: object
               holds:
@@ -494,10 +491,6 @@ spec:
                     type: number
                 type: object
             type: object
-            x-kubernetes-validations:
-            - message: headroom.nodes must be 0 with provisioning
-              rule: '!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || self.provisioning.method
-                == ''None'''
           status:
             description: What Muster finds wrong with the policy.
             properties:

@@ -61,9 +61,19 @@ def is_gated(a_pod):
 
 
 def placement(world, owner):
-    """The spec of the owner's Placement, once it has one."""
+    """The spec of the owner's Placement, once that has more than a status."""
     name = name_of(world.workload(owner))
-    return world.wait(lambda: world.get("Placement", name), f"{name} to have a Placement")["spec"]
+
+    def stored():
+        spec = (world.get("Placement", name) or {}).get("spec", {})
+        return spec if spec.get("podSets") or "hold" in spec else None
+
+    return world.wait(stored, f"{name} to have a plan or a hold")
+
+
+def plans(world):
+    """The Placements that have slots."""
+    return [each for each in world.list("Placement") if each["spec"]["podSets"]]
 
 
 def planned(world, owner, pod_set="main"):

@@ -36,16 +36,19 @@ def generated() -> Iterator[tuple[Path, str]]:
 def _resources() -> Iterator[str]:
     yield "# Resources"
     yield (
-        "All are of `muster.dev/v1alpha1`. These are the fields of each `spec`. A policy's condition `Ready` "
+        "All are of `muster.dev/v1alpha1`. These are the fields of each `spec`, and of a Placement's "
+        "`status`. A policy's condition `Ready` "
         "has the reason `Valid`, `Invalid`, `UnknownLevel` or `BrokenRules`. "
         "With the last two it still applies."
     )
     definitions = [yaml.safe_load(text)["spec"] for text in crds.files().values()]
     for crd in sorted(definitions, key=lambda crd: crd["scope"]):
-        spec = crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+        properties = crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        spec = properties["spec"]
         yield f"## {crd['names']['kind']}"
         yield f"{spec['description']} Scope: {crd['scope']}."
-        yield _table(("Field", "Type", "Meaning"), _fields(spec, ""))
+        status = properties["status"] if crd["names"]["kind"] == "Placement" else {"properties": {}}
+        yield _table(("Field", "Type", "Meaning"), [*_fields(spec, ""), *_fields(status, "status.")])
 
 
 def _fields(schema: Json, prefix: str) -> Iterator[_Row]:

@@ -16,6 +16,7 @@ from e2e.placing import (
     per_node,
     placement,
     planned,
+    plans,
     pod_group,
     set_check,
     submit,
@@ -142,7 +143,7 @@ def test_the_plan_agrees_with_the_template_the_flavor_and_another_check(world):
     use_checks(world, world.name, other)
     gang = submit(world, job("gang", template(gpus=8, nodeSelector={ZONE: "b"}), 2))
     wait_check(world, gang, "Pending", f"Waiting for AdmissionCheck {other}")
-    assert not world.list("Placement")
+    assert not plans(world)
 
     update = {"name": "main", "nodeSelector": {RACK: "r2"}}
     set_check(world, gang, other, state="Ready", podSetUpdates=[update])

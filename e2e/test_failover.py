@@ -20,6 +20,7 @@ from e2e.placing import (
     gpu_nodes,
     manual_job,
     planned,
+    plans,
     submit,
     wait_check,
     wait_started,
@@ -306,7 +307,7 @@ def test_no_gang_is_planned_on_nodes_that_are_not_being_watched(world, proxy):
     proxy.fault = lambda method, path: None
 
     wait_check(world, gang, "Pending", "No room")
-    assert not [each for each in proxy.writes() if "placements" in each.path]
+    assert not plans(world)
 
 
 def test_a_gang_is_not_requeued_because_the_watch_of_its_pods_has_died(world, proxy):

@@ -48,8 +48,8 @@ def test_a_drained_nodes_pod_is_replaced_in_its_rack_and_the_others_run_on(world
     assert set(per_node(pods)) == {"a0", "a1", "a2"} - {node_of(lost)}
     assert name_of(kept) in map(name_of, pods) and evictions(world, gang) == 0
     world.wait(lambda: "Repaired" in [each["reason"] for each in world.events(gang)], "its event")
-    row = world.site.kubectl("get", "placements", "--no-headers", "-n", world.namespace).split()
-    assert row[1:5] == ["batch", "2", "2", "false"]
+    row = world.site.kubectl("get", "placements", "-owide", "--no-headers", "-n", world.namespace).split()
+    assert row[1:5] + row[6:8] == ["gang", "Placed", "2", "2", "batch", "false"]
 
 
 def test_a_drained_nodes_pod_preempts_for_its_room_and_the_others_run_on(world):

@@ -1,6 +1,7 @@
 """The pages of --html, in a real browser. They need no cluster."""
 
 import json
+import time
 
 import pytest
 
@@ -8,7 +9,7 @@ from e2e.browser import firefox
 from muster.view import bar_chart, line_chart, page
 from tests.builders import Role, job, node, placement_policy, template, workload
 from tests.plan.harness import muster
-from tests.view.scenery import busy_cluster, running
+from tests.view.scenery import backlog, busy_cluster, queued, running
 
 MARKUP = """"'><img src=x onerror="document.title='ran'"></script><script>document.title='ran'</script>&lt;"""
 OVERFLOWS = "return document.documentElement.scrollWidth > document.documentElement.clientWidth"
@@ -119,3 +120,53 @@ def test_charts_are_drawn_to_scale(browser, tmp_path):
     widths = browser.run("return [...document.querySelectorAll('.bars i')].map(each => each.offsetWidth - 1)")
     assert [each / widths[2] for each in widths] == pytest.approx([0.25, 0.5, 1, 0], abs=0.01)
     assert browser.texts("svg text").count(MARKUP) == 2 and not browser.texts("img")
+
+
+def box(browser, selector):
+    return browser.run(
+        "return document.querySelector(arguments[0]).getBoundingClientRect().toJSON()", selector
+    )
+
+
+def test_a_timetable_is_drawn_to_scale_and_users_text_stays_text(browser, tmp_path):
+    now = time.time()
+    objects = [
+        *running(MARKUP, "ml", ["n1"]),
+        *queued("gang", "ml", "Held", f"No room: {MARKUP}", held=[MARKUP], times=(1800, 2700, 3240), now=now),
+        *queued(MARKUP, MARKUP, "NoRoom", f"No room: {MARKUP}", now=now),
+    ]
+    browser.open(written(tmp_path, "queue", objects))
+
+    def shares(selector):
+        """Of the chosen span, which has all of the track but its first tenth."""
+        track, bar = box(browser, ".job .track"), box(browser, f".job {selector}")
+        return [((bar[side] - track["left"]) / track["width"] - 0.1) / 0.9 for side in ("left", "right")]
+
+    assert browser.texts("[aria-pressed=true]") == ["1h"]
+    assert shares(".holding") + shares(".expected") == pytest.approx([0, 0.5, 0.5, 0.75], abs=0.02)
+    assert shares(".latest")[0] == pytest.approx(0.9, abs=0.02)
+    assert browser.texts(".job b") == [f"ml/{MARKUP}", "ml/gang", f"{MARKUP}/{MARKUP}"]
+    assert browser.texts(".job > small") == [f"1 node: {MARKUP}"]
+    browser.click(".job .expected")
+    assert f"No room: {MARKUP}\nHeld: 1 node" in browser.texts("#tip:not([hidden])")[0]
+    assert (len(browser.texts("script")), browser.texts("img")) == (1, [])
+    assert browser.run("return document.title") == "Muster queue"
+    assert browser.run("return performance.getEntriesByType('resource').length") == 0
+
+
+def test_a_timetable_of_two_thousand_jobs_can_be_searched_and_scaled(browser, tmp_path):
+    browser.open(written(tmp_path, "queue", backlog(2000, time.time())))
+
+    assert browser.texts(".figures dd")[:3] == ["400", "2,000", "3"]
+    for width in (500, 1280):
+        browser.resize(width, 900)
+        assert not browser.run(OVERFLOWS) and box(browser, "body")["height"] < 2 * 900
+        assert box(browser, ".job .track")["width"] > width * 0.35 and box(browser, ".job")["height"] >= 20
+    before = box(browser, ".job .expected")["width"], browser.texts("[aria-pressed=true]")
+    browser.click("button[data-span='86400']")
+    assert before[1] == ["3h"] and before[0] / box(browser, ".job .expected")["width"] == pytest.approx(
+        8, 0.05
+    )
+    assert len(browser.texts(".axis .track:not([hidden])")) == 3
+    browser.type("input", "-1999")
+    assert browser.texts("output") == ["1 of 2400 jobs"] and len(browser.texts(".job:not([hidden])")) == 1

@@ -76,7 +76,7 @@ def test_p1_half_a_gang_never_starts_and_the_whole_does_once_there_is_room(world
 
     reason = wait_check(world, gang, "Pending", "No room")["message"]
     assert "needs 2 whole nodes" in reason and "only 1 whole node is free" in reason
-    assert wait_warning(world, gang, "NoRoom")["message"] == reason
+    assert wait_warning(world, gang, "NoRoom")["message"].startswith(reason)
     assert world.get("Job", "gang")["spec"]["suspend"] and not world.pods(gang)
 
     world.finish(blocker)

@@ -52,7 +52,7 @@ def test_it_reports_on_a_queue_without_the_check_and_changes_nothing(world, go_s
     pods = world.wait_running(sweep, 8)
 
     assert len(per_node(pods)) == 4
-    assert report(world, sweep).startswith("It runs on 4 nodes in 1 zone. Muster would have used 1 node in")
+    assert report(world, sweep).startswith("It runs on 4 nodes in 1 zone; Muster would have used 1 node in")
     assert metric(world, "muster_shadow_comparisons_total", result="tighter") == 1
     (replica,) = world.wait_running(submit(world, deployment("api", template(), 1)), 1)
     assert "Muster would have used 1 node" in report(world, replica)
@@ -87,6 +87,6 @@ def test_a_check_is_waved_through_and_an_earlier_plan_is_still_carried_out(world
     gang = submit(world, job("gang", WHOLE_NODE, 2))
 
     assert "podSetUpdates" not in wait_check(world, gang, "Ready", "shadow mode")
-    assert report(world, gang).startswith("1 of its 2 pods are bound. Muster would have kept it suspended")
+    assert report(world, gang).startswith("1 of its 2 pods are bound; Muster would have kept it suspended")
     assert not any(keys.PLAN_LABEL in pod["metadata"]["labels"] for pod in world.pods(gang))
     assert list(map(name_of, world.list("Placement"))) == [name_of(world.workload(earlier))]

@@ -288,6 +288,13 @@ class Stage:
     def writes(self, kind):
         return [each for each in self.effects if isinstance(each, Write) and each.kind == kind]
 
+    def plans(self, name):
+        """The Placements that have been sent for it, other than for their status alone."""
+        return [each for each in self.writes("Placement") if each.key[1] == name and not each.is_optional]
+
+    def status(self, name):
+        return self.objects.get(("Placement", name), {}).get("status", {})
+
     def parkings(self, name):
         """The reason for each time that it has given its quota back for want of room."""
         records = (effect for effect in self.effects if isinstance(effect, LogRecord))

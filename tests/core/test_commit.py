@@ -168,7 +168,7 @@ def test_a_plan_that_the_verifier_refuses_is_never_committed(monkeypatch):
     stage.reserve("gang")
     stage.run(10)
     assert stage.state("gang") == "Retry" and "unsound" in stage.check("gang")["message"]
-    assert not stage.writes("Placement")
+    assert not stage.plans("gang")
 
 
 def test_an_unreadable_object_disturbs_no_other():

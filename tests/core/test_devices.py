@@ -209,4 +209,4 @@ def test_nothing_is_evicted_for_claims_that_kueue_refuses(reasons):
     stage.patch("Workload", "urgent", status={"conditions": refused})
     stage.run(10)
     assert {write.key[1] for write in stage.writes("Workload")[-1:]} == {"urgent"}
-    assert ("Placement", "urgent") not in stage.objects and stage.state("urgent") == "Pending"
+    assert not stage.plans("urgent") and stage.state("urgent") == "Pending"

@@ -108,7 +108,7 @@ def test_nothing_is_planned_until_the_slice_before_has_finished():
     job.stage.add_nodes(*rack("b", 3))
     job.reserve("s1", 3, "s0")
     job.stage.run(10)
-    assert job.stage.state("s1") == "Pending" and ("Placement", "s1") not in job.stage.objects
+    assert job.stage.state("s1") == "Pending" and not job.stage.plans("s1")
     job.finish("s0")
     assert job.stage.nodes("s1")[:2] == job.stage.nodes("s0")
 

@@ -50,7 +50,7 @@ def test_a_required_spread_keeps_out_a_sibling_but_not_another_value_of_the_labe
     stage.restart()
     stage.reserve("stranger", sibling({REQUIRED: RACK}, app="other"), 2)
     stage.reserve("second", sibling({REQUIRED: RACK}), 2)
-    stage.run()
+    stage.run(6)
     assert stage.state("stranger") == "Ready" and stage.state("second") != "Ready"
     assert any("may share no rack with its siblings" in getattr(e, "message", "") for e in stage.effects)
 

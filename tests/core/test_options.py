@@ -27,7 +27,8 @@ def test_a_parked_gang_takes_whichever_flavor_comes_free():
     stage = TeamStage(a=1, b=1)
     stage.occupy("a1", "b1")
     stage.submit("job")
-    assert "nor is there room on flavor b" in stage.message("job")
+    stage.run(5)
+    assert "nor is there room on flavor b" in stage.status("job")["detail"]
     stage.vacate("b1")
     assert stage.running("job") == ["b1"]
 

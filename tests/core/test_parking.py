@@ -3,6 +3,7 @@
 import pytest
 
 from muster.cache.checks import timestamp
+from muster.core.statuses import WRITES_PER_SECOND
 from muster.workload import gangs
 from tests import builders
 from tests.core.teams import LOWER, TeamStage
@@ -62,8 +63,11 @@ def test_parked_gangs_cost_nothing_while_nothing_changes_and_a_freed_node_solves
     stage.take_work()
 
     stage.run(60)  # in which nodes come to be held for the first
+    stage.run(count / WRITES_PER_SECOND)
+    statuses = sum(write.is_optional for write in stage.writes("Placement"))
     solved, written = stage.take_work()
-    assert solved <= 2 and written <= 3 and "holding 1 node" in stage.message("w0")
+    assert solved <= 2 and written - statuses <= 3 and "holding 1 node" in stage.message("w0")
+    assert statuses == count  # one each
     stage.run(3000)
     assert stage.take_work() == (0, 0)
 

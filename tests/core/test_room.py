@@ -108,7 +108,7 @@ def test_a_deadline_rejects_with_the_reason():
     assert stage.state("gang") == "Parked"
     stage.run(1)
     assert stage.state("gang") == "Paused"
-    assert "deadline of 45s. No room" in stage.check("gang")["message"]
+    assert "deadline of 45s; No room" in stage.check("gang")["message"]
 
 
 def test_the_deadline_of_a_job_that_has_run_starts_when_it_stops():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.messages import MessageChecker, faults_of
 from tests.simulation.planted import BUGS, planted
 from tests.simulation.run import simulate
 from tests.simulation.scenario import CYCLE
@@ -26,16 +27,32 @@ _MUST_HAPPEN = [
 ]
 
 
-def test_the_quick_set_meets_every_fault_and_has_no_violation():
+def test_the_quick_set_meets_every_fault_and_has_no_violation(monkeypatch):
     """A change to the core changes every run, so spare seeds follow while something has yet to happen."""
-    counts = Counter()
+    counts, messages = Counter(), MessageChecker(monkeypatch)
     for seed in _QUICK_SEEDS + _SPARE_SEEDS:
-        if seed in _SPARE_SEEDS and all(counts[name] for name in _MUST_HAPPEN):
+        if seed in _SPARE_SEEDS and all(counts[name] for name in _MUST_HAPPEN) and not messages.unsaid():
             break
+        messages.next_run()
         result = simulate(seed, full_rebuild=True)
         assert result.violation is None, f"make soak ARGS='--seeds {seed} --history'"
         counts += result.counts
     assert [name for name in _MUST_HAPPEN if not counts[name]] == []
+    assert (messages.faults, messages.unsaid()) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "No room: needs 2 pods; 3 of 9 nodes do not match its nodeSelector",
+        "No room: needs 2 pods; room on 2 nodes is held for theirs/big",
+        "It waits. Ask an administrator",
+        "A higher priority class moves it forward",
+        "No room: " + "very " * 50,
+    ],
+)
+def test_a_message_that_breaks_a_rule_is_found(message):
+    assert len(faults_of(message, {"big"})) == 1
 
 
 @pytest.mark.parametrize("seed", [3, 10])

@@ -1,10 +1,13 @@
 """`muster explain` from files. The states that Kueue brings about are in e2e/test_seeing.py."""
 
 import json
+import time
 
 import pytest
 
 from muster.api import keys
+from muster.cache.checks import timestamp
+from muster.model.operators import JOB_INDEX
 from muster.offline.snapshot import cut_down
 from tests.builders import (
     BLOCK,
@@ -33,6 +36,7 @@ from tests.view.scenery import holding, placement, running
 
 CLUSTER = [placement_policy(), *racked("abc1 abd1 axe1", 96, "768Gi", gpus=8)]
 ROLE = Role("main", template())
+LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 @pytest.fixture
@@ -221,6 +225,89 @@ def test_a_workloads_status_is_told(explain, objects, state, words):
     assert told["state"] == state and words in " ".join(told["why"] + told["unblock"])
 
 
+NOW = timestamp(time.time())
+KILLED = {
+    "name": "main",
+    "restartCount": 7,
+    "lastState": {"terminated": {"reason": "OOMKilled", "finishedAt": NOW}},
+}
+BACKING_OFF = {"name": "main", "restartCount": 1, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+
+
+def rank(index, name=None, phase="Running", container=None, **metadata):
+    made = pod(
+        name or f"p{index}",
+        node="n",
+        phase=phase,
+        annotations={keys.KUEUE_WORKLOAD: "w"},
+        labels={JOB_INDEX: str(index)},
+        **metadata,
+    )
+    return merged(made, {"status": {"containerStatuses": [container] if container else []}})
+
+
+def tries(created):
+    return [rank(1, f"p1-{number}", "Failed", creationTimestamp=created) for number in range(2)]
+
+
+@cases(
+    "pods, state, words",
+    {
+        "all run": ([rank(0), rank(1)], "Running", ""),
+        "one is missing": ([rank(0)], "PartlyRunning", "1 of its 2 pods exist"),
+        "one has failed": ([rank(0), rank(1, phase="Failed")], "PartlyRunning", "1 of its 2 pods exist"),
+        "one is deleted": (
+            [rank(0), rank(1, deletionTimestamp=NOW)],
+            "PartlyRunning",
+            "1 pod has been deleted",
+        ),
+        "one is cut off": ([rank(0), rank(1, phase="Unknown")], "PartlyRunning", "does not answer"),
+        "none is left": (
+            [rank(0, phase="Succeeded"), rank(1, phase="Failed")],
+            "Admitted",
+            "0 of its 2 pods",
+        ),
+        "none is in the files": ([], "Admitted", ""),
+        "a back-off": ([rank(0), rank(1, container=BACKING_OFF)], "Failing", "of pod p1 keeps ending"),
+        "between two kills": (
+            [rank(0), rank(1, container=KILLED)],
+            "Failing",
+            "7 times, last after OOMKilled",
+        ),
+        "killed long ago": (
+            [
+                rank(0),
+                rank(1, container=merged(KILLED, {"lastState": {"terminated": {"finishedAt": LONG_AGO}}})),
+            ],
+            "Running",
+            "",
+        ),
+        "replaced again and again": ([rank(0), rank(1), *tries(NOW)], "Failing", "keep failing: 2 have"),
+        "replaced long ago": ([rank(0), rank(1), *tries(LONG_AGO)], "Running", ""),
+    },
+)
+@pytest.mark.parametrize("kept", [dict, cut_down], ids=["whole", "in a snapshot"])
+def test_a_job_is_running_only_if_all_of_its_pods_are_seen_to_run(explain, pods, state, words, kept):
+    admitted = workload("w", Role("main", template(), 2), flavor="f", admitted=True)
+    (told,) = explain([admitted, *map(kept, pods)], "w")["workloads"]
+    assert told["state"] == state and words in " ".join(told["why"])
+
+
+def test_the_stored_status_gives_the_hints_and_the_times(explain):
+    said, soon, late = (
+        "No room: needs 2 whole nodes; holding 2 nodes",
+        "2999-01-01T00:00:00Z",
+        "2999-01-02T00:00:00Z",
+    )
+    detail = "No room: needs 2 whole nodes; it fits with 1 pod; holding 2 nodes (a, b)"
+    status = {"job": "w", "state": "Held", "message": said, "detail": detail}
+    stored = placement("w", "default") | {"status": status | {"expectedStart": soon, "latestStart": late}}
+    (told,) = explain([tenancy.parked("w", 2, 8, said=said), stored], "w")["workloads"]
+    assert f"{detail}." in told["why"] and "Scale that role down to 1 pod." in told["unblock"]
+    assert (told["expectedStart"], told["latestStart"]) == (soon, late)
+    assert f"It is expected to start at {soon}." in told["why"]
+
+
 def test_a_reason_that_no_longer_holds_gives_no_advice(explain):
     flavor = {"kind": "ResourceFlavor", "metadata": {"name": "f"}}
     stale = with_status(check=("Pending", "No room: it fits with 1 pod"))
@@ -281,6 +368,7 @@ def test_a_parked_job_is_told_why_it_waits_and_how_to_pause_it(explain, objects,
     assert (told["state"], told["parked"]) == (state, True)
     assert why in text and unblock in told["unblock"][0], told
     assert f"kubectl label kwl -n default w {keys.PARKED}-" in text
+    assert "priority" not in " ".join(told["unblock"])
     assert "It has quota" not in text and "returns to the queue at" not in text and "quota aside" not in text
 
 

@@ -59,6 +59,8 @@ def _as_json(answer: Answer) -> dict[str, Any]:
             {"workload": name_of(m.workload), "from": m.sources, "to": m.targets} for m in answer.moves
         ],
         "hold": {"nodes": sorted(hold.nodes), "startsBy": starts_by} if hold else None,
+        "expectedStart": answer.expected_start,
+        "latestStart": answer.latest_start,
         "cheapest": answer.is_cheapest,
         "reason": plan.reason,
     }
@@ -104,6 +106,11 @@ def _as_text(report: Report) -> list[str]:
         for answer in answers
         for move in answer.moves
     ]
+    starts = [
+        [name_of(answer.gang.key), answer.expected_start or "-", answer.latest_start or "-"]
+        for answer in answers
+        if answer.expected_start or answer.latest_start
+    ]
     orders = [
         [n["shape"], str(n["count"]), str(n["onTheirWay"]), f"{n['cost']:.12g}", w["policy"], w["method"]]
         for w in map(_wanted_as_json, report.wanted)
@@ -116,6 +123,7 @@ def _as_text(report: Report) -> list[str]:
     return [
         render(headers, rows),
         "\n".join(reasons),
+        render(("WAITING", "EXPECTED START", "LATEST START"), starts) if starts else "",
         render(("MOVE", "FROM", "TO", "FOR"), moves) if moves else "",
         render(("SHAPE", "NEW", "COMING", "COST", "POLICY", "METHOD"), orders) if orders else "",
     ]

@@ -49,6 +49,9 @@ _SETTINGS = ("Node", "ClusterQueue", "ResourceFlavor", "AdmissionCheck", "Placem
 _WIDEST = 120
 _HEADINGS = {
     JobState.STARTING: "Why these nodes, and why it does not run yet",
+    JobState.FAILING: "Why these nodes, and what fails",
+    JobState.PARTLY_RUNNING: "Why these nodes, and why not all of it runs",
+    JobState.ADMITTED: "Why these nodes",
     JobState.RUNNING: "Why these nodes",
     JobState.FINISHED: "How it ended",
     JobState.NOT_SUBMITTED: "What would happen",
@@ -132,6 +135,8 @@ def _as_json(story: Story) -> Json:
             "name": chapter.workload,
             "state": chapter.state.value,
             "parked": chapter.is_parked,
+            "expectedStart": chapter.expected_start,
+            "latestStart": chapter.latest_start,
             "podSets": [{"name": name, "nodes": nodes} for name, nodes in chapter.nodes.items()],
             "why": chapter.why,
             "unblock": chapter.unblock,

@@ -16,6 +16,7 @@ COMMANDS = {
     "plan": "decide from files where each workload's pods would go",
     "defrag": "show from files which workloads to move so that the waiting ones fit",
     "explain": "say why a job has its queue and its nodes, or what it waits for",
+    "queue": "list the jobs that wait, each with its place, its reason and when it will start",
     "map": "show the topology, with its use, gangs, holds and stranded GPUs",
     "snapshot": "print a dump of the cluster for plan, without its secrets",
     "simulate": "run the controller, or a model of a peer, on a list of pods or a timed trace",
@@ -25,7 +26,7 @@ COMMANDS = {
     "leave-tas": "take the Topology off flavors while their jobs run, so that Muster alone places pods",
     "uninstall": "take Muster out of a cluster without disturbing its jobs",
 }
-_READING_FILES = ("plan", "defrag", "explain", "map", "simulate", "classify")
+_READING_FILES = ("plan", "defrag", "explain", "queue", "map", "simulate", "classify")
 BAD_INPUT = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141

@@ -45,8 +45,7 @@ _QUOTA: Remedies = (
     (r"it may be queued again at (\S+)", r"Wait until \1."),
     (
         r"is StrictFIFO",
-        "It gets its turn once the Workloads ahead of it have started, or are paused or deleted. A higher "
-        "priority class moves it forward.",
+        "It gets its turn once the Workloads ahead of it have started, or are paused or deleted.",
     ),
     (r"^Nominated: ", "Nothing is needed: it has room, and Kueue is about to give it quota."),
     (r"Pending the preemption of", "Kueue is already preempting others for it."),
@@ -92,12 +91,12 @@ _ROOM: Remedies = (
     (r"but its ([^;]+?) leaves room[^;]*; it fits without that rule", r"Loosen or drop its \1."),
     (rf"{TAINTED} \(([^)]+)\)", r"If it may use those nodes, tolerate the taint \1."),
     (
-        r"is held for \S+ \(jobs sure to end by (\S+)",
+        r"is held for [^;(]+ \(jobs sure to end by (\S+)",
         rf"It may use the held room if its label {keys.KUEUE_MAX_EXECUTION} ends it by \1.",
     ),
     (
-        r"is held for ([^\s;]+)",
-        r"The held room comes back once \1 has run. A higher priority passes over it.",
+        r"is held for ([^;(]+?)(?: \(|;|$)",
+        r"The held room comes back once \1 has run.",
     ),
     (r"holds\.maxClusterShare", "An administrator can raise holds.maxClusterShare, to keep nodes for it."),
     (r"Undecided: ", "An administrator can raise the PlacementPolicy's timeLimitMilliseconds."),

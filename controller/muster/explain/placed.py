@@ -1,4 +1,4 @@
-"""Why an admitted Workload has its nodes, and how far its pods have come."""
+"""Why an admitted Workload has its nodes."""
 
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Container, Sequence
 from muster.api import keys
 from muster.api.keys import WorkloadClass
 from muster.api.placement import PlacementSpec
-from muster.explain.story import Chapter, Permissions, sentence
+from muster.explain.story import Permissions
 from muster.model.fields import Fields
 from muster.model.levels import Levels, domain_path, level_name
 from muster.model.workload import Workload, WorkloadPodSet
-from muster.offline.manifests import Item, Manifests
+from muster.offline.manifests import Manifests
 from muster.view.text import counted, natural, some
 
 _WISHES = {
@@ -88,47 +88,3 @@ def _asked(manifests: Manifests, pod_set: WorkloadPodSet) -> list[str]:
 
 def _pairs(parent: Fields, key: str) -> str:
     return ", ".join(f"{name}={value}" for name, value in parent.labels(key).items())
-
-
-def tell_pods(chapter: Chapter, pods: Sequence[Item], due: int) -> bool:
-    """Adds what keeps pods from running. True if nothing does."""
-    live = [pod for pod in pods if pod.root["status"].text("phase") not in ("Succeeded", "Failed")]
-    stuck = Counter(filter(None, (_hindrance(pod.root) for pod in live)))
-    if not pods and due:
-        stuck["not been created", "If no event says why, check that the job's own controller is running."] = (
-            due
-        )
-    for (problem, remedy), count in stuck.most_common(4):
-        chapter.why.append(sentence(f"{counted(count, 'pod')} {'has' if count == 1 else 'have'} {problem}"))
-        if remedy:
-            chapter.unblock.append(remedy)
-    if pods and len(live) < due:
-        chapter.why.append(f"{len(live):,} of its {counted(due, 'pod')} exist and have not ended.")
-    return not stuck
-
-
-def _hindrance(pod: Fields) -> tuple[str, str] | None:
-    spec, status = pod["spec"], pod["status"]
-    if gates := [gate.text("name") for gate in spec.each("schedulingGates")]:
-        ours = {keys.GATE, keys.GROUP_GATE} & set(gates)
-        remedy = (
-            "Muster lifts its gate within seconds. If it stays, an administrator can run `muster doctor`."
-        )
-        return (
-            f"the scheduling gate {', '.join(gates)}",
-            remedy if ours else "Whoever set that gate must lift it.",
-        )
-    if not spec.text("nodeName"):
-        said = next(
-            (c.text("message") for c in status.each("conditions") if c.text("type") == "PodScheduled"), ""
-        )
-        remedy = "If a planned pod stays unschedulable, Muster repairs the plan or requeues the gang."
-        return (f"been refused by kube-scheduler: {said}", remedy) if said else ("not been bound yet", "")
-    if status.text("phase", "Running") == "Running":
-        return None
-    containers = status.each("initContainerStatuses") + status.each("containerStatuses")
-    reason = next(
-        filter(None, (container["state"]["waiting"].text("reason") for container in containers)), ""
-    )
-    remedy = "The rest is up to the kubelet: see `kubectl describe pod`."
-    return f"a node, but not started{f' ({reason})' if reason else ''}", remedy

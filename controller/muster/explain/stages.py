@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 
 from muster.api import keys
-from muster.api.placement import PlacementSpec
+from muster.api.placement import PlacementSpec, PlacementStatus
 from muster.cache import checks
 from muster.explain import advice
-from muster.explain.placed import tell_placement, tell_pods, where
-from muster.explain.story import Chapter, JobState, Permissions, sentence
+from muster.explain.placed import tell_placement, where
+from muster.explain.pods import tell_pods
+from muster.explain.story import WAITING, Chapter, JobState, Permissions, sentence, tell_start
 from muster.model.fields import Fields
 from muster.model.parking import is_gated_slice, is_parked, may_be_parked
 from muster.model.quantity import format_amount
@@ -18,6 +19,7 @@ from muster.offline.manifests import Item, Manifests
 from muster.offline.queues import cluster_queue
 from muster.view.scene import job_name
 from muster.view.text import counted, some
+from muster.workload import waiting
 from muster.workload.phase import Phase, phase
 from muster.workload.placements import stored_for
 
@@ -33,6 +35,33 @@ _RETRIES = "Muster tries again whenever the cluster changes, so it starts as oth
 
 
 def chapter_of(
+    manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
+) -> Chapter:
+    chapter = _stage(manifests, workload, pods, permissions)
+    if chapter.state in WAITING and (status := _status_of(manifests, workload)):
+        is_void = checks.seconds_of(status.latest_start) <= manifests.now and not permissions.from_files
+        tell_start(chapter, status.expected_start, None if is_void else status.latest_start)
+    return chapter
+
+
+def _status_of(manifests: Manifests, workload: Workload) -> PlacementStatus | None:
+    stored = manifests.cache.placements.get(workload.key)
+    return stored.status if stored and (workload.uid in stored.owners or not stored.owners) else None
+
+
+def _in_full(manifests: Manifests, workload: Workload, message: str) -> str:
+    """The check has one sentence. The Placement has the rest, a few seconds later."""
+    status = _status_of(manifests, workload)
+    if not (status and status.detail and status.message == message):
+        return message
+    clauses = status.detail.split("; ")
+    is_hopeful = "waiting for new nodes" in message or "gathering" in message
+    said = tuple(clause.partition(" (")[0].partition(", which")[0] for clause in clauses)
+    more = [clause for clause in message.split("; ")[1:] if not clause.startswith((*said, "some nodes "))]
+    return waiting.told(status.detail, "; ".join(more), hopeful=is_hopeful)
+
+
+def _stage(
     manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
 ) -> Chapter:
     conditions, current = workload.conditions, _phase_of(manifests, workload)
@@ -61,7 +90,7 @@ def chapter_of(
         )
     if current in (Phase.ADMITTED, Phase.PASS_THROUGH):
         return _admitted(manifests, workload, pods, permissions)
-    chapter = _reserved(workload)
+    chapter = _reserved(manifests, workload)
     if current in (Phase.PLANNED, Phase.READY):
         _add_placement(chapter, manifests, workload, permissions)
     return chapter
@@ -92,7 +121,7 @@ def _deactivated(workload: Workload) -> Chapter:
 def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) -> Chapter:
     messages = (check.text("message") for check in workload.checks.values())
     said = next((message for message in messages if message.startswith(_WHILE_PARKED)), "")
-    said = _missing_queue(manifests, workload, permissions) or said
+    said = _missing_queue(manifests, workload, permissions) or _in_full(manifests, workload, said)
     is_for_room = said.startswith(_NO_ROOM)
     state = JobState.WAITING_FOR_ROOM if is_for_room else JobState.WAITING_FOR_QUOTA
     chapter = Chapter(workload.name, state, [_PARKED], is_parked=True)
@@ -131,7 +160,7 @@ def _missing_queue(manifests: Manifests, workload: Workload, permissions: Permis
 def _admitted(
     manifests: Manifests, workload: Workload, pods: Sequence[Item], permissions: Permissions
 ) -> Chapter:
-    chapter = Chapter(workload.name, JobState.RUNNING)
+    chapter = Chapter(workload.name, JobState.ADMITTED)
     messages = [check.text("message") for check in workload.checks.values()]
     if not _add_placement(chapter, manifests, workload, permissions):
         own = next((message for message in messages if message.startswith((_PASSED, "Placed "))), "")
@@ -143,9 +172,16 @@ def _admitted(
         if nodes := [node for pod in pods if (node := pod.root["spec"].text("nodeName"))]:
             chapter.why.append(f"Its pods are on {where(manifests, (), nodes)}.")
     chapter.why += [sentence(message) for message in messages if message.startswith("Stuck: ")]
-    due = sum(pod_set.remaining_count for pod_set in workload.pod_sets)
-    if not permissions.lacks("Pod", loss="whether its pods run") and not tell_pods(chapter, pods, due):
-        chapter.state = JobState.STARTING
+    if not permissions.lacks("Pod", loss="whether its pods run"):
+        chapter.state = tell_pods(chapter, manifests, workload, pods)
+    evictions = Fields(workload.raw)["status"]["schedulingStats"].each("evictions")
+    # Parking counts as a deactivation, also before a first start.
+    stops = {
+        one.text("reason"): one.integer("count") for one in evictions if one.text("reason") != "Deactivated"
+    }
+    if sum(stops.values()) > 1:
+        causes = ", ".join(f"{count} for {reason}" for reason, count in stops.items())
+        chapter.why.append(f"Kueue has evicted it before: {causes}.")
     return chapter
 
 
@@ -163,11 +199,11 @@ def _add_placement(
     return bool(placement.pod_sets)
 
 
-def _reserved(workload: Workload) -> Chapter:
+def _reserved(manifests: Manifests, workload: Workload) -> Chapter:
     chapter = Chapter(workload.name, JobState.WAITING_FOR_CHECK)
     chapter.why.append(f"It has quota in the ClusterQueue {workload.cluster_queue}.")
     for name, check in workload.checks.items():
-        message = check.text("message")
+        message = _in_full(manifests, workload, check.text("message"))
         if message.startswith(_NO_ROOM) or _REQUEUED.match(message):
             chapter.state = JobState.WAITING_FOR_ROOM
             chapter.why.append(sentence(message))
@@ -207,7 +243,7 @@ def _queued(manifests: Manifests, workload: Workload, permissions: Permissions) 
             sentence(f"Before that: {requeued}") if requeued else _said("It was evicted before", evicted)
         )
     why += _queue_facts(manifests, workload, said, permissions)
-    turn = "It gets its turn after the Workloads ahead of it. A higher priority class moves it forward."
+    turn = "It gets its turn after the Workloads ahead of it."
     return Chapter(workload.name, JobState.WAITING_FOR_QUOTA, why, unblock or [turn])
 
 

@@ -16,9 +16,21 @@ class JobState(StrEnum):
     WAITING_FOR_CHECK = "WaitingForCheck"
     WAITING_FOR_QUOTA = "WaitingForQuota"
     STOPPING = "Stopping"
+    FAILING = "Failing"
     STARTING = "Starting"
+    PARTLY_RUNNING = "PartlyRunning"
+    ADMITTED = "Admitted"
+    """No pod is seen to run, or to be on its way."""
     RUNNING = "Running"
     FINISHED = "Finished"
+
+
+WAITING = (
+    JobState.WAITING_FOR_ROOM,
+    JobState.REQUEUED,
+    JobState.WAITING_FOR_CHECK,
+    JobState.WAITING_FOR_QUOTA,
+)
 
 
 @dataclass(slots=True)
@@ -32,6 +44,8 @@ class Chapter:
     nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By podSet, in rank order."""
     is_parked: bool = False
+    expected_start: str | None = None
+    latest_start: str | None = None
 
 
 @dataclass(slots=True)
@@ -78,6 +92,14 @@ class Permissions:
             f"{loss[0].upper()}{loss[1:]}: {cause} {_either([*map(_plural, kinds)])}."
             for loss, kinds in self._missed.items()
         ]
+
+
+def tell_start(chapter: Chapter, expected: str | None, latest: str | None, lead: str = "It") -> None:
+    chapter.expected_start, chapter.latest_start = expected, latest
+    if expected:
+        chapter.why.append(f"{lead} is expected to start at {expected}.")
+    if latest:
+        chapter.why.append(f"{lead} starts by {latest}, unless more urgent work comes or nodes are lost.")
 
 
 def sentence(text: str) -> str:

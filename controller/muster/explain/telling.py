@@ -7,7 +7,7 @@ from muster.classify.directory import Directory
 from muster.explain.family import Family
 from muster.explain.queueing import submitted, why_not_queued, why_this_queue
 from muster.explain.stages import chapter_of
-from muster.explain.story import Chapter, JobState, Permissions, Story, sentence
+from muster.explain.story import WAITING, Chapter, JobState, Permissions, Story, sentence
 from muster.explain.trial import Trial
 from muster.offline.manifests import Item, Manifests, blaming
 from muster.scheduling.batch import Clock
@@ -17,13 +17,13 @@ TOLD_IN_FULL = 3
 _MOST_EVENTS = 3
 _OUTDATED = "NoRoom"
 """While such an event holds, the check says the same."""
-_WORTH_A_TRIAL = (
-    JobState.WAITING_FOR_ROOM,
-    JobState.REQUEUED,
-    JobState.WAITING_FOR_CHECK,
-    JobState.WAITING_FOR_QUOTA,
+_TOLD_BY_EVENTS = (
+    JobState.NOT_QUEUED,
+    JobState.DEACTIVATED,
+    JobState.FAILING,
+    JobState.STARTING,
+    JobState.PARTLY_RUNNING,
 )
-_TOLD_BY_EVENTS = (JobState.NOT_QUEUED, JobState.STARTING, JobState.DEACTIVATED)
 
 
 def waits(manifests: Manifests, family: Family) -> bool:
@@ -41,7 +41,7 @@ def tell(
     )
     job, chapters = submitted(manifests, family), _chapters(manifests, family, permissions)
     for chapter in chapters[:TOLD_IN_FULL]:
-        if chapter.state in _WORTH_A_TRIAL:
+        if chapter.state in WAITING:
             trial.add_to(chapter, manifests.items["Workload", family.job[1], chapter.workload])
     if not chapters and job and "uid" not in job.root["metadata"] and not _has_started(family):
         chapters = [Chapter("", JobState.NOT_SUBMITTED, ["It is not in a cluster yet."])]

@@ -9,7 +9,7 @@ from muster.cache.writes import Key
 from muster.capacity.holds import bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
-from muster.explain.story import Chapter, JobState, Permissions, sentence
+from muster.explain.story import Chapter, JobState, Permissions, sentence, tell_start
 from muster.model import storage
 from muster.model.dra import inventory
 from muster.model.plan import Verdict
@@ -68,6 +68,10 @@ class Trial:
         self._run.withdraw()
         if not (is_partial and any(words in answer.plan.reason for words in _ABSENCES)):
             self._tell(chapter, answer, request, knows_quota=bool(drafts[0].local_queue or not request))
+            if not (
+                chapter.expected_start or chapter.latest_start
+            ):  # the controller counts the others that wait
+                tell_start(chapter, answer.expected_start, answer.latest_start, "If no other job waited, it")
 
     @cached_property
     def _run(self) -> DryRun:

@@ -102,7 +102,12 @@ _CLAIM = _of(
 _TEMPLATE = _of(metadata=_metadata(), spec=_pod_spec(_container()))
 _CONDITIONS = _of("type status reason lastTransitionTime", WHOLE, message=PRIVATE)
 _CONTAINER_STATUS = _of(
-    "name allocatedResources", resources=_RESOURCES, state=_of(terminated=_of("finishedAt"))
+    "name allocatedResources",
+    resources=_RESOURCES,
+    state=_of(terminated=_of("finishedAt"), waiting=_of("reason", UNTIL_BOUND)),
+    # By these `explain` tells a container that keeps ending.
+    restartCount=UNTIL_BOUND,
+    lastState=_of("", UNTIL_BOUND, terminated=_of("finishedAt reason")),
 )
 # What tells the class of a pod that has no owner, and the language of a Spark driver.
 _HINTS = dict.fromkeys(

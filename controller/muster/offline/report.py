@@ -1,17 +1,20 @@
 """Submits all in the files that has no place yet, and reads what the core has decided for it."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from muster.api.placement import HoldReason
 from muster.api.provisioning import Provisioning
+from muster.cache.checks import timestamp_or_none
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
 from muster.capacity.largest import Largest, largest_gangs
 from muster.gangs.build import with_shapes
 from muster.model.cluster import Cluster
 from muster.model.fields import Fields, Json
+from muster.model.forecast import Forecast
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
 from muster.offline.drafts import PendingWorkload, drafts_of
@@ -52,6 +55,17 @@ class Answer:
     """By podSet, those with which it starts or has nodes held. None unless its queue is in the files."""
     full_counts: Mapping[str, int] = field(default_factory=dict)
     """By podSet, the pods that it asks for."""
+    forecast: Forecast | None = None
+    """For one that has to wait."""
+
+    @property
+    def expected_start(self) -> str | None:
+        return timestamp_or_none(self.forecast.expected_start) if self.forecast else None
+
+    @property
+    def latest_start(self) -> str | None:
+        latest = self.forecast.latest_start if self.forecast else None
+        return timestamp_or_none(math.ceil(latest)) if latest and math.isfinite(latest) else None
 
     def count(self, pod_set: str) -> int:
         """The pods that it starts with, which partial admission can make fewer than it asks for."""
@@ -176,6 +190,7 @@ def _read(run: DryRun, draft: PendingWorkload, key: Key | None) -> Answer:
     answer = Answer(
         draft.kind, draft.gang, plan, key, is_cheapest=is_cheapest, flavors=flavors, full_counts=full
     )
+    answer = replace(answer, forecast=None if info.assumed else state.forecasts.get(key))
     if hold is None or not hold.victims:
         return replace(answer, hold=hold)
     answer = replace(answer, plan=replace(hold.plan, reason=plan.reason, optimal=False))

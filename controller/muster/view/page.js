@@ -3,7 +3,7 @@
 const tip = document.getElementById("tip");
 
 function describe(event) {
-  const node = event.target.closest?.(".node");
+  const node = event.target.closest?.(".node, .job");
   tip.hidden = !node;
   if (!node) return;
   tip.textContent = node.getAttribute("aria-label");
@@ -15,7 +15,7 @@ function describe(event) {
 }
 document.addEventListener("mouseover", describe);
 document.addEventListener("focusin", describe);
-document.addEventListener("scroll", () => (tip.hidden = true));
+document.addEventListener("scroll", () => (tip.hidden = true), true);
 
 for (const map of document.querySelectorAll(".map")) {
   const nodes = [...map.querySelectorAll(".node")];
@@ -42,6 +42,28 @@ for (const map of document.querySelectorAll(".map")) {
       if (button.getAttribute("aria-pressed") === "true") return light();
       const lit = light((node) => node.matches(`[data-gangs~="${button.dataset.gang}"]`), button);
       lit[0]?.scrollIntoView({ block: "nearest" });
+    });
+  }
+}
+
+for (const timetable of document.querySelectorAll(".timetable")) {
+  const jobs = [...timetable.querySelectorAll(".job")];
+  const search = timetable.querySelector("input");
+  const buttons = [...timetable.querySelectorAll("button")];
+
+  search.addEventListener("input", () => {
+    const text = search.value.trim().toLowerCase();
+    const words = (job) => `${job.getAttribute("aria-label")} ${job.dataset.nodes ?? ""}`.toLowerCase();
+    for (const job of jobs) job.hidden = !words(job).includes(text);
+    const shown = jobs.filter((job) => !job.hidden).length;
+    timetable.querySelector("output").textContent = text ? `${shown} of ${jobs.length} jobs` : "";
+  });
+  for (const button of buttons) {
+    button.addEventListener("click", () => {
+      const { span } = button.dataset;
+      timetable.style.setProperty("--span", span);
+      for (const other of buttons) other.setAttribute("aria-pressed", other === button);
+      for (const axis of timetable.querySelectorAll(".axis .track")) axis.hidden = axis.dataset.span !== span;
     });
   }
 }

@@ -59,6 +59,11 @@ def plan_page(report: Report) -> str:
         for wanted in report.wanted
         for shape, count in wanted.choice.purchase.nodes.items()
     ]
+    starts = [
+        (name_of(answer.gang.key), answer.expected_start or "-", answer.latest_start or "-")
+        for answer in answers
+        if answer.expected_start or answer.latest_start
+    ]
     placed = f"{sum(answer.plan.placed for answer in answers):,} of {len(answers):,}"
     headers = ("Workload", "Class", "Verdict", "Pods", "Flavors", "Nodes", "Reason")
     return page(
@@ -66,6 +71,7 @@ def plan_page(report: Report) -> str:
         figures({"Workloads placed": placed, **_headlines(after)}),
         *(note(f"Warning: {warning}") for warning in report.warnings),
         table("Workloads", headers, rows) if rows else None,
+        table("Starts", ("Workload", "Expected start", "Latest start"), starts) if starts else None,
         table("Nodes that would be asked for", ("Shape", "Nodes", "Policy"), orders) if orders else None,
         floor_plan(after, "The cluster after this plan"),
         *_charts({"before": before, "after": after}),

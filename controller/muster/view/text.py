@@ -1,5 +1,6 @@
 """Text measured in terminal columns, and small phrases."""
 
+import math
 import re
 
 from rich.cells import cell_len, set_cell_size
@@ -37,3 +38,15 @@ def counted(count: int, noun: str) -> str:
 def some(names: list[str], most: int) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def duration(seconds: float) -> str:
+    """Such as `45s`, `12m`, `3h20m` or `2d4h`. Rounded up, so that a time to come is never too early."""
+    if seconds < 60:
+        return f"{max(math.ceil(seconds), 0)}s"
+    minutes = math.ceil(seconds / 60)
+    if minutes < 24 * 60:
+        parts = zip(divmod(minutes, 60), "hm", strict=True)
+    else:
+        parts = zip(divmod(math.ceil(minutes / 60), 24), "dh", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count)

@@ -1,6 +1,6 @@
 """What a job's own namespace is told. A reason is a list of clauses, and `plan` shows it whole.
 
-Every check message and event passes through `brief`, and all else that a namespace can read through `private`.
+Every check message and event passes through `brief`, and any other reason that is stored through `private`.
 """
 
 import re
@@ -15,8 +15,8 @@ _NAMING = re.compile(
 )
 _MOST_NAMED = 2
 _DETAIL = re.compile(
-    r"\d+ of \d+ nodes? |it fits |the best is |the scarcest |the nodes with room |no wider level |nor is there "
-    r"|its device claims keep "
+    r"\d+ of \d+ nodes? |it fits |the best is |the scarcest |the nodes with room |no wider level "
+    r"|nor is there |its device claims keep "
 )
 """The solver's counts of nodes, and its hints."""
 _REMEDY = re.compile(

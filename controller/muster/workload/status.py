@@ -107,6 +107,8 @@ def why(
         return PlacementState.UNPINNED, said
     if _NEW_NODES in said and phase is Phase.QUOTA_RESERVED:
         return PlacementState.AWAITING_NODES, said
+    if hold is HoldReason.NOMINATED:  # its check is not rewritten for that moment
+        return PlacementState.QUEUED, "Nominated: it has room, and is about to start"
     if hold in _BY_HOLD:
         return _BY_HOLD[hold], said
     if phase is Phase.PENDING:
