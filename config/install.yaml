@@ -186,22 +186,25 @@ spec:
                       10.'
                     minimum: 0
                     type: integer
-                type: object
-              headroom:
-                description: Keeping whole nodes free for the gangs to come.
-                properties:
-                  belowPriority:
-                    description: 'Only Workloads of a lower priority than this must leave them. Unset: all.'
-                    type: integer
-                  nodes:
-                    default: 0
-                    description: 'How many a job that fills a node must leave; a smaller job leaves fewer in proportion.
-                      0 is off. Default: 0.'
+                  minRunSeconds:
+                    default: 300
+                    description: 'How long a Workload under this policy runs before it is moved; at least preemption.minRunSeconds.
+                      Default: 300.'
                     minimum: 0
                     type: integer
                 type: object
+              headroom:
+                description: 'Has no effect: holds keep nodes for large gangs.'
+                properties:
+                  belowPriority:
+                    description: Has no effect.
+                    type: integer
+                  nodes:
+                    description: Has no effect.
+                    type: integer
+                type: object
               holds:
-                description: Keeping nodes for the foremost gang that has no room.
+                description: Keeping nodes and quota for the gangs that are blocked.
                 properties:
                   afterSeconds:
                     default: 30
@@ -213,20 +216,26 @@ spec:
                     description: 'Whether a job may use held nodes if its maximum execution time ends before they
                       will be free. Default: true.'
                     type: boolean
+                  depth:
+                    default: 8
+                    description: 'How many of the foremost blocked gangs have a hold, in each ClusterQueue and pool
+                      of nodes. Default: 8.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
                   enabled:
                     default: true
-                    description: 'Whether nodes are held. Default: true.'
+                    description: 'Whether anything is held. Default: true.'
                     type: boolean
                   expireSeconds:
-                    default: 3600
-                    description: 'How long a hold lasts. The gang then has none for as long, so that others get
-                      their turn. Default: 3600.'
+                    description: 'How long a hold lasts at most. The gang then has none for as long. Unset: until
+                      the gang starts.'
                     minimum: 1
                     type: integer
                   maxClusterShare:
-                    default: 0.5
+                    default: 1
                     description: 'The largest share of the cluster''s nodes that one hold may cover, rounded up.
-                      Default: 0.5.'
+                      Default: 1.'
                     maximum: 1
                     minimum: 0
                     type: number
@@ -278,6 +287,12 @@ spec:
                     description: 'If false, Muster evicts nothing, and Kueue evicts for quota only if the gang then
                       has room. Default: true.'
                     type: boolean
+                  minRunSeconds:
+                    default: 0
+                    description: 'How long a Workload under this policy runs before Muster preempts it, or lets
+                      Kueue do so. Default: 0.'
+                    minimum: 0
+                    type: integer
                   timeoutSeconds:
                     default: 600
                     description: 'How long the freed room is kept for the gang. If that runs out, it evicts nothing
@@ -494,10 +509,6 @@ spec:
                     type: number
                 type: object
             type: object
-            x-kubernetes-validations:
-            - message: headroom.nodes must be 0 with provisioning
-              rule: '!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || self.provisioning.method
-                == ''None'''
           status:
             description: What Muster finds wrong with the policy.
             properties:
@@ -657,7 +668,8 @@ spec:
                           description: The podSet's name in the Workload.
                           type: string
                         nodes:
-                          description: The node of each pod, in rank order.
+                          description: The node of each pod, in rank order. The names are empty if only quota is
+                            held.
                           items:
                             type: string
                           type: array
@@ -691,7 +703,6 @@ spec:
                 - podSets
                 - priority
                 - since
-                - expires
                 type: object
               movedAt:
                 description: When it was moved, within the last hour. These count against the budget of moves.

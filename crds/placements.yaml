@@ -101,7 +101,8 @@ spec:
                           description: The podSet's name in the Workload.
                           type: string
                         nodes:
-                          description: The node of each pod, in rank order.
+                          description: The node of each pod, in rank order. The names are empty if only quota is
+                            held.
                           items:
                             type: string
                           type: array
@@ -135,7 +136,6 @@ spec:
                 - podSets
                 - priority
                 - since
-                - expires
                 type: object
               movedAt:
                 description: When it was moved, within the last hour. These count against the budget of moves.

@@ -1,6 +1,5 @@
 """Holds, backfill, preemption and moves, through the real Kueue."""
 
-
 from e2e.cluster.api import manifest
 from e2e.cluster.world import QUOTA
 from e2e.placing import (

@@ -139,7 +139,8 @@ class Stage:
 
     def _add_condition(self, name, kind):
         conditions = self.objects["Workload", name]["status"]["conditions"]
-        self.patch("Workload", name, status={"conditions": [*conditions, builders.condition(kind)]})
+        new = builders.condition(kind) | {"lastTransitionTime": timestamp(self.now)}
+        self.patch("Workload", name, status={"conditions": [*conditions, new]})
 
     def create_pod(self, name, rank, pod_name=None, gated=True, **metadata):
         """Without `gated`, it does not pass through the webhook."""

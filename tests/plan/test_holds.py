@@ -31,8 +31,9 @@ def test_a_hold_has_the_shape_that_the_gang_needs():
     assert held(only(*flat(nodes, QUEUE, jobs, gang))) == ["s0", "s1"]
 
 
-def test_without_time_limits_the_least_work_is_waited_for_and_never_a_service():
-    jobs = [running("web", "n1", 1, kind="service"), running("large", "n2", 6), busy("n3", gpus=2)]
+def test_without_time_limits_the_node_with_the_fewest_jobs_is_waited_for_and_never_a_service():
+    small = [running(name, "n2", 1, ran=60) for name in "ab"]
+    jobs = [running("web", "n1", 1, kind="service"), *small, running("large", "n3", 6, ran=60)]
     got = only(*flat(gpu_nodes(4), QUEUE, jobs, OLD_GANG))
     assert got["hold"] == {"nodes": ["n0", "n3"], "startsBy": None}
 
@@ -61,8 +62,11 @@ def test_who_may_use_the_free_node(late, policy, want):
 
 
 @pytest.mark.parametrize("priority, age, holder", [(0, 500, "gang"), (0, 700, "rival"), (1, 500, "rival")])
-def test_one_gang_has_the_hold_by_priority_and_then_by_age(priority, age, holder):
-    got = plan(*flat(CLUSTER, OLD_GANG, waiting("rival", 2, 8, priority, age=age)))
+def test_the_soonest_nodes_are_held_by_priority_and_then_by_age(priority, age, holder):
+    objects = flat(CLUSTER, OLD_GANG, waiting("rival", 2, 8, priority, age=age))
+    got = plan(*objects)
+    assert (held(got.pop(holder)), [*map(held, got.values())]) == (["n0", "n2"], [["n1", "n3"]])
+    got = plan(*objects, placement_policy(holds={"depth": 1}))
     assert [name for name, answer in got.items() if held(answer)] == [holder]
 
 

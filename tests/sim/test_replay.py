@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from muster.sim.backfill import SLURM
 from muster.sim.inputs import read_nodes, read_trace
 from muster.sim.policies import MODELS, POLICIES
 from muster.sim.replay import replay
@@ -46,7 +47,7 @@ def test_a_hold_ends_the_starving_of_a_gang():
         name: got["gangWaits"]["p95Seconds"]
         for name, got in by_policy("replay", racks(2), STARVING, objects=holding()).items()
     }
-    assert waits == {"muster": 190, **dict.fromkeys(MODELS, 1090)}
+    assert waits == {"muster": 190, SLURM: 190, **dict.fromkeys(MODELS, 1090)}
     unheld = figures("replay", racks(2), STARVING, objects=holding(enabled=False))
     assert unheld["gangWaits"]["p95Seconds"] == 1090
 
@@ -90,7 +91,7 @@ def test_a_required_rack_is_waited_for_except_by_the_scheduler():
     jobs = f"{TRACE},required_topology\na,0,100,24,rack\nb,0,100,16,rack"
     found = by_policy("replay", racks(4, 1), jobs)
     waits = {name: got["gangWaits"]["maxSeconds"] for name, got in found.items()}
-    assert waits == {"muster": 100, "least-free": 100, "least-allocated": 0, "most-allocated": 0}
+    assert waits == {"muster": 100, "least-free": 100, "least-allocated": 0, "most-allocated": 0, SLURM: 0}
     assert (found["muster"]["racksPerGang"], found["most-allocated"]["racksPerGang"]) == (1, 1.5)
 
 
@@ -132,7 +133,7 @@ def random_run(name):
 
 
 def test_every_job_runs_once_to_its_end_and_no_node_is_ever_overfull():
-    for name in POLICIES:
+    for name in (*POLICIES, SLURM):
         run = random_run(name)
         finished = [stint for stint in run.stints if not stint.evicted]
         assert sorted(stint.job.name for stint in finished) == sorted(job.name for job in run.jobs)
@@ -149,16 +150,6 @@ def course():
 
 def test_a_run_repeats_exactly():
     assert course() == course()
-
-
-def test_creating_equal_jobs_in_turn_changes_no_start(monkeypatch):
-    rng = Random(2)
-    rows = (f"j{i},{i * 40},{rng.randint(50, 900)},{rng.choice((1, 8, 8, 16))}" for i in range(20))
-    jobs = "\n".join([TRACE, *rows])
-    in_turn = figures("replay", racks(2, 2), jobs)
-    assert in_turn["waits"]["p50Seconds"] > 0
-    monkeypatch.setattr("muster.sim.replay._line_of", lambda job: job)
-    assert figures("replay", racks(2, 2), jobs) == in_turn
 
 
 def test_a_failure_of_the_core_does_not_pass_for_a_wait(monkeypatch):

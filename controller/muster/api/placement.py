@@ -38,7 +38,7 @@ class HeldPodSet(ApiModel):
     name: str
     """The podSet's name in the Workload."""
     nodes: list[str]
-    """The node of each pod, in rank order."""
+    """The node of each pod, in rank order. The names are empty if only quota is held."""
     flavors: dict[str, str] | None = None
     """The flavor of each resource with which it is to start there."""
 
@@ -66,7 +66,7 @@ class HoldSpec(ApiModel):
     """Workloads of a higher priority may take the room."""
     since: str
     """When the hold began."""
-    expires: str
+    expires: str | None = None
     """When it ends, unless the Workload starts first."""
     starts_by: str | None = None
     """When the room will be free. Jobs that are sure to end before then may use it."""

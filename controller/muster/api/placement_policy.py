@@ -50,15 +50,17 @@ class Waiting(ApiModel):
 
 
 class Holds(ApiModel):
-    """Keeping nodes for the foremost gang that has no room, lest smaller jobs take each that frees."""
+    """Keeping nodes and quota for the gangs that are blocked, lest later jobs take all that comes free."""
 
     enabled: bool = True
-    """Whether nodes are held."""
+    """Whether anything is held."""
+    depth: int = Field(8, ge=1, le=256)
+    """How many of the foremost blocked gangs have a hold, in each ClusterQueue and pool of nodes."""
     after_seconds: int = Field(30, ge=0)
     """How old a Workload must be before nodes are held for it."""
-    expire_seconds: int = Field(3600, ge=1)
-    """How long a hold lasts. The gang then has none for as long, so that others get their turn."""
-    max_cluster_share: float = Field(0.5, ge=0, le=1)
+    expire_seconds: int | None = Field(None, ge=1)
+    """How long a hold lasts at most. The gang then has none for as long. Unset: until the gang starts."""
+    max_cluster_share: float = Field(1, ge=0, le=1)
     """The largest share of the cluster's nodes that one hold may cover, rounded up."""
     backfill: bool = True
     """Whether a job may use held nodes if its maximum execution time ends before they will be free."""
@@ -82,6 +84,8 @@ class Preemption(ApiModel):
     """Has no effect: the ClusterQueue's reclaimWithinCohort alone decides that."""
     timeout_seconds: int = Field(600, ge=1)
     """How long the freed room is kept for the gang. If that runs out, it evicts nothing for as long again."""
+    min_run_seconds: int = Field(0, ge=0)
+    """How long a Workload under this policy runs before Muster preempts it, or lets Kueue do so."""
 
 
 class Defragmentation(ApiModel):
@@ -91,6 +95,8 @@ class Defragmentation(ApiModel):
     """Whether workloads are moved."""
     max_moves_per_hour: int = Field(10, ge=0)
     """The most workloads that are moved in any hour, in the whole cluster."""
+    min_run_seconds: int = Field(300, ge=0)
+    """How long a Workload under this policy runs before it is moved; at least preemption.minRunSeconds."""
 
 
 class FailureAction(StrEnum):
@@ -130,7 +136,7 @@ class PlacementPolicySpec(ApiModel):
     waiting: Waiting = Field(default_factory=Waiting.model_construct)
     """What happens to a gang that has quota but no room."""
     holds: Holds = Field(default_factory=Holds.model_construct)
-    """Keeping nodes for the foremost gang that has no room."""
+    """Keeping nodes and quota for the gangs that are blocked."""
     headroom: Headroom | None = None
     """Has no effect: holds keep nodes for large gangs."""
     preemption: Preemption = Field(default_factory=Preemption.model_construct)

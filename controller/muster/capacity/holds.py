@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
+from typing import NamedTuple
 
 from muster.api.placement import Eviction, HeldPodSet, HoldReason, HoldSpec
 from muster.cache.checks import seconds_of, timestamp
@@ -15,19 +16,36 @@ from muster.model.plan import Plan, Verdict
 from muster.quota.assignments import FlavorAssignment
 from muster.quota.preemption import Reservation
 
+Standing = tuple[tuple[object, ...], float]
+"""How a Workload's ClusterQueue stands in its cohort, and its LocalQueue in that. The least goes first."""
+FIRST: Standing = (), 0.0
+
+
+class QueuePosition(NamedTuple):
+    """A Workload's place in Kueue's order."""
+
+    queue: str = ""
+    priority: int = 0
+    queued: tuple[float, int] = (0.0, 0)
+    """Since when, and in which order it was first seen."""
+    standing: Standing = FIRST
+
+    def is_before(self, other: "QueuePosition") -> bool:
+        start = int(self.queue == other.queue)
+        own, others = ((*one.standing[start:], -one.priority, one.queued) for one in (self, other))
+        return own < others
+
 
 @dataclass(frozen=True, slots=True)
 class Preemptor:
     """What the remedies need to know of a waiting Workload, besides its gang."""
 
     queue: str = ""
-    waited: float = 0.0
     runs_for: float = math.inf
-    """The seconds that are left of its maximum execution time."""
+    """The seconds after which its room is sure to be free again."""
     may_preempt: bool = True
-    may_hold: bool = True
     may_clear: bool = True
-    """Each is false during the back-off after such a hold has expired."""
+    """False during the back-off after such a hold has expired."""
     settled: Reservation | None = None
     """Its own quota, if that is counted among what is in use."""
 
@@ -45,19 +63,21 @@ class Hold:
     plan: Plan
     since: float
     expires: float
-    priority: int
-    """Gangs of a higher priority pass over the hold."""
+    position: QueuePosition
+    """Gangs that come before this pass over the hold."""
     starts_by: float | None = None
-    """When all that is in the way will have ended, if that is known and jobs may use the nodes until then."""
+    """When all that is in the way is sure to have ended."""
+    is_backfilled: bool = False
+    """Whether jobs may use its room until then."""
+    awaited: tuple[Key, ...] | None = None
+    """The work that must end first. It is known only to the process that has planned the hold."""
     victims: Mapping[Key, str] = field(default_factory=dict)
     """The Workloads that are evicted or moved for it, each with the reservation that it is to lose.
 
     That is empty for one that is not this hold's to evict.
     """
-    planned_at: float = -math.inf
-    queue: str = ""
     assignment: FlavorAssignment | None = None
-    """The quota with which the gang is to start there. If the hold `clears`, that is kept for it too."""
+    """The quota with which the gang is to start there, which is kept for it too."""
     is_cheapest: bool = False
     """It is proved that no less work could make way."""
     by_kueue: bool = False
@@ -72,11 +92,19 @@ class Hold:
         return {booking.node for booking in self.bookings}
 
     @property
+    def queue(self) -> str:
+        return self.position.queue
+
+    @property
+    def priority(self) -> int:
+        return self.position.priority
+
+    @property
     def clears(self) -> bool:
         """Whether the room is its gang's as soon as it is free, and is not just waited for."""
         return self.reason is not HoldReason.WAITING
 
-    def yields_to(self, gang: Gang, queue: str = "") -> bool:
+    def yields_to(self, other: QueuePosition) -> bool:
         """Room that others have left is given up only to a higher priority in the same queue.
 
         One in another queue may be among the victims, since a queue takes its own quota back from any.
@@ -84,23 +112,28 @@ class Hold:
         if self.clears:
             return (
                 self.reason is not HoldReason.NOMINATED
-                and gang.priority > self.priority
-                and queue == self.queue
+                and other.priority > self.priority
+                and other.queue == self.queue
             )
-        return (-gang.priority, gang.created) < (-self.priority, self.gang.created)
+        return other.is_before(self.position)
+
+    def is_like(self, other: "Hold") -> bool:
+        times = [(one.expires, one.starts_by, one.is_backfilled, one.awaited) for one in (self, other)]
+        rooms = [(one.position, one.plan.nodes, one.assignment) for one in (self, other)]
+        return times[0] == times[1] and rooms[0] == rooms[1] and self.gang == other.gang
 
     def precedes(self, other: "Hold") -> bool:
         """Whether it has the room first, should there no longer be enough for both."""
         is_earlier = (self.since, self.gang.key) < (other.since, other.gang.key)
-        return is_earlier or other.yields_to(self.gang, self.queue)
+        return is_earlier or other.yields_to(self.position._replace(priority=self.gang.priority))
 
     def backoff_until(self, ended: float) -> float:
         """After it has expired, its gang has no such hold for as long as this one lasted."""
         return ended + self.expires - self.since
 
-    def admits(self, preemptor: Preemptor, now: float) -> bool:
+    def admits(self, runs_for: float, now: float) -> bool:
         """Backfill: the job is sure to have ended by the time that the held gang could start."""
-        return self.starts_by is not None and now + preemptor.runs_for <= self.starts_by
+        return self.is_backfilled and now + runs_for <= (self.starts_by or -math.inf)
 
 
 def bookings_of(holds: Iterable[Hold]) -> list[NodePod]:
@@ -119,7 +152,7 @@ def hold_spec(hold: Hold) -> HoldSpec:
         ],
         priority=hold.priority,
         since=timestamp(hold.since),
-        expires=timestamp(hold.expires),
+        expires=timestamp(hold.expires) if math.isfinite(hold.expires) else None,
         starts_by=timestamp(hold.starts_by) if hold.starts_by else None,
         evictions=[
             Eviction(namespace=namespace, name=name, reservation=reservation)
@@ -129,7 +162,9 @@ def hold_spec(hold: Hold) -> HoldSpec:
     )
 
 
-def read_hold(spec: HoldSpec, gang: Gang, queue: str, assignment: FlavorAssignment | None) -> Hold:
+def read_hold(
+    spec: HoldSpec, gang: Gang, position: QueuePosition, assignment: FlavorAssignment | None
+) -> Hold:
     """The hold on as many of the gang's pods as it has nodes for. A malformed time is an InputError."""
     held = {pod_set.name: pod_set.nodes for pod_set in spec.pod_sets}
     nodes = {p.name: (*held.get(p.name, ()), *[""] * len(p.shapes))[: len(p.shapes)] for p in gang.pod_sets}
@@ -139,11 +174,10 @@ def read_hold(spec: HoldSpec, gang: Gang, queue: str, assignment: FlavorAssignme
         gang=replace(gang, fixed_slots={**spare, **gang.fixed_slots}),
         plan=Plan(Verdict.PLACED, nodes=nodes),
         since=seconds_of(spec.since),
-        expires=seconds_of(spec.expires),
-        priority=spec.priority,
+        expires=seconds_of(spec.expires) or math.inf,
+        position=position._replace(priority=spec.priority),
         starts_by=seconds_of(spec.starts_by) or None,
         victims={(victim.namespace, victim.name): victim.reservation for victim in spec.evictions},
-        queue=queue,
         assignment=assignment,
         by_kueue=bool(spec.by_kueue),
     )

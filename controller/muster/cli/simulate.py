@@ -15,6 +15,7 @@ from muster.cli.table import render
 from muster.model.errors import InputError
 from muster.model.text import printable
 from muster.sim import measures, report
+from muster.sim.backfill import SLURM
 from muster.sim.fill import fill, has_shares
 from muster.sim.inputs import read_nodes, read_pods, read_trace
 from muster.sim.policies import MUSTER, POLICIES
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     replaying.add_argument(
         "--load", type=_load, metavar="SHARE", help="use only enough nodes to be this loaded, such as 0.9"
     )
-    for test, policies in ((filling, (*POLICIES, *SHARING_MODELS)), (replaying, POLICIES)):
+    for test, policies in ((filling, (*POLICIES, *SHARING_MODELS)), (replaying, (*POLICIES, SLURM))):
         test.add_argument("--nodes", metavar="CSV", help="the cluster, unless -f gives a dump of it")
         add_file_arguments(test, required=False)
         test.add_argument("--empty", action="store_true", help="leave out the dump's batch pods")
@@ -72,6 +73,7 @@ def _fill(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> No
 
 
 def _replay(args: argparse.Namespace, setup: Setup, policies: Sequence[str]) -> None:
+    policies = (*policies, SLURM) if args.policy == _ALL else policies
     sites, runs = [Site(setup) for _ in policies], []
     jobs = read_trace(*read_bytes(args.trace), sites[0].node_gpus)
     for policy, site in zip(policies, sites, strict=True):

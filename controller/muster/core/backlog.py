@@ -32,7 +32,7 @@ class Backlog:
         self._state = state
         self._batchers: dict[str, Batcher] = {}
         self._unbounded: dict[Key, None] = {}
-        """Those that wait with quota, a hold or a nomination. Any change may bear on them."""
+        """Those that wait with quota, a nomination or victims. Any change may bear on them."""
         self._undecided: dict[Key, None] = {}
         self._awaiting_nodes: set[Key] = set()
         self._solving: set[Key] = set()
@@ -63,7 +63,10 @@ class Backlog:
         is_new = self._waking.put(key, needs)
         for table, belongs in (
             (self._undecided, is_undecided),
-            (self._unbounded, info and wait and not is_undecided and (info.hold or not needs)),
+            (
+                self._unbounded,
+                info and wait and not is_undecided and ((info.hold and info.hold.clears) or not needs),
+            ),
         ):
             if not belongs:
                 table.pop(key, None)
@@ -77,8 +80,7 @@ class Backlog:
             self._screened = None
         if info and wait:
             is_outdated = is_new and wait.attempt.generation != self._state.capacity_generation
-            may_now_hold = needs and wait.attempt.at < info.may_hold_at <= self._state.now
-            if is_outdated or may_now_hold or wait.attempt.generation < 0:
+            if is_outdated or wait.attempt.generation < 0:
                 self._screened = None
         if info and wants_plan and not self._is_under_way(key):
             self._add(info, at_once=info.hold is not None)

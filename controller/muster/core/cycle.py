@@ -96,6 +96,9 @@ class Core:
         self._reports.clear()
         return actions
 
+    def forecast_now(self) -> None:
+        self._solves.timetable.preview()
+
     def rebuilt_bookings(self, but: Container[Key] = ()) -> list[Booking]:
         """The bookings worked out afresh for every object. A leader's ledger has these after every step."""
         return [*self._workloads.rebuilt_bookings(but), *self._orphans.rebuilt_bookings()]

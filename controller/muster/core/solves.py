@@ -8,7 +8,8 @@ from functools import partial
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.writes import Key
-from muster.capacity.holds import Hold
+from muster.capacity.holds import FIRST, Hold
+from muster.core.timetable import Timetable
 from muster.core.workloads import Workloads
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
@@ -42,13 +43,15 @@ class _UnderWay:
 class Solves:
     def __init__(self, state: ClusterState, workloads: Workloads, reports: list[Report]) -> None:
         self._state, self._workloads, self._reports = state, workloads, reports
+        self.timetable = Timetable(state, workloads)
         self._under_way: dict[Lane, _UnderWay] = {}
 
     @property
     def requeue_at(self) -> float | None:
         backlog, busy = self._workloads.backlog, self._under_way
         times = [
-            None if Lane.BATCH in busy else backlog.batch_due_at(),
+            None if Lane.BATCH in busy or self.timetable.holds_up_batch else backlog.batch_due_at(),
+            self.timetable.requeue_at,
             None if Lane.BACKGROUND in busy else backlog.undecided_due_at(),
         ]
         return min((when for when in times if when is not None), default=None)
@@ -61,7 +64,11 @@ class Solves:
             search, task = repairs.pop(key)
             task = replace(task, post_filter=self._task([]).post_filter) if task.preemptor else task
             started.append(self._request(Lane.REPAIR, task, [self._state.workloads[key]], search))
-        if Lane.BATCH not in self._under_way:
+        batch_due_at = math.inf if Lane.BATCH in self._under_way else backlog.batch_due_at()
+        is_batch_due = batch_due_at is not None and batch_due_at <= self._state.now
+        if planning := self.timetable.start(is_batch_due=is_batch_due):
+            started.append(SolveRequest(Lane.TIMETABLE, planning, self._state.cache.snapshot()))
+        if is_batch_due and not self.timetable.holds_up_batch:
             started += self._batch(Lane.BATCH, backlog.take_batch(), FIRST_LOOK_SECONDS)
         if Lane.SEARCH not in self._under_way:
             infos = backlog.take_deferred()
@@ -74,6 +81,9 @@ class Solves:
         return started
 
     def finish(self, request: SolveRequest, result: object) -> None:
+        if request.lane is Lane.TIMETABLE:
+            self.timetable.finish(result)
+            return
         under_way, task = self._under_way.pop(request.lane), request.task
         self._workloads.dirty |= dict.fromkeys(under_way.infos)
         failure = (
@@ -118,14 +128,16 @@ class Solves:
 
     def _batch(self, lane: Lane, infos: Sequence[WorkloadInfo], first_look: float) -> list[SolveRequest]:
         state, workloads, requests = self._state, self._workloads, {}
-        standing = standings(state, infos) if not all(info.reservation for info in infos) else {}
+        standing = (
+            standings(state, infos) if state.holds or not all(info.reservation for info in infos) else {}
+        )
         for info in sorted(infos, key=lambda info: info.arrival):
             with workloads.contained(info.key):
                 decision = Decision(state, info)
                 if gang := admission.prepare(decision):
                     policy = _for_longer(info) if lane is Lane.BACKGROUND else info.policy
-                    request = gangs.request_for(state, info, gang)
-                    requests[info] = replace(request, policy=policy, standing=standing.get(info.key, ()))
+                    request = gangs.request_for(state, info, gang, standing.get(info.key, FIRST))
+                    requests[info] = replace(request, policy=policy)
                 else:
                     workloads.apply(decision)
             if info not in requests:
@@ -139,7 +151,11 @@ class Solves:
         state = self._state
         admitted = partial(holding.admitted_workloads, dict(state.workloads))
         known = state.now, dict(state.holds), admitted, self._workloads.moves_made
-        return BatchTask(requests, *known, first_look, dict(state.settled.by_queue))
+        quota = dict(state.settled.by_queue), dict(state.settled.by_key) if state.holds else {}
+        has_estimates = any(request.expected_seconds for request in requests)
+        return BatchTask(
+            requests, *known, first_look, *quota, dict(state.node_ends.by_node) if has_estimates else {}
+        )
 
     def _accept(self, lane: Lane, task: BatchTask, result: BatchResult, under_way: _UnderWay) -> None:
         state, backlog = self._state, self._workloads.backlog
@@ -157,8 +173,13 @@ class Solves:
                 backlog.defer(key, result.contested[key])
             else:
                 # The other lane has made a hold that this solve did not know of, or its own has ended.
-                is_outdated = any(hold.nodes & plan.node_names for hold in new_holds) or not is_adopted
-                is_outdated |= key in result.remedies and info.hold is not result.holds.get(key)
+                is_outdated = not is_adopted or any(
+                    hold.nodes & plan.node_names and _keeps_out(hold, task.requests[i], info, state.now)
+                    for hold in new_holds
+                )
+                is_outdated |= key in result.remedies and _clearing(info.hold) is not _clearing(
+                    result.holds.get(key)
+                )
                 attempt = replace(under_way.asked, plan=plan, remedy=result.remedies.get(key, Remedy()))
                 if not self._take_answer(
                     lane, info, attempt, is_outdated=is_outdated, is_overtaken=is_overtaken
@@ -223,7 +244,11 @@ class Solves:
             return False
         for key, hold in changed.items():
             info = self._current(asked[key]) if key in asked else state.workloads.get(key)
-            if info and info.hold is task.holds.get(key) and (info.is_waiting or key not in asked):
+            if (
+                info
+                and _clearing(info.hold) is _clearing(task.holds.get(key))
+                and (info.is_waiting or key not in asked)
+            ):
                 self._workloads.put(key, replace(info, hold=hold))
                 self._workloads.dirty[key] = None
         return True
@@ -240,5 +265,18 @@ def _for_longer(info: WorkloadInfo) -> PlacementPolicySpec:
 
 
 def _clash(one: Hold, other: Hold) -> bool:
+    """The timetable plans around any room that is being cleared."""
     shares = one.nodes & other.nodes or one.victims.keys() & other.victims.keys()
-    return bool(shares) or not (one.clears or other.clears)
+    return bool(shares) and other.clears
+
+
+def _keeps_out(hold: Hold, request: Request, info: WorkloadInfo, now: float) -> bool:
+    if hold.clears:
+        return True
+    may_pass = hold.yields_to(request.position) or hold.admits(request.preemptor.runs_for, now)
+    return not (may_pass or hold is info.hold or _clearing(info.hold))
+
+
+def _clearing(hold: Hold | None) -> Hold | None:
+    """Any other is the timetable's, and may change during a solve."""
+    return hold if hold and hold.clears else None

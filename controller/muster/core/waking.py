@@ -5,16 +5,16 @@ has just come true is solved at once. One that has failed in spite of its bound,
 evicting, is solved when there is time for it, or before a later one that is woken could take its room.
 """
 
-import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
-from muster.capacity.holds import bookings_of
+from muster.capacity.holds import Hold, bookings_of
 from muster.model.node_pods import NodePod
 from muster.quota.usage import Quota
 from muster.scheduling.needs import Bound, Needs
@@ -90,8 +90,7 @@ class Waking:
             self._needs_changed_in = state.capacity_generation
         nominated = bookings_of(hold for hold in state.holds.values() if hold.reason is HoldReason.NOMINATED)
         with state.cluster.hosting(nominated):
-            bound = Bound(state.cluster.without(self._leaving_pods()), quota)
-            copies = {line: bound.copies(line.needs) for line in self._lines.values()}
+            copies = self._copies(quota)
 
         def is_outdated(info: WorkloadInfo) -> bool:
             return _attempt(info).generation != state.capacity_generation and not is_scheduled(info.key)
@@ -109,9 +108,31 @@ class Waking:
             self._entries[info.key][1].has_failed = True
         earlier = self._before(chosen, others)
         others = sorted(others, key=lambda info: _attempt(info).at)[:_ROUND_SIZE]
-        heads = (head for line in copies for head in self._first(line) if not is_scheduled(head.key))
-        others += self._next_to_hold(heads, bound)
         return Round(earlier + chosen + self._stalest(rest), others, len(urgent) > len(chosen))
+
+    def _copies(self, quota: Quota) -> dict[_Line, float]:
+        """How many of each line could start, outside the holds that its first must keep out of."""
+        state, leaving = self._state, self._leaving_pods()
+        bound = Bound(state.cluster.without(leaving), quota)
+        copies = {line: bound.copies(line.needs) for line in self._lines.values()}
+        free = {node.name for row in bound.rows_with_room.nonzero()[0] if (node := state.cluster.nodes[row])}
+        holds = [hold for hold in state.holds.values() if not (hold.clears or free.isdisjoint(hold.nodes))]
+        behind: dict[tuple[Hold, ...], list[_Line]] = defaultdict(list)
+        for line in (line for line, count in copies.items() if count and holds):
+            head = self._first(line)[0]
+            position, runs_for = head.position_at(), line.needs.runs_for
+            binding = (
+                hold
+                for hold in holds
+                if not (hold is head.hold or hold.yields_to(position) or hold.admits(runs_for, state.now))
+            )
+            behind[tuple(binding)].append(line)
+        for binding_holds, lines in behind.items():
+            if held := [booking for booking in bookings_of(binding_holds) if booking.node in free]:
+                with state.cluster.hosting(held):
+                    bound = Bound(state.cluster.without(leaving), quota)
+                    copies |= {line: bound.copies(line.needs) for line in lines}
+        return copies
 
     def _before(self, woken: list[WorkloadInfo], others: list[WorkloadInfo]) -> list[WorkloadInfo]:
         """The foremost of the others that come before any of the woken."""
@@ -149,23 +170,6 @@ class Waking:
 
         return may_start
 
-    def _next_to_hold(self, heads: Iterable[WorkloadInfo], bound: Bound) -> list[WorkloadInfo]:
-        """The foremost that could have nodes held, and has not been tried for that as things are."""
-        state = self._state
-        held = min(
-            ((-hold.priority, hold.gang.created) for hold in state.holds.values() if not hold.clears),
-            default=(math.inf, 0.0),
-        )
-        eligible = (
-            info
-            for info in heads
-            if info.may_hold_at <= state.now and _rank(info) < held
-            if not (attempt := _attempt(info)).remedy.is_refused_a_hold
-            if attempt.generation != state.capacity_generation or attempt.at < info.may_hold_at
-            if bound.has_quota(self._entries[info.key][0])
-        )
-        return sorted(eligible, key=_rank)[:1]
-
     def _stalest(self, heads: list[WorkloadInfo]) -> list[WorkloadInfo]:
         now = self._state.now
         if now < self._refresh_at or not heads:
@@ -180,7 +184,3 @@ class Waking:
 def _attempt(info: WorkloadInfo) -> Attempt:
     assert info.wait is not None
     return info.wait.attempt
-
-
-def _rank(info: WorkloadInfo) -> tuple[float, float]:
-    return -info.workload.priority, info.workload.created

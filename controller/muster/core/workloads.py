@@ -12,6 +12,7 @@ from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
 from muster.core.queueing import QueueIndex
 from muster.core.refusals import Refusals
+from muster.core.runs import WaitingIndex, follow_run
 from muster.core.timers import Timers
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
@@ -39,6 +40,7 @@ class Workloads:
         self.wave_awaited_at = 0.0
         self._state, self._outbox, self._reports, self._enqueue = state, outbox, reports, enqueue
         self.queues = QueueIndex(state)
+        self.waiting = WaitingIndex(state)
         self.refusals = Refusals(state, outbox)
         self._arrivals = count()
         self._moves: list[float] = []
@@ -114,6 +116,8 @@ class Workloads:
         if info is None:
             del state.workloads[key]
         self.dirty |= dict.fromkeys(self.queues.put(key, old, info))
+        self.waiting.put(key, old, info)
+        follow_run(state, key, old, info)
         state.ledger.set(key, bookings_of(state, info) if info else ())
 
     def forget_observed_requests(self, key: Key) -> None:

@@ -78,6 +78,7 @@ def _pod_spec(container: Field) -> Field:
         schedulingGroup=UNTIL_BOUND,
         workloadRef=UNTIL_BOUND,
         hostUsers=UNTIL_BOUND,
+        terminationGracePeriodSeconds=UNTIL_BOUND,
         resources=_RESOURCES,
         resourceClaims=_of("name resourceClaimName resourceClaimTemplateName"),
         containers=container,

@@ -99,6 +99,7 @@ class DryRun:
         tried: set[tuple[Key, FlavorAssignment]] = set()
         while events := list(self._follow_core(tried)):
             self._settle(events, clock)
+        self.manifests.core.forecast_now()
         return list(found)
 
     def withdraw(self, workloads: Collection[Key] | None = None) -> None:

@@ -114,7 +114,9 @@ class Metrics:
         self.booked.set(len(core.state.ledger))
         holds = core.state.holds.values()
         for reason in HoldReason:
-            self.held.labels(reason).set(sum(len(hold.nodes) for hold in holds if hold.reason is reason))
+            self.held.labels(reason).set(
+                len({node for hold in holds if hold.reason is reason for node in hold.nodes})
+            )
 
     def show_stats(self, stats: ClusterStats) -> None:
         self._stats = stats

@@ -11,6 +11,7 @@ from muster.cache.checks import reservation_of
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Preemptor
+from muster.capacity.runs import grace_of
 from muster.model.gang import Gang
 from muster.model.node_pods import NodePod
 from muster.model.victims import Victim
@@ -39,7 +40,9 @@ class AdmittedWorkload:
     quota: Reservation | None = None
     """None once it is being given back."""
     is_protected: bool = False
-    """Others were evicted for it, and it has yet to run."""
+    """Others were evicted for it and it has yet to run, or it is within its minimum run time."""
+    is_movable: bool = True
+    """It has run for long enough to be moved."""
     keeps_pods: bool = False
     """Its next slice waits, so an eviction would take its quota and stop none of its pods."""
     successor: Key | None = None
@@ -56,15 +59,14 @@ def key_of(victim: Victim) -> Key | None:
     return (namespace, name) if slash else None
 
 
-def preemptor_of(workload: Workload, snapshot: Snapshot, waited: float) -> Preemptor:
+def preemptor_of(workload: Workload, snapshot: Snapshot) -> Preemptor:
     never = any(
         "Never" in (spec.text("preemptionPolicy"), snapshot.priority_class(spec).text("preemptionPolicy"))
         for spec in (pod_set.template["spec"] for pod_set in workload.pod_sets)
     )
     return Preemptor(
         workload.cluster_queue,
-        waited,
-        workload.seconds_allowed,
+        workload.seconds_allowed + grace_of(workload),
         may_preempt=not (never or snapshot.queues.has_unknown_rules),
     )
 

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from muster.api.placement import HoldReason
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold, bookings_of
+from muster.capacity.node_ends import seconds_busy
 from muster.gangs import unpinned
 from muster.gangs.known_levels import missing_for
+from muster.model.cluster import Floats
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
+from muster.quota.preemption import Reservation
 from muster.quota.queues import Usage
+from muster.scheduling import wording
 from muster.scheduling.admitted import AdmittedWorkload, AdmittedWorkloads
 from muster.scheduling.assignments import AssignedGangs
 from muster.scheduling.postfilter import PostFilter, Request
@@ -52,15 +56,19 @@ class BatchTask:
     moves_made: int = 0
     first_look: float = math.inf
     usage: Mapping[str, Usage] = field(default_factory=dict)
+    settled: Mapping[Key, Reservation] = field(default_factory=dict)
+    node_ends: Mapping[str, float] = field(default_factory=dict)
 
     def post_filter(self, snapshot: Snapshot) -> PostFilter:
         admitted = AdmittedWorkloads(snapshot, partial(self.admitted, snapshot), self.now)
-        return PostFilter(snapshot, admitted, self.holds, self.now, self.moves_made, self.usage)
+        return PostFilter(snapshot, admitted, self.holds, self.now, self.moves_made, self.usage, self.settled)
 
     def solve(self, snapshot: Snapshot, clock: Clock) -> BatchResult:
         started, post_filter = clock(), self.post_filter(snapshot)
         remedies: dict[Key, Remedy] = {}
-        plans = plan_batch(snapshot, self.requests, clock, post_filter, self.first_look, remedies)
+        plans = plan_batch(
+            snapshot, self.requests, clock, post_filter, self.first_look, remedies, self.node_ends
+        )
         contested = {
             request.gang.key: usable_nodes(snapshot.cluster, request.gang)
             for request, plan in zip(self.requests, plans, strict=True)
@@ -76,6 +84,7 @@ def plan_batch(
     post_filter: PostFilter | None = None,
     first_look: float = math.inf,
     remedies: dict[Key, Remedy] | None = None,
+    node_ends: Mapping[str, float] | None = None,
 ) -> list[Plan]:
     """A plan for each request, in the order given. The cluster is left as it was found.
 
@@ -84,7 +93,7 @@ def plan_batch(
     than `first_look` is deferred. With a `post_filter`, plans keep out of its holds, and
     the `remedies` are filled in for the gangs that do not fit or have no quota.
     """
-    batch = _Batch(snapshot, requests, clock, post_filter)
+    batch = _Batch(snapshot, requests, clock, post_filter, node_ends or {})
     try:
         for i in batch_order(requests):
             batch.place(i, first_look)
@@ -97,16 +106,23 @@ def plan_batch(
 
 def batch_order(requests: Sequence[Request]) -> list[int]:
     """The positions of the requests in order of precedence. Verify and book their plans in this order."""
-    ranks = [(request.standing, -request.gang.priority, request.gang.created) for request in requests]
+    ranks = [
+        (request.position.standing, -request.gang.priority, request.gang.created) for request in requests
+    ]
     return sorted(range(len(requests)), key=ranks.__getitem__)
 
 
 class _Batch:
     def __init__(
-        self, snapshot: Snapshot, requests: Sequence[Request], clock: Clock, post_filter: PostFilter | None
+        self,
+        snapshot: Snapshot,
+        requests: Sequence[Request],
+        clock: Clock,
+        post_filter: PostFilter | None,
+        node_ends: Mapping[str, float],
     ) -> None:
         self._snapshot, self._cluster, self._clock = snapshot, snapshot.cluster, clock
-        self._requests, self._post_filter = list(requests), post_filter
+        self._requests, self._post_filter, self._node_ends = list(requests), post_filter, node_ends
         self.plans: dict[int, Plan] = {}
         self.remedies: dict[Key, Remedy] = {}
         self.booked: list[int] = []
@@ -175,7 +191,10 @@ class _Batch:
 
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = None
-        if not request.lacks_quota:
+        reserved = request.queueing.reserved if request.queueing else None
+        if post_filter and reserved and post_filter.holding_quota(request, reserved):
+            plan = Plan(Verdict.NO_FIT, wording.quota_held(request.preemptor.queue), lacks_quota=True)
+        elif not request.lacks_quota:
             own = (
                 settings.with_share(0.5)
                 if request.queueing and request.queueing.stays_undecided
@@ -213,11 +232,20 @@ class _Batch:
     def _held_plan(self, request: Request, settings: Settings, reasons: Container[HoldReason]) -> Plan | None:
         """The plan of its own hold, if that has room now. Finding it again could take long."""
         own = self._post_filter.holds.get(request.gang.key) if self._post_filter else None
-        if own is None or own.reason not in reasons or own.gang.outline != request.gang.outline:
+        if (
+            own is None
+            or own.reason not in reasons
+            or not own.nodes
+            or own.gang.outline != request.gang.outline
+        ):
             return None
         if request.gang.assignments:  # Kueue has since chosen nodes, which are to be compared
             return None
-        others = (hold for hold in self._holds_against([request]) if hold.precedes(own) or not own.clears)
+        others = (
+            hold
+            for hold in self._holds_against([request])
+            if not own.clears or (hold.clears and hold.precedes(own))
+        )
         with self._cluster.hosting(bookings_of(others)):
             return None if violations(self._cluster, request.gang, own.plan, settings.levels) else own.plan
 
@@ -260,7 +288,21 @@ class _Batch:
             self._cluster.add(booking)
 
     def _settings(self, i: int) -> Settings:
-        return settings_for(self._snapshot, self._requests[i].policy, self._clock)
+        request = self._requests[i]
+        settings = settings_for(self._snapshot, request.policy, self._clock)
+        if not request.expected_seconds:
+            return settings
+        busy = self._seconds_busy.copy()
+        for j in self.booked:
+            rows = [self._cluster.rows[node] for node in self.plans[j].node_names]
+            busy[rows] = busy[rows].clip(min=self._requests[j].expected_seconds)
+        return replace(settings, busy_for=busy / request.expected_seconds)
+
+    @cached_property
+    def _seconds_busy(self) -> Floats:
+        return seconds_busy(
+            self._cluster, self._node_ends, self._post_filter.now if self._post_filter else 0.0
+        )
 
     def _rearrange(self, i: int, whole: Settings) -> None:
         """Try to start gang `i` by moving the batch's earlier gangs. All such tries share one time limit."""

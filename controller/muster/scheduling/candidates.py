@@ -98,7 +98,8 @@ class Candidates:
         gangs = {}
         for key, admitted in self._workloads.by_key.items():
             willing = (
-                admitted.workload.is_marked(keys.MOVABLE)
+                admitted.is_movable
+                and admitted.workload.is_marked(keys.MOVABLE)
                 and admitted.workload.priority <= self._gang.priority
             )
             victim = self._victim(key, admitted) if willing else None

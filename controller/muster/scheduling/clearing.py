@@ -74,7 +74,8 @@ def move(prospects: Prospects) -> Start | None:
             gang = offer.gangs[victim]
             moved = prospects.admitted.by_key[gang.key]
             hold = post_filter.clearing(HoldReason.MOVING, request, moved.assignment, plan)
-            post_filter.holds[gang.key] = replace(hold, gang=gang, queue=moved.workload.cluster_queue)
+            position = hold.position._replace(queue=moved.workload.cluster_queue)
+            post_filter.holds[gang.key] = replace(hold, gang=gang, position=position)
         reason = HoldReason.DEFRAGMENTING
         hold = post_filter.clearing(reason, request, option.assignment, found.plan, found.moved)
         return Start(option.assignment, replace(hold, is_cheapest=found.is_fewest))

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from muster.model.cluster import Cluster
+from muster.capacity.holds import Preemptor
+from muster.model.cluster import Cluster, Ints
 from muster.model.frozen import Labels
 from muster.model.gang import MOST_PODS, Gang
 from muster.model.shape import PodShape
@@ -35,19 +36,28 @@ class Needs:
     priority: int
     any_of: tuple[Need, ...] = ()
     likeness: Hashable = None
+    runs_for: float = math.inf
 
 
 def needs_of(
-    cluster: Cluster, queue: str, gang: Gang, options: Iterable[Option], likeness: Hashable
+    cluster: Cluster, preemptor: Preemptor, gang: Gang, options: Iterable[Option], likeness: Hashable
 ) -> Needs:
     """`options` are those of its smallest count. Its labels count only if some rule reads them."""
     shapes = gang.open_shapes()
     is_read = any(next(shape.queries(), None) or cluster.node_pods.repelling(shape) for shape in shapes)
     details = tuple(shape if is_read else _unlabelled(shape) for shape in shapes)
-    any_of = tuple(
-        Need(option.assignment.amounts, _pods(option.gang) if option.gang else ()) for option in options
-    )
-    return Needs(queue, gang.priority, any_of, (gang.outline, gang.workload_class, details, likeness))
+    any_of = tuple(map(need_of, options))
+    likeness = gang.outline, gang.workload_class, details, replace(preemptor, settled=None), likeness
+    return Needs(preemptor.queue, gang.priority, any_of, likeness, preemptor.runs_for)
+
+
+def need_of(option: Option) -> Need:
+    return Need(option.assignment.amounts, _pods(option.gang) if option.gang else ())
+
+
+def domains_at(cluster: Cluster, level: str) -> Ints:
+    """By row, a number for its domain. Without a level, all are in one."""
+    return columns.label(cluster, level).codes + 1 if level else np.zeros(len(cluster.nodes), np.int64)
 
 
 class Bound:
@@ -55,6 +65,8 @@ class Bound:
 
     def __init__(self, cluster: Cluster, quota: Quota) -> None:
         self._cluster, self._quota = cluster, quota
+        self.rows_with_room = np.zeros(len(cluster.nodes), bool)
+        """For any pod that has been asked about."""
         self._room: dict[tuple[int, str], int] = {}
         self._available: dict[tuple[str, FlavorResource], float] = {}
 
@@ -62,9 +74,6 @@ class Bound:
         return sum(
             min(fit, self._with_quota(needs, need)) for need in needs.any_of if (fit := self._with_room(need))
         )
-
-    def has_quota(self, needs: Needs) -> bool:
-        return any(self._with_quota(needs, need) for need in needs.any_of)
 
     def _with_room(self, need: Need) -> float:
         return min((self._pods(shape, level) // count for shape, level, count in need.pods), default=math.inf)
@@ -85,8 +94,10 @@ class Bound:
         """Those that fit in the roomiest domain of the level, or without one in the whole cluster."""
         if (id(shape), level) not in self._room:
             pods = room(self._cluster, shape, MOST_PODS)
-            domains = columns.label(self._cluster, level).codes + 1 if level else np.zeros_like(pods)
-            self._room[id(shape), level] = int(np.bincount(domains, pods).max(initial=0))
+            self.rows_with_room |= pods > 0
+            self._room[id(shape), level] = int(
+                np.bincount(domains_at(self._cluster, level), pods).max(initial=0)
+            )
         return self._room[id(shape), level]
 
 

@@ -76,8 +76,9 @@ class Nomination:
 
 class Options:
     def __init__(
-        self, snapshot: Snapshot, queue: ClusterQueue | None, queueing: Queueing, gang: Gang
+        self, snapshot: Snapshot, queue: ClusterQueue | None, queueing: Queueing, gang: Gang | None = None
     ) -> None:
+        """`gang` is the one for the quota that it has."""
         self._snapshot, self._queueing, self._gang = snapshot, queueing, gang
         self._queue = queue if queueing.may_park else None
         self._pod_sets = queueing.workload.pod_sets

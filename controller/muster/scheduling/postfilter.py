@@ -1,16 +1,15 @@
 """The holds and the quota as they stand during one batch, and the holds that it makes."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import reservation_of
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
-from muster.capacity.holds import Hold, Preemptor
+from muster.capacity.held_quota import HeldQuota
+from muster.capacity.holds import Hold, Preemptor, QueuePosition
 from muster.model.gang import Gang
 from muster.model.plan import Plan
 from muster.model.victims import Victim
@@ -38,8 +37,9 @@ class Request:
     avoided_nodes: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By podSet, nodes to use only if it can start nowhere else, and for which nothing is evicted."""
     queueing: Queueing | None = None
-    standing: tuple[Any, ...] = ()
-    """How its queue stands in its cohort. That counts before its priority."""
+    position: QueuePosition = field(default_factory=QueuePosition)
+    expected_seconds: float = 0.0
+    """How long it is expected to run, if anything is known of that."""
 
     @property
     def lacks_quota(self) -> bool:
@@ -73,14 +73,15 @@ class PostFilter:
         now: float,
         moves_made: int = 0,
         usage: Mapping[str, Usage] | None = None,
+        settled: Mapping[Key, Reservation] | None = None,
     ) -> None:
-        """`moves_made` are those of the last hour. `usage` is that of the settled reservations, by queue."""
+        """`moves_made` are those of the last hour. `usage` is by queue, of the `settled` reservations."""
         self.snapshot, self.admitted, self.now = snapshot, admitted, now
         self.holds, self.moves_made = dict(holds), moves_made
         self._had_victims = any(hold.victims for hold in holds.values())
         self._placed: dict[Key, Reservation] = {}
         """The reservations that this batch has found room for."""
-        self._usage = usage or {}
+        self._usage, self._settled = usage or {}, settled or {}
 
     @property
     def has_victims(self) -> bool:
@@ -107,8 +108,8 @@ class PostFilter:
         own = {request.gang.key for request in requests}
 
         def binds(hold: Hold, request: Request) -> bool:
-            return not hold.admits(request.preemptor, self.now) and not (
-                insisting and hold.yields_to(request.gang, request.preemptor.queue)
+            return not hold.admits(request.preemptor.runs_for, self.now) and not (
+                insisting and hold.yields_to(request.position)
             )
 
         return [
@@ -134,17 +135,24 @@ class PostFilter:
             quota.add(own.queue, own.usage, -1)
         return quota
 
-    def may_hold(self, request: Request) -> bool:
-        """One gang at a time has nodes held: the one of the highest priority, and then the oldest."""
-        gang, policy = request.gang, request.policy.holds
-        return (
-            policy.enabled
-            and request.preemptor.waited >= policy.after_seconds
-            and request.preemptor.may_hold
-            and all(
-                key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
-            )
-        )
+    def holding_quota(self, request: Request, assignment: FlavorAssignment) -> list[Hold]:
+        """The holds of earlier gangs, if these would lack their quota were it to take this, which is free."""
+        own, queue, usage = self.holds.get(request.gang.key), request.preemptor.queue, assignment.usage
+        holds = [
+            (hold, hold.assignment.usage, hold.awaited)
+            for hold in self.against([request])
+            if hold.assignment and hold.awaited is not None
+            if self.snapshot.queues.share_quota(hold.queue, queue)
+        ]
+        if not holds or (own and own.clears) or not (quota := self.quota_for(request)).fits(queue, usage):
+            return []
+        held = HeldQuota(quota, self._settled)
+        for hold, needed, awaited in sorted(
+            holds, key=lambda one: (-one[0].priority, one[0].position.queued)
+        ):
+            held.hold(hold.gang.key, hold.queue, needed, awaited)
+        short = held.quota.shortfall(queue, usage)
+        return [hold for hold, needed, _ in holds if not short.keys().isdisjoint(needed)]
 
     def clearing(
         self,
@@ -167,17 +175,7 @@ class PostFilter:
             if reason is HoldReason.NOMINATED
             else request.policy.preemption.timeout_seconds
         )
-        gang, queue = request.gang, request.preemptor.queue
+        times = self.now, self.now + seconds
         return Hold(
-            reason,
-            gang,
-            plan,
-            self.now,
-            self.now + seconds,
-            gang.priority,
-            None,
-            losing,
-            -math.inf,
-            queue,
-            assignment,
+            reason, request.gang, plan, *times, request.position, victims=losing, assignment=assignment
         )

@@ -51,6 +51,10 @@ class Prospects:
     def has_quota(self, option: Option) -> bool:
         return self.options.has_quota(option, self.quota)
 
+    def is_quota_held(self, option: Option) -> bool:
+        """Whether its quota is free, but an earlier gang will need that."""
+        return bool(self.post_filter.holding_quota(self.request, option.assignment))
+
     def fit_of(self, assignment: FlavorAssignment) -> QuotaFit:
         return quota_fit(self.quota, self.request.reservation(assignment), self.admitted.reservations)
 

@@ -4,7 +4,8 @@
 2. The same with the most pods that partial admission allows.
 3. Moves.
 4. Quota without room, for which nodes are added.
-5. A hold.
+
+Failing those it waits, and the timetable may give it a hold.
 """
 
 from bisect import bisect_left
@@ -20,7 +21,6 @@ from muster.model.plan import Plan, Verdict
 from muster.quota.assignments import FlavorAssignment
 from muster.scheduling import clearing, wording
 from muster.scheduling.needs import Needs, needs_of
-from muster.scheduling.node_holds import hold_nodes
 from muster.scheduling.options import Mode, Nomination, Option
 from muster.scheduling.postfilter import PostFilter, Request
 from muster.scheduling.prospects import Prospects, Start
@@ -36,7 +36,6 @@ class Remedy:
     nomination: Nomination | None = None
     needs: Needs | None = None
     """What must come free before it is worth another solve. Without them, any change may bear on it."""
-    is_refused_a_hold: bool = False
 
 
 class Remedies:
@@ -59,7 +58,7 @@ class Remedies:
         under_way = clearing.under_way(self._prospects, own) if own else None
         if own and under_way and all(map(self._prospects.admitted.is_leaving, self._still_admitted(own))):
             return self._nominate(under_way)
-        if not under_way:
+        if own and own.clears and not under_way:
             holds.pop(key, None)
         smaller = self._options.smaller(self._prospects.quota)
         fewest = self._options.at(smaller[-1] if smaller else self._options.full)
@@ -68,11 +67,13 @@ class Remedies:
             start = attempt(smaller[bisect_left(smaller, True, key=lambda counts: bool(attempt(counts)))])
         if start := start or clearing.move(self._prospects) or self._without_room(fewest):
             return self._nominate(start)
-        return self._wait(fewest, own)
+        return self._wait(fewest, own if own and not own.clears else None)
 
     def _with(self, counts: tuple[int, ...], under_way: Start | None = None) -> Start | None:
         """Victims that have been chosen stay chosen, unless the gang can now do without any."""
         for option, mode in self._options.in_order(counts, self._prospects.quota, self._prospects.fit_of):
+            if self._prospects.is_quota_held(option):
+                continue
             if mode is Mode.FIT:
                 start = self._as_it_is(option)
             elif mode is Mode.AWAIT_PODS:
@@ -116,7 +117,10 @@ class Remedies:
             self._options.has_quota(option, empty) for option in self._options.at(self._options.least)
         ):
             return Start(None)
-        first = next(filter(self._prospects.has_quota, fewest), None) if self._queueing.may_order else None
+        free = (
+            one for one in fewest if self._prospects.has_quota(one) and not self._prospects.is_quota_held(one)
+        )
+        first = next(free, None) if self._queueing.may_order else None
         return Start(first.assignment) if first else None
 
     def _nominate(self, start: Start) -> tuple[Plan, Remedy]:
@@ -134,38 +138,36 @@ class Remedies:
         return plan, Remedy(self._options.nomination(start.assignment, by_kueue=start.by_kueue))
 
     def _wait(self, fewest: list[Option], own: Hold | None) -> tuple[Plan, Remedy]:
-        request, failures = self._request, self._failures.values()
+        request, failures, note = self._request, self._failures.values(), wording.remedy(own) if own else ""
         if undecided := next((failure for failure in failures if failure.verdict is Verdict.UNDECIDED), None):
-            note = hold_nodes(self._prospects, fewest, own)[0] if self._queueing.stays_undecided else ""
             return _with_notes(undecided, [note]), Remedy()
         plan, needs = self._why_not_now(fewest[0].assignment), self._needs()
         if self._prospects.is_cut_short:
-            note = hold_nodes(self._prospects, fewest, own)[0]
             return _with_notes(Plan(Verdict.UNDECIDED, plan.reason), [note, wording.NO_TIME]), Remedy()
         if all(map(self._prospects.is_unresolvable, fewest)):
             plan = plan if failures else solve(self._prospects.cluster, request.gang, self._settings)
             unresolvable = Plan(Verdict.NO_FIT, f"{plan.reason}; {wording.UNRESOLVABLE}", unresolvable=True)
-            return unresolvable, Remedy(needs=needs, is_refused_a_hold=True)
+            return unresolvable, Remedy(needs=needs)
         tried = [option.assignment for option in self._failures]
         notes = [wording.also_tried(tried[0], tried[1:])] if tried else []
         if failures:
             notes += map(wording.obstruction, self._prospects.holds_in_the_way()[:2])
-        note, is_refused = hold_nodes(self._prospects, fewest, own)
-        return _with_notes(plan, [*notes, note]), Remedy(needs=needs, is_refused_a_hold=is_refused)
+        return _with_notes(plan, [*notes, note]), Remedy(needs=needs)
 
     def _needs(self) -> Needs:
         request, least = self._request, self._options.at(self._options.least)
         if self._queueing.may_order:  # quota is enough for it to have nodes added
             least = [replace(option, gang=None) for option in least]
-        rights = replace(request.preemptor, waited=0.0, settled=None), self._queueing.may_lower
-        likeness = rights, tuple(request.avoided_nodes.items())
-        return needs_of(self._prospects.cluster, request.preemptor.queue, request.gang, least, likeness)
+        likeness = self._queueing.may_lower, tuple(request.avoided_nodes.items())
+        return needs_of(self._prospects.cluster, request.preemptor, request.gang, least, likeness)
 
     def _why_not_now(self, assignment: FlavorAssignment | None) -> Plan:
         if plan := self._reserved_plan or next(iter(self._failures.values()), None):
             return plan
         queue = self._request.preemptor.queue
         shortfall = self._prospects.quota.shortfall(queue, assignment.usage) if assignment else {}
+        if not shortfall and assignment and self._post_filter.holding_quota(self._request, assignment):
+            return Plan(Verdict.NO_FIT, wording.quota_held(queue), lacks_quota=True)
         return Plan(Verdict.NO_FIT, wording.shortfall(queue, shortfall), lacks_quota=bool(shortfall))
 
     def _still_admitted(self, hold: Hold) -> list[Key]:

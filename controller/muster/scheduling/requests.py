@@ -22,6 +22,7 @@ class Lane(StrEnum):
     BACKGROUND = "background"
     """Further searches for the gangs that are Undecided, some of them longer."""
     REPAIR = "repair"
+    TIMETABLE = "timetable"
 
 
 class SolveTask(Protocol):

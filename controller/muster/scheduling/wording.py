@@ -22,7 +22,7 @@ def remedy(hold: Hold) -> str:
     match hold.reason:
         case HoldReason.WAITING:
             when = f", which will be free by {timestamp(hold.starts_by)}" if hold.starts_by else ""
-            return f"holding {nodes}{when}"
+            return f"holding {nodes}{when}" if hold.nodes else "holding quota as it comes free"
         case HoldReason.PREEMPTING:
             return (
                 f"preempting {victims} to start on {nodes}"
@@ -70,8 +70,8 @@ def obstruction(hold: Hold) -> str:
     return f"room on {counted(len(hold.nodes), 'node')} is held for {name_of(hold.gang.key)}{until}"
 
 
-def too_large(nodes: int, most: int) -> str:
-    return f"no nodes are held for it, since it needs {nodes} and holds.maxClusterShare allows {most}"
+def quota_held(queue: str) -> str:
+    return f"what ClusterQueue {queue} has left is held for an earlier job"
 
 
 def _some(names: list[str]) -> str:

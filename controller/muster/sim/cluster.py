@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from muster.core.cycle import Action, Core
 from muster.core.events import CoreEvent, Solved
 from muster.model.errors import InputError
 from muster.model.fields import Json
+from muster.model.forecast import Forecast
 from muster.model.plan import Verdict
-from muster.scheduling.batch import BatchResult, BatchTask
+from muster.scheduling.batch import BatchResult
 from muster.sim import objects, shares
 from muster.sim.inputs import Job
 from muster.sim.site import NAMESPACE, Site
@@ -19,25 +19,23 @@ from muster.standins.clock import Clock
 from muster.standins.cluster import start_cluster
 from muster.standins.driver import Driver
 from muster.standins.jobs import INDEX_LABEL
-from muster.standins.objects import EMPTY, Key, controller_of, labels_of, merged
+from muster.standins.objects import EMPTY, Key, controller_of, labels_of
+from muster.timetable.forecasts import ForecastResult
 from muster.workload.reports import Event, LogRecord
 
 _START = 2.0**30
 """The cluster's time at a run's 0. Adding whole seconds to any time of the next 34 years is exact."""
 _WARM_UP_SECONDS = 10.0
 _LONGEST_RUN_SECONDS = 1e11  # a timestamp has four digits for the year
-_TICK = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
 class Observer:
     """What is called as things happen. None of these may run the clock."""
 
-    planned: Callable[[Job], None] = lambda job: None
-    """Comes before the core chooses which job to solve next."""
-    hold_changed: Callable[[Job], None] = lambda job: None
     started: Callable[[Job, tuple[str, ...]], None] = lambda job, nodes: None
     evicted: Callable[[Job], None] = lambda job: None
+    forecast: Callable[[Job, Forecast], None] = lambda job, forecast: None
 
 
 class SimulatedCluster:
@@ -47,12 +45,10 @@ class SimulatedCluster:
         """`overrides` is a merge patch for the spec of the site's PlacementPolicy."""
         self._site, self._observer = site, observer
         self._clock = Clock(_START - _WARM_UP_SECONDS)
-        self._api = _BackdatingApiServer(self._clock, objects.admit_pod)
+        self._api = ApiServer(self._clock, objects.admit_pod)
         self._core = Core()
         self._names: dict[Job, str] = {}
         self._jobs: dict[str, Job] = {}
-        self._ages: dict[Job, float] = {}
-        self._youngest = 0.0
         self._nodes: dict[Job, dict[int, str]] = defaultdict(dict)
         """By rank, where the job's pods are bound."""
         site.copy_into(self._core.state.cache)
@@ -65,7 +61,6 @@ class SimulatedCluster:
         ):
             self._api.create(obj)
         self._api.watch("Pod", self._on_pod)
-        self._api.watch("Placement", self._on_placement)
         Driver(self._api, self._core, lambda: 0.0, self._on_action, self._on_event)
         self._clock.run_until(_START)
 
@@ -89,27 +84,16 @@ class SimulatedCluster:
         """Do all that is due, and let no time pass."""
         self._clock.run_until(self._clock.now)
 
-    def enrol(self, job: Job) -> None:
-        """Give the job its age. Of two that come at once, the first is the older."""
-        self._youngest = self._ages[job] = max(round(_START + job.submitted, 6), self._youngest + _TICK)
-
     def create(self, job: Job) -> None:
         name = self._names[job] = str(self._api.version)
         self._jobs[name] = job
-        age = datetime.fromtimestamp(self._ages.pop(job), UTC).isoformat()
-        obj = objects.job_object(self._site, job, name, self._claim_template(job))
-        self._api.create({**obj, "metadata": {**obj["metadata"], "creationTimestamp": age}})
+        self._api.create(objects.job_object(self._site, job, name, self._claim_template(job)))
 
     def delete(self, job: Job) -> None:
         name = self._names.pop(job)
         del self._jobs[name]
         self._nodes.pop(job, None)
         self._api.delete("Job", (NAMESPACE, name))
-
-    def may_not_hold(self, job: Job) -> bool:
-        """Whether the job is in the back-off that follows an expired hold."""
-        info = self._core.state.workloads.get((NAMESPACE, f"job-{self._names[job]}"))
-        return info is not None and self._clock.now < info.hold_backoff.get(False, 0.0)
 
     def _claim_template(self, job: Job) -> str:
         """The name of the one that its pods need, which is made if it is new. Empty if they need none."""
@@ -145,20 +129,16 @@ class SimulatedCluster:
             if len(nodes) == job.ask.pods:
                 self._observer.started(job, tuple(node for _, node in sorted(nodes.items())))
 
-    def _on_placement(self, change: Change) -> None:
-        before, after = (obj and obj["spec"].get("hold") for obj in (change.old, change.new))
-        if before != after and (job := self._job_of(change.key)):
-            self._observer.hold_changed(job)
-
     def _on_event(self, event: CoreEvent) -> None:
-        if not (isinstance(event, Solved) and isinstance(event.result, BatchResult)):
-            return
-        assert isinstance(event.request.task, BatchTask)
-        for request, plan in zip(event.request.task.requests, event.result.plans, strict=True):
+        result = event.result if isinstance(event, Solved) else None
+        for key, forecast in result.forecasts.items() if isinstance(result, ForecastResult) else ():
+            if job := self._job_of(key):
+                latest = forecast.latest_start and forecast.latest_start - _START
+                times = forecast.expected_start - _START, forecast.expected_end - _START, latest
+                self._observer.forecast(job, Forecast(*times))
+        for plan in result.plans if isinstance(result, BatchResult) else ():
             if plan.verdict is Verdict.UNDECIDED:  # time never runs out here, so this is no refusal
                 raise RuntimeError(plan.reason)
-            if plan.placed and (job := self._job_of(request.gang.key)):
-                self._observer.planned(job)
 
     def _on_action(self, action: Action) -> None:
         """The core outlives its own failures. A run must not, or they would pass for waits."""
@@ -166,13 +146,3 @@ class SimulatedCluster:
             raise action.error
         if isinstance(action, Event) and action.reason == "CannotPlan":
             raise RuntimeError(action.message)
-
-
-class _BackdatingApiServer(ApiServer):
-    """A Workload is as old as its Job, which may have waited in a line before it was created."""
-
-    def create(self, obj: Json, kind: str = "") -> Json | None:
-        if obj["kind"] == "Workload":
-            job = self.all("Job")[NAMESPACE, controller_of(obj)["name"]]
-            obj = merged(obj, {"metadata": {"creationTimestamp": job["metadata"]["creationTimestamp"]}})
-        return super().create(obj, kind)

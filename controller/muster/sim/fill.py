@@ -83,7 +83,6 @@ class _MusterPlacer:
 
     def place(self, job: Job) -> tuple[str, ...]:
         """Submit the job, and take it back unless it starts at once."""
-        self._cluster.enrol(job)
         self._cluster.create(job)
         self._cluster.settle()
         if job not in self._nodes:

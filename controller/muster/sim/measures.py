@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
 
 from muster.sim.fill import Fill
 from muster.sim.inputs import Job, in_gpus
-from muster.sim.replay import Replay, offered_gpus
+from muster.sim.replay import Replay, Stint, offered_gpus
 
 Figures = dict[str, Any]
 HOUR = 3600.0
@@ -63,6 +64,23 @@ def of_replay(run: Replay) -> Figures:
         "racksPerGang": round(sum(racks) / len(racks), 3) if racks else None,
         "evictions": sum(stint.evicted for stint in stints),
         "destroyedGpuHours": round(destroyed / HOUR, 3),
+        "forecasts": _forecasts(stints),
+    }
+
+
+def _forecasts(stints: Sequence[Stint]) -> Figures | None:
+    """Of the first expected start that each job was told, and of the earliest latest start."""
+    told = [(s.expected_start - s.queued, s.start - s.queued) for s in stints if s.expected_start is not None]
+    if not told:
+        return None
+    late = [stint.start > stint.latest_start for stint in stints if stint.latest_start is not None]
+    return {
+        "jobs": len(told),
+        "medianWaitSeconds": round(median(wait for _, wait in told), 3),
+        "medianErrorSeconds": round(median(abs(expected - wait) for expected, wait in told), 3),
+        "withinFactorOfTwo": round(mean(wait / 2 <= expected <= 2 * wait for expected, wait in told), 4),
+        "latestStarts": len(late),
+        "latestStartsMissed": sum(late),
     }
 
 

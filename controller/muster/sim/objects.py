@@ -43,9 +43,10 @@ def with_shared_gpus(site: Site) -> Iterator[Json]:
 
 
 def queue_objects(site: Site, overrides: Json) -> list[Json]:
-    """A queue whose quota never runs out, with Muster's check and its policy."""
+    """A queue whose quota is the GPUs that are open to the jobs, with Muster's check and its policy."""
     resources = ["cpu", "memory", site.gpu]
-    quotas = [{"name": name, "nominalQuota": format_amount(name, _UNLIMITED)} for name in resources]
+    amounts = dict.fromkeys(resources, _UNLIMITED) | ({} if site.shared else {site.gpu: site.gpus})
+    quotas = [{"name": name, "nominalQuota": format_amount(name, amounts[name])} for name in resources]
     specs: dict[str, Json] = {
         "ResourceFlavor": {},
         "AdmissionCheck": {"controllerName": keys.CONTROLLER_NAME, "parameters": {"name": _QUEUE}},
@@ -56,7 +57,9 @@ def queue_objects(site: Site, overrides: Json) -> list[Json]:
                 {"coveredResources": resources, "flavors": [{"name": _QUEUE, "resources": quotas}]}
             ],
             "admissionChecksStrategy": {"admissionChecks": [{"name": _QUEUE}]},
-            "preemption": {"withinClusterQueue": "LowerPriority"},
+            "preemption": {
+                "withinClusterQueue": "LowerPriority" if site.policy.preemption.enabled else "Never"
+            },
         },
     }
     local = {"metadata": {"namespace": NAMESPACE, "name": _QUEUE}, "spec": {"clusterQueue": _QUEUE}}

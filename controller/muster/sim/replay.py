@@ -7,9 +7,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, islice
 
 from muster.model.errors import InputError
+from muster.model.forecast import Forecast
 from muster.model.node_pods import NodePod
+from muster.sim.backfill import SLURM, BackfillPass
 from muster.sim.cluster import Observer, SimulatedCluster
 from muster.sim.fill import Progress
 from muster.sim.inputs import Job
@@ -27,6 +30,10 @@ class Stint:
     end: float
     nodes: tuple[str, ...]
     evicted: bool
+    expected_start: float | None = None
+    """The first that it was told."""
+    latest_start: float | None = None
+    """The earliest that it was told."""
 
 
 @dataclass(slots=True)
@@ -68,7 +75,8 @@ def replay(site: Site, jobs: Sequence[Job], policy: str, seed: int, progress: Pr
     if policy == MUSTER:
         _MusterRun(site, runnable, recorder).run()
     else:
-        _ModelRun(PeerModel(policy, site, seed), runnable, recorder).run()
+        run = _BackfillRun if policy == SLURM else _ModelRun
+        run(PeerModel(policy, site, seed), runnable, recorder).run()
     return result
 
 
@@ -78,23 +86,31 @@ class _Recorder:
     def __init__(self, result: Replay, total: int, progress: Progress) -> None:
         self.starts: dict[Job, float] = {}
         """Of the jobs that run."""
-        self._result, self._site, self._total, self._progress = result, result.site, total, progress
+        self.running: dict[Job, tuple[float, tuple[str, ...]]] = {}
+        self._result, self.site, self._total, self._progress = result, result.site, total, progress
         self._queued: dict[Job, float] = {}
-        self._nodes: dict[Job, tuple[str, ...]] = {}
+        self._expected: dict[Job, float] = {}
+        self._latest: dict[Job, float] = {}
         self._done, self._waiting_gpus, self._peak = 0, 0, (-1, 0)
 
     def queue(self, job: Job, now: float) -> None:
         self._queued[job] = now
         self._waiting_gpus += job.gpus
 
+    def forecast(self, job: Job, forecast: Forecast) -> None:
+        self._expected.setdefault(job, forecast.expected_start)
+        if forecast.latest_start is not None:
+            self._latest[job] = min(forecast.latest_start, self._latest.get(job, math.inf))
+
     def start(self, job: Job, nodes: tuple[str, ...], now: float) -> None:
-        self._site.start(job.name, job.ask, nodes)
-        self.starts[job], self._nodes[job] = now, nodes
+        self.site.start(job.name, job.ask, nodes)
+        self.starts[job], self.running[job] = now, (now, nodes)
         self._waiting_gpus -= job.gpus
 
     def stop(self, job: Job, now: float, *, evicted: bool) -> None:
-        self._site.stop(job.name)
-        stint = Stint(job, self._queued.pop(job), self.starts.pop(job), now, self._nodes.pop(job), evicted)
+        self.site.stop(job.name)
+        times, told = (self._queued.pop(job), self.starts.pop(job), now), (self._expected, self._latest)
+        stint = Stint(job, *times, self.running.pop(job)[1], evicted, *(one.pop(job, None) for one in told))
         self._result.stints.append(stint)
         if evicted:
             self.queue(job, now)
@@ -102,9 +118,9 @@ class _Recorder:
             self._done += 1
 
     def end_moment(self, now: float) -> None:
-        if (strain := (self._waiting_gpus, -int(self._site.idle_gpus))) > self._peak:
+        if (strain := (self._waiting_gpus, -int(self.site.idle_gpus))) > self._peak:
             self._peak = strain
-            self._result.busiest = (now, [*self._site.cluster.node_pods.all()])
+            self._result.busiest = (now, [*self.site.cluster.node_pods.all()])
         self._progress(self._done, self._total)
 
 
@@ -149,19 +165,27 @@ class _ModelRun:
             _, number = heapq.heappop(turns)
             job = self._jobs[number]
             if nodes := self._model.place(job):
-                self._recorder.start(job, nodes, self._now)
-                heapq.heappush(self._ends, (self._now + job.duration, number))
-                del (line := self._lines[_line_of(job)])[0]
-                if line:
+                if line := self._start(job, nodes):
                     heapq.heappush(turns, self._turn(line))
-                else:
-                    del self._lines[_line_of(job)]
-            elif victims := self._model.victims(job, self._recorder.starts):
-                for victim in victims:
-                    self._recorder.stop(victim, self._now, evicted=True)
-                    self._enqueue(victim)
+            elif self._evict_for(job):
                 return False
         return True
+
+    def _start(self, job: Job, nodes: tuple[str, ...]) -> list[int]:
+        """Gives the rest of its line."""
+        self._recorder.start(job, nodes, self._now)
+        heapq.heappush(self._ends, (self._now + job.duration, self._numbers[job]))
+        (line := self._lines[_line_of(job)]).remove(self._numbers[job])
+        if not line:
+            del self._lines[_line_of(job)]
+        return line
+
+    def _evict_for(self, job: Job) -> bool:
+        victims = self._model.victims(job, self._recorder.starts)
+        for victim in victims:
+            self._recorder.stop(victim, self._now, evicted=True)
+            self._enqueue(victim)
+        return bool(victims)
 
     def _turn(self, line: list[int]) -> tuple[int, int]:
         return -self._jobs[line[0]].priority, line[0]
@@ -170,21 +194,23 @@ class _ModelRun:
         insort(self._lines[_line_of(job)], self._numbers[job])
 
 
+class _BackfillRun(_ModelRun):
+    def _serve(self, lines: Iterable[Hashable]) -> bool:
+        recorder = self._recorder
+        numbers = sorted(chain(*self._lines.values()), key=lambda number: self._turn([number]))
+        waiting = [self._jobs[number] for number in numbers]
+        for job, nodes in BackfillPass(recorder.site, recorder.running, self._now).starts(waiting):
+            self._start(job, nodes)
+        lowest = min((job.priority for job in recorder.starts), default=math.inf)
+        heads = (self._jobs[number] for _, number in sorted(map(self._turn, self._lines.values())))
+        blocked = (job for job in heads if job.priority > lowest and not recorder.site.fits(job.ask))
+        return not any(map(self._evict_for, islice(blocked, 1)))
+
+
 class _MusterRun:
-    """Creates the Jobs of a line in turn, which spares the core hundreds of equal refusals.
-
-    A job's turn comes when all before it have a plan, or are in the back-off after an expired hold. In that
-    case it could get the hold that they cannot.
-    """
-
     def __init__(self, site: Site, jobs: Sequence[Job], recorder: _Recorder) -> None:
         self._jobs, self._recorder = jobs, recorder
-        self._cluster = SimulatedCluster(
-            site, Observer(self._planned, self._advance, self._start, self._evicted)
-        )
-        self._outside: dict[Hashable, deque[Job]] = defaultdict(deque)
-        self._inside: dict[Hashable, set[Job]] = defaultdict(set)
-        """By line, those that have been created and have no plan."""
+        self._cluster = SimulatedCluster(site, Observer(self._start, self._evicted, recorder.forecast))
         self._longest_pause = site.policy.waiting.retry_max_seconds + site.policy.holds.after_seconds + 1
         self._quiet_since = 0.0
 
@@ -200,20 +226,7 @@ class _MusterRun:
 
     def _submit(self, job: Job) -> None:
         self._recorder.queue(job, self._cluster.now)
-        self._cluster.enrol(job)
-        self._outside[_line_of(job)].append(job)
-        self._advance(job)
-
-    def _advance(self, member: Job) -> None:
-        """Create the next job of this one's line, if it is its turn."""
-        outside, inside = self._outside[_line_of(member)], self._inside[_line_of(member)]
-        if outside and all(map(self._cluster.may_not_hold, inside)):
-            inside.add(job := outside.popleft())
-            self._cluster.create(job)
-
-    def _planned(self, job: Job) -> None:
-        self._inside[_line_of(job)].discard(job)
-        self._advance(job)
+        self._cluster.create(job)
 
     def _start(self, job: Job, nodes: tuple[str, ...]) -> None:
         now = self._cluster.now
@@ -222,7 +235,6 @@ class _MusterRun:
 
     def _evicted(self, job: Job) -> None:
         self._recorder.stop(job, self._cluster.now, evicted=True)
-        self._inside[_line_of(job)].add(job)
 
     def _finish(self, job: Job, start: float) -> None:
         if self._recorder.starts.get(job) == start:
@@ -232,7 +244,7 @@ class _MusterRun:
 
 
 def _line_of(job: Job) -> Hashable:
-    return job.ask, job.priority, job.time_limit
+    return job.ask, job.priority
 
 
 def _named_apart(jobs: Sequence[Job]) -> list[Job]:

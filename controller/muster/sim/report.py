@@ -47,6 +47,17 @@ def replay_tables(runs: Sequence[Figures]) -> list[Table]:
         for run in runs
     ]
     by_size = [{cell["gpusUpTo"]: cell for cell in run["waitsBySize"]} for run in runs]
+    forecasts = [
+        [
+            told["jobs"],
+            *(span(told[key]) for key in ("medianWaitSeconds", "medianErrorSeconds")),
+            f"{told['withinFactorOfTwo']:.0%}",
+            f"{told['latestStartsMissed']} of {told['latestStarts']}",
+        ]
+        for run in runs
+        if (told := run["forecasts"])
+    ]
+    told_headers = ("Jobs", "Median wait", "Median error", "Within a factor of 2", "Latest starts missed")
     none_started = {"jobs": 0, "p50Seconds": None, "p95Seconds": None}
     waits = [
         [
@@ -62,6 +73,7 @@ def replay_tables(runs: Sequence[Figures]) -> list[Table]:
         Table(
             "Waits by job size, p50 / p95", ("GPUs", "Jobs", *(label(run["policy"]) for run in runs)), waits
         ),
+        *([Table("Muster's expected starts", told_headers, forecasts)] if forecasts else []),
     ]
 
 

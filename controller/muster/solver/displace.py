@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
+from muster.model.node_pods import NodePod
 from muster.model.plan import Plan
 from muster.model.victims import Displacement, QuotaLimits, Victim, closed, costs_of, node_pods_of, within
 from muster.solver.search import sparing
@@ -77,10 +78,7 @@ def eligible(
     cluster: Cluster, gang: Gang, victims: Sequence[Victim], allowances: Mapping[str, int]
 ) -> list[Victim]:
     """Not those that a budget forbids outright, nor those that the gang's affinity or spread counts."""
-    shapes = gang.open_shapes()
-    queries = {term.query for shape in shapes for term in shape.affinity}
-    queries |= {spread.query for shape in shapes for spread in shape.spread if spread.hard}
-    kin = {pod.key for query in queries for pod in cluster.node_pods.matching(query)}
+    kin = {pod.key for pod in counted_by(cluster, gang)}
     return closed(
         [
             victim
@@ -89,6 +87,14 @@ def eligible(
             and not (kin and any(pod.key in kin for pod in victim.node_pods))
         ]
     )
+
+
+def counted_by(cluster: Cluster, gang: Gang) -> list[NodePod]:
+    """The pods that the gang's affinity or spread counts."""
+    shapes = gang.open_shapes()
+    queries = {term.query for shape in shapes for term in shape.affinity}
+    queries |= {spread.query for shape in shapes for spread in shape.spread if spread.hard}
+    return [pod for query in queries for pod in cluster.node_pods.matching(query)]
 
 
 def first_accepted(offered: Iterator[Proposal], judge: Judge[T], most: int | None = None) -> T | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from muster.api.placement_policy import Weights
+from muster.model.cluster import Floats
 from muster.model.levels import Levels
 
 
@@ -16,6 +17,8 @@ class Settings:
     """Seconds. Improving on a placement gets a share of it, counted in work done so that answers repeat."""
     seconds_left: Callable[[], float] = lambda: math.inf
     """The solver's only view of a clock."""
+    busy_for: Floats | None = field(default=None, compare=False)
+    """By row, how long its batch jobs are expected to last, in multiples of the gang's own run time."""
 
     def with_share(self, share: float) -> "Settings":
         """With this much of the time that is left, so that something else can be tried afterwards."""

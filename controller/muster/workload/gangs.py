@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from muster.api.keys import WorkloadClass
 from muster.cache.snapshot import Snapshot
 from muster.capacity import growth
+from muster.capacity.holds import FIRST, Standing
+from muster.capacity.runs import run_of
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
 from muster.gangs.shapes import lacks_details
@@ -42,7 +45,7 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
     """
     if state.shadow:
         raise Unplannable("Muster runs in shadow mode")
-    make, workload = _maker(state, info), info.workload
+    make, workload = gang_maker(state, info), info.workload
     if info.reservation:
         return make(state.cache, workload)
     if is_inadmissible(workload):
@@ -57,18 +60,17 @@ def gang_to_place(state: ClusterState, info: WorkloadInfo) -> Gang:
     raise reason
 
 
-def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
-    preemptor = preemptor_of(info.workload, state.cache, state.now - info.workload.created)
+def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang, standing: Standing = FIRST) -> Request:
+    preemptor = preemptor_of(info.workload, state.cache)
     preemptor = replace(
         preemptor,
         queue=info.queue,
         settled=state.settled.by_key.get(info.key),
-        may_hold=state.now >= info.hold_backoff.get(False, 0) and not gang.grows,
         may_clear=state.now >= info.hold_backoff.get(True, 0) and not is_declined(state, info),
     )
     queueing = Queueing(
         info.workload,
-        _maker(state, info),
+        gang_maker(state, info),
         info.assignment if info.reservation else None,
         may_park=state.may_park(info),
         may_lower=state.cache.job_of(info.workload) is not None,
@@ -76,7 +78,10 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang) -> Request:
         is_passed_over=info.is_passed_over,
         stays_undecided=info.stays_undecided,
     )
-    return Request(gang, info.policy, preemptor, refusing_nodes(state, info.workload), queueing)
+    avoided, run = refusing_nodes(state, info.workload), run_of(info.workload)
+    is_known = gang.workload_class is WorkloadClass.BATCH and state.run_times.knows(run)
+    seconds = state.run_times.remaining(run, state.now) if is_known else 0.0
+    return Request(gang, info.policy, preemptor, avoided, queueing, info.position_at(standing), seconds)
 
 
 def may_order_at(info: WorkloadInfo) -> float:
@@ -121,7 +126,7 @@ def pods_are_missing(decision: Decision) -> bool:
     return True
 
 
-def _maker(state: ClusterState, info: WorkloadInfo) -> partial[Gang]:
+def gang_maker(state: ClusterState, info: WorkloadInfo) -> partial[Gang]:
     pods = [pod.raw for pod in state.cache.pods.queued_for(info.workload)]
     filled = growth.filled_slots(state.cache, info.workload)
     return partial(_gang, pods, info.checks[0], info.history.observed, filled)

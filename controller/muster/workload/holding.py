@@ -49,7 +49,10 @@ def admitted_workloads(
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
-            is_protected=bool(info.protected_until) or info.is_preempting_to_repair,
+            is_protected=bool(info.protected_until)
+            or info.is_preempting_to_repair
+            or info.is_too_new_to_preempt,
+            is_movable=not info.is_too_new_to_move,
             keeps_pods=key in replaced,
             successor=successors[key].key if key in successors else None,
             leaving=key in to_evict or info.is_leaving,
@@ -67,6 +70,7 @@ def review(decision: Decision) -> None:
     state, info = decision.state, decision.info
     if info.protected_until and (not _is_starting(info) or decision.is_past(info.protected_until)):
         decision.update(protected_until=0.0)
+    _review_run_time(decision)
     if (hold := info.hold) and not _is_wanted(state, info, hold):
         decision.drop_hold()
     elif hold and decision.is_past(hold.expires):
@@ -77,8 +81,6 @@ def review(decision: Decision) -> None:
             decision.update(hold_backoff={**info.hold_backoff, hold.clears: hold.backoff_until(state.now)})
     info = decision.info
     if (wait := info.wait) and not wait.attempt.plan.unresolvable and not wait.is_fault:
-        if state.now < info.may_hold_at:  # of those that are parked, the backlog then solves the foremost
-            decision.wake(info.may_hold_at)
         for moment in _turning_points(info, state.now):
             if wait.attempt.at < moment <= state.now:
                 decision.outdate_attempt()
@@ -141,6 +143,26 @@ def keeps_quota_until(info: WorkloadInfo) -> float:
     return info.hold.expires if info.hold and info.hold.clears else -math.inf
 
 
+def _review_run_time(decision: Decision) -> None:
+    info, now = decision.info, decision.state.now
+    started = info.workload.admitted_at
+
+    def is_within(seconds: int) -> bool:
+        if not (seconds and info.quota and (started is None or now < started + seconds)):
+            return False
+        decision.wake(math.inf if started is None else started + seconds)
+        return True
+
+    is_within_move = info.policy.defragmentation.enabled and is_within(
+        info.policy.defragmentation.min_run_seconds
+    )
+    decision.update(
+        is_too_new_to_preempt=bool(info.assumed or started)
+        and is_within(info.policy.preemption.min_run_seconds),
+        is_too_new_to_move=is_within_move,
+    )
+
+
 def _is_starting(info: WorkloadInfo) -> bool:
     if info.assumed is None:
         return False
@@ -190,8 +212,6 @@ def _waits_in_vain(state: ClusterState, hold: Hold) -> bool:
 
 def _turning_points(info: WorkloadInfo, now: float) -> list[float]:
     moments, hold = list(info.hold_backoff.values()), info.hold
-    if info.reservation:
-        moments.append(info.may_hold_at)
     if hold and hold.clears:  # pods that are leaving can get stuck, which no event tells
         rounds = (now - hold.since) // COOL_DOWN_SECONDS
         moments += [hold.since + COOL_DOWN_SECONDS * number for number in (rounds, rounds + 1) if number]

@@ -11,7 +11,7 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import CheckState, is_leaving
 from muster.cache.writes import Key
 from muster.capacity.assumed import AssumedPlacement
-from muster.capacity.holds import Hold
+from muster.capacity.holds import FIRST, Hold, QueuePosition, Standing
 from muster.model.frozen import Resources
 from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan
@@ -100,12 +100,17 @@ class WorkloadInfo:
     """In which order it was first seen. Kueue's times are whole seconds, so they often tie."""
     asks: int = 0
     """Grows when its quota or what it asks for changes, which makes any solve under way void."""
+    edits: int = 0
+    """Grows when its pods or its priority are changed."""
     history: History = History()
     hold: Hold | None = None
     hold_backoff: Mapping[bool, float] = field(default_factory=dict)
     """By whether an expired hold cleared others away, when there may be another."""
     undecided_searches: int = 0
     """How many in a row have found neither a plan nor a proof."""
+    is_too_new_to_preempt: bool = False
+    is_too_new_to_move: bool = False
+    """Each is true within that minimum run time."""
     has_unrun_bare_pods: bool = False
     is_partial: bool = False
     """It has quota for fewer pods than its user wants, and would ask for all of them again if it stopped."""
@@ -224,6 +229,9 @@ class WorkloadInfo:
     def position(self) -> Position:
         """Its place in its ClusterQueue."""
         return -self.workload.priority, self.workload.queued_at, self.arrival
+
+    def position_at(self, standing: Standing = FIRST) -> QueuePosition:
+        return QueuePosition(self.queue, self.workload.priority, self.position[1:], standing)
 
     @property
     def waiting_since(self) -> float:

@@ -1,11 +1,12 @@
 """Kueue's order among Workloads that wait, and who must give way so that it is kept."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
+from muster.capacity.holds import FIRST, Standing
 from muster.model.errors import InputError
 from muster.quota.assignments import FlavorAssigner
 from muster.quota.local_queues import past_usage
@@ -16,7 +17,7 @@ from muster.workload import steered
 from muster.workload.info import WorkloadInfo
 from muster.workload.state import ClusterState
 
-Standing = tuple[tuple[object, ...], float]
+_RANKED = 32
 
 
 def in_kueues_order(state: ClusterState, infos: Iterable[WorkloadInfo]) -> list[WorkloadInfo]:
@@ -42,6 +43,18 @@ def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, S
             in_cohort = latest[info.queue] = max(own, latest.get(info.queue, ()))
         found[info.key] = in_cohort, usages[info]
     return found
+
+
+def foremost_standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, Standing]:
+    """For a long queue, in order. Beyond the first of each LocalQueue, all stand as the last of those."""
+    lines, queues = defaultdict(list), state.cache.queues.queues
+    for info in infos:
+        if (queue := queues.get(info.queue)) and (queue.parent or queue.orders_by_usage):
+            lines[info.key[0], info.workload.local_queue].append(info)
+    found = standings(state, (info for line in lines.values() for info in line[:_RANKED]))
+    for line in lines.values():
+        found |= {info.key: found[line[_RANKED - 1].key] for info in line[_RANKED:]}
+    return defaultdict(lambda: FIRST, found)
 
 
 def reason_to_give_way(state: ClusterState, info: WorkloadInfo) -> str:
@@ -83,9 +96,9 @@ def _claimant_of(state: ClusterState, info: WorkloadInfo) -> Key | None:
         for key, hold in state.holds.items()
         if own and hold.clears and hold.assignment and not state.workloads[key].reservation
         if tree.share_quota(hold.queue, own.queue) and not own.usage.keys().isdisjoint(hold.assignment.usage)
-        if not hold.yields_to(replace(hold.gang, priority=own.priority), own.queue)
+        if not hold.yields_to(info.position_at())
         if hold.victims or hold.queue != own.queue or state.workloads[key].position < info.position
-        if kept is None or kept.yields_to(hold.gang, hold.queue)
+        if kept is None or kept.yields_to(hold.position._replace(priority=hold.gang.priority))
     ]
     if not (own and claims):
         return None

@@ -115,7 +115,11 @@ def _held(cache: Cache, info: WorkloadInfo, spec: HoldSpec) -> Hold | None:
             assignment, workload = stored, stored.given_to(workload)
     pods = [pod.raw for pod in cache.pods.queued_for(workload)]
     gang = gang_to_be(cache, replace(info, workload=workload), pods)
-    return read_hold(spec, with_due_slots(cache, workload, gang), info.queue, assignment) if gang else None
+    return (
+        read_hold(spec, with_due_slots(cache, workload, gang), info.position_at(), assignment)
+        if gang
+        else None
+    )
 
 
 def _given(cache: Cache, info: WorkloadInfo) -> PlacementSpec | None:

@@ -147,7 +147,10 @@ def _follow_edits(decision: Decision) -> None:
         return workload.priority, workload.local_queue, pod_sets
 
     before, after = (tuple(pod_set.wanted_count for pod_set in workload.pod_sets) for workload in (old, new))
-    if not (info.is_nominee or info.hold) or (before == after and asked(old) == asked(new)):
+    if before == after and asked(old) == asked(new):
+        return
+    decision.update(edits=info.edits + 1)
+    if not (info.is_nominee or info.hold):
         return
     decision.update(asks=info.asks + 1)
     nominated = info.nomination.assignment if info.nomination else None

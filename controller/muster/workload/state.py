@@ -8,7 +8,9 @@ from muster.cache.pods import ManagedPod
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
 from muster.capacity.ledger import Ledger
+from muster.capacity.node_ends import NodeEnds
 from muster.capacity.reservations import Reservations
+from muster.capacity.runs import Run, RunTimes
 from muster.model.cluster import Cluster
 from muster.model.forecast import Forecast
 from muster.model.parking import may_be_parked
@@ -56,6 +58,10 @@ class ClusterState:
     holds: dict[Key, Hold] = field(default_factory=dict)
     forecasts: Mapping[Key, Forecast] = field(default_factory=dict)
     """Of the Workloads that wait. One that has none cannot start as things are, or is yet to be looked at."""
+    runs: dict[Key, Run] = field(default_factory=dict)
+    """Of the batch Workloads that have been given room."""
+    run_times: RunTimes = field(default_factory=RunTimes)
+    node_ends: NodeEnds = field(default_factory=NodeEnds)
     reserved: Reservations = field(default_factory=Reservations)
     """What Kueue counts as used."""
     settled: Reservations = field(default_factory=Reservations)

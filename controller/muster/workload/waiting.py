@@ -56,6 +56,7 @@ def defer(decision: Decision, attempt: Attempt, hint: str) -> None:
     if nomination and nomination.assignment and not (info.reservation or is_clearing):
         _wait(decision, Wait(attempt, f"{_NOMINATED}: it goes to Kueue's queue once its quota is free", 0))
         return
+    seconds = 0 if plan.lacks_quota else seconds  # it is held for an earlier gang
     shortage |= lead == _NO_ROOM or decision.info.stays_undecided
     _wait(decision, Wait(attempt, f"{lead}: {plan.reason}{hint}", seconds, shortage))
 

@@ -39,9 +39,11 @@ _LEAVES_USELESS_REST = 4.0
 _BREAKS_WHOLE_DEVICE = 2.0
 _USUAL_PODS_LACK_GPUS = 1.25
 _LOOSE_SHARE = 0.4
+_ENDS_APART_ON_NODE = 0.4
 _BREAKS_NODE = 0.1
 _BREAKS_LARGEST_NODE = 0.2
 _BREAKS_DOMAIN = 0.2
+_ENDS_APART_IN_DOMAIN = 0.1
 _ROOM_ON_NODE = 0.05
 _ROOM_IN_DOMAIN = 0.01
 
@@ -107,6 +109,12 @@ class Scorer:
             spare = np.bincount(leaves, room)
             untouched = np.bincount(leaves, ~whole) == 0
             waste += (_BREAKS_DOMAIN * untouched + _ROOM_IN_DOMAIN / max(spare.max(), 1e-9) * spare)[leaves]
+        if (busy := self._task.settings.busy_for) is not None:
+            waste += _ENDS_APART_ON_NODE * _ends_apart(busy)
+            if self._task.topology.levels:
+                leaves = self._task.topology.tiers[-2]
+                np.maximum.at(longest := np.zeros(leaves.max() + 1), leaves, busy)
+                waste += _ENDS_APART_IN_DOMAIN * _ends_apart(longest)[leaves]
         is_batch = self._task.gangs[0].workload_class is WorkloadClass.BATCH
         neighbours = _BATCH_BESIDE_SERVICE * services if is_batch else _SERVICE_BESIDE_BATCH * batch
         return self._fit * neighbours + self._topology * waste
@@ -192,6 +200,11 @@ class Scorer:
 
     def _gpus_per_root(self) -> Ints:
         return np.array([self._cluster.gpus_per_root.get(n.name, 0) if n else 0 for n in self._cluster.nodes])
+
+
+def _ends_apart(busy: Floats) -> Floats:
+    """From 0 to 1. To outlast the others keeps their node busy. To end well before them only frees less."""
+    return np.where(busy < 1, 1 - busy, (1 - 1 / busy.clip(min=1)) / 4)
 
 
 def _stranding(left: Floats, reported: Mask, one_gpu: Floats) -> Floats:

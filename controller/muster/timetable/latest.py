@@ -1,0 +1,63 @@
+"""The latest starts, where time limits make them sure.
+
+An earlier gang may start wherever it fits first, also on the nodes that a later one holds. So a gang is sure
+of its start only once its own room is free, and every earlier gang that could be in its way has ended.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from muster.cache.writes import Key
+from muster.capacity.holds import FIRST
+from muster.model.cluster import Cluster
+from muster.quota.queues import FlavorResource
+from muster.quota.usage import Quota
+from muster.timetable.entries import Way
+from muster.timetable.outlook import Outlook
+from muster.timetable.vacancies import Vacancies
+
+_SLACK_SECONDS = 60
+"""For the controllers to see an end and bring about the start. The time is then rounded up to as much."""
+
+
+def latest_starts(
+    cluster: Cluster,
+    outlook: Outlook,
+    ways: Mapping[Key, tuple[Way, ...]],
+    vacancies: Vacancies,
+    quota: Quota,
+) -> dict[Key, float]:
+    """`quota` has what is in use, and is changed."""
+    found: dict[Key, float] = {}
+    left = {key for key, hold in outlook.holds.items() if hold.starts_by and hold.nodes}
+    nodes_busy = np.zeros(len(cluster.nodes))
+    """By row, when the earlier gangs that could use it are sure to have ended."""
+    quota_busy: dict[tuple[str, FlavorResource], float] = {}
+    for entry, position in outlook.entries:
+        if not left:
+            break
+        key, latest = entry.key, math.inf
+        pool = vacancies.pool(*(way.need for way in ways[key]))
+        hold = outlook.holds.get(key)
+        # One that borrows, or has had more than its share, can be overtaken by any that comes.
+        if key in left and hold and hold.starts_by and hold.assignment and position.standing == FIRST:
+            usage = hold.assignment.usage
+            short = quota.shortfall(entry.queue, usage)
+            rivals = [
+                end
+                for (queue, name), end in quota_busy.items()
+                if name in short and quota.tree.share_quota(queue, entry.queue)
+            ]
+            due = max(hold.starts_by, nodes_busy[pool].max(initial=0), *rivals)
+            if due + 2 * _SLACK_SECONDS < hold.expires:
+                latest = found[key] = (math.ceil(due / _SLACK_SECONDS) + 1) * _SLACK_SECONDS
+        left.discard(key)
+        end = latest + entry.run.longest
+        nodes_busy[pool] = np.maximum(nodes_busy[pool], end)
+        for way in ways[key]:
+            quota.add(entry.queue, way.assignment.usage)
+            for name in way.assignment.usage:
+                quota_busy[entry.queue, name] = max(end, quota_busy.get((entry.queue, name), 0))
+    return found
