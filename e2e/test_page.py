@@ -164,8 +164,8 @@ def test_a_timetable_of_two_thousand_jobs_can_be_searched_and_scaled(browser, tm
         assert box(browser, ".job .track")["width"] > width * 0.35 and box(browser, ".job")["height"] >= 20
     before = box(browser, ".job .expected")["width"], browser.texts("[aria-pressed=true]")
     browser.click("button[data-span='86400']")
-    assert before[1] == ["3h"] and before[0] / box(browser, ".job .expected")["width"] == pytest.approx(
-        8, 0.05
+    assert before[1] == ["6h"] and before[0] / box(browser, ".job .expected")["width"] == pytest.approx(
+        4, 0.05
     )
     assert len(browser.texts(".axis .track:not([hidden])")) == 3
     browser.type("input", "-1999")

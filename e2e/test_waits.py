@@ -7,10 +7,11 @@ import time
 from e2e.cluster.api import manifest, read_yaml, write_yaml
 from e2e.cluster.muster import account_kubeconfig
 from e2e.cluster.objects import with_metadata
+from e2e.cluster.programs import build, kueue_program
 from e2e.cluster.world import QUOTA
-from e2e.placing import WHOLE_NODE, gpu_nodes, name_of, priority, submit
+from e2e.placing import WHOLE_NODE, gpu_nodes, name_of, planned, priority, submit
 from muster.api import keys
-from muster.cache.checks import timestamp
+from muster.cache.checks import seconds_of
 from tests.builders import GPU, job, local_queue, template
 from tests.plan.harness import muster
 
@@ -22,6 +23,9 @@ class Viewer:
 
     def __init__(self, world, role="view"):
         self._world = world
+        shipped = build(kueue_program()).manifests / "components" / "rbac"
+        for name in ("batch_user", "workload_viewer", "localqueue_viewer"):  # as Kueue installs them
+            world.apply(*read_yaml(shipped / f"{name}_role.yaml"))
         world.apply(manifest("v1", "ServiceAccount", role))
         binding = {
             "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
@@ -32,6 +36,14 @@ class Viewer:
         (config,) = read_yaml(path)
         config["contexts"][0]["context"]["namespace"] = world.namespace
         self.flag = f"--kubeconfig={write_yaml(path, config)}"
+
+        def may_list():
+            granted = self.kubectl("auth", "can-i", "--list")
+            return all(
+                kind in granted for kind in ("placements.muster", "workloads.kueue", "localqueues.kueue")
+            )
+
+        world.wait(may_list, "the roles to be aggregated")
 
     def kubectl(self, *arguments):
         return self._world.site.kubectl(self.flag, *arguments)
@@ -69,7 +81,7 @@ def other_team(world):
     return submit_there
 
 
-def test_one_kubectl_get_tells_no_room_from_no_quota(world, tmp_path):
+def test_one_kubectl_get_tells_no_room_from_no_quota(world):
     world.add_nodes(*gpu_nodes("n1", "n2"))
     world.set_policy(holds={"enabled": False})
     world.set_quota(QUOTA | {GPU: "24", "cpu": "100"})
@@ -90,7 +102,7 @@ def test_one_kubectl_get_tells_no_room_from_no_quota(world, tmp_path):
         == f"No room: needs 2 whole nodes (8 {GPU} a pod), but only 1 whole node is free"
     )
     assert world.get("Placement", name_of(world.workload(first)))["spec"]["revision"] == 1
-    assert set(Viewer(world, "kueue-batch-user-role").rows()) == {"first", "costly", "gang"}
+    assert set(Viewer(world, "batch-user-role").rows()) == {"first", "costly", "gang"}
 
     own = viewer.queue()
     assert own["placeAmong"] == "namespace"
@@ -111,18 +123,28 @@ def test_one_kubectl_get_tells_no_room_from_no_quota(world, tmp_path):
     reasons = world.wait(lambda: (told := reasons_of(world, gang))[1:] and told, "its events")
     assert (reasons, reasons_of(world, costly)) == (["NoRoom", "Placed"], ["NoQuota"])
 
-    # A latest start that no controller stands by is withdrawn.
-    world.kill("controller")
-    soon, late = timestamp(time.time() + 1800), timestamp(time.time() + 7190)
-    times = {"expectedStart": soon, "latestStart": late}
-    world.patch("Placement", name_of(world.workload(costly)), {"status": times})
-    row = viewer.rows()["costly"]
-    assert (row["EXPECTED START"], row["LATEST START"]) == (soon, late)
+
+def test_the_columns_say_until_when_and_a_latest_start_goes_with_its_node(world, tmp_path):
+    world.add_nodes(*gpu_nodes("n1", "n2"))
+    world.set_policy(holds={"afterSeconds": 0})
+    viewer, limit, began = Viewer(world), {keys.KUEUE_MAX_EXECUTION: "7200"}, time.time()
+    world.wait_running(submit(world, job("first", WHOLE_NODE, labels=limit)), 1)
+    gang = submit(world, job("gang", WHOLE_NODE, 2))
+
+    row = world.wait(lambda: (row := viewer.rows().get("gang", {})).get("LATEST START") and row, "its times")
+    expected, latest = (seconds_of(row[column]) for column in ("EXPECTED START", "LATEST START"))
+    assert row["STATE"] == "Held" and row["MESSAGE"].endswith("; holding 2 nodes")
+    assert began < expected <= latest and began + 7200 <= latest <= time.time() + 7200 + 180
     listed = muster("queue", viewer.flag, f"--html={tmp_path / 'queue.html'}").out
-    assert re.search(r"\ncostly .* NoQuota +in 30m +in 2h ", listed) and "others may be ahead" in listed
-    assert late in (tmp_path / "queue.html").read_text()
-    world.start("controller")
-    world.wait(lambda: not viewer.rows()["costly"]["LATEST START"], "the latest start to go")
+    assert re.search(r"\ngang .* Held +in \w+ +in 2h\dm ", listed) and "others may be ahead" in listed
+    assert "2 nodes: n1, n2" in (tmp_path / "queue.html").read_text()
+    story = json.loads(muster("explain", "gang", viewer.flag, "-o", "json").out)
+    assert story["workloads"][0]["latestStart"] == row["LATEST START"]
+    world.wait(lambda: "Held" in reasons_of(world, gang), "its event")
+
+    world.delete("Node", "n2" if planned(world, world.get("Job", "first")) == ["n1"] else "n1")
+    world.wait(lambda: not viewer.rows()["gang"]["LATEST START"], "the latest start to go")
+    assert viewer.wait_states(gang="NoRoom")["gang"]["MESSAGE"].endswith("even if the cluster were empty")
 
 
 def test_no_namespace_learns_the_names_of_anothers_jobs(world):

@@ -1,12 +1,14 @@
 """A Placement's status: what it says, when it is written, and that nothing waits for it."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
 
 from muster.cache.checks import seconds_of
 from muster.core.statuses import BURST, MOST_LATEST_STARTS, WRITES_PER_SECOND
+from muster.core.timetable import Timetable
 from muster.model.forecast import Forecast
 from muster.workload.recovery import recovered
 from muster.workload.reports import Event
@@ -19,12 +21,12 @@ HOUR = 3600
 
 
 class ByHand:
-    """Stands in the place of the timetable's forecasts, which a test of their writing must choose itself."""
+    """Takes the place of the timetable's forecasts, so that a test can move them."""
 
     def __init__(self, stage, monkeypatch):
         self._stage, self._found = stage, {}
-        fixed = property(lambda state: self._found, lambda state, value: None)
-        monkeypatch.setattr(type(stage.core.state), "forecasts", fixed, raising=False)
+        stage.core.state.forecasts = self._found
+        monkeypatch.setattr(Timetable, "_forecast_due_at", lambda timetable: math.inf)
 
     def set(self, name, expected=None, latest=None):
         """In seconds from the stage's start."""
@@ -104,8 +106,8 @@ def test_one_in_kueues_own_queue_has_kueues_reason(said, state, message):
     assert stage.status("job") == {"job": "job", "state": state, "message": message}
 
 
-def test_counts_that_change_and_a_restart_make_no_event():
-    stage = TeamStage(a=0)
+def test_counts_that_change_and_a_restart_make_no_event(monkeypatch):
+    ByHand(stage := TeamStage(a=0), monkeypatch)
     stage.add_nodes(*(stage.node(f"a{number}") for number in range(5)))
     stage.occupy(*(f"a{number}" for number in range(5)))
     stage.patch("PlacementPolicy", "default", spec={"waiting": {"keepQuotaSeconds": HOUR}})
@@ -176,6 +178,22 @@ def test_a_latest_start_that_no_longer_holds_goes_at_once(monkeypatch, latest):
     assert times(stage) == (HOUR, None)
     stage.run(6)
     assert times(stage) == (HOUR, latest and 2 * HOUR + 60)
+
+
+def test_a_latest_start_goes_when_the_hold_is_put_off_before_the_next_forecast():
+    stage = TeamStage(HOLDS, a=2)
+    for name, limit in (("short", HOUR), ("long", 5 * HOUR)):
+        stage.create(name, on="a1" if name == "short" else "a2")
+        stage.patch("Workload", name, spec={"maximumExecutionTimeSeconds": limit})
+    stage.run(1)
+    stage.submit("job")
+    stage.run(20)
+    assert stage.status("job")["state"] == "Held" and HOUR <= times(stage)[1] <= HOUR + 180
+    stage.patch("Node", "a1", spec={"unschedulable": True})
+    stage.run(2)
+    assert times(stage)[1] is None or times(stage)[1] >= 5 * HOUR
+    stage.run(400)
+    assert 5 * HOUR <= times(stage)[1] <= 5 * HOUR + 180
 
 
 def test_a_latest_start_goes_when_it_passes(monkeypatch):
@@ -305,5 +323,5 @@ def test_a_hold_is_not_named_to_another_namespace():
     stage.submit("secret-gang", size=2)
     stage.submit("job")
     stage.run(6)
-    assert stage.message("job").endswith("; room on 2 nodes is held for work of another namespace")
+    assert "; room on 2 nodes is held for work of another namespace" in stage.status("job")["detail"]
     assert "secret" not in stage.seen_in("default")

@@ -1,7 +1,6 @@
 """`muster explain` from files. The states that Kueue brings about are in e2e/test_seeing.py."""
 
 import json
-import time
 
 import pytest
 
@@ -225,7 +224,7 @@ def test_a_workloads_status_is_told(explain, objects, state, words):
     assert told["state"] == state and words in " ".join(told["why"] + told["unblock"])
 
 
-NOW = timestamp(time.time())
+NOW = timestamp(tenancy.NOW.timestamp())
 KILLED = {
     "name": "main",
     "restartCount": 7,

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from muster.cache.checks import timestamp
-from muster.model.forecast import Forecast
-from muster.offline import dry_run
+from muster.api import keys
+from muster.cache.checks import seconds_of, timestamp
+from muster.model.workload import read_workload
 from muster.offline.snapshot import cut_down
 from muster.view.text import duration
-from tests.builders import Role, job, local_queue, node, template, workload
-from tests.plan.harness import busy, muster
+from tests.builders import Role, job, local_queue, template, workload
+from tests.plan import tenancy
+from tests.plan.harness import muster
 from tests.view.scenery import queued, running
 
 NOW = 1_700_000_000
@@ -69,23 +70,17 @@ def test_a_status_that_has_been_garbled_is_left_out(run):
     assert (found["state"], found["expectedStart"]) == ("NoRoom", None)
 
 
-def test_plan_and_explain_show_the_forecast_of_a_job_that_would_wait(run, monkeypatch):
-    submit = dry_run.DryRun.submit
-
-    def foreseen(self, drafts, clock):
-        keys = submit(self, drafts, clock)
-        self.state.forecasts = {
-            **self.state.forecasts,
-            **dict.fromkeys(keys, Forecast(NOW, NOW + 5, NOW + 8.5)),
-        }
-        return keys
-
-    monkeypatch.setattr(dry_run.DryRun, "submit", foreseen)
-    objects, times = [node("n", gpus=8), busy("n", gpus=1), job("j", template(gpus=8))], (NOW, NOW + 9)
+def test_plan_and_explain_say_when_a_job_would_start(run):
+    old, its_pod = tenancy.running("old", "a0", 8, flavor="a")
+    old["spec"]["maximumExecutionTimeSeconds"] = 7200
+    ends = read_workload(old).admitted_at + 7200
+    new = job("j", template(gpus=8), labels={keys.KUEUE_QUEUE: "main"})
+    objects = tenancy.flat(tenancy.pools(a=1), tenancy.queue_with({"a": 16}), old, its_pod, new)
     for command, *name in (["plan"], ["explain", "j"]):
         (found,) = json.loads(run(command, objects, *name, "-o", "json").out)["workloads"]
-        assert (found["expectedStart"], found["latestStart"]) == tuple(map(timestamp, times))
-        assert all(timestamp(time) in run(command, objects, *name).out for time in times)
+        assert seconds_of(found["expectedStart"]) <= seconds_of(found["latestStart"])
+        assert ends <= seconds_of(found["latestStart"]) <= ends + 180
+        assert found["latestStart"] in run(command, objects, *name).out
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ _QUOTA: Remedies = (
         r"is StrictFIFO",
         "It gets its turn once the Workloads ahead of it have started, or are paused or deleted.",
     ),
+    (r"is held for an earlier job", "It gets its turn once that job has started."),
     (r"^Nominated: ", "Nothing is needed: it has room, and Kueue is about to give it quota."),
     (r"Pending the preemption of", "Kueue is already preempting others for it."),
     (r"resource (\S+) unavailable in ClusterQueue", r"Use a queue that has quota for \1."),

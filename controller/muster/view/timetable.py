@@ -110,7 +110,7 @@ class _Rows:
         lines += [f"On {_nodes(one.nodes)}"] if one.nodes else []
         bar = self._bar("running" if one.ends_by else "running open", one.since, one.ends_by)
         size = counted(len(one.nodes), "node") if one.nodes else ""
-        left = self._in(one.ends_by, "ends")
+        left = self._in(one.ends_by, "at most")
         return self._row(one.workload, ("", size, left), lines, [bar], one.nodes)
 
     def waiting(self, one: Waiting) -> Element:
@@ -128,7 +128,7 @@ class _Rows:
         if one.latest_start:
             marks.append(self._bar("latest", one.latest_start, one.latest_start))
             lines.append(f"Starts by {timestamp(one.latest_start)} at the latest")
-        cells = f"{one.place:,}", one.state.value, self._in(one.expected_start, "")
+        cells = f"{one.place:,}", one.state.value, self._in(one.expected_start, "in")
         row = self._row(one.workload, cells, lines, marks or [tag("em", one.reason)], one.held)
         if one.held:
             row.append(tag("small", _nodes(one.held)))
@@ -157,10 +157,10 @@ class _Rows:
         until = f"; --to: {end - self._now:.0f}" if end else ""
         return tag("i", class_=kind, style=f"--from: {start - self._now:.0f}{until}")
 
-    def _in(self, when: float | None, verb: str) -> str:
+    def _in(self, when: float | None, lead: str) -> str:
         if when is None:
             return ""
-        return f"{verb} in {duration(when - self._now)}".strip() if when > self._now else "due"
+        return f"{lead} {duration(when - self._now)}" if when > self._now else "due"
 
     def _hidden(self, span: int) -> str | None:
         return None if span == self._chosen else ""

@@ -24,7 +24,7 @@ _REMEDY = re.compile(
 )
 _RULE = re.compile(r"\d+ of \d+ nodes? (?=have no room for it|have host port|are ruled out by|cannot align)")
 """These count only nodes that its selectors and tolerations allow."""
-_LESSER = (re.compile(r"room on \d+ nodes? .*is held for "), _RULE, re.compile("no nodes are held for it"))
+_LESSER = (re.compile(r"room on \d+ nodes? .*is held for "), _RULE)
 """If there is nothing else to add, the first of these is added."""
 _ASIDE = re.compile(r" \([^()]*\)|, which will be free by \S+")
 

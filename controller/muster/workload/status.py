@@ -10,9 +10,11 @@ from enum import IntEnum
 from muster.api.placement import HoldReason, PlacementState, PlacementStatus
 from muster.cache import checks
 from muster.cache.checks import seconds_of, timestamp
+from muster.capacity.holds import Hold
 from muster.model.fields import Fields
 from muster.model.forecast import Forecast
 from muster.model.workload import Workload
+from muster.scheduling import wording
 from muster.workload import messages
 from muster.workload.info import WorkloadInfo
 from muster.workload.phase import Phase
@@ -29,7 +31,6 @@ _LATEST_STEP_SECONDS = 60
 
 _NEW_NODES = "waiting for new nodes"
 _BY_HOLD = {
-    HoldReason.WAITING: PlacementState.HELD,
     HoldReason.PREEMPTING: PlacementState.PREEMPTING,
     HoldReason.DEFRAGMENTING: PlacementState.PREEMPTING,
     HoldReason.MOVING: PlacementState.MOVING,
@@ -115,7 +116,9 @@ def why(
         return _in_kueues_queue(workload, said, f"ClusterQueue {queue}" if queue else "its queue", now)
     for lead, state in _BY_CHECK:
         if re.match(lead, said):
-            return state, messages.without_hold(said)
+            lacks_room = state in (PlacementState.NO_ROOM, PlacementState.UNDECIDED)
+            is_held = hold and lacks_room and "holding quota" not in said
+            return PlacementState.HELD if is_held else state, said if hold else messages.without_hold(said)
     if phase is Phase.EVICTING:
         return PlacementState.REQUEUED, "It is giving its quota back"
     return PlacementState.QUEUED, "Waiting for a plan"
@@ -125,15 +128,17 @@ def status_of(state: ClusterState, info: WorkloadInfo, stored: PlacementStatus |
     workload, namespace = info.workload, info.key[0]
     said = workload.checks.get(info.checks[0], Fields(None)).text("message") if info.checks else ""
     hold = info.hold.reason if info.hold else None
-    reason = info.wait.reason if info.wait else ""
-    if hold in _BY_HOLD and reason and _NEW_NODES not in said:  # the hold is stored before the check says so
+    reason = messages.without_hold(info.wait.reason) if info.wait else ""
+    if reason and info.hold and hold is HoldReason.WAITING:
+        reason += f"; {wording.remedy(info.hold)}"
+    if hold and reason and _NEW_NODES not in said:  # the hold is stored before the check says so
         said = messages.brief(reason, namespace)
     elif info.phase is Phase.PARKED and not info.checks:
         said = "Parked: its queue does not exist"
     found, message = why(workload, info.phase, said, hold, info.queue, state.now)
     if found in NOT_WAITING:
         return PlacementStatus(job=job_of(workload), state=found, message=message or None)
-    detail = messages.private(reason if hold else messages.without_hold(reason), namespace)
+    detail = messages.private(reason, namespace)
     if not reason and stored and stored.message == message:  # a new leader has yet to solve it
         detail = stored.detail or ""
     adds_to_it = detail != message and detail.partition(":")[0] == message.partition(":")[0]
@@ -142,7 +147,7 @@ def status_of(state: ClusterState, info: WorkloadInfo, stored: PlacementStatus |
         state=found,
         message=message or None,
         detail=detail if adds_to_it and detail else None,
-        **_times(state.forecasts.get(info.key), state.now),
+        **_times(state.forecasts.get(info.key), info.hold, state.now),
     )
 
 
@@ -154,7 +159,9 @@ def change_between(stored: PlacementStatus | None, wanted: PlacementStatus, now:
         return Change.LATEST_START_VOID
     if stored.latest_start and seconds_of(stored.latest_start) <= now:
         return Change.LATEST_START_VOID
-    if stored.state is not wanted.state:
+    if stored.state is not wanted.state or messages.gist(stored.message or "") != messages.gist(
+        wanted.message or ""
+    ):
         return Change.STATE
     times = (stored.expected_start, wanted.expected_start), (stored.latest_start, wanted.latest_start)
     for old, new in times:
@@ -206,7 +213,7 @@ def _in_kueues_queue(workload: Workload, said: str, queue: str, now: float) -> t
     return PlacementState.QUEUED, f"Waiting for its turn in {queue}"
 
 
-def _times(forecast: Forecast | None, now: float) -> dict[str, str]:
+def _times(forecast: Forecast | None, hold: Hold | None, now: float) -> dict[str, str]:
     if forecast is None:
         return {}
     times = {}
@@ -214,7 +221,9 @@ def _times(forecast: Forecast | None, now: float) -> dict[str, str]:
         times = {"expected_start": forecast.expected_start, "expected_end": forecast.expected_end}
     if forecast.latest_start is not None and math.isfinite(forecast.latest_start):
         latest = math.ceil(forecast.latest_start / _LATEST_STEP_SECONDS) * _LATEST_STEP_SECONDS
-        times |= {"latest_start": latest} if latest > now else {}
+        # A hold can be planned anew before the next forecast is made.
+        free_at = (hold.starts_by or math.inf) if hold and not hold.clears else now
+        times |= {"latest_start": latest} if latest > now and latest >= free_at else {}
     return {name: text for name, when in times.items() if (text := checks.timestamp_or_none(when))}
 
 
