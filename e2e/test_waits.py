@@ -25,7 +25,7 @@ class Viewer:
         self._world = world
         shipped = build(kueue_program()).manifests / "components" / "rbac"
         for name in ("batch_user", "workload_viewer", "localqueue_viewer"):  # as Kueue installs them
-            world.apply(*read_yaml(shipped / f"{name}_role.yaml"))
+            world.api.apply_all(read_yaml(shipped / f"{name}_role.yaml"))
         world.apply(manifest("v1", "ServiceAccount", role))
         binding = {
             "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
@@ -82,7 +82,7 @@ def other_team(world):
 
 
 def test_one_kubectl_get_tells_no_room_from_no_quota(world):
-    world.add_nodes(*gpu_nodes("n1", "n2"))
+    world.add_nodes(*gpu_nodes("n1", "n2", cpu=64))
     world.set_policy(holds={"enabled": False})
     world.set_quota(QUOTA | {GPU: "24", "cpu": "100"})
     viewer, theirs = Viewer(world), other_team(world)
@@ -144,7 +144,9 @@ def test_the_columns_say_until_when_and_a_latest_start_goes_with_its_node(world,
 
     world.delete("Node", "n2" if planned(world, world.get("Job", "first")) == ["n1"] else "n1")
     world.wait(lambda: not viewer.rows()["gang"]["LATEST START"], "the latest start to go")
-    assert viewer.wait_states(gang="NoRoom")["gang"]["MESSAGE"].endswith("even if the cluster were empty")
+    world.wait(lambda: "even if the cluster were empty" in viewer.rows()["gang"]["MESSAGE"], "the new reason")
+    row = viewer.rows()["gang"]
+    assert (row["STATE"], row["EXPECTED START"]) == ("NoRoom", "")
 
 
 def test_no_namespace_learns_the_names_of_anothers_jobs(world):

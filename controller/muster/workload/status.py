@@ -141,13 +141,14 @@ def status_of(state: ClusterState, info: WorkloadInfo, stored: PlacementStatus |
     detail = messages.private(reason, namespace)
     if not reason and stored and stored.message == message:  # a new leader has yet to solve it
         detail = stored.detail or ""
+    is_hopeless = info.wait and (info.wait.is_fault or info.wait.attempt.plan.unresolvable)
     adds_to_it = detail != message and detail.partition(":")[0] == message.partition(":")[0]
     return PlacementStatus(
         job=job_of(workload),
         state=found,
         message=message or None,
         detail=detail if adds_to_it and detail else None,
-        **_times(state.forecasts.get(info.key), info.hold, state.now),
+        **_times(None if is_hopeless else state.forecasts.get(info.key), info.hold, state.now),
     )
 
 
