@@ -323,5 +323,5 @@ def test_a_hold_is_not_named_to_another_namespace():
     stage.submit("secret-gang", size=2)
     stage.submit("job")
     stage.run(6)
-    assert "; room on 2 nodes is held for work of another namespace" in stage.status("job")["detail"]
+    assert "; room on 2 nodes is held for work of another namespace" in stage.message("job")
     assert "secret" not in stage.seen_in("default")

@@ -4,6 +4,7 @@ const tip = document.getElementById("tip");
 
 function describe(event) {
   const node = event.target.closest?.(".node, .job");
+  if (event.type === "focusin" && event.target.matches(".panel")) return; // as by a click on a job
   tip.hidden = !node;
   if (!node) return;
   tip.textContent = node.getAttribute("aria-label");

@@ -57,6 +57,8 @@ def brief(text: str, namespace: str) -> str:
         for clause in clauses
         if not (_DETAIL.match(clause) or clause in lesser)
     ]
+    if notes and lesser and not _RULE.match(lesser[0]) and notes[0].startswith("holding ") and not notes[1:]:
+        notes.insert(0, _ASIDE.sub("", lesser[0]))  # or it would seem that no node is idle
     notes = notes or [_RULE.sub("some nodes ", _ASIDE.sub("", clause)) for clause in lesser[:1]]
     return "; ".join([head, *notes])
 
