@@ -66,12 +66,6 @@ spec:
                       10.'
                     minimum: 0
                     type: integer
-                  minRunSeconds:
-                    default: 300
-                    description: 'How long a Workload under this policy runs before it is moved; at least preemption.minRunSeconds.
-                      Default: 300.'
-                    minimum: 0
-                    type: integer
                 type: object
               headroom:
                 description: 'Has no effect: holds keep nodes for large gangs.'
@@ -139,6 +133,12 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              minRunSeconds:
+                default: 0
+                description: 'How long a Workload under this policy runs before Muster may preempt or move it for
+                  another. Default: 0.'
+                minimum: 0
+                type: integer
               placeholders:
                 description: Pods that do nothing but take room.
                 properties:
@@ -167,12 +167,6 @@ spec:
                     description: 'If false, Muster evicts nothing, and Kueue evicts for quota only if the gang then
                       has room. Default: true.'
                     type: boolean
-                  minRunSeconds:
-                    default: 0
-                    description: 'How long a Workload under this policy runs before Muster preempts it, or lets
-                      Kueue do so. Default: 0.'
-                    minimum: 0
-                    type: integer
                   timeoutSeconds:
                     default: 600
                     description: 'How long the freed room is kept for the gang. If that runs out, it evicts nothing

@@ -228,10 +228,10 @@ def test_after_a_long_outage_the_scheduler_still_gets_a_moment():
 def test_an_error_in_getting_one_workload_ready_to_solve_spares_the_rest_of_its_batch(monkeypatch):
     request_for = gangs.request_for
 
-    def failing(books, record, gang):
+    def failing(books, record, *rest):
         if record.key[1] == "bad":
             raise RuntimeError("a bug")
-        return request_for(books, record, gang)
+        return request_for(books, record, *rest)
 
     monkeypatch.setattr(gangs, "request_for", failing)
     stage = Stage("n1", "n2")

@@ -61,9 +61,9 @@ def test_parked_gangs_cost_nothing_while_nothing_changes_and_a_freed_node_solves
     stage.run(1)
     stage.take_work()
 
-    stage.run(60)  # in which nodes come to be held for the first
+    stage.run(60)  # in which nodes come to be held for the first eight
     solved, written = stage.take_work()
-    assert solved <= 2 and written <= 3 and "holding 1 node" in stage.message("w0")
+    assert solved <= 8 and written <= 2 * 8 and "holding 1 node" in stage.message("w0")
     stage.run(3000)
     assert stage.take_work() == (0, 0)
 

@@ -272,3 +272,15 @@ def test_gangs_that_share_a_victim_leave_its_eviction_to_the_foremost():
     stage.reserve("low", batch(4), priority=1)
     stage.run()
     assert (stage.state("victim"), hold_of(stage, "high")["reason"]) == ("Parked", "Preempting")
+
+
+def test_no_job_is_moved_within_its_minimum_run_time():
+    stage = Stage("n1", defragmentation={"enabled": True}, holds={"enabled": False}, minRunSeconds=600)
+    run_job(stage, "a", 3, annotations=MOVABLE)
+    stage.add_nodes("n2")
+    stage.put(pod("foreign", template(gpus=5), node="n2"))
+    stage.reserve("gang", batch(8))
+    stage.run(599)
+    assert stage.state("a") == "Ready"
+    stage.run(2)
+    assert hold_of(stage, "a")["reason"] == "Moving"

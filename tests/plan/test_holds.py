@@ -82,3 +82,9 @@ def test_system_pods_stay_on_an_empty_cluster():
         "even if the cluster were empty"
         in only(*flat(gpu_nodes(1), QUEUE, agent, waiting("gang", 1, 8)))["reason"]
     )
+
+
+def test_a_stored_policy_with_headroom_opens_and_keeps_no_node_idle():
+    assert nodes_of(only(*flat(CLUSTER, placement_policy(headroom={"nodes": 2}), waiting("job", 1, 8)))) == [
+        "n0"
+    ]

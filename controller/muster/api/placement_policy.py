@@ -84,8 +84,6 @@ class Preemption(ApiModel):
     """Has no effect: the ClusterQueue's reclaimWithinCohort alone decides that."""
     timeout_seconds: int = Field(600, ge=1)
     """How long the freed room is kept for the gang. If that runs out, it evicts nothing for as long again."""
-    min_run_seconds: int = Field(0, ge=0)
-    """How long a Workload under this policy runs before Muster preempts it, or lets Kueue do so."""
 
 
 class Defragmentation(ApiModel):
@@ -95,8 +93,6 @@ class Defragmentation(ApiModel):
     """Whether workloads are moved."""
     max_moves_per_hour: int = Field(10, ge=0)
     """The most workloads that are moved in any hour, in the whole cluster."""
-    min_run_seconds: int = Field(300, ge=0)
-    """How long a Workload under this policy runs before it is moved; at least preemption.minRunSeconds."""
 
 
 class FailureAction(StrEnum):
@@ -127,6 +123,8 @@ class PlacementPolicySpec(ApiModel):
     """How long pods avoid a node on which kube-scheduler has refused their like, for a cause unknown."""
     unused_slot_seconds: int = Field(300, ge=1)
     """How long a running pod group keeps quota and room for a pod that does not come, such as an executor."""
+    min_run_seconds: int = Field(0, ge=0)
+    """How long a Workload under this policy runs before Muster may preempt or move it for another."""
     member_failure: MemberFailure = Field(default_factory=MemberFailure.model_construct)
     """What happens to the rest of a running gang when one of its pods fails and is not replaced."""
     batching: Batching = Field(default_factory=Batching.model_construct)

@@ -103,10 +103,7 @@ def _may_have_lost_protection(old: WorkloadInfo, new: WorkloadInfo) -> bool:
     """Whether it could now be evicted or moved, by a change that its pods' room does not show."""
     if old.has_unrun_bare_pods > new.has_unrun_bare_pods or old.protected_until > new.protected_until:
         return True
-    if (
-        old.is_too_new_to_preempt > new.is_too_new_to_preempt
-        or old.is_too_new_to_move > new.is_too_new_to_move
-    ):
+    if old.is_within_min_run > new.is_within_min_run:
         return True
     before, after = old.workload.raw["metadata"], new.workload.raw["metadata"]
     if all(before.get(name) == after.get(name) for name in ("labels", "annotations")):

@@ -28,6 +28,7 @@ from muster.quota.assignments import FlavorAssignment, reserved_assignment
 from muster.scheduling.admitted import name_of
 from muster.scheduling.batch import BatchResult, BatchTask
 from muster.scheduling.requests import Clock, SolveRequest
+from muster.timetable.holds import HoldsResult, HoldsTask
 from muster.workload.info import WorkloadInfo
 from muster.workload.phase import Phase
 from muster.workload.reports import LogRecord
@@ -174,6 +175,10 @@ class DryRun:
             self.plans.update(zip((asked.gang.key for asked in task.requests), result.plans, strict=True))
         elif isinstance(task, NodesTask) and isinstance(result, NodeChoice):
             self.choices.append((task, result))
+        elif isinstance(task, HoldsTask) and isinstance(result, HoldsResult):
+            # The files may lack the queue of a Workload whose hold they have.
+            stored = {key: hold for key, hold in task.outlook.holds.items() if key not in self._queued}
+            result = replace(result, holds={**stored, **result.holds})
         return Solved(request, result)
 
     def _step(self, events: Iterable[CoreEvent], now: float) -> list[Write]:

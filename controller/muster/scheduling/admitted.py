@@ -41,8 +41,6 @@ class AdmittedWorkload:
     """None once it is being given back."""
     is_protected: bool = False
     """Others were evicted for it and it has yet to run, or it is within its minimum run time."""
-    is_movable: bool = True
-    """It has run for long enough to be moved."""
     keeps_pods: bool = False
     """Its next slice waits, so an eviction would take its quota and stop none of its pods."""
     successor: Key | None = None

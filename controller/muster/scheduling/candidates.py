@@ -98,8 +98,7 @@ class Candidates:
         gangs = {}
         for key, admitted in self._workloads.by_key.items():
             willing = (
-                admitted.is_movable
-                and admitted.workload.is_marked(keys.MOVABLE)
+                admitted.workload.is_marked(keys.MOVABLE)
                 and admitted.workload.priority <= self._gang.priority
             )
             victim = self._victim(key, admitted) if willing else None

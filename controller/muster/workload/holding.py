@@ -49,10 +49,7 @@ def admitted_workloads(
         key: AdmittedWorkload(
             info.workload,
             evictable=bool(info.checks) and not info.has_unrun_bare_pods and key not in replaced,
-            is_protected=bool(info.protected_until)
-            or info.is_preempting_to_repair
-            or info.is_too_new_to_preempt,
-            is_movable=not info.is_too_new_to_move,
+            is_protected=bool(info.protected_until) or info.is_preempting_to_repair or info.is_within_min_run,
             keeps_pods=key in replaced,
             successor=successors[key].key if key in successors else None,
             leaving=key in to_evict or info.is_leaving,
@@ -70,7 +67,7 @@ def review(decision: Decision) -> None:
     state, info = decision.state, decision.info
     if info.protected_until and (not _is_starting(info) or decision.is_past(info.protected_until)):
         decision.update(protected_until=0.0)
-    _review_run_time(decision)
+    decision.update(is_within_min_run=_is_within_min_run(decision))
     if (hold := info.hold) and not _is_wanted(state, info, hold):
         decision.drop_hold()
     elif hold and decision.is_past(hold.expires):
@@ -143,24 +140,12 @@ def keeps_quota_until(info: WorkloadInfo) -> float:
     return info.hold.expires if info.hold and info.hold.clears else -math.inf
 
 
-def _review_run_time(decision: Decision) -> None:
-    info, now = decision.info, decision.state.now
-    started = info.workload.admitted_at
-
-    def is_within(seconds: int) -> bool:
-        if not (seconds and info.quota and (started is None or now < started + seconds)):
-            return False
-        decision.wake(math.inf if started is None else started + seconds)
-        return True
-
-    is_within_move = info.policy.defragmentation.enabled and is_within(
-        info.policy.defragmentation.min_run_seconds
-    )
-    decision.update(
-        is_too_new_to_preempt=bool(info.assumed or started)
-        and is_within(info.policy.preemption.min_run_seconds),
-        is_too_new_to_move=is_within_move,
-    )
+def _is_within_min_run(decision: Decision) -> bool:
+    """That of a Workload which has its room, and has yet to be admitted, is still to begin."""
+    info, seconds = decision.info, decision.info.policy.min_run_seconds
+    if not seconds or (started := info.workload.admitted_at) is None:
+        return bool(seconds and info.assumed)
+    return not decision.is_past(started + seconds)
 
 
 def _is_starting(info: WorkloadInfo) -> bool:

@@ -108,9 +108,7 @@ class WorkloadInfo:
     """By whether an expired hold cleared others away, when there may be another."""
     undecided_searches: int = 0
     """How many in a row have found neither a plan nor a proof."""
-    is_too_new_to_preempt: bool = False
-    is_too_new_to_move: bool = False
-    """Each is true within that minimum run time."""
+    is_within_min_run: bool = False
     has_unrun_bare_pods: bool = False
     is_partial: bool = False
     """It has quota for fewer pods than its user wants, and would ask for all of them again if it stopped."""
