@@ -107,6 +107,33 @@ def test_a_shape_is_forgotten_after_a_month():
     assert ours(stage, "PodTemplate") == []
 
 
+def switch(stage, **settings):
+    stage.patch("PlacementPolicy", "default", spec={"provisioning": settings})
+    stage.run(2)
+    stage.restart()
+    stage.run(2)
+
+
+@pytest.mark.parametrize("pause", [{"method": "None"}, {"method": "AdmitUnpinned"}, {"shapes": [shape()]}])
+def test_seen_shapes_outlast_a_time_in_which_no_policy_goes_by_them(pause):
+    stage = unlisted()
+    come_and_go(stage, typed("n1"))
+    switch(stage, **pause)
+    switch(stage, method=PODS, shapes=None)
+    assert [gpus_of(spec) for spec in asked_for(stage)] == ["8"] * 2
+
+
+def test_a_record_that_is_not_used_takes_in_no_nodes_and_goes_after_a_month():
+    stage = unlisted()
+    come_and_go(stage, typed("n1"))
+    switch(stage, method="None")
+    stage.add_nodes(typed("n2"))
+    stage.run(32 * DAY)
+    stage.step()
+    stage.run(2)
+    assert ours(stage) == []
+
+
 def test_a_shape_is_not_asked_for_without_its_node_pool_but_is_remembered():
     stage = unlisted()
     stage.put(node_pool())

@@ -22,6 +22,10 @@ def is_accelerator(resource: str) -> bool:
     return resource.endswith(_ACCELERATOR_SUFFIXES) or resource.startswith(_ACCELERATOR_PREFIXES)
 
 
+def accelerators_in(amounts: Mapping[str, int]) -> int:
+    return sum(amount for name, amount in amounts.items() if is_accelerator(name))
+
+
 def largest(*requests: Mapping[str, int]) -> Resources:
     names = dict.fromkeys(name for request in requests for name in request)
     return FrozenMap({name: max(request.get(name, 0) for request in requests) for name in names})

@@ -14,9 +14,6 @@ from muster.provisioning.requests import NodeRequest, credited, on_their_way
 from muster.scheduling.requests import Clock, settings_for
 from muster.solver.purchase import Offer, Purchase, cheapest_nodes
 
-UNSERVED = "no nodes are asked for, since provisioning.shapes has none that would do within its maxNodes"
-NONE_ON_OFFER = "no nodes are asked for, since no NodePool and no node that has been seen would do"
-
 _COST_UNITS = 1_000_000
 
 

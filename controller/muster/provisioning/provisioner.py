@@ -28,7 +28,7 @@ from muster.provisioning.requests import (
     on_their_way,
     refusal,
 )
-from muster.provisioning.shape_record import ShapeRecord
+from muster.provisioning.shape_sources import ListedShapes, ShapeSource
 from muster.solver.problem import filters
 from muster.solver.purchase import Purchase
 from muster.workload.gangs import gang_to_place
@@ -56,11 +56,11 @@ class _Question:
 
 
 class Provisioner:
-    def __init__(self, state: ClusterState, cache: PlaceholderCache, seen: ShapeRecord, name: str) -> None:
-        self._state, self._cache, self._seen, self._name = state, cache, seen, name
+    def __init__(self, state: ClusterState, cache: PlaceholderCache, name: str) -> None:
+        self._state, self._cache, self._name = state, cache, name
         self.policy = PlacementPolicySpec.model_construct()
-        """If it lists no shapes, it is given those that are on offer."""
-        self.lists_shapes = True
+        """With the shapes that its source has on offer."""
+        self._source: ShapeSource = ListedShapes(())
         self.orders: list[NodeRequest] = []
         self.statuses: dict[str, ProvisioningStatus] = {}
         """By reservation."""
@@ -81,29 +81,21 @@ class Provisioner:
         """The search whose answer it awaits."""
         return self._question.task if self._question else None
 
-    def set_policy(self, policy: PlacementPolicySpec) -> None:
-        before = [] if self.lists_shapes else self.policy.provisioning.shapes
-        self.policy, self.lists_shapes = policy, bool(policy.provisioning.shapes)
-        if not self.lists_shapes:
-            self._set_shapes(before)
+    def set_policy(self, policy: PlacementPolicySpec, source: ShapeSource) -> None:
+        earlier, self.policy, self._source = self.policy.provisioning.shapes, policy, source
+        self._set_shapes(source.until_next_search(earlier))
 
     def _offer(self, gangs: Collection[Gang]) -> None:
-        """The shapes change only for a new search, and those of open orders stay."""
-        if not self.lists_shapes:
-            ordered = {line.shape for order in self.orders for line in order.lines}
-            kept = [shape for shape in self.policy.provisioning.shapes if shape.name in ordered]
-            self._set_shapes([*kept, *self._seen.on_offer(gangs)])
+        ordered = [shape for order in self.orders for shape in order.shapes or ()]
+        self._set_shapes(self._source.on_offer(gangs, ordered))
 
     def _set_shapes(self, shapes: Collection[NodeShape]) -> None:
-        distinct = list({shape.name: shape for shape in shapes}.values())
-        settings = self.policy.provisioning.model_copy(update={"shapes": distinct})
+        settings = self.policy.provisioning.model_copy(update={"shapes": list(shapes)})
         self.policy = self.policy.model_copy(update={"provisioning": settings})
 
     def resume(self, orders: list[NodeRequest]) -> None:
         """Take over the orders from before a restart. If one has had pods, those missing have made way."""
         self.orders = orders
-        if not self.lists_shapes:
-            self._set_shapes([shape for order in orders for shape in order.shapes or ()])
         self._offer(())
         self._count_nodes(())
         for order in self.orders:
@@ -247,14 +239,14 @@ class Provisioner:
     def _end_orders(self, blocked: Collection[WorkloadInfo]) -> None:
         settings = self.policy.provisioning
         for order in list(self.orders):
-            nodes = self._nodes()
+            nodes, lines = self._nodes(), order.pod_names()
+            refusals = self._cache.refusals(lines)
             if order.method is not settings.method or any(n.shape not in nodes.shapes for n in order.lines):
                 self._end(order, "withdrawn, since the policy has changed")
             elif not on_their_way([order]):
                 self._end(order, "its nodes have joined")
-            elif problem := self._problem(order):
-                lines = order.pod_names()
-                refused = {lines[name].shape for name in self._cache.refusals(lines)}
+            elif problem := self._problem(order, refusals):
+                refused = {lines[name].shape for name in refusals}
                 rest = order.without(refused | order.overdue(self._state.now))
                 failed = on_their_way([order]) - on_their_way([rest]) or on_their_way([order])
                 trouble = f"the order for {choice.listed(failed)} failed: {problem}"
@@ -285,12 +277,12 @@ class Provisioner:
                 gangs.append(gang_to_place(self._state, info))
         return gangs
 
-    def _problem(self, order: NodeRequest) -> str:
+    def _problem(self, order: NodeRequest, refusals: Mapping[str, str]) -> str:
         name = (REQUEST, order.name)
         request = self._cache.objects.get(name)
         if request is None and name in self._made:
             return "its ProvisioningRequest was deleted"
-        if why := next(iter(self._cache.refusals(order.pod_names()).values()), ""):
+        if why := next(iter(refusals.values()), ""):
             return f"Karpenter can add no node for it: {why}"
         if self._state.now < order.deadline:
             return refusal(request or Fields(None))
@@ -340,7 +332,7 @@ class Provisioner:
 
     def _mismatches(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
         """A new one counts as a failure of its shape."""
-        advice = "; correct that entry of provisioning.shapes" if self.lists_shapes else ""
+        advice = self._source.if_mismatched
         mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs, advice))
         for mismatch in mismatches:
             if mismatch.is_new:
@@ -355,7 +347,7 @@ class Provisioner:
             return ProvisioningStatus(f"{flaw}; {found.promise}" if flaw else found.promise, hopeful=True)
         if key in found.purchase.served:
             return ProvisioningStatus("", fits_at=self._state.capacity_generation)
-        unserved = choice.UNSERVED if self.lists_shapes else choice.NONE_ON_OFFER
+        unserved = f"no nodes are asked for, since {self._source.none_will_do}"
         return ProvisioningStatus(flaw or (backoff.trouble if backoff.backed_off else unserved))
 
     def _order(self, nodes: Mapping[str, int]) -> None:

@@ -12,7 +12,7 @@ from muster.provisioning.objects import PlaceholderCache
 from muster.provisioning.placeholders import WantedPlaceholders
 from muster.provisioning.provisioner import Provisioner
 from muster.provisioning.requests import read_orders
-from muster.provisioning.shape_record import ShapeRecord
+from muster.provisioning.shape_sources import ListedShapes, ShapeRecord
 from muster.workload.admission import unready_checks
 from muster.workload.info import WorkloadInfo
 from muster.workload.reports import LogRecord
@@ -44,15 +44,15 @@ class ProvisioningReconciler:
                 policies[obj["metadata"].text("name")] = read_policy(obj)
         self._defends = any(policy.placeholders.defend for policy in policies.values())
         self._provisioners = {
-            name: self._provisioners.get(name)
-            or Provisioner(self._state, self.placeholders, self._seen, name)
+            name: self._provisioners.get(name) or Provisioner(self._state, self.placeholders, name)
             for name, policy in policies.items()
             if policy.provisioning.orders_nodes
         }
         orders = [] if self._has_resumed else read_orders(self.placeholders.objects.values())
         for name, provisioner in self._provisioners.items():
-            provisioner.set_policy(policies[name])
-        self._seen.is_wanted = not all(one.lists_shapes for one in self._provisioners.values())
+            listed = policies[name].provisioning.shapes
+            provisioner.set_policy(policies[name], ListedShapes(listed) if listed else self._seen)
+        self._seen.is_in_use = not all(policies[name].provisioning.shapes for name in self._provisioners)
         for name, provisioner in () if self._has_resumed else self._provisioners.items():
             provisioner.resume([order for order in orders if order.policy == name])
         self._has_resumed = True

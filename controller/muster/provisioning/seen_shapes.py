@@ -19,7 +19,7 @@ from muster.model.frozen import FrozenMap, Labels
 from muster.model.gang import Gang
 from muster.model.node import Node
 from muster.model.quantity import format_amount
-from muster.model.resources import DEVICE_CLASS, PODS, is_accelerator
+from muster.model.resources import DEVICE_CLASS, PODS, accelerators_in
 from muster.model.selectors import Requirement
 from muster.model.shape import PodShape
 from muster.model.taints import Taint, read_taints
@@ -105,15 +105,12 @@ def record_of(seen: list[SeenShape]) -> str:
     return _RECORD.dump_json(seen, by_alias=True).decode()
 
 
-def with_present_nodes(seen: Iterable[SeenShape], snapshot: Snapshot, now: float) -> list[SeenShape]:
+def updated(
+    seen: Iterable[SeenShape], fresh: Iterable[SeenShape], pools: Mapping[str, NodePool], now: float
+) -> list[SeenShape]:
     """Less those that are long gone. If they are too many, those with the same resources make way first."""
-    pools, today = node_pools(snapshot), int(now // _DAY)
-    flavors = snapshot.catalog.all("ResourceFlavor")
-    selected = frozenset(key for flavor in flavors for key in flavor["spec"].labels("nodeLabels"))
-    older = sorted(seen, key=lambda shape: shape.day)
-    shapes = {
-        _name_of(shape): shape for shape in (*older, *_present(snapshot.cluster, pools, selected, today))
-    }
+    older, today = sorted(seen, key=lambda shape: shape.day), int(now // _DAY)
+    shapes = {_name_of(shape): shape for shape in (*older, *fresh)}
     alike: Counter[Hashable] = Counter()
     ranks = {}
     for name, shape in sorted(shapes.items(), key=lambda entry: (-entry[1].day, entry[0])):
@@ -161,9 +158,10 @@ def _labels_for(pod: PodShape, pool: NodePool) -> Iterator[dict[str, str]]:
         yield from (dict(chain(chosen, pool.labels.items())) for chosen in product(*choices))
 
 
-def _present(
-    cluster: Cluster, pools: Mapping[str, NodePool], selected: frozenset[str], today: int
-) -> Iterator[SeenShape]:
+def present(snapshot: Snapshot, pools: Mapping[str, NodePool], now: float) -> Iterator[SeenShape]:
+    """The shapes of the nodes that are there."""
+    cluster, flavors, today = snapshot.cluster, snapshot.catalog.all("ResourceFlavor"), int(now // _DAY)
+    selected = frozenset(key for flavor in flavors for key in flavor["spec"].labels("nodeLabels"))
     known = tuple((name, pool.keys) for name, pool in pools.items())
     groups = cluster.memo(("by labels", known, selected), lambda: _by_labels(cluster, dict(known), selected))
     for labels, (names, sizes, taints) in groups.items():
@@ -229,7 +227,6 @@ def _shape(
     is_for_one_pod: bool = False,
 ) -> NodeShape:
     markup = _UNSEEN_MARKUP if is_for_one_pod else 1
-    accelerators = sum(amount for resource, amount in amounts.items() if is_accelerator(resource))
     cost = amounts.get("cpu", 0) / 1000 + _COST_OF_A_GIBIBYTE * amounts.get("memory", 0) / 2**30
     sizes, limits = {**amounts, "nodes": 1}, pool.limits if pool else {}
     return OfferedShape.model_construct(
@@ -238,6 +235,6 @@ def _shape(
         allocatable={resource: format_amount(resource, amount) for resource, amount in amounts.items()},
         labels=dict(labels),
         taints=taints,
-        cost=round(markup * (1 + cost + _COST_OF_AN_ACCELERATOR * accelerators), 3),
+        cost=round(markup * (1 + cost + _COST_OF_AN_ACCELERATOR * accelerators_in(amounts)), 3),
         max_nodes=min([_MOST_NODES, *(most // sizes[key] for key, most in limits.items() if sizes.get(key))]),
     )
