@@ -9,7 +9,7 @@ from muster.classify.subject import Inference, Subject, script_of, short
 from muster.model.fields import Fields
 from muster.model.frozen import Resources
 from muster.model.kinds import Kind
-from muster.model.resources import Defaults, is_accelerator, read_demand
+from muster.model.resources import Defaults, accelerators_in, read_demand
 
 # Labels or annotations that put a pod in a group.
 GROUP_MARKERS = (
@@ -141,7 +141,7 @@ def _gpus_of_a_replica(settings: str) -> int:
 
 def _gpus_of(pod: Fields) -> int:
     requests, _ = read_demand(pod, Defaults(), Resources())
-    return sum(amount for name, amount in requests.items() if is_accelerator(name))
+    return accelerators_in(requests)
 
 
 def _spark(subject: Subject) -> Inference[bool]:

@@ -21,15 +21,18 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.gang import Gang, PodSet
 from muster.model.levels import Levels, domain_path
+from muster.model.operators import MAKE_PODS_FIRST, MERGE_SELECTORS, RESTORE_SELECTORS
 from muster.model.plan import Plan
 from muster.model.workload import Workload, WorkloadPodSet
 
-_PODS_FIRST = {"Pod", "StatefulSet", "LeaderWorkerSet"}
+
+def _is_of(workload: Workload, kinds: Collection[str]) -> bool:
+    return any(owner.kind in kinds for owner in workload.owners)
 
 
 def pods_come_first(workload: Workload) -> bool:
     """Whether its pods are made before it is admitted. Its templates then lack their labels."""
-    return any(owner.kind in _PODS_FIRST for owner in workload.owners)
+    return _is_of(workload, MAKE_PODS_FIRST)
 
 
 def lay_out(cluster: Cluster, gang: Gang, plan: Plan, levels: Levels) -> list[PodSetPlacement]:
@@ -156,12 +159,10 @@ def _delivery(
     if pods_come_first(workload):
         is_gated = all(pod.gated for pod in pods) if pods else placed.pinned
         return ({}, None, True) if is_gated and not stays else (selector, None, placed.pinned)
-    # The Spark operator's webhook comes after Muster's, and puts the application's nodeSelector back.
-    is_restored = any(owner.kind == "SparkApplication" for owner in workload.owners)
-    if is_restored or keys.UNSELECT in template["metadata"]["annotations"]:  # another value would clash
+    # No key can be taken off these. In the second, another value of the annotation would clash.
+    if _is_of(workload, RESTORE_SELECTORS) or keys.UNSELECT in template["metadata"]["annotations"]:
         return (selector, None, placed.pinned) if stays else ({}, None, True)
-    # JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys.
-    keeps_keys = any(owner.kind in ("JobSet", "TrainJob") for owner in workload.owners)
+    keeps_keys = _is_of(workload, MERGE_SELECTORS)
     had_none = pod_set.is_placed_by_kueue and not placed.node_selector
     earlier = choices if keeps_keys and checks.evictions(workload) and not had_none else ()
     wanted = taken | selector.keys() if stays else taken

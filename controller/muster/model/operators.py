@@ -26,6 +26,12 @@ SUBGROUP_KEY = _LWS + "subgroup-key"
 
 DETAILED_IN = {"JobSet": "JobSet", "TrainJob": "JobSet", "SparkApplication": "SparkApplication"}
 """By the kind of a Workload's owner, the kind of the object of its name that says what the Workload omits."""
+MAKE_PODS_FIRST = ("Pod", "StatefulSet", "LeaderWorkerSet")
+"""Their pods exist before their Workload is admitted."""
+RESTORE_SELECTORS = ("SparkApplication",)
+"""Their operator's webhook comes after Muster's, and puts the job's nodeSelector back on each pod."""
+MERGE_SELECTORS = ("JobSet", "TrainJob")
+"""JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys."""
 
 
 @dataclass(frozen=True, slots=True)

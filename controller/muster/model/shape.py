@@ -18,7 +18,7 @@ from muster.model.podrules import (
     read_ports,
     read_spread,
 )
-from muster.model.resources import Aligned, Defaults, is_accelerator, read_demand
+from muster.model.resources import Aligned, Defaults, accelerators_in, read_demand
 from muster.model.selectors import NodeRule, NodeTerm, Selector, read_node_rule, read_node_term
 from muster.model.storage_objects import ClaimSpec, read_claim_spec
 from muster.model.taints import Toleration, read_tolerations
@@ -62,7 +62,7 @@ class PodShape:
 
     @property
     def accelerators(self) -> int:
-        return sum(amount for name, amount in self.requests.items() if is_accelerator(name))
+        return accelerators_in(self.requests)
 
     @property
     def has_claims(self) -> bool:

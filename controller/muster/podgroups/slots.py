@@ -34,10 +34,9 @@ class GroupSlots:
         info = state.workloads.get((workload.namespace, workload.name))
         self._policy = info.policy if info else PlacementPolicySpec()
         self._slots = info.assumed.slots if info and info.assumed else SlotAssignment()
-        repairs, search = info.repairs if info else {}, (self._slots.open(), frozenset[str]())
-        self.needs_repair = search in repairs
-        """The open slots have lost their room, and have no other yet."""
-        self.has_no_room = bool((attempt := repairs.get(search)) and attempt.plan.verdict is Verdict.NO_FIT)
+        self.needs_repair = bool(info and info.needs_repair)
+        attempt = info.attempt if info and self.needs_repair else None
+        self.has_no_room = bool(attempt and attempt.plan.verdict is Verdict.NO_FIT)
 
     def ranked(self, pod_set: WorkloadPodSet) -> Iterator[tuple[GroupPod, int]]:
         """The pods that wait, each with a slot that is booked. The plan ranked them by name."""

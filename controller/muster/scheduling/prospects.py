@@ -84,7 +84,7 @@ class Prospects:
         """Whether it would not fit an empty cluster. That is open while a driver's slices are missing."""
         devices = self.cluster.devices
         if option.gang is None or (
-            devices.unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))
+            devices.nodes_with_unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))
         ):
             return False
         if option not in self._unresolvable:

@@ -11,7 +11,7 @@ from muster.model.cluster import Cluster
 from muster.model.levels import Levels, domain_path, level_name
 from muster.model.node import Node
 from muster.model.node_pods import NodePod
-from muster.model.resources import PODS, is_accelerator
+from muster.model.resources import PODS, accelerators_in
 from muster.view.text import counted, natural
 
 Key = tuple[str, str]
@@ -211,7 +211,7 @@ def _use_of(node_pod: NodePod) -> Use:
 
 
 def _node_use(node: Node, levels: Levels, pods: list[tuple[Use, NodePod]]) -> NodeUse:
-    gpus = sum(amount for name, amount in node.allocatable.items() if is_accelerator(name))
+    gpus = accelerators_in(node.allocatable)
     asked: Counter[Use] = Counter()
     requested: Counter[str] = Counter()
     for use, pod in pods:

@@ -31,6 +31,10 @@ Search = tuple[frozenset[Slot], frozenset[str]]
 """The slots that need other room, and the nodes that they may not have."""
 
 
+def _for_open_slots(assumed: AssumedPlacement) -> Search:
+    return assumed.slots.open(), frozenset()
+
+
 class PlanProblem(StrEnum):
     """What can be wrong with an admitted Workload. A Placement keeps since when, by these names."""
 
@@ -187,8 +191,13 @@ class WorkloadInfo:
     def attempt(self) -> Attempt | None:
         """The last search for the room that it lacks, before it starts or while it runs."""
         if self.phase is Phase.ADMITTED and self.assumed:
-            return self.repairs.get((self.assumed.slots.open(), frozenset()))
+            return self.repairs.get(_for_open_slots(self.assumed))
         return self.wait.attempt if self.wait and self.is_waiting else None
+
+    @property
+    def needs_repair(self) -> bool:
+        """Its open slots have lost their room, and have no other yet."""
+        return self.assumed is not None and _for_open_slots(self.assumed) in self.repairs
 
     @property
     def stays_undecided(self) -> bool:

@@ -89,14 +89,10 @@ class Inventory:
         return self.memos.get("fractions", lambda: any(one.hardware.wholes for one in self.layouts.values()))
 
     @property
-    def unusable_pools(self) -> dict[str, str]:
-        """By node, one of its pools that lacks a slice or is invalid."""
-
-        def find() -> dict[str, str]:
-            pools = ((key, pool) for key, pool in self.pools.items() if not pool.is_usable)
-            return {node: "/".join(key) for key, pool in pools for node in pool.nodes}
-
-        return self.memos.get("unusable", find)
+    def nodes_with_unusable_pools(self) -> set[str]:
+        """Such a pool lacks a slice or is invalid."""
+        nodes = (node for pool in self.pools.values() if not pool.is_usable for node in pool.nodes)
+        return self.memos.get("unusable", lambda: set(nodes))
 
     def demand_of(self, shape: PodShape) -> Demand | None:
         """None if the pod takes no device through DRA."""

@@ -46,7 +46,7 @@ def _fault_of(cluster: Cluster, name: str, node: NodeDevices, demand: Demand) ->
     faults = (layout.faults[resource] for resource, _ in requests if resource in layout.faults)
     if fault := ask if isinstance(ask, str) else next(faults, ""):
         return f"have a device on which {fault}"
-    if name in cluster.devices.unusable_pools:
+    if name in cluster.devices.nodes_with_unusable_pools:
         return "have a pool of devices that lacks a ResourceSlice, or is invalid"
     for (resource, request), (bit, device) in product(requests, layout.hardware.devices.items()):
         taints = (
