@@ -8,7 +8,7 @@ from muster.api import keys
 from muster.core.events import Changed
 from muster.podgroups.pods import read_group_pod
 from muster.podgroups.spark_settings import SPARK_SETTINGS, config_maps_of, read_settings
-from tests.builders import GPU, HOSTNAME, affinity, affinity_term, node
+from tests.builders import GPU, HOSTNAME, affinity, affinity_term, namespaced_object, node
 from tests.core.test_groups import APP, GroupStage
 from tests.grouped import config_map, executor, submitted_driver
 
@@ -17,9 +17,14 @@ PYTHON = {"kubernetes.resource.type": "python", "kubernetes.memoryOverheadFactor
 DYNAMIC = {"dynamicAllocation.enabled": "true", "executor.instances": 9}
 
 
-def submit(settings, template=None, owner=None, **options):
+def submit(settings, template=None, owner=None, application=None, **options):
+    """`application` is the spec of a SparkApplication that has made the driver."""
     stage = GroupStage(node("n1", 64, "256Gi"))
     made = stage.create(submitted_driver("app", has_template=template is not None, **options))
+    if application:
+        kind = ("sparkoperator.k8s.io/v1beta2", "SparkApplication")
+        stage.put(namespaced_object(*kind, "etl", {"spec": application}))
+        stage.patch("Pod", "app-driver", metadata={"labels": {"sparkoperator.k8s.io/app-name": "etl"}})
     assert not stage.names("Workload")
     lines = (f"spark.{key}={value}".replace(":", r"\:") for key, value in settings.items())
     texts = {"spark.properties": "\n".join(["#a=comment", *lines, f"spark.password={SECRET}"])}
@@ -97,6 +102,7 @@ def test_a_template_adds_its_sidecars_and_rules():
     [
         ({}, {"pool": "steady"}),
         ({"kubernetes.driver.node.selector.pool": "steady"}, None),
+        ({"kubernetes.driver.podTemplateFile": f"/{SECRET}/driver.yaml"}, None),
         (
             {"kubernetes.executor.node.selector.spot": "y", "kubernetes.node.selector.os": "l"},
             {"spot": "y", "os": "l"},
@@ -107,6 +113,53 @@ def test_executors_follow_the_drivers_selector_unless_spark_tells_them_apart(set
     assert rules(submit(settings, nodeSelector={"pool": "steady"})).get("nodeSelector") == selector
 
 
+def test_a_driver_that_runs_its_tasks_itself_waits_for_no_executors():
+    stage = submit({"kubernetes.driver.master": "local[*]"})
+    assert stage.roles(APP) == [(1, "1")]
+
+
+UNQUOTED = """
+spec:
+  nodeSelector: {spot: yes, driver: 1.10}
+  tolerations:
+    - &spot {key: spot, value: true, effect: NoExecute, tolerationSeconds: 60}
+    - {<<: *spot, key: made, value: 2026-01-31, operator: ~}
+"""
+
+
+def test_a_templates_unquoted_values_are_text_as_they_are_to_spark():
+    spec, alike = rules(submit({}, UNQUOTED)), {"effect": "NoExecute", "tolerationSeconds": 60}
+    assert spec["nodeSelector"] == {"spot": "yes", "driver": "1.10"}
+    assert spec["tolerations"] == [
+        {"key": "spot", "value": "true"} | alike,
+        {"key": "made", "value": "2026-01-31"} | alike,
+    ]
+
+
+ON_GPUS = {
+    "gpu": {"name": GPU, "quantity": 2},
+    "nodeSelector": {"pool": "gpus"},
+    "tolerations": [{"key": "gpus", "operator": "Exists"}],
+    "template": {"spec": {"tolerations": [{"key": "spot", "operator": "Exists"}]}},
+}
+
+
+@pytest.mark.parametrize(("owner", "count"), [(None, 3), ({"metadata": {"uid": "another"}}, 1)])
+def test_executors_are_booked_with_what_the_spark_operator_adds_to_their_pods(owner, count):
+    application = {"executor": ON_GPUS, "dynamicAllocation": {"enabled": True}}
+    settings = DYNAMIC | {"dynamicAllocation.minExecutors": 3}
+    stage = submit(settings, owner=owner, application=application, nodeSelector={"pool": "steady"})
+    assert booked(stage) == (count, {"cpu": "1", "memory": "1408Mi", GPU: "2"})
+    assert rules(stage)["nodeSelector"] == {"pool": "gpus"}
+    assert [toleration["key"] for toleration in rules(stage)["tolerations"]] == ["spot", "gpus"]
+
+
+def doubling(value):
+    """A short template whose aliases stand for a million values."""
+    lines = (f"a{n + 1}: &a{n + 1} {value.format(f'a{n}')}" for n in range(20))
+    return "\n".join(["a0: &a0 {x: y}", *lines, "spec: {affinity: {unknown: *a20}}"])
+
+
 @pytest.mark.parametrize(
     "options, problem",
     [
@@ -114,6 +167,9 @@ def test_executors_follow_the_drivers_selector_unless_spark_tells_them_apart(set
         ({"settings": DYNAMIC | {"dynamicAllocation.minExecutors": "few"}}, "expected a whole number"),
         ({"settings": {}, "template": f"a: [{SECRET}"}, "is not YAML"),
         ({"settings": {}, "template": SECRET}, "is not a pod"),
+        ({"settings": {}, "template": doubling("[*{0}, *{0}]")}, "is too large"),
+        ({"settings": {}, "template": doubling("{{<<: [*{0}, *{0}]}}")}, "is too large"),
+        ({"settings": {}, "template": "spec: &loop {affinity: *loop}"}, "is not YAML"),
         ({"settings": {}, "owner": {"metadata": {"uid": "another"}}}, "does not own"),
     ],
 )

@@ -8,7 +8,7 @@ from muster.api import keys
 from muster.classify.executors import overhead_factor_of, read_executor_requests
 from muster.model.errors import InputError
 from muster.model.fields import Fields
-from muster.model.kinds.spark import is_size_setting
+from muster.model.kinds.spark import is_pod_setting
 from muster_webhooks import spark as counting
 from muster_webhooks.draft import Draft
 from tests.builders import GPU, Role, container, template, workload
@@ -25,7 +25,7 @@ def declared(obj, old=None):
 
 
 def with_settings(settings, executor=HEAP, **spec):
-    assert all(is_size_setting(f"spark.{key}") for key in settings)
+    assert all(is_pod_setting(f"spark.{key}") for key in settings)
     return spark(executor, sparkConf={f"spark.{key}": value for key, value in settings.items()}, **spec)
 
 
@@ -109,7 +109,7 @@ def test_dynamic_allocation_that_kueue_does_not_see_is_refused():
 @pytest.mark.parametrize(
     ("sidecars", "want"),
     [
-        ([], {"resources": {"requests": {"cpu": "2", "memory": "5Gi"}}, "overhead": {GPU: "1"}}),
+        ([], {"resources": {"requests": {"cpu": "2"}}, "overhead": {"memory": "1Gi", GPU: "1"}}),
         ([container(name="bare")], {"overhead": {"cpu": "2", "memory": "1Gi", GPU: "1"}}),
     ],
 )

@@ -50,13 +50,15 @@ def count(workload: Draft) -> None:
         template = pod_set["template"]
         spec: Path = ("spec", "podSets", index, "template", "spec")
         stated = read_pairs(template["metadata"]["annotations"], keys.POD_REQUESTS)
-        counted, sidecars = _requests(template), template["spec"].each("containers")[1:]
+        counted, containers = _requests(template), template["spec"].each("containers")
         for name in stated.raw:
             amount = stated.amount(name, name)
             if (missing := amount - counted.get(name, 0)) <= 0:
                 continue
-            # A pod-level request also overrides what a LimitRange gives a container that states none.
-            if name in _POD_LEVEL and all(name in sidecar["resources"]["requests"] for sidecar in sidecars):
+            # Only a pod-level request overrides what a LimitRange gives Spark's container if it states none.
+            # It is avoided otherwise, since from v0.20 Kueue compares that too.
+            is_in_main, *in_sidecars = (name in each["resources"]["requests"] for each in containers)
+            if name in _POD_LEVEL and not is_in_main and all(in_sidecars):
                 workload.put((*spec, "resources", "requests", name), format_amount(name, amount))
             else:
                 workload.put((*spec, "overhead", name), format_amount(name, missing))

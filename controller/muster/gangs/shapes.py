@@ -168,7 +168,7 @@ class ShapeMaker:
         return shape
 
     def _as_spark_asks(self, pod_set: WorkloadPodSet, shape: PodShape) -> PodShape:
-        """Kueue's template lacks `cores`, the memory beyond the heap, and some of the rules on nodes."""
+        """Kueue's template lacks `cores`, the memory beyond the heap, and the rules in a role's template."""
         with suppress(InputError):  # the template, then, and the real pods are measured when they come
             for role in templates_of(self._details.raw):
                 if role.name == pod_set.name:
@@ -182,6 +182,9 @@ class ShapeMaker:
                         shape.narrowed(selector, "the SparkApplication", asked.tolerations),
                         requests=largest(shape.requests, asked.requests),
                         node_affinity=shape.node_affinity or asked.node_affinity,
+                        affinity=shape.affinity or asked.affinity,
+                        anti_affinity=shape.anti_affinity or asked.anti_affinity,
+                        spread=asked.spread,
                     )
         return shape
 

@@ -14,6 +14,7 @@ _JOBSET = "jobset.sigs.k8s.io/"
 _JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_LABELS_NODES = "alpha.jobset.sigs.k8s.io/node-selector"
 _LWS = "leaderworkerset.sigs.k8s.io/"
+_SPARK = "sparkoperator.k8s.io/"
 _KUBEFLOW = "training.kubeflow.org/"
 _KUBEFLOW_KINDS = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 _LED_BY_A_WORKER = ("PyTorchJob", "TFJob", "JAXJob")  # unless they have a master
@@ -68,6 +69,13 @@ def operator_labels(at: Position) -> dict[str, str]:
         return _kubeflow_labels(at)
     if kind in _RAY_KINDS:
         return _ray_labels(at)
+    if kind == "SparkApplication":
+        return {
+            "spark-role": at.pod_set,
+            "spark-app-name": name.replace(".", "-"),
+            _SPARK + "app-name": name,
+            _SPARK + "launched-by-spark-operator": "true",
+        }
     if kind == "LeaderWorkerSet":
         return {SET_NAME: name, _LWS + "worker-index": str(at.index + (at.pod_set == "worker"))}
     return {}

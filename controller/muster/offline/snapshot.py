@@ -13,7 +13,7 @@ from muster.classify.groups import GROUP_KEYS
 from muster.model.declared import DECLARED, Field, Mark
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.kinds.spark import is_size_setting
+from muster.model.kinds.spark import is_pod_setting
 from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
 from muster.provisioning.objects import digest
 
@@ -110,7 +110,7 @@ def _harmless_part(holder: Json, name: str, own_checks: Container[str]) -> objec
         case "volumeHandle", str(handle):  # it matters only whether two volumes have the same
             return digest(handle)
         case "sparkConf", dict(settings):
-            return {key: value for key, value in settings.items() if is_size_setting(key)}
+            return {key: value for key, value in settings.items() if is_pod_setting(key)}
         # These two tell the language of a Spark application, which decides its memory overhead.
         case "mainApplicationFile", str(address):
             return next(filter(address.endswith, (".py", ".R", ".r", ".jar")), None)

@@ -25,7 +25,7 @@ from muster.model.fields import Fields, Json
 from muster.model.frozen import Resources
 from muster.model.quantity import format_amount
 from muster.podgroups.pods import GroupPod, hard_requests
-from muster.podgroups.spark_settings import settings_of
+from muster.podgroups.spark_settings import executors_of
 
 _DIALECTS = {COSCHEDULING: "coscheduling", VOLCANO: "Volcano", KUBERNETES: "scheduling.k8s.io/v1beta1"}
 _COMPUTE = ("cpu", "memory")
@@ -156,7 +156,7 @@ def _to_come(promise: Promise, leader: GroupPod) -> GroupRole:
 
 def _executors(driver: GroupPod, declared: Declaration, catalog: Catalog) -> list[Promise]:
     """What neither the driver nor Spark's settings say of the executors is as it is for the driver."""
-    written = settings_of(driver, catalog)["executors"]
+    written = executors_of(driver, catalog)
     asked = written.resources("requests")
     overhead = driver.root["spec"].resources("overhead")  # the template has it apart
     size = {

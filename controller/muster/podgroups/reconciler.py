@@ -22,7 +22,7 @@ from muster.podgroups import manifests, topology, writes
 from muster.podgroups.minimum import Incomplete, minimum_of
 from muster.podgroups.pods import GroupPod
 from muster.podgroups.slots import EmptySince, GroupSlots
-from muster.podgroups.spark_settings import config_maps_of, settings_of
+from muster.podgroups.spark_settings import config_maps_of, executors_of, settings_of
 from muster.workload.orphans import stale_pods
 from muster.workload.reports import Event
 from muster.workload.state import ClusterState
@@ -127,7 +127,7 @@ class Step:
         if not (settings := settings_of(driver, self._catalog)):
             raise Incomplete("Spark's settings have yet to be read")
         declared = declaration_of(driver.root["metadata"])
-        if "problem" in settings and not (declared.task_groups or declared.executor_requests):
+        if not (executors_of(driver, self._catalog) or declared.task_groups or declared.executor_requests):
             remedy = f"Its executors are taken to be of its own size, unless {keys.EXECUTOR_REQUESTS} is set"
             self._tell(
                 driver,

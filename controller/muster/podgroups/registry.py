@@ -12,7 +12,7 @@ from muster.model.workload import read_workload
 from muster.podgroups.manifests import PRIORITY_CLASS, minimum_name
 from muster.podgroups.pods import read_group_pod
 from muster.podgroups.reconciler import Group, Step
-from muster.podgroups.spark_settings import SPARK_SETTINGS
+from muster.podgroups.spark_settings import SPARK_APPLICATION, SPARK_SETTINGS
 from muster.workload.reports import Event
 from muster.workload.state import ClusterState
 
@@ -42,7 +42,7 @@ class Groups:
     def put(self, kind: str, key: Key, obj: Json | None) -> None:
         if kind == SPARK_SETTINGS:
             self.enqueue("Pod", key)
-        if kind in self.KINDS or kind == SPARK_SETTINGS:
+        if kind in self.KINDS or kind in (SPARK_SETTINGS, SPARK_APPLICATION):
             self._catalog.put(kind, key[1], key[0], Fields(obj) if obj else None)
         if kind in self.KINDS or kind in ("ResourceFlavor", "PlacementPolicy"):
             self._dirty |= {group: None for group in self._groups if key[0] in ("", group[0])}

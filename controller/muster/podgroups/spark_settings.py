@@ -6,32 +6,34 @@ as a record that the core is given like an object, under the driver's name.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-import yaml
-
 from muster.classify.groups import DRIVER, EXECUTOR, read_rules
+from muster.classify.kueue import SPARK_OPERATOR
 from muster.model.catalog import Catalog
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.kinds.spark import allocates_dynamically, is_size_setting, spark_roles
+from muster.model.kinds.spark import allocates_dynamically, is_pod_setting, settings_under, spark_roles
 from muster.model.kinds.template import Place
 from muster.model.quantity import format_amount
-from muster.model.resources import PODS
+from muster.model.resources import PODS, largest
 from muster.podgroups.pods import GroupPod, requests_of
+from muster.podgroups.spark_template import read_template
 
-SPARK_SETTINGS = "SparkSettings"
+SPARK_SETTINGS, SPARK_APPLICATION = "SparkSettings", "SparkApplication"
 
 _PROPERTIES, _TEMPLATE = "spark.properties", "podspec-configmap-key"
 _FILE_IN_VOLUME = {"spark-conf-volume-driver": _PROPERTIES, "pod-template-volume": _TEMPLATE}
 _PLACING = re.compile(
     r"spark\.dynamicAllocation\.minExecutors|spark\.kubernetes\.(resource\.type"
-    r"|((driver|executor)\.)?node\.selector\..+|executor\.(podTemplateContainerName|label\..+))"
+    r"|driver\.(master|podTemplateFile)|executor\.(podTemplateContainerName|label\..+))"
 )
 _PROPERTY = re.compile(r"^((?:\\.|[^\\=\n])+)=(.*)$", re.MULTILINE)
 _ESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 _SELECTING_PODS = ("affinity", "topologySpreadConstraints")
 _USUAL_INSTANCES = "2"
+_DRIVER_TEMPLATE = "spark.kubernetes.driver.podTemplateFile"
 
 
 def config_maps_of(pod: GroupPod) -> dict[str, str]:
@@ -52,6 +54,24 @@ def settings_of(driver: GroupPod, catalog: Catalog) -> Fields:
     return found if found and found["metadata"].text("uid") == driver.uid else Fields(None)
 
 
+def executors_of(driver: GroupPod, catalog: Catalog) -> Fields:
+    """Those of its record. The Spark operator adds GPUs, sidecars and rules to each pod as it is created."""
+    written = settings_of(driver, catalog)["executors"]
+    name = driver.root["metadata"]["labels"].text(SPARK_OPERATOR)
+    if application := catalog.get(SPARK_APPLICATION, name, driver.key[0]):
+        with suppress(InputError):  # Spark's own word is then the best that there is
+            _, role = spark_roles(Place(application["spec"]))
+            count = written.integer("count") if written else _count(application["spec"], role.count)
+            made = Fields(_described(role.template, count, chooses_nodes=True))
+            # The operator's own spark-defaults.conf shows only in the settings.
+            requests = largest(written.resources("requests"), made.resources("requests"))
+            amounts = {name: format_amount(name, amount) for name, amount in requests.items()}
+            selector = {**written["rules"].labels("nodeSelector"), **made["rules"].labels("nodeSelector")}
+            rules = {**made["rules"].raw, "nodeSelector": selector}
+            return Fields({**made.raw, "requests": amounts, "rules": rules})
+    return written
+
+
 def unread(driver: GroupPod, problem: str) -> dict[str, Any]:
     return {"metadata": {"uid": driver.uid}, "problem": problem}
 
@@ -60,7 +80,8 @@ def read_settings(driver: GroupPod, config_maps: Mapping[str, Json]) -> dict[str
     """The record, from the objects that `config_maps_of` has named."""
     try:
         files = {file: _own_file(driver, Fields(obj), file) for file, obj in config_maps.items()}
-        executors = _executors(Fields(_properties(files[_PROPERTIES])), _template(files.get(_TEMPLATE, "")))
+        template = read_template(files.get(_TEMPLATE, ""))
+        executors = _executors(Fields(_properties(files[_PROPERTIES])), template)
     except InputError as error:
         return unread(driver, str(error))
     return {"metadata": {"uid": driver.uid}, "executors": executors}
@@ -79,22 +100,12 @@ def _properties(text: str) -> dict[str, str]:
     return {
         key: _unescaped(value).strip()
         for key, value in pairs
-        if is_size_setting(key) or _PLACING.fullmatch(key)
+        if is_pod_setting(key) or _PLACING.fullmatch(key)
     }
 
 
 def _unescaped(text: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPED.get(match[1], match[1]), text)
-
-
-def _template(text: str) -> Fields:
-    try:
-        document = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise InputError("the executors' pod template is not YAML") from None  # its error quotes the file
-    if not isinstance(document, dict | None):
-        raise InputError("the executors' pod template is not a pod")
-    return Fields(document)
 
 
 def _executors(settings: Fields, template: Fields) -> Json:
@@ -104,34 +115,42 @@ def _executors(settings: Fields, template: Fields) -> Json:
             "sparkConf": {"spark.executor.instances": _USUAL_INSTANCES, **settings.raw},
             EXECUTOR: {
                 "template": _with_named_containers(template, settings),
-                "labels": _under(settings, "executor.label"),
-                "nodeSelector": _under(settings, "node.selector")
-                | _under(settings, "executor.node.selector"),
+                "labels": settings_under(settings, "executor.label"),
             },
         }
     )
     _, role = spark_roles(Place(application))
-    count = role.count
-    if allocates_dynamically(
-        application
-    ):  # with none at all, drivers could fill the cluster and wait for ever
-        least = settings.text("spark.dynamicAllocation.minExecutors", "0")
-        if not re.fullmatch(r"[0-9]{1,9}", least):
-            raise settings.error("spark.dynamicAllocation.minExecutors", "expected a whole number")
-        count = max(int(least), 1)
-    requests, rules = requests_of(role.template), read_rules(role.template["spec"])
-    labels = role.template["metadata"].labels("labels") if rules.keys() & _SELECTING_PODS else {}
+    chooses_nodes = bool(
+        settings_under(settings, "executor.node.selector")
+        or settings_under(settings, "driver.node.selector")
+        or _DRIVER_TEMPLATE in settings
+        or template["spec"]["nodeSelector"]
+        or template["spec"]["affinity"]["nodeAffinity"]
+    )
+    return _described(role.template, _count(application, role.count), chooses_nodes=chooses_nodes)
+
+
+def _count(application: Fields, instances: int) -> int:
+    settings = application["sparkConf"]
+    if settings.text("spark.kubernetes.driver.master").startswith("local"):  # it runs its tasks itself
+        return 0
+    if not allocates_dynamically(application):
+        return instances
+    least = settings.text("spark.dynamicAllocation.minExecutors", "0")
+    if not re.fullmatch(r"[0-9]{1,9}", least):
+        raise settings.error("spark.dynamicAllocation.minExecutors", "expected a whole number")
+    return max(int(least), 1)  # with none at all, drivers could fill the cluster and wait for ever
+
+
+def _described(pod: Fields, count: int, *, chooses_nodes: bool) -> Json:
+    requests, rules = requests_of(pod), read_rules(pod["spec"])
+    labels = pod["metadata"].labels("labels") if rules.keys() & _SELECTING_PODS else {}
     return {
         "count": count,
         "requests": {name: format_amount(name, amount) for name, amount in requests.items() if name != PODS},
         "labels": {key: value for key, value in labels.items() if "{{" not in value},  # Spark fills those in
         "rules": rules,
-        "choosesNodes": bool(
-            _under(settings, "executor.node.selector")
-            or _under(settings, "driver.node.selector")
-            or template["spec"]["nodeSelector"]
-            or template["spec"]["affinity"]["nodeAffinity"]
-        ),
+        "choosesNodes": chooses_nodes,
     }
 
 
@@ -142,8 +161,3 @@ def _with_named_containers(template: Fields, settings: Fields) -> Json:
     containers.sort(key=lambda container: not wanted or container.text("name") != wanted)
     renamed = [{**container.raw, "name": f"c{index}"} for index, container in enumerate(containers)]
     return {**template.raw, "spec": {**template["spec"].raw, "containers": renamed}}
-
-
-def _under(settings: Fields, family: str) -> dict[str, str]:
-    prefix = f"spark.kubernetes.{family}."
-    return {key.removeprefix(prefix): value for key, value in settings.raw.items() if key.startswith(prefix)}

@@ -9,11 +9,12 @@ from muster.model.kinds.template import Place, Template
 _JAVA_SIZE = re.compile(r"([0-9]{1,15})([kmgtp]?)(i?b?)")
 JVM_OVERHEAD, OTHER_OVERHEAD = 0.1, 0.4
 _LEAST_OVERHEAD_MIB = 384
-_POD_FIELDS = ("affinity", "tolerations", "priorityClassName", "hostNetwork", "schedulerName")
-_SIZE_SETTING = re.compile(
+_POD_FIELDS = ("affinity", "priorityClassName", "hostNetwork", "schedulerName")
+_POD_SETTING = re.compile(
     r"spark\.((driver|executor)\.(cores|instances|memory|(minM|m)emoryOverhead|memoryOverheadFactor"
     r"|pyspark\.memory|resource\.[^.]+\.(amount|vendor))|memory\.offHeap\.(enabled|size)"
-    r"|kubernetes\.(memoryOverheadFactor|(driver|executor)\.request\.cores)|dynamicAllocation\.enabled)"
+    r"|kubernetes\.(memoryOverheadFactor|(driver|executor)\.request\.cores"
+    r"|((driver|executor)\.)?node\.selector\..+)|dynamicAllocation\.enabled)"
 )
 
 Setting = tuple[Fields, str]
@@ -35,9 +36,16 @@ def allocates_dynamically(spec: Fields) -> bool:
     return spec["dynamicAllocation"].flag("enabled") or _is_on(spec, "spark.dynamicAllocation.enabled")
 
 
-def is_size_setting(key: str) -> bool:
-    """Whether this key of `sparkConf` bears on the number of pods or on their requests."""
-    return bool(_SIZE_SETTING.fullmatch(key))
+def is_pod_setting(key: str) -> bool:
+    """Whether this key of `sparkConf` bears on the number of pods, their requests or their nodes."""
+    return bool(_POD_SETTING.fullmatch(key))
+
+
+def settings_under(settings: Fields, family: str) -> dict[str, str]:
+    """The pairs that settings such as `spark.kubernetes.FAMILY.KEY` give."""
+    prefix = f"spark.kubernetes.{family}."
+    named = (key for key in map(str, settings.raw) if key.startswith(prefix))
+    return {key.removeprefix(prefix): settings.text(key) for key in named}
 
 
 def overhead_of(heap: int, factor: float, least: int = _LEAST_OVERHEAD_MIB) -> int:
@@ -70,6 +78,7 @@ def _pod(spec: Fields, name: str) -> dict[str, Any]:
         "resources": _resources(spec, name, first["resources"]),
     }
     scheduler = spec.text("batchScheduler")
+    tolerations = [each.raw for holder in (base["spec"], role) for each in holder.each("tolerations")]
     return {
         "metadata": {
             "labels": {**base["metadata"].labels("labels"), **role.labels("labels"), "spark-role": name},
@@ -79,9 +88,12 @@ def _pod(spec: Fields, name: str) -> dict[str, Any]:
             **base["spec"].raw,
             **{key: role.raw[key] for key in _POD_FIELDS if key in role},
             **({"schedulerName": scheduler} if scheduler else {}),
+            **({"tolerations": tolerations} if tolerations else {}),
             "nodeSelector": {
                 **base["spec"].labels("nodeSelector"),
+                **settings_under(spec["sparkConf"], "node.selector"),
                 **spec.labels("nodeSelector"),
+                **settings_under(spec["sparkConf"], f"{name}.node.selector"),
                 **role.labels("nodeSelector"),
             },
             "initContainers": _by_name(*base["spec"].each("initContainers"), *role.each("initContainers")),

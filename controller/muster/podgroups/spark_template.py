@@ -1,0 +1,53 @@
+"""The executors' pod template, which spark-submit stores as its user wrote it."""
+
+from typing import Any
+
+import yaml
+
+from muster.model.errors import InputError
+from muster.model.fields import Fields
+
+_NUMBERS = ("tolerationSeconds", "weight", "maxSkew", "minDomains")
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_MOST_CHARACTERS = 2**18
+
+
+def read_template(text: str) -> Fields:
+    """No error quotes the file, since it can hold credentials."""
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        document = root and _Values().of(root)
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError):
+        raise InputError("the executors' pod template is not YAML") from None
+    if not isinstance(document, dict | None):
+        raise InputError("the executors' pod template is not a pod")
+    return Fields(document)
+
+
+class _Values:
+    """Spark takes an unquoted `true` or `1` for text where a pod has text. The API server would refuse it."""
+
+    def __init__(self) -> None:
+        self._size = 0  # with aliases expanded
+
+    def of(self, node: yaml.Node, field: str = "") -> Any:
+        self._size += 1 + len(node.value)
+        if self._size > _MOST_CHARACTERS:
+            raise InputError("the executors' pod template is too large")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.of(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node)
+        return int(node.value) if field in _NUMBERS and node.value.isdecimal() else node.value
+
+    def _mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    found = self.of(source) | found
+            elif value.tag != _NULL:
+                found[self.of(key)] = self.of(value, key.value)
+        return found
