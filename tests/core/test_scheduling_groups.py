@@ -109,3 +109,17 @@ def test_a_pod_that_is_refused_for_want_of_the_others_does_not_hold_them_back():
     stage.create_pod("gang", 1)
     stage.run()
     assert stage.pin_of("gang-1")
+
+
+@pytest.mark.parametrize(("own", "avoided"), [(None, []), ("0/2 nodes are available: 1 said no", [1])])
+def test_no_node_is_avoided_for_a_pod_that_was_refused_only_with_its_group(own, avoided):
+    stage = Stage("n1", "n2")
+    pins = released(stage, template(gpus=8, **NAMED), 2)
+    with_the_rest = "pod group is unschedulable, minCount (3) cannot be satisfied: 1 scheduled, 1 remaining"
+    for rank, message in enumerate((with_the_rest, own or with_the_rest)):
+        refused = condition("PodScheduled", "False") | {"reason": "Unschedulable", "message": message}
+        stage.patch("Pod", f"gang-{rank}", status={"conditions": [refused]})
+    stage.run(60)
+    assert stage.state("gang") != "Ready"
+    nodes = {name for refusal in stage.core.state.cache.refusals.values() for name in refusal.until}
+    assert nodes == {pins[rank] for rank in avoided}

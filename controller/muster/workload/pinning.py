@@ -141,6 +141,8 @@ class Pinning:
 
     def _note_refusals(self, overdue: Collection[Slot]) -> None:
         """Remember the nodes on which kube-scheduler keeps refusing pods that fit, as far as Muster sees."""
+        pods = self._slots.pods_by_slot
+        overdue = [slot for slot in overdue if not scheduling_groups.is_refused_with_the_rest(pods[slot])]
         if not overdue:
             return
         decision, workload, located = self._decision, self._workload, self._slots.located
@@ -153,7 +155,7 @@ class Pinning:
                 until = math.ceil(decision.state.now) + decision.info.policy.refusal_seconds
                 nodes = dict.fromkeys(sorted(located[slot] for slot in slots), until)
                 key = refusal_key(workload.namespace, pod_set.template)
-                message = self._slots.pods_by_slot[min(slots)].refusal
+                message = pods[min(slots)].refusal
                 decision.refusals.append(NewRefusal(key, nodes, workload.name, message))
 
     def _room_for(self, slot: Slot, is_overdue: bool) -> NoRepair | None:

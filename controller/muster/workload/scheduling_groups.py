@@ -23,6 +23,11 @@ def are_scheduled_as_one(pods: Iterable[ManagedPod]) -> bool:
     return any("schedulingGroup" in spec or "workloadRef" in spec for spec in specs)
 
 
+def is_refused_with_the_rest(pod: ManagedPod) -> bool:
+    """kube-scheduler then had a node for it, or has not looked for one."""
+    return "pod group is unschedulable" in pod.refusal
+
+
 def could_refuse_pins(cache: Cache, assumed: AssumedPlacement, pods: Iterable[ManagedPod]) -> bool:
     """Whether the plan holds only in an order, or their PodGroup has rules that the plan knows nothing of."""
     if not are_scheduled_as_one(pods := list(pods)):
