@@ -106,6 +106,15 @@ def test_shapes_come_from_the_node_pool_and_then_from_its_nodes_also_after_a_res
     assert types(world) == {"gpu": 3}
 
 
+def test_small_pods_share_the_first_node_of_a_pool_that_has_never_had_one(world, pool):
+    provision(world)
+    gang = submit(world, job("gang", template(gpus=1), 8))
+
+    assert len(per_node(world.wait_running(gang, 8, PATIENCE))) == 1
+
+    assert len(world.api.list("NodeClaim")) == 1
+
+
 def replicas_on(world, service, count, avoiding=()):
     def reached():
         pods = [pod for pod in world.pods() if is_running(pod) and "deletionTimestamp" not in pod["metadata"]]

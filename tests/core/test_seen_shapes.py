@@ -65,6 +65,30 @@ def test_a_node_pool_whose_nodes_are_unknown_is_asked_for_a_node_for_each_pod():
     assert specs[0]["nodeSelector"] == {keys.NODE_POOL: "gpus", "team": "a"}
 
 
+@pytest.mark.parametrize(("fields", "is_apart"), [({}, False), ({"ports": [80]}, True)])
+def test_karpenter_may_put_small_pods_on_one_node_if_they_could_share_it(fields, is_apart):
+    stage = unlisted()
+    stage.put(node_pool())
+    stage.reserve("gang", template(gpus=1, **fields), 8)
+    stage.run(20)
+    assert ["affinity" in pod["spec"] for pod in ours(stage, "Pod")] == [is_apart] * 8
+
+
+def test_an_order_whose_pods_share_nodes_fills_the_old_ones_first_and_buys_nothing_twice():
+    stage = unlisted()
+    stage.put(node_pool())
+    stage.add_nodes(node("old", gpus=3, labels={keys.NODE_POOL: "gpus", "team": "a"}))
+    assert len(asked_for(stage, pods=19, gpus=1)) == 19
+    pods = names(ours(stage, "Pod"))
+    for name, own in (("old", pods[:3]), ("n1", pods[3:11]), ("n2", pods[11:])):
+        assert names(ours(stage, "Pod")) == pods
+        stage.add_nodes(*[of_pool(name)] * (name != "old"))
+        for pod in own:
+            stage.patch("Pod", pod, spec={"nodeName": name})
+        stage.run(40)
+    assert (stage.state("gang"), ours(stage, "Pod")) == ("Ready", [])
+
+
 def test_seen_nodes_are_asked_for_also_after_a_restart_and_by_labels_that_karpenter_knows():
     stage = unlisted()
     stage.put(node_pool())
@@ -197,6 +221,88 @@ def test_a_node_for_one_pod_suits_its_node_affinity(key, operator, value, asked)
     stage.reserve("gang", template(gpus=8, affinity=requiring(key, operator, value)))
     stage.run(20)
     assert [pod["spec"]["nodeSelector"][key] for pod in ours(stage, "Pod")] == [asked]
+
+
+MODEL = "cloud.google.com/gke-accelerator"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"nodeSelector": {MODEL: "7"}},
+        {"affinity": requiring(MODEL, "Gt", "5")},
+        {"affinity": requiring(MODEL, "Exists")},
+    ],
+)
+def test_a_pod_may_select_a_label_of_seen_nodes_that_no_flavor_does(fields):
+    stage = unlisted()
+    come_and_go(stage, typed("n1", {MODEL: "7"}))
+    come_and_go(stage, typed("n2"))
+    stage.restart()
+    stage.reserve("gang", template(gpus=4, **fields), 4)
+    stage.run(20)
+    selectors = [pod["spec"]["nodeSelector"] for pod in ours(stage, "Pod")]
+    assert selectors == [{keys.INSTANCE_TYPE: "p5", MODEL: "7"}] * 2
+
+
+def test_the_record_stays_small_however_many_labels_the_nodes_have():
+    stage, labels = unlisted(), {f"feature.example.com/{n:040}": "true" for n in range(300)} | {MODEL: "7"}
+    come_and_go(stage, *(typed(f"n{n}", labels | {keys.INSTANCE_TYPE: f"m{n}"}) for n in range(40)))
+    (record,) = (each["metadata"]["annotations"][keys.SHAPES] for each in ours(stage, "PodTemplate"))
+    assert len(record) < 200_000 and record.count(MODEL) == 32
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"labels": {"app": "x"}, "topologySpreadConstraints": [builders.spread(keys.ZONE, {"app": "x"})]},
+        {"annotations": {keys.REQUIRED_TOPOLOGY: keys.ZONE}},
+    ],
+)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_node_for_one_pod_has_a_zone_if_the_pod_needs_one(fields, is_named):
+    stage, zoned = unlisted(), node_pool()
+    rule = {"key": keys.ZONE, "operator": "In", "values": ["a", "b"]}
+    zoned["spec"]["template"]["spec"]["requirements"] += [rule] * is_named
+    stage.put(zoned)
+    stage.add_nodes(typed("system", gpus=0, zone="a"))
+    stage.reserve("gang", template(gpus=8, **fields), 2)
+    stage.run(20)
+    zones = [pod["spec"]["nodeSelector"][keys.ZONE] for pod in ours(stage, "Pod")]
+    assert len(zones) == 2 and set(zones) <= ({"a", "b"} if is_named else {"a"})
+
+
+@pytest.mark.parametrize("needed", [{}, {"example.com/nic": 1}])
+def test_no_resource_is_asked_for_that_no_gang_needs_and_the_autoscaler_may_not_know(needed):
+    stage, seen, pods = unlisted(), typed("n1"), template(gpus=8)
+    seen["status"]["allocatable"] |= {"example.com/nic": 4, "example.com/fuse": 20, "ephemeral-storage": "9G"}
+    come_and_go(stage, seen)
+    pods["spec"]["containers"][0]["resources"]["requests"] |= needed
+    stage.reserve("gang", pods)
+    stage.run(20)
+    (pod,) = ours(stage, "Pod")
+    assert pod["spec"]["containers"][0]["resources"]["requests"].keys() == {"cpu", "memory", GPU, *needed}
+
+
+def test_a_node_fills_an_order_although_it_is_also_of_a_shape_with_more_labels():
+    stage = unlisted(REQUEST)
+    come_and_go(stage, typed("n1", {MODEL: "7"}))
+    for name, fields in (("easy", {}), ("picky", {"nodeSelector": {MODEL: "7"}})):
+        stage.reserve(name, template(gpus=8, **fields))
+        stage.run(20)
+    first, _ = names(ours(stage, REQUEST))
+    stage.put(builders.pod("intruder", template(gpus=8), node="n2"))
+    stage.add_nodes(typed("n2", {MODEL: "7"}))
+    stage.run(1)
+    assert first not in names(ours(stage, REQUEST))
+
+
+def test_no_node_is_ordered_into_a_rack_that_has_merely_been_seen():
+    stage = unlisted()
+    come_and_go(stage, typed("n1", rack="r1"))
+    stage.reserve("gang", template(gpus=8, nodeSelector={builders.RACK: "r1"}))
+    stage.run(20)
+    assert ours(stage, "Pod") == []
 
 
 @pytest.mark.parametrize("fields", [{"ports": [9100]}, {"affinity": requiring(SIZE, "NotIn", "small")}])

@@ -467,6 +467,21 @@ def test_no_more_is_ordered_of_nodes_whose_labels_rule_the_gang_out(method, reme
     assert asked(stage) == 1
 
 
+@both_methods
+def test_useless_nodes_that_the_autoscaler_takes_back_are_bought_ever_less_often(method):
+    stage, bought_at = pool(method), []
+    stage.reserve("gang", PICKY)
+    for minute in range(4 * 60):
+        stage.run(60)
+        if ("Node", "spot") in stage.objects:
+            stage.delete("Node", "spot")
+        elif ours(stage):
+            stage.add_nodes(node("spot", gpus=8, labels={"type": "gpu", "capacity": "spot"}))
+            bought_at.append(minute)
+    assert [minute // 60 for minute in bought_at] == [0, 0, 1, 3]
+    assert "the new nodes of shape gpu, such as spot, do not match" in stage.check("gang")["message"]
+
+
 def test_another_shape_is_tried_after_a_useless_node_and_the_first_is_not_again():
     stage = given_a_spot_node(REQUEST, shape(), shape("dear", 3))
     assert shapes(stage) == ["dear"]

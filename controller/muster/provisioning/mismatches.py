@@ -14,13 +14,24 @@ from muster.provisioning.backoff import pods_fitting
 from muster.provisioning.nodes import NodesByShape
 from muster.solver.problem import filters
 from muster.solver.problem.volume_room import VolumeRoom
+from muster.workload.state import ClusterState
+
+_FIRST_REST_SECONDS = 3600.0
 
 
 @dataclass(slots=True)
 class _Delivery:
     shape: Node
     node_hashes: Collection[str]
-    is_known_mismatch: bool = False
+    earlier_mismatches: int = 0
+    """How many deliveries before this one were of no use."""
+    reason: str = ""
+    """Why this one is of none, once that is known."""
+    rests_until: float = 0.0
+
+    def is_of(self, shape: Node | None) -> bool:
+        """Its size does not count, since that of a seen shape changes with its nodes."""
+        return shape is not None and (shape.labels, shape.taints) == (self.shape.labels, self.shape.taints)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,27 +50,38 @@ class Deliveries:
 
     def add(self, gangs: Iterable[Key], shape: Node, node_hashes: Collection[str]) -> None:
         for key in gangs:
-            self._last.setdefault(key, {})[shape.name] = _Delivery(shape, node_hashes)
+            last, count = self._last.setdefault(key, {}).get(shape.name), 0
+            if last and last.is_of(shape):
+                count = last.earlier_mismatches + bool(last.reason)
+            self._last[key][shape.name] = _Delivery(shape, node_hashes, count)
 
     def keep(self, gangs: Collection[Key]) -> None:
         self._last = {key: last for key, last in self._last.items() if key in gangs}
 
     def mismatches(
-        self, cluster: Cluster, nodes: NodesByShape, gangs: Iterable[Gang], advice: str
+        self, state: ClusterState, nodes: NodesByShape, gangs: Iterable[Gang], advice: str
     ) -> Iterator[ShapeMismatch]:
-        """One lasts as long as its nodes are there and its shape is unchanged."""
+        """One lasts as long as its nodes are there and its shape is unchanged.
+
+        An autoscaler soon takes empty nodes back. So if the next are of no use either, it outlasts them.
+        """
         for gang in gangs:
             for name, delivery in self._last.get(gang.key, {}).items():
-                if nodes.shapes.get(name) != delivery.shape:
+                if not delivery.is_of(nodes.shapes.get(name)):
                     continue
                 names = sorted(
                     nodes.names[node_hash]
                     for node_hash in nodes.present[name].intersection(delivery.node_hashes)
                 )
-                if names and (flaw := _flaw(cluster, gang, delivery.shape, names)):
-                    reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}"
-                    is_new, delivery.is_known_mismatch = not delivery.is_known_mismatch, True
-                    yield ShapeMismatch(gang, name, reason + advice, is_new)
+                if names and (flaw := _flaw(state.cluster, gang, nodes.shapes[name], names)):
+                    if (is_new := not delivery.reason) and (count := delivery.earlier_mismatches):
+                        delivery.rests_until = state.now + _FIRST_REST_SECONDS * 2 ** (count - 1)
+                    delivery.reason = f"the new nodes of shape {name}, such as {names[0]}, {flaw}{advice}"
+                    yield ShapeMismatch(gang, name, delivery.reason, is_new)
+                elif names:
+                    self._last[gang.key][name] = _Delivery(delivery.shape, delivery.node_hashes)
+                elif state.now < delivery.rests_until:
+                    yield ShapeMismatch(gang, name, delivery.reason, is_new=False)
 
 
 def left_out(

@@ -1,6 +1,6 @@
 """The cluster's nodes by shape."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from muster.api.placement_policy import PlacementPolicySpec
@@ -15,10 +15,14 @@ _HASH_LENGTH = 8
 
 
 class OfferedShape(NodeShape):
-    """One that the policy does not list."""
+    """One that the policy does not list. Such shapes overlap, so a node is of all that it reaches."""
 
-    is_for_one_pod: bool = False
-    """It is the least that is asked for, so any node that reaches it is of this shape too."""
+    is_shared: bool = False
+    """It is room for one pod, and the autoscaler may put that of many on one node."""
+
+
+def is_shared(shapes: Iterable[NodeShape], name: str) -> bool:
+    return any(isinstance(s, OfferedShape) and s.is_shared for s in shapes if s.name == name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +44,7 @@ class NodesByShape:
 def nodes_by_shape(cluster: Cluster, policy: PlacementPolicySpec) -> NodesByShape:
     """A node is of the shape whose labels it has and whose size it reaches; of several, the closest."""
     shapes = node_shapes(policy)
-    least = {s.name for s in policy.provisioning.shapes if isinstance(s, OfferedShape) and s.is_for_one_pod}
+    least = {s.name for s in policy.provisioning.shapes if isinstance(s, OfferedShape)}
 
     def count() -> NodesByShape:
         nodes = {name_hash(node.name): node for node in filter(None, cluster.nodes)}

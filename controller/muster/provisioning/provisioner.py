@@ -11,13 +11,13 @@ from muster.cache.writes import Key
 from muster.gangs.build import Unplannable
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
-from muster.model.gang import Gang
+from muster.model.gang import MOST_PODS, Gang
 from muster.model.shape import PodShape
 from muster.provisioning import choice, pending
 from muster.provisioning.backoff import ShapeBackoff
 from muster.provisioning.choice import NodeChoice, NodesTask
 from muster.provisioning.mismatches import Deliveries, ShapeMismatch, left_out
-from muster.provisioning.nodes import NodesByShape, OfferedShape, nodes_by_shape, tolerations_for
+from muster.provisioning.nodes import NodesByShape, OfferedShape, is_shared, nodes_by_shape, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, PlaceholderCache, digest
 from muster.provisioning.requests import (
     NodeRequest,
@@ -87,7 +87,7 @@ class Provisioner:
 
     def _offer(self, gangs: Collection[Gang]) -> None:
         ordered = [shape for order in self.orders for shape in order.shapes or ()]
-        self._set_shapes(self._source.on_offer(gangs, ordered))
+        self._set_shapes(self._source.on_offer(gangs, self._state.cache.levels(self.policy), ordered))
 
     def _set_shapes(self, shapes: Collection[NodeShape]) -> None:
         settings = self.policy.provisioning.model_copy(update={"shapes": list(shapes)})
@@ -332,8 +332,9 @@ class Provisioner:
 
     def _mismatches(self, gangs: Collection[Gang]) -> list[ShapeMismatch]:
         """A new one counts as a failure of its shape."""
-        advice = self._source.if_mismatched
-        mismatches = list(self._deliveries.mismatches(self._state.cluster, self._nodes(), gangs, advice))
+        mismatches = list(
+            self._deliveries.mismatches(self._state, self._nodes(), gangs, self._source.if_mismatched)
+        )
         for mismatch in mismatches:
             if mismatch.is_new:
                 self._fail([mismatch.shape], [mismatch.gang], mismatch.reason)
@@ -366,14 +367,17 @@ class Provisioner:
             self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
 
     def _spare(self, name: str) -> int:
-        """The nodes that would take a node-sized pod now. An autoscaler adds only what is beyond them."""
+        """How many of the shape's pods the nodes would take now. An autoscaler adds only what is beyond them."""
         cluster, nodes = self._state.cluster, self._nodes()
         shape, taken = nodes.shapes[name], self._cache.nodes()
         pod = PodShape(
             requests=shape.allocatable, node_selector=shape.labels, tolerations=tolerations_for(shape)
         )
-        rows = filters.room(cluster, pod, 1).nonzero()[0].tolist()
-        nodes_for_pods = sum(cluster.at(row).name not in taken for row in rows)
+        room = filters.room(
+            cluster, pod, MOST_PODS if is_shared(self.policy.provisioning.shapes, name) else 1
+        )
+        rows = (row for row in room.nonzero()[0].tolist() if cluster.at(row).name not in taken)
+        nodes_for_pods = sum(int(room[row]) for row in rows)
         for order in (order for order in self.orders if order.method is Method.PROVISIONING_REQUEST):
             # The autoscaler counts the nodes on their way, less what it has booked for their request.
             is_booked = not is_true(self._request(order), "BookingExpired")

@@ -13,7 +13,7 @@ from muster.api.provisioning import Method
 from muster.model.fields import Fields, Json
 from muster.model.node import Node
 from muster.model.podrules import REQUIRED
-from muster.provisioning.nodes import NodesByShape, OfferedShape, tolerations_for
+from muster.provisioning.nodes import NodesByShape, OfferedShape, is_shared, tolerations_for
 from muster.provisioning.objects import POD, REQUEST, TEMPLATE, Name, manifest, pod_spec
 
 _PURPOSE = "node"
@@ -148,7 +148,7 @@ def objects_of(
 ) -> dict[Name, Json]:
     """A PodTemplate for each shape, and the pods made from them or the request that refers to them."""
     notes = {keys.ORDER: order.model_dump_json(by_alias=True, exclude_none=True)}
-    specs = {line.shape: _node_sized(shapes[line.shape], policy.placeholders.image) for line in order.lines}
+    specs = {line.shape: _taking(shapes[line.shape], policy) for line in order.lines}
     made, pod_sets = {}, []
     for i, line in enumerate(order.lines):
         name = f"{order.name}-{i}"
@@ -170,11 +170,12 @@ def objects_of(
     return made
 
 
-def _node_sized(shape: Node, image: str) -> Json:
-    """A pod that fills one node of the shape, and shares no larger one with another of its kind."""
+def _taking(shape: Node, policy: PlacementPolicySpec) -> Json:
+    """A pod that fills one node of the shape. Unless that is shared, no larger node takes two of them."""
     apart = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {keys.PLACEHOLDER: _PURPOSE}}}
+    rules = {"affinity": {"podAntiAffinity": {REQUIRED: [apart]}}}
     return {
-        **pod_spec(shape.allocatable, tolerations_for(shape), image),
+        **pod_spec(shape.allocatable, tolerations_for(shape), policy.placeholders.image),
         "nodeSelector": dict(shape.labels),
-        "affinity": {"podAntiAffinity": {REQUIRED: [apart]}},
+        **({} if is_shared(policy.provisioning.shapes, shape.name) else rules),
     }

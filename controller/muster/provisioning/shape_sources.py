@@ -8,10 +8,12 @@ from muster.api import keys
 from muster.api.provisioning import NodeShape, Placeholders
 from muster.model.fields import Json
 from muster.model.gang import Gang
-from muster.provisioning import seen_shapes
+from muster.model.levels import Levels
+from muster.provisioning import offers, seen_shapes
+from muster.provisioning.node_pools import NodePool, node_pools
 from muster.provisioning.nodes import OfferedShape
 from muster.provisioning.objects import TEMPLATE, Name, PlaceholderCache, digest, manifest, pod_spec
-from muster.provisioning.seen_shapes import NodePool, SeenShape
+from muster.provisioning.seen_shapes import SeenShape
 from muster.workload.state import ClusterState
 
 _LOOK_SECONDS = 1.0
@@ -28,7 +30,9 @@ class ListedShapes:
     def until_next_search(self, earlier: Sequence[NodeShape]) -> Sequence[NodeShape]:
         return self.shapes
 
-    def on_offer(self, gangs: Collection[Gang], ordered: Sequence[NodeShape]) -> Sequence[NodeShape]:
+    def on_offer(
+        self, gangs: Collection[Gang], levels: Levels, ordered: Sequence[NodeShape]
+    ) -> Sequence[NodeShape]:
         return self.shapes
 
 
@@ -49,16 +53,18 @@ class ShapeRecord:
     def until_next_search(self, earlier: Sequence[NodeShape]) -> Sequence[NodeShape]:
         return [shape for shape in earlier if isinstance(shape, OfferedShape)]
 
-    def on_offer(self, gangs: Collection[Gang], ordered: Sequence[NodeShape]) -> Sequence[NodeShape]:
+    def on_offer(
+        self, gangs: Collection[Gang], levels: Levels, ordered: Sequence[NodeShape]
+    ) -> Sequence[NodeShape]:
         """The shapes of open orders stay on offer."""
-        pools = seen_shapes.node_pools(self._state.cache)
-        offered = seen_shapes.on_offer(self._look(pools), pools, gangs)
+        pools = node_pools(self._state.cache)
+        offered = offers.on_offer(self._look(pools), pools, gangs, levels)
         return list({shape.name: shape for shape in (*ordered, *offered)}.values())
 
     def wanted(self) -> dict[Name, Json]:
         """The record. An older one stays until this one is there."""
         if (self.is_in_use or self._seen != []) and self._state.now >= self._looked_at + _LOOK_SECONDS:
-            self._look(seen_shapes.node_pools(self._state.cache))
+            self._look(node_pools(self._state.cache))
         objects = self._cache.objects
         if self._object.keys() <= objects.keys():
             return self._object
