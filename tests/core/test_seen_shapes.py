@@ -115,9 +115,9 @@ def test_a_shape_has_what_daemons_leave_and_the_taints_that_all_its_nodes_keep()
 
 
 def test_a_node_pools_limits_hold():
-    for limit, pods in ((15, 0), (16, 4)):
+    for limits, pods in (({GPU: 15}, 0), ({GPU: 16}, 4), ({"nodes": 2}, 4)):
         stage = unlisted()
-        stage.put(node_pool(limits={GPU: limit}))
+        stage.put(node_pool(limits=limits))
         assert len(asked_for(stage)) == pods
 
 

@@ -92,8 +92,10 @@ def _for_one_pod(
         taints = as_shape_taints(pool.taints)
         for labels in islice(_labels_for(pod, domains, pool.labels, _made_by(pool, seen)), _MOST_FOR_ONE_POD):
             mark = digest(sorted(pod.requests.items()), sorted(labels.items()), is_shared)[:6]
-            shape = _shape(f"{name[:40]}-for-one-pod-{mark}", pod.requests, labels, taints, pool)
-            yield shape.model_copy(update={"cost": _UNSEEN_MARKUP * shape.cost, "is_shared": is_shared})
+            shape = _shape(
+                f"{name[:40]}-for-one-pod-{mark}", pod.requests, labels, taints, pool, is_shared=is_shared
+            )
+            yield shape.model_copy(update={"cost": _UNSEEN_MARKUP * shape.cost})
 
 
 def _made_by(pool: NodePool, seen: Collection[SeenShape]) -> _Values:
@@ -140,11 +142,14 @@ def _shape(
     labels: Mapping[str, str],
     taints: list[ShapeTaint],
     pool: NodePool | None,
+    *,
+    is_shared: bool = False,
 ) -> NodeShape:
     cost = amounts.get("cpu", 0) / 1000 + _COST_OF_A_GIBIBYTE * amounts.get("memory", 0) / 2**30
-    sizes, limits = {**amounts, "nodes": 1}, pool.limits if pool else {}
+    sizes, limits = {**amounts, "nodes": 0 if is_shared else 1}, pool.limits if pool else {}
     return OfferedShape.model_construct(
         name=name,
+        is_shared=is_shared,
         allocatable={resource: format_amount(resource, amount) for resource, amount in amounts.items()},
         labels=dict(labels),
         taints=taints,
