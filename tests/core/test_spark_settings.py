@@ -128,11 +128,12 @@ spec:
 
 
 def test_a_templates_unquoted_values_are_text_as_they_are_to_spark():
-    spec, alike = rules(submit({}, UNQUOTED)), {"effect": "NoExecute", "tolerationSeconds": 60}
-    assert spec["nodeSelector"] == {"spot": "yes", "driver": "1.10"}
+    """The values are those that the Kubernetes client of Spark 4.3.0 reads."""
+    spec = rules(submit({}, UNQUOTED))
+    assert spec["nodeSelector"] == {"spot": "yes", "driver": "1.1"}
     assert spec["tolerations"] == [
-        {"key": "spot", "value": "true"} | alike,
-        {"key": "made", "value": "2026-01-31"} | alike,
+        {"key": "spot", "value": "true", "effect": "NoExecute", "tolerationSeconds": 60},
+        {"key": "made", "value": "2026-01-31"},
     ]
 
 
@@ -168,7 +169,7 @@ def doubling(value):
         ({"settings": {}, "template": f"a: [{SECRET}"}, "is not YAML"),
         ({"settings": {}, "template": SECRET}, "is not a pod"),
         ({"settings": {}, "template": doubling("[*{0}, *{0}]")}, "is too large"),
-        ({"settings": {}, "template": doubling("{{<<: [*{0}, *{0}]}}")}, "is too large"),
+        ({"settings": {}, "template": doubling("{{a: *{0}, b: *{0}}}")}, "is too large"),
         ({"settings": {}, "template": "spec: &loop {affinity: *loop}"}, "is not YAML"),
         ({"settings": {}, "owner": {"metadata": {"uid": "another"}}}, "does not own"),
     ],

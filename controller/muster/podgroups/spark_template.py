@@ -1,5 +1,6 @@
 """The executors' pod template, which spark-submit stores as its user wrote it."""
 
+import re
 from typing import Any
 
 import yaml
@@ -8,7 +9,7 @@ from muster.model.errors import InputError
 from muster.model.fields import Fields
 
 _NUMBERS = ("tolerationSeconds", "weight", "maxSkew", "minDomains")
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_NULL, _MERGE, _FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "float"))
 _MOST_CHARACTERS = 2**18
 
 
@@ -38,16 +39,9 @@ class _Values:
             raise InputError("the executors' pod template is too large")
         if isinstance(node, yaml.SequenceNode):
             return [self.of(item) for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node)
+        if isinstance(node, yaml.MappingNode):  # Spark merges nothing
+            pairs = ((key, value) for key, value in node.value if key.tag != _MERGE and value.tag != _NULL)
+            return {self.of(key): self.of(value, key.value) for key, value in pairs}
+        if node.tag == _FLOAT and re.fullmatch(r"[0-9]+\.[0-9]+", node.value):
+            return str(float(node.value))
         return int(node.value) if field in _NUMBERS and node.value.isdecimal() else node.value
-
-    def _mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in node.value:
-            if key.tag == _MERGE:
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    found = self.of(source) | found
-            elif value.tag != _NULL:
-                found[self.of(key)] = self.of(value, key.value)
-        return found
