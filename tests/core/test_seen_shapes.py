@@ -284,6 +284,37 @@ def test_no_resource_is_asked_for_that_no_gang_needs_and_the_autoscaler_may_not_
     assert pod["spec"]["containers"][0]["resources"]["requests"].keys() == {"cpu", "memory", GPU, *needed}
 
 
+def test_an_order_goes_on_while_its_first_node_awaits_its_device_plugin():
+    stage = unlisted(REQUEST)
+    come_and_go(stage, typed("n1"))
+    stage.reserve("gang", size=2)
+    stage.run(20)
+    stage.add_nodes(typed("n2", gpus=0))
+    stage.run(120)
+    assert len(stage.writes(REQUEST)) == 1 and "waiting for new nodes (2 x" in stage.check("gang")["message"]
+
+
+def test_a_shape_loses_a_resource_that_its_nodes_have_lacked_for_an_hour():
+    stage = unlisted()
+    come_and_go(stage, typed("n1"))
+    stage.add_nodes(typed("n2", gpus=0))
+    stage.run(3700)
+    assert asked_for(stage) == []
+
+
+def test_after_a_restart_a_node_has_not_joined_until_it_has_the_resource_that_it_was_ordered_for():
+    stage, nic = unlisted(REQUEST), {"example.com/nic": 1}
+    come_and_go(stage, typed("n1", resources=nic))
+    pods = template(gpus=8)
+    pods["spec"]["containers"][0]["resources"]["requests"] |= nic
+    stage.reserve("gang", pods)
+    stage.run(20)
+    stage.add_nodes(typed("n2"))
+    stage.restart()
+    stage.run(60)
+    assert len(ours(stage, REQUEST)) == len(stage.writes(REQUEST)) == 1
+
+
 def test_a_node_fills_an_order_although_it_is_also_of_a_shape_with_more_labels():
     stage = unlisted(REQUEST)
     come_and_go(stage, typed("n1", {MODEL: "7"}))

@@ -29,13 +29,20 @@ _Values = Callable[[str, Sequence[Requirement]], Iterable[str]]
 
 
 def on_offer(
-    seen: Collection[SeenShape], pools: Mapping[str, NodePool], gangs: Collection[Gang], levels: Levels
+    seen: Collection[SeenShape],
+    pools: Mapping[str, NodePool],
+    gangs: Collection[Gang],
+    levels: Levels,
+    ordered: Collection[NodeShape],
 ) -> list[NodeShape]:
-    """The seen shapes, the same with the further labels that pods select, and nodes for one pod."""
+    """The seen shapes, the same with the further labels that pods select, and nodes for one pod.
+
+    The `ordered` shapes stay on offer, with the resources that their nodes are awaited with.
+    """
     pods = list(dict.fromkeys(pod for gang in gangs for pod in _pods_of(gang)))
     made = [shape for shape in seen if shape.is_made(pools)]
     # An autoscaler refuses a pod for any resource that it does not expect of a new node.
-    needed = {"cpu", "memory", PODS}.union(*(pod.requests for pod in pods))
+    needed = {"cpu", "memory", PODS}.union(*(pod.requests for pod in pods), *(s.allocatable for s in ordered))
 
     def offered(shape: SeenShape, labels: Mapping[str, str]) -> NodeShape:
         pool = pools.get(labels.get(keys.NODE_POOL, ""))
@@ -46,11 +53,13 @@ def on_offer(
     selected = (
         offered(shape, own) for pod in pods for shape in made for own in _selected(pod, shape, levels)
     )
-    return [
+    shapes = [
+        *ordered,
         *(offered(shape, shape.labels) for shape in made),
-        *_first_distinct(selected),
-        *_first_distinct(_for_one_pod(seen, pools, gangs)),
+        *_distinct(selected)[:_MOST_SHAPES],
+        *_distinct(_for_one_pod(seen, pools, gangs))[:_MOST_SHAPES],
     ]
+    return _distinct(shapes)
 
 
 def _pods_of(gang: Gang) -> Iterator[PodShape]:
@@ -58,8 +67,8 @@ def _pods_of(gang: Gang) -> Iterator[PodShape]:
     return (replace(pod, namespace="", labels=Labels()) for pod in gang.open_shapes())
 
 
-def _first_distinct(shapes: Iterable[NodeShape]) -> list[NodeShape]:
-    return list({shape.name: shape for shape in shapes}.values())[:_MOST_SHAPES]
+def _distinct(shapes: Iterable[NodeShape]) -> list[NodeShape]:
+    return list({shape.name: shape for shape in shapes}.values())
 
 
 def _selected(pod: PodShape, shape: SeenShape, levels: Levels) -> Iterator[dict[str, str]]:

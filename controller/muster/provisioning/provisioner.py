@@ -367,7 +367,7 @@ class Provisioner:
             self.reports.append(LogRecord(Outcome.ORDERED, (self._name, name), detail))
 
     def _spare(self, name: str) -> int:
-        """How many of the shape's pods the nodes would take now. An autoscaler adds only what is beyond them."""
+        """How many of the shape's pods would find a node now. An autoscaler adds nodes only for more."""
         cluster, nodes = self._state.cluster, self._nodes()
         shape, taken = nodes.shapes[name], self._cache.nodes()
         pod = PodShape(

@@ -28,6 +28,7 @@ _MOST_SHAPES = 32
 _NODES_SAMPLED, _NODES_SAMPLED_FOR_LABELS = 8, 64
 _MOST_VALUES, _MOST_CHARACTERS = 4, 4000  # of one shape's other labels; an annotation holds 256 KiB
 _DAY, _DAYS_KEPT = 86_400, 30
+_PLUGIN_SECONDS = 3600
 
 
 class SeenShape(ApiModel):
@@ -38,6 +39,8 @@ class SeenShape(ApiModel):
     """When a node of it was last there, in days since 1970."""
     other_labels: dict[str, list[str]] = Field(default_factory=dict)
     """The values that its nodes have had, the latest first."""
+    lacking_since: float | None = None
+    """Since when all of its nodes have lacked some resource of a device plugin."""
 
     @property
     def name(self) -> str:
@@ -81,9 +84,10 @@ def updated(
 ) -> list[SeenShape]:
     """Less those that are long gone. If they are too many, those with the same resources make way first."""
     shapes, today = {shape.name: shape for shape in sorted(seen, key=lambda s: s.day)}, int(now // _DAY)
-    for shape in fresh:
-        others = _merged(shape.other_labels, shapes.get(shape.name, shape).other_labels)
-        shapes[shape.name] = shape.model_copy(update={"other_labels": others})
+    there = {shape.name: _following(shapes.get(shape.name, shape), shape, now) for shape in fresh}
+    shapes = {
+        name: shape.model_copy(update={"lacking_since": None}) for name, shape in shapes.items()
+    } | there
     alike: Counter[Hashable] = Counter()
     ranks = {}
     for name, shape in sorted(shapes.items(), key=lambda entry: (-entry[1].day, entry[0])):
@@ -92,6 +96,17 @@ def updated(
             alike[kind := (is_outdated, frozenset(shape.allocatable))] += 1
             ranks[name] = is_outdated, alike[kind]
     return [shapes[name] for name in sorted(sorted(ranks, key=ranks.__getitem__)[:_MOST_SHAPES])]
+
+
+def _following(earlier: SeenShape, fresh: SeenShape, now: float) -> SeenShape:
+    """The first node of a pool is ready before its device plugins are."""
+    since = earlier.lacking_since or now
+    if (
+        any("/" in name for name in earlier.allocatable.keys() - fresh.allocatable.keys())
+        and now < since + _PLUGIN_SECONDS
+    ):
+        return earlier.model_copy(update={"lacking_since": since, "day": fresh.day})
+    return fresh.model_copy(update={"other_labels": _merged(fresh.other_labels, earlier.other_labels)})
 
 
 def _merged(latest: Mapping[str, list[str]], earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:

@@ -56,10 +56,8 @@ class ShapeRecord:
     def on_offer(
         self, gangs: Collection[Gang], levels: Levels, ordered: Sequence[NodeShape]
     ) -> Sequence[NodeShape]:
-        """The shapes of open orders stay on offer."""
         pools = node_pools(self._state.cache)
-        offered = offers.on_offer(self._look(pools), pools, gangs, levels)
-        return list({shape.name: shape for shape in (*ordered, *offered)}.values())
+        return offers.on_offer(self._look(pools), pools, gangs, levels, ordered)
 
     def wanted(self) -> dict[Name, Json]:
         """The record. An older one stays until this one is there."""
