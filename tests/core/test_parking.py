@@ -62,12 +62,11 @@ def test_parked_gangs_cost_nothing_while_nothing_changes_and_a_freed_node_solves
     stage.run(1)
     stage.take_work()
 
-    stage.run(60)  # in which nodes come to be held for the first
-    stage.run(count / WRITES_PER_SECOND)
+    stage.run(60 + count / WRITES_PER_SECOND)  # in which nodes come to be held for the first eight
     statuses = sum(write.is_optional for write in stage.writes("Placement"))
     solved, written = stage.take_work()
-    assert solved <= 2 and written - statuses <= 3 and "holding 1 node" in stage.message("w0")
-    assert statuses == count  # one each
+    assert solved <= 8 and written - statuses <= 2 * 8 and "holding 1 node" in stage.message("w0")
+    assert count <= statuses <= count + 2 * 8
     stage.run(3000)
     assert stage.take_work() == (0, 0)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 
 from muster.api.base import ApiModel
+from muster.api.placement import PlacementStatus
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.api.provisioning import Placeholders, Provisioning
 from muster.model.storage_objects import IN_TREE
@@ -260,7 +261,7 @@ DECLARED = {
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
     "KubernetesPodGroup": _POD_GROUP,
-    "Placement": _kind("spec status"),
+    "Placement": _kind("spec", status=_of(_names_in(PlacementStatus))),
     "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(
         spec=_of(
