@@ -136,6 +136,12 @@ class TeamStage(Stage):
     def victims(self):
         return sorted(name for name, _ in self.kueue.evicted)
 
+    def take_statuses(self):
+        """How many writes were for a Placement's status alone, since the last call."""
+        count = len(self.effects)
+        self.effects = [each for each in self.effects if not (isinstance(each, Write) and each.is_optional)]
+        return count - len(self.effects)
+
     def take_work(self):
         """How many gangs have been solved, and how many writes made, since the last call."""
         effects, self.effects = self.effects, []

@@ -63,11 +63,12 @@ def test_parked_gangs_cost_nothing_while_nothing_changes_and_a_freed_node_solves
     stage.take_work()
 
     stage.run(60 + count / WRITES_PER_SECOND)  # in which nodes come to be held for the first eight
-    statuses = sum(write.is_optional for write in stage.writes("Placement"))
+    statuses = stage.take_statuses()
     solved, written = stage.take_work()
-    assert solved <= 8 and written - statuses <= 2 * 8 and "holding 1 node" in stage.message("w0")
-    assert count <= statuses <= count + 2 * 8
+    assert solved <= 8 and written <= 2 * 8 and "holding 1 node" in stage.message("w0")
+    assert count <= statuses <= count + 3 * 8  # one each, and more for those that come to hold nodes
     stage.run(3000)
+    assert stage.take_statuses() <= count  # the longer a pod has run, the later it is expected to end
     assert stage.take_work() == (0, 0)
 
     (held,) = stage.objects["Placement", "w0"]["spec"]["hold"]["podSets"][0]["nodes"]
@@ -335,7 +336,7 @@ def test_gangs_that_kueue_does_not_take_for_a_long_time_cause_no_writes_and_star
     stage.run(100)
     stage.take_work()
     stage.run(1000)
-    assert stage.take_work() == (0, 0)
+    assert stage.take_statuses() <= 4 and stage.take_work() == (0, 0)
     stage.kueue.is_stopped = False
     stage.run(1)
     assert (stage.running("first"), stage.state("second")) == (["a1"], "Parked")

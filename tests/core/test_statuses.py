@@ -154,7 +154,7 @@ def test_an_expected_start_is_rewritten_once_it_has_moved_by_a_good_share_or_has
     ]:
         forecasts.set("job", expected)
         stage.step()
-        stage.run(10)
+        stage.run(120)
         assert times(stage) == (stored, None)
     assert (len(stage.writes("Placement")), events(stage)) == (3, ["NoRoom", "StartMoved"])
     forecasts.set("job", 950)
@@ -234,7 +234,7 @@ def test_a_backlog_is_written_at_a_bounded_rate_and_the_foremost_first(monkeypat
     for name in names[1:]:  # as when urgent work comes
         forecasts.set(name, 9 * HOUR)
     assert len(written(0)) == MOST_LATEST_STARTS and not any(times(stage, name)[1] for name in names)
-    assert len(written(60)) <= BURST + 60 * WRITES_PER_SECOND - MOST_LATEST_STARTS + 5
+    assert 0 < len(written(60)) <= BURST + 60 * WRITES_PER_SECOND - MOST_LATEST_STARTS + 5
 
 
 @pytest.mark.parametrize("fate", ["in flight", "failing", "landed unseen"])

@@ -24,8 +24,6 @@ from muster.workload.status import Change
 WRITES_PER_SECOND, BURST = 10.0, 20.0
 MOST_LATEST_STARTS = 200
 """One urgent job can void all that are stored, and they are then withdrawn at once."""
-_PATIENCE_SECONDS = {Change.LATEST_START_VOID: 0.0, Change.STATE: 5.0, Change.TIMES: 5.0, Change.WORDS: 60.0}
-"""How long a status may be off. Most jobs start sooner, and then cost no write."""
 _ROUND = 5.0
 """The writes that are saved up for one step, while more are due than may be sent."""
 _FIRST: Position = (0, 0.0, 0)
@@ -114,7 +112,7 @@ class Statuses:
             self._off_since.pop(key, None)
             self._timers.set(key, outdated_at)
             return
-        due = self._off_since.setdefault(key, now) + _PATIENCE_SECONDS[change]
+        due = self._off_since.setdefault(key, now) + status.patience_for(change, stored, wanted, now)
         self._timers.set(key, min(due if due > now else math.inf, outdated_at))
         if change is Change.LATEST_START_VOID:
             # A new one waits its turn, so that a time which keeps moving is not written each time.

@@ -147,6 +147,9 @@ _POD_GROUP = _kind(
     )
 )
 
+# pydantic also looks for a field under its Python name.
+_STATUS = _of(" ".join([_names_in(PlacementStatus), *PlacementStatus.model_fields]))
+
 DECLARED = {
     "Node": _kind(
         spec=_of("taints unschedulable"),
@@ -261,7 +264,7 @@ DECLARED = {
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
     "KubernetesPodGroup": _POD_GROUP,
-    "Placement": _kind("spec", status=_of(_names_in(PlacementStatus))),
+    "Placement": _kind("spec", status=_STATUS),
     "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(
         spec=_of(

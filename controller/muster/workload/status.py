@@ -87,6 +87,11 @@ class Change(IntEnum):
     WORDS = 3
 
 
+_PATIENCE_SECONDS = {Change.LATEST_START_VOID: 0.0, Change.STATE: 5.0, Change.TIMES: 5.0, Change.WORDS: 60.0}
+_PATIENCE_SHARE = 0.01
+"""A start that is far off must stay moved for this share of the wait, since the next forecast may undo it."""
+
+
 def job_of(workload: Workload) -> str:
     """The name that a person gave, where that is known, and not the one that Kueue made of it."""
     owners = workload.owners
@@ -172,6 +177,16 @@ def change_between(stored: PlacementStatus | None, wanted: PlacementStatus, now:
         return Change.TIMES
     is_alike = (stored.job, stored.message, stored.detail) == (wanted.job, wanted.message, wanted.detail)
     return None if is_alike else Change.WORDS
+
+
+def patience_for(
+    change: Change, stored: PlacementStatus | None, wanted: PlacementStatus, now: float
+) -> float:
+    """How long a status may be off. Most jobs start sooner, and then cost no write."""
+    if change is Change.TIMES and stored and bool(stored.latest_start) == bool(wanted.latest_start):
+        left = min(seconds_of(stored.expected_start), seconds_of(wanted.expected_start)) - now
+        return max(_PATIENCE_SECONDS[change], _PATIENCE_SHARE * left)
+    return _PATIENCE_SECONDS[change]
 
 
 def outdated_at(stored: PlacementStatus | None) -> float:
