@@ -19,7 +19,7 @@ from e2e.placing import (
     wait_warning,
 )
 from muster.api import keys
-from tests.builders import deployment, job, template
+from tests.builders import GPU, deployment, job, node, template
 
 TIME_LIMIT = "kueue.x-k8s.io/max-exec-time-seconds"
 
@@ -114,17 +114,53 @@ def test_n5_an_older_gang_starts_once_the_jobs_at_its_hold_have_ended(world):
     for each in (endless, long):
         wait_check(world, each, "Pending", "is held for")
     (short,) = start(world, one_node("short", 60))
-    assert node_of(world.pods(short)[0]) in soonest
-    # A node that is not held goes to those that wait.
+    assert (backfilled := node_of(world.pods(short)[0])) in soonest
+    # A node that comes free out of turn goes to the hold, which gives up the one that it waited longest for.
+    freed = node_of(world.pods(third)[0])
     world.finish(*world.pods(third))
-    (latecomer,) = world.wait(
-        lambda: [p for j in (endless, long) for p in world.pods(j) if node_of(p)], "a job"
-    )
-    assert node_of(latecomer) not in soonest
+    world.wait(lambda: freed in hold_of(world, gang)["podSets"][0]["nodes"], "the hold to move")
 
-    world.finish(*world.pods(short), *world.pods(second))
-    assert set(per_node(world.wait_running(gang, 2))) == soonest
-    assert evictions(world, fourth) == 0
+    world.finish(*world.pods(short))
+    assert set(per_node(world.wait_running(gang, 2))) == {backfilled, freed}
+    assert not any(map(world.pods, (endless, long)))
+    assert evictions(world, second) == evictions(world, fourth) == 0
+
+
+def test_gangs_in_two_pools_each_have_a_hold(world):
+    world.add_nodes(*(node(f"{pool}{n}", gpus=8, labels={"pool": pool}) for pool in "ab" for n in (1, 2)))
+    world.set_policy(holds={"afterSeconds": 0, "depth": 1})
+    whole = {pool: template(gpus=8, nodeSelector={"pool": pool}) for pool in "ab"}
+    old = start(world, *(job(f"old-{pool}", whole[pool]) for pool in "ab"))
+    gangs = [submit(world, job(f"gang-{pool}", whole[pool], 2)) for pool in "ab"]
+    assert [sorted(hold_of(world, each)["podSets"][0]["nodes"]) for each in gangs] == [
+        ["a1", "a2"],
+        ["b1", "b2"],
+    ]
+
+    late = submit(world, job("late", template(gpus=1)))
+    wait_check(world, late, "Pending", "is held for")
+    world.finish(*(pod for each in old for pod in world.pods(each)))
+    for each in gangs:
+        world.wait_running(each, 2)
+
+
+def test_quota_is_held_for_a_gang_in_kueues_queue_and_lent_to_a_job_that_ends_in_time(world):
+    world.add_nodes(*gpu_nodes("n1", "n2", "n3", "n4"))
+    world.set_quota(QUOTA | {GPU: 16})
+    world.set_policy(holds={"afterSeconds": 0})
+    (old,) = start(world, job("old", WHOLE_NODE, labels={TIME_LIMIT: "3600"}))
+    gang = submit(world, job("gang", WHOLE_NODE, 2))
+    assert hold_of(world, gang)["startsBy"]
+
+    endless = submit(world, job("endless", template(gpus=1)))
+    wait_check(world, endless, "Pending", "No quota")
+    (short,) = start(world, job("short", template(gpus=1), labels={TIME_LIMIT: "600"}))
+
+    world.finish(*world.pods(old), *world.pods(short))
+    pods = world.wait_running(gang, 2)
+    assert not world.pods(endless)
+    world.finish(*pods)
+    world.wait_running(endless, 1)
 
 
 def test_a_movable_job_makes_way_and_runs_again(world):

@@ -1,0 +1,63 @@
+"""The CPU time of the timetable on a full cluster with a backlog: `python -m e2e.bench.timetable`.
+
+Every other node runs one pod of eight GPUs, and the rest eight pods of one. Gangs of 1 to 16 whole nodes wait.
+Then whole nodes come free, one at a time.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from statistics import median
+
+from muster.cli.table import render
+from muster.core.events import Solved
+from muster.scheduling.requests import Lane
+from tests.builders import pod, template
+from tests.core.teams import TeamStage
+
+
+class TimedStage(TeamStage):
+    def __init__(self, nodes: int) -> None:
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        super().__init__({"holds": {"enabled": True}}, a=nodes)
+        self.checks_ledger = False
+
+    def solve(self) -> None:
+        requests, self.unsolved = self.unsolved, []
+        for request in requests:
+            started = time.process_time()
+            self._events.append(Solved(request, request.run(lambda: self.now)))
+            if request.lane is Lane.TIMETABLE:
+                self.seconds[type(request.task).__name__].append(time.process_time() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--waiting", type=int, default=2000)
+    args = parser.parse_args()
+    stage, small = TimedStage(args.nodes), template(gpus=1, labels={"muster.dev/class": "batch"})
+    stage.add_queue("default", {"a": 8 * args.nodes})
+    stage.occupy(*(f"a{number}" for number in range(1, args.nodes + 1, 2)), gpus=8)
+    for number in range(2, args.nodes + 1, 2):
+        for gpu in range(8):
+            stage.put(pod(f"small-{number}-{gpu}", small, node=f"a{number}"))
+    for number in range(args.waiting):
+        stage.create(f"w{number}", size=16 >> number % 5, parked=True)
+    stage.run(40)
+    for number in range(1, 21, 2):
+        stage.vacate(f"a{number}")
+        stage.run(150)
+    rows = [
+        [
+            name.removesuffix("Task"),
+            len(times),
+            *(f"{1000 * one:.0f} ms" for one in (median(times), max(times))),
+        ]
+        for name, times in stage.seconds.items()
+    ]
+    print(render(("PASS", "RUNS", "MEDIAN", "LONGEST"), rows))
+
+
+if __name__ == "__main__":
+    main()
