@@ -5,6 +5,8 @@ Every check message and event passes through `brief`, and any other reason that 
 
 import re
 
+from muster.scheduling.wording import UNRESOLVABLE
+
 OTHERS = "work of another namespace"
 
 _NAME = r"[^\s,;/]+/[^\s,;]+"
@@ -25,7 +27,7 @@ _REMEDY = re.compile(
 _RULE = re.compile(r"\d+ of \d+ nodes? (?=have no room for it|have host port|are ruled out by|cannot align)")
 """These count only nodes that its selectors and tolerations allow."""
 _LESSER = (re.compile(r"room on \d+ nodes? .*is held for "), _RULE)
-"""If there is nothing else to add, the first of these is added."""
+"""The first of these says why nodes that seem free are not. It is left out if there is more to say."""
 _ASIDE = re.compile(r" \([^()]*\)|, which will be free by \S+")
 
 
@@ -57,9 +59,8 @@ def brief(text: str, namespace: str) -> str:
         for clause in clauses
         if not (_DETAIL.match(clause) or clause in lesser)
     ]
-    if notes and lesser and not _RULE.match(lesser[0]) and notes[0].startswith("holding ") and not notes[1:]:
-        notes.insert(0, _ASIDE.sub("", lesser[0]))  # or it would seem that no node is idle
-    notes = notes or [_RULE.sub("some nodes ", _ASIDE.sub("", clause)) for clause in lesser[:1]]
+    if lesser and all(note == UNRESOLVABLE or note.startswith("holding ") for note in notes):
+        notes.insert(0, _RULE.sub("some nodes ", _ASIDE.sub("", lesser[0])))
     return "; ".join([head, *notes])
 
 
