@@ -1,7 +1,7 @@
 """The CPU time of the timetable on a full cluster with a backlog: `python -m e2e.bench.timetable`.
 
-Every other node runs one pod of eight GPUs, and the rest eight pods of one. Gangs of 1 to 16 whole nodes wait.
-Then whole nodes come free, one at a time.
+Every other node runs one pod of eight GPUs, and the rest eight pods of one.
+Gangs of 1 to 16 whole nodes wait. Then whole nodes come free, one at a time.
 """
 
 import argparse
@@ -10,25 +10,23 @@ from collections import defaultdict
 from statistics import median
 
 from muster.cli.table import render
-from muster.core.events import Solved
 from muster.scheduling.requests import Lane
 from tests.builders import pod, template
 from tests.core.teams import TeamStage
 
 
-class TimedStage(TeamStage):
-    def __init__(self, nodes: int) -> None:
-        self.seconds: dict[str, list[float]] = defaultdict(list)
-        super().__init__({"holds": {"enabled": True}}, a=nodes)
-        self.checks_ledger = False
+def timed_stage(nodes: int, seconds: dict[str, list[float]]) -> TeamStage:
+    stage = TeamStage({"holds": {"enabled": True}}, a=nodes)
+    solve = stage.solve
 
-    def solve(self) -> None:
-        requests, self.unsolved = self.unsolved, []
-        for request in requests:
-            started = time.process_time()
-            self._events.append(Solved(request, request.run(lambda: self.now)))
-            if request.lane is Lane.TIMETABLE:
-                self.seconds[type(request.task).__name__].append(time.process_time() - started)
+    def solve_timed() -> None:
+        for request in [*stage.unsolved]:
+            stage.unsolved, started = [request], time.process_time()
+            solve()
+            seconds[request.lane].append(time.process_time() - started)
+
+    stage.solve, stage.checks_ledger = solve_timed, False
+    return stage
 
 
 def main() -> None:
@@ -36,7 +34,8 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--waiting", type=int, default=2000)
     args = parser.parse_args()
-    stage, small = TimedStage(args.nodes), template(gpus=1, labels={"muster.dev/class": "batch"})
+    seconds: dict[str, list[float]] = defaultdict(list)
+    stage, small = timed_stage(args.nodes, seconds), template(gpus=1, labels={"muster.dev/class": "batch"})
     stage.add_queue("default", {"a": 8 * args.nodes})
     stage.occupy(*(f"a{number}" for number in range(1, args.nodes + 1, 2)), gpus=8)
     for number in range(2, args.nodes + 1, 2):
@@ -45,16 +44,17 @@ def main() -> None:
     for number in range(args.waiting):
         stage.create(f"w{number}", size=16 >> number % 5, parked=True)
     stage.run(40)
-    for number in range(1, 21, 2):
+    for number in range(1, 11, 2):
         stage.vacate(f"a{number}")
         stage.run(150)
     rows = [
         [
-            name.removesuffix("Task"),
+            name,
             len(times),
             *(f"{1000 * one:.0f} ms" for one in (median(times), max(times))),
         ]
-        for name, times in stage.seconds.items()
+        for name, times in seconds.items()
+        if name in (Lane.HOLDS, Lane.FORECAST)
     ]
     print(render(("PASS", "RUNS", "MEDIAN", "LONGEST"), rows))
 

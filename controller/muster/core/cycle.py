@@ -97,7 +97,7 @@ class Core:
         return actions
 
     def forecast_now(self) -> None:
-        self._solves.timetable.preview()
+        self._solves.forecasts.preview()
 
     def rebuilt_bookings(self, but: Container[Key] = ()) -> list[Booking]:
         """The bookings worked out afresh for every object. A leader's ledger has these after every step."""

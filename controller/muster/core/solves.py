@@ -9,7 +9,9 @@ from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.writes import Key
 from muster.capacity.holds import FIRST, Hold
-from muster.core.timetable import Timetable
+from muster.core.timetable.forecasts import ForecastPasses
+from muster.core.timetable.holds import HoldPasses
+from muster.core.timetable.outlooks import Outlooks
 from muster.core.workloads import Workloads
 from muster.model.plan import Plan, Verdict
 from muster.scheduling.batch import BatchResult, BatchTask, batch_order
@@ -43,18 +45,21 @@ class _UnderWay:
 class Solves:
     def __init__(self, state: ClusterState, workloads: Workloads, reports: list[Report]) -> None:
         self._state, self._workloads, self._reports = state, workloads, reports
-        self.timetable = Timetable(state, workloads)
+        outlooks = Outlooks(state, workloads.waiting)
+        self._holds = HoldPasses(state, workloads, outlooks)
+        self.forecasts = ForecastPasses(state, workloads, outlooks)
         self._under_way: dict[Lane, _UnderWay] = {}
 
     @property
     def requeue_at(self) -> float | None:
         backlog, busy = self._workloads.backlog, self._under_way
         times = [
-            None if Lane.BATCH in busy or self.timetable.holds_up_batch else backlog.batch_due_at(),
-            self.timetable.requeue_at,
+            None if Lane.BATCH in busy or self._holds.holds_up_batch else backlog.batch_due_at(),
+            self._holds.requeue_at,
+            self.forecasts.requeue_at,
             None if Lane.BACKGROUND in busy else backlog.undecided_due_at(),
         ]
-        return min((when for when in times if when is not None), default=None)
+        return min((when for when in times if when is not None and when < math.inf), default=None)
 
     def start(self, others: Sequence[SolveTask]) -> list[SolveRequest]:
         """What the free lanes are to solve. `others` come after the gangs' first searches."""
@@ -66,9 +71,11 @@ class Solves:
             started.append(self._request(Lane.REPAIR, task, [self._state.workloads[key]], search))
         batch_due_at = math.inf if Lane.BATCH in self._under_way else backlog.batch_due_at()
         is_batch_due = batch_due_at is not None and batch_due_at <= self._state.now
-        if planning := self.timetable.start(is_batch_due=is_batch_due):
-            started.append(SolveRequest(Lane.TIMETABLE, planning, self._state.cache.snapshot()))
-        if is_batch_due and not self.timetable.holds_up_batch:
+        if planning := self._holds.start(is_batch_due=is_batch_due):
+            started.append(SolveRequest(Lane.HOLDS, planning, self._state.cache.snapshot()))
+        elif forecasting := self.forecasts.start():
+            started.append(SolveRequest(Lane.FORECAST, forecasting, self._state.cache.snapshot()))
+        if is_batch_due and not self._holds.holds_up_batch:
             started += self._batch(Lane.BATCH, backlog.take_batch(), FIRST_LOOK_SECONDS)
         if Lane.SEARCH not in self._under_way:
             infos = backlog.take_deferred()
@@ -81,8 +88,8 @@ class Solves:
         return started
 
     def finish(self, request: SolveRequest, result: object) -> None:
-        if request.lane is Lane.TIMETABLE:
-            self.timetable.finish(result)
+        if request.lane in (Lane.HOLDS, Lane.FORECAST):
+            (self._holds if request.lane is Lane.HOLDS else self.forecasts).finish(result)
             return
         under_way, task = self._under_way.pop(request.lane), request.task
         self._workloads.dirty |= dict.fromkeys(under_way.infos)

@@ -12,8 +12,9 @@ from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
 from muster.core.queueing import QueueIndex
 from muster.core.refusals import Refusals
-from muster.core.runs import WaitingIndex, follow_run
+from muster.core.runs import follow_run
 from muster.core.timers import Timers
+from muster.core.timetable.index import WaitingIndex
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
 from muster.workload import lifecycle, placements

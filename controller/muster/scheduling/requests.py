@@ -22,7 +22,8 @@ class Lane(StrEnum):
     BACKGROUND = "background"
     """Further searches for the gangs that are Undecided, some of them longer."""
     REPAIR = "repair"
-    TIMETABLE = "timetable"
+    HOLDS = "holds"
+    FORECAST = "forecast"
 
 
 class SolveTask(Protocol):

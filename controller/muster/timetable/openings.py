@@ -50,7 +50,7 @@ class OpeningSearch:
             for_quota = self._for_quota(way, order.owners)
             if for_quota is not None and math.isfinite(for_room):
                 count = max(int(for_room), order.owners.index(for_quota[-1]) + 1 if for_quota else 0)
-                cost = order.costs[count - 1] if count else (-math.inf, 0.0)
+                cost = tuple(order.costs[:, count - 1]) if count else (-math.inf, 0.0)
                 found.append((cost, way, order, count, count > for_room))
         for _, way, order, count, lacks_quota in sorted(found, key=lambda one: one[0]):
             if opening := self._opening(way, order, count, held, lacks_quota=lacks_quota):

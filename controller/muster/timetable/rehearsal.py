@@ -16,6 +16,9 @@ from muster.scheduling.needs import Need
 from muster.timetable.entries import Entry, Way
 from muster.timetable.vacancies import Vacancies
 
+_STEPS = 100
+"""Where more jobs run, they end several at a time, so that about this many steps see them all end."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Occupant:
@@ -63,9 +66,10 @@ class Rehearsal:
             starts |= dict.fromkeys(self._serve(lines, waiters, lasts), self._now)
             if not ((lines := [line for line in lines if line]) and self._ends):
                 return starts
-            self._now = self._ends[0][0]
-            while self._ends and self._ends[0][0] <= self._now:
-                if occupant := heapq.heappop(self._ends)[2]:
+            staying = len(self._ends) - 1 - len(self._ends) // _STEPS
+            while self._ends and (len(self._ends) > staying or self._ends[0][0] <= self._now):
+                self._now, _, occupant = heapq.heappop(self._ends)
+                if occupant:
                     self._count(occupant, -1)
 
     def _serve(

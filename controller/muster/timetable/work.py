@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 from muster.api.keys import WorkloadClass
 from muster.cache.writes import Key
@@ -30,8 +30,7 @@ def by_owner(pods: Iterable[NodePod], now: float) -> dict[Key, list[NodePod]]:
     return found
 
 
-@dataclass(frozen=True, slots=True)
-class End:
+class End(NamedTuple):
     sure: float
     expected: float
 
