@@ -1,14 +1,13 @@
 """A Placement's status: what it says, when it is written, and that nothing waits for it."""
 
 import json
-import math
 from dataclasses import replace
 
 import pytest
 
 from muster.cache.checks import seconds_of
 from muster.core.statuses import BURST, MOST_LATEST_STARTS, WRITES_PER_SECOND
-from muster.core.timetable import Timetable
+from muster.core.timetable.forecasts import ForecastPasses
 from muster.model.forecast import Forecast
 from muster.workload.recovery import recovered
 from muster.workload.reports import Event
@@ -26,7 +25,8 @@ class ByHand:
     def __init__(self, stage, monkeypatch):
         self._stage, self._found = stage, {}
         stage.core.state.forecasts = self._found
-        monkeypatch.setattr(Timetable, "_forecast_due_at", lambda timetable: math.inf)
+        monkeypatch.setattr(ForecastPasses, "start", lambda passes: None)
+        monkeypatch.setattr(ForecastPasses, "requeue_at", None)
 
     def set(self, name, expected=None, latest=None):
         """In seconds from the stage's start."""
