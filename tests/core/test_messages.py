@@ -16,7 +16,7 @@ HEAD = "No room: needs 3 pods (1 cpu a pod), but there is room for 2"
             f"; some nodes have host port 80 in use; {UNRESOLVABLE}",
         ),
         (
-            "room on 1 node is held for web/a (jobs sure to end by 12 may use it); room on 2 nodes is held for ml/b",
+            "room on 1 node is held for web/a (jobs may use it); room on 2 nodes is held for ml/b",
             "; room on 1 node is held for work of another namespace",
         ),
         ("preempting ml/a, ml/b to start on 1 node (n)", "; preempting ml/a, ml/b to start on 1 node"),

@@ -1,6 +1,7 @@
 """A Placement's status: what it says, when it is written, and that nothing waits for it."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -25,8 +26,7 @@ class ByHand:
     def __init__(self, stage, monkeypatch):
         self._stage, self._found = stage, {}
         stage.core.state.forecasts = self._found
-        monkeypatch.setattr(ForecastPasses, "start", lambda passes: None)
-        monkeypatch.setattr(ForecastPasses, "requeue_at", None)
+        monkeypatch.setattr(ForecastPasses, "requeue_at", math.inf)
 
     def set(self, name, expected=None, latest=None):
         """In seconds from the stage's start."""
