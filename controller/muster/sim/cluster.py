@@ -47,6 +47,7 @@ class SimulatedCluster:
         self._clock = Clock(_START - _WARM_UP_SECONDS)
         self._api = ApiServer(self._clock, objects.admit_pod)
         self._core = Core()
+        self._core.statuses.is_enabled = False
         self._names: dict[Job, str] = {}
         self._jobs: dict[str, Job] = {}
         self._nodes: dict[Job, dict[int, str]] = defaultdict(dict)
