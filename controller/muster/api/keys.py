@@ -40,12 +40,12 @@ POD_GROUP = "muster.dev/pod-group"  # the webhook moves a group's spec.schedulin
 MIN_EXECUTORS = "muster.dev/min-executors"
 EXECUTOR_REQUESTS = "muster.dev/executor-requests"
 
-# Written by Muster.
+# Written by Muster. The manual lists these with their comments, up to the next blank line.
 PLAN_LABEL = "muster.dev/plan"  # the id of the plan that a pod belongs to
 PIN_LABEL = "muster.dev/pin"  # "true" asks the pod webhook for the gate
 UNSELECT = "muster.dev/unselect"  # nodeSelector keys that Muster chose, which the webhook takes off a pod
 REQUIRED_DOMAIN = "muster.dev/required-domain"  # the node labels that a podSet must share, as first planned
-GATE = "muster.dev/placement"
+GATE = "muster.dev/placement"  # holds a pod until it is pinned
 GROUP_GATE = "muster.dev/admission"  # holds a pod of a group until its Workload is admitted
 MEMBER_OF = "muster.dev/member-of"  # the group of a pod, or of a Workload that Muster has made
 APPLIED = "muster.dev/applied"  # what the webhook gave an object when it was created

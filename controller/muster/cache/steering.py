@@ -3,6 +3,9 @@
 Kueue promises only what `spec.active` does. That it heeds an affinity which the job lacks, keeps a Workload
 whose Job is lowered, and leaves a slice an admission gate which its job lacks, is allowed by its code;
 `e2e/test_steering.py` holds each version to that.
+
+Parking also needs Kueue to give no quota to a Workload that is created inactive, and to order one that is
+active again by its creation and take back its count of waitForPodsReady.
 """
 
 from collections.abc import Mapping

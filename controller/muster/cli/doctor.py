@@ -19,6 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_user_arguments(parser)
     parser.add_argument("-o", "--output", choices=("table", "json"), default="table", help="default: table")
     parser.epilog = (
+        "Its checks are kubernetes, kueue, kueue-config, crds, rights, leader, webhook, webhook-order, "
+        "parking, operators, admission-checks, queues, flavors, topology, policies and namespaces. "
+        "You need to list Nodes, Namespaces, Deployments, PriorityClasses, MutatingWebhookConfigurations, "
+        "Muster's policies, and Kueue's checks, queues, flavors, priority classes and Workloads. "
+        "You also need to get the Lease muster-controller and Kueue's ConfigMap, to create "
+        "SubjectAccessReviews, and for a dry run to create pods in default or one of the first two "
+        "opted-in namespaces. "
         "Exits 0 if there are at most warnings, 1 on any error, 2 if the cluster cannot be used, "
         "and 3 if no error was found but some check could not be made."
     )

@@ -34,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="go on although partly admitted jobs run; Kueue restarts one that changes in that very moment",
     )
     parser.epilog = (
+        "Each queue of the flavors needs an active check of Muster's on all its flavors, and must keep no "
+        "other TAS flavor. The policy needs all levels of the Topology, and shadow mode must be off. "
+        "You need the rights of doctor, and to list Topologies and patch, delete and create ResourceFlavors. "
         "Prints each new flavor before it replaces the old one. "
         "Exits 0 when done, 1 if something is in the way, and 2 if the cluster cannot be used."
     )

@@ -31,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="give up after this long without progress; default: %(default)s",
     )
     parser.epilog = (
+        "Removes the webhook, the controller's rights, and Muster's checks, gates, Placements, placeholders "
+        "and orders. Kueue's webhook must answer. It changes nothing unless you may change all. "
+        "A job that runs with fewer pods or on a later flavor stays so: run it again if that job is evicted. "
+        "Pods that still wait for their pins keep their required domain, but not their slices. "
+        "To change your mind, run helm upgrade and put the checks back. "
         "Exits 0 when done, 1 if something is left, and 2 if the cluster cannot be used. "
         "It is always safe to run again."
     )

@@ -20,7 +20,7 @@ def _family(prefix: str, *names: str) -> Levels:
     return tuple(prefix + name for name in names)
 
 
-_FABRICS = (
+FABRICS = (
     _family("network.topology.nvidia.com/", "datacenter", "core", "spine", "block", "leaf"),
     _family("cloud.google.com/gce-topology-", "block", "subblock", "host"),
     _family("topology.k8s.aws/network-node-layer-", "1", "2", "3", "4"),
@@ -31,7 +31,7 @@ _FABRICS = (
     _family("node.coreweave.cloud/", "rack"),
     _family("crusoe.ai/", "ib.partition.id", "pod.id"),
 )
-_NVLINK_DOMAINS = (
+NVLINK_DOMAINS = (
     _family("accelerator.topograph.run/", "domain", "sub-domain"),
     _family("network.topology.nvidia.com/", "accelerator"),
     (CLIQUE,),
@@ -65,8 +65,8 @@ def detect_levels(nodes: Sequence[Mapping[str, str]]) -> Levels:
         return len({labels[key] for labels in known if key in labels})
 
     tiers = {int(match[1]): key for key in carried if (match := _TOPOGRAPH_TIER.fullmatch(key))}
-    levels = commonest(tuple(tiers[tier] for tier in sorted(tiers, reverse=True)), *_FABRICS)
-    for key in commonest(*_NVLINK_DOMAINS):
+    levels = commonest(tuple(tiers[tier] for tier in sorted(tiers, reverse=True)), *FABRICS)
+    for key in commonest(*NVLINK_DOMAINS):
         inside = (i for i, other in enumerate(levels) if encloses(key, other) and values(key) < values(other))
         levels.insert(next(inside, len(levels)), key)
     # A wide level that some nodes lack would cut their narrower domains into single nodes.

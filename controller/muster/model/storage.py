@@ -1,4 +1,10 @@
-"""The cluster's storage objects: what a pod's claims stand for now, and what could serve them on a node."""
+"""The cluster's storage objects: what a pod's claims stand for now, and what could serve them on a node.
+
+The rules follow the source of kube-scheduler 1.36. These are not foreseen, and are left to repair:
+VolumeAttachments that outlast their pods, in-tree disks without a claim, a driver that is slow to lower its
+capacity, classes that share a pool, ephemeral volumes of an Immediate class, and claims that an operator has
+yet to make.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator

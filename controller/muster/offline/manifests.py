@@ -1,4 +1,8 @@
-"""The objects that `muster plan` was given, sorted into the cluster and the workloads."""
+"""The objects that `muster plan` was given, sorted into the cluster and the workloads.
+
+A missing namespace has opted in. A hand-written Workload has Muster's check, owns the Placement of its name,
+and is admitted if pods name it. Quota in use is what the Workloads add up to, and not a queue's status.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

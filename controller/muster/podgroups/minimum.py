@@ -1,4 +1,8 @@
-"""Which pods, present or to come, make up a group's minimum."""
+"""Which pods, present or to come, make up a group's minimum.
+
+A Spark driver's executors come from the first of these that it has: YuniKorn's task groups, min-executors, a
+minimum in any dialect, a PodGroup's minMember and minResources, and Spark's own settings.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""One policy's orders: gather its blocked gangs, ask for their nodes once, and end each order."""
+"""One policy's orders: gather its blocked gangs, ask for their nodes once, and end each order.
+
+An order can have one pending pod too many, as when a job's pod reaches a new node first, and nodes on offer
+count as domains of a hard spread constraint. Either can bring a node that is not needed.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping

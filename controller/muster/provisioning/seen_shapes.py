@@ -1,4 +1,7 @@
-"""The shapes of the nodes that have been seen."""
+"""The shapes of the nodes that have been seen.
+
+A cloud provider's estimate of a node can be below what was seen. Orders of that shape then fail.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence

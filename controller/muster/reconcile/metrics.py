@@ -57,7 +57,13 @@ class Metrics:
             "Admitted Workloads that were stopped. The cause kueue is not Muster's.",
             ("class", "cause"),
         )
-        self.comparisons = counter("shadow_comparisons", "What shadow mode found.", ("result",))
+        self.comparisons = counter(
+            "shadow_comparisons",
+            "Muster's plan beside what happened: on fewer domains or nodes (tighter), on as many (equal), or "
+            "elsewhere (different). Or it would have started a job that is not all bound (would_start), "
+            "kept one waiting (would_wait), or made no plan (unplanned).",
+            ("result",),
+        )
 
         self.backlog = gauge("batch_backlog", "Workloads that wait for a batch.")
         self.waiting = gauge("waiting_workloads", "Workloads that found no room, parked or with quota.")

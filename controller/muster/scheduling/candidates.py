@@ -1,4 +1,9 @@
-"""Which Workloads may be preempted or moved for a gang, and within which limits."""
+"""Which Workloads may be preempted or moved for a gang, and within which limits.
+
+Besides what the manual lists, these are spared: a bare pod that has yet to run, an elastic job whose next
+slice waits past its gate, a gang for which others were evicted and that has yet to run, and pods that the
+gang's own affinity or spread counts.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection

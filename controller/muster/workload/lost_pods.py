@@ -1,4 +1,7 @@
-"""A gang that has lost pods while it runs: when room is sought for them, and when others must make it."""
+"""A gang that has lost pods while it runs: when room is sought for them, and when others must make it.
+
+Whether it would fit after a requeue is judged in its present flavors, and that room is not held meanwhile.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,16 @@
 """The soft score, which chooses among placements that are equally tight or equally well spread. Lower wins.
 
-docs/reference/placement.md lists the penalties by their strength at the default weights, on one node.
+These are the terms, strongest first at the default weights on one node, each with its weight:
+
+- What the pod prefers: affinity, ScheduleAnyway, PreferNoSchedule (always counts).
+- Batch stays off nodes with services, and pods without GPUs off GPU nodes (workloadFit).
+- A small GPU replica breaks no whole node (topology).
+- No GPU, and no rest of one, is stranded behind exhausted CPU or memory (resourceBalance).
+- Multi-GPU pods prefer NVLink, then one PCIe root. Services stay away from batch (workloadFit).
+- A part of a GPU breaks no whole one (topology).
+- Services take emptier nodes (resourceBalance).
+- Batch joins jobs that will end when it does, and leaves whole nodes and domains free (topology).
+- Batch leaves the CPU, numbers and models of GPUs that the usual pods need (all three).
 """
 
 from collections.abc import Callable
