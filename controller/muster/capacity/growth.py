@@ -6,8 +6,10 @@ from dataclasses import replace
 from muster.cache import checks
 from muster.cache.cache import Cache
 from muster.cache.slices import predecessor
+from muster.cache.writes import Key
 from muster.capacity.slots import assign_slots
 from muster.gangs import elastic
+from muster.gangs.groups import is_extra
 from muster.model.gang import Gang, Slot
 from muster.model.workload import Workload, WorkloadPodSet
 
@@ -59,6 +61,14 @@ def filled_slots(cache: Cache, workload: Workload) -> Filled | None:
     every = ((name, rank) for name, nodes in unplanned.items() for rank in range(len(nodes)))
     due = set(slots.expected)
     return {slot: slots.located.get(slot) for slot in every if slot not in due}
+
+
+def grown_by(workload: Workload) -> list[Key]:
+    """The Workloads of the running job that it adds pods to: as a later slice, or as a group's extra pod."""
+    if is_extra(workload):
+        return [(workload.namespace, owner.name) for owner in workload.owners if owner.kind == "Workload"]
+    before = predecessor(workload)
+    return [before, workload.key] if before and elastic.grows_running_job(workload) else []
 
 
 def replaced_by(cache: Cache, workload: Workload) -> Workload | None:

@@ -23,7 +23,7 @@ class HeldQuota:
         return (reservation.queue, reservation.usage) if reservation else ("", {})
 
     def release(self, key: Key) -> None:
-        """For a gang that keeps its quota while it waits."""
+        """For a victim, or a gang that keeps its quota while it waits."""
         self.quota.add(*self.freed_by(key), -1)
         self._changed[key] = "", {}
 

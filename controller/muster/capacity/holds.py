@@ -1,7 +1,7 @@
 """Room that is kept for a gang which cannot start yet."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -48,6 +48,8 @@ class Preemptor:
     """False during the back-off after such a hold has expired."""
     settled: Reservation | None = None
     """Its own quota, if that is counted among what is in use."""
+    awaited_by: frozenset[Key] = frozenset()
+    """The gangs whose holds wait for the running job that it adds pods to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,16 @@ class Hold:
         rooms = [(one.position, one.plan.nodes, one.assignment) for one in (self, other)]
         return times[0] == times[1] and rooms[0] == rooms[1] and self.gang == other.gang
 
+    def may_keep_out_more(self, other: "Hold | None") -> bool:
+        """Whether some job may be free of the `other`, and not of this one, although their nodes are the same."""
+        if other is None or self.awaited is None or other.awaited is None:
+            return True
+        is_same = (self.position, self.assignment) == (other.position, other.assignment)
+        is_longer = other.is_backfilled and not (
+            self.is_backfilled and (self.starts_by or 0) >= (other.starts_by or 0)
+        )
+        return is_longer or not (is_same and set(self.awaited).issuperset(other.awaited))
+
     def precedes(self, other: "Hold") -> bool:
         """Whether it has the room first, should there no longer be enough for both."""
         is_earlier = (self.since, self.gang.key) < (other.since, other.gang.key)
@@ -138,6 +150,18 @@ class Hold:
 
 def bookings_of(holds: Iterable[Hold]) -> list[NodePod]:
     return [booking for hold in holds for booking in hold.bookings]
+
+
+def holds_awaiting(holds: Mapping[Key, Hold], jobs: Collection[Key]) -> frozenset[Key]:
+    """Those that wait for these jobs with no sure end, or for gangs that do.
+
+    Such a job may need further pods before it can end, so these holds do not keep them out.
+    """
+    found, last = set[Key](), set(jobs)
+    while last:
+        unsure = ((key, hold) for key, hold in holds.items() if not (hold.starts_by or key in found))
+        found |= (last := {key for key, hold in unsure if not last.isdisjoint(hold.awaited or ())})
+    return frozenset(found)
 
 
 def hold_spec(hold: Hold) -> HoldSpec:

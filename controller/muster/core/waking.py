@@ -14,7 +14,8 @@ from itertools import accumulate
 
 from muster.api.placement import HoldReason
 from muster.cache.writes import Key
-from muster.capacity.holds import Hold, bookings_of
+from muster.capacity.growth import grown_by
+from muster.capacity.holds import Hold, bookings_of, holds_awaiting
 from muster.model.node_pods import NodePod
 from muster.quota.usage import Quota
 from muster.scheduling.needs import Bound, Needs
@@ -121,10 +122,13 @@ class Waking:
         for line in (line for line, count in copies.items() if count and holds):
             head = self._first(line)[0]
             position, runs_for = head.position_at(), line.needs.runs_for
+            passed = {head.key, *holds_awaiting(state.holds, grown_by(head.workload))}
             binding = (
                 hold
                 for hold in holds
-                if not (hold is head.hold or hold.yields_to(position) or hold.admits(runs_for, state.now))
+                if not (
+                    hold.gang.key in passed or hold.yields_to(position) or hold.admits(runs_for, state.now)
+                )
             )
             behind[tuple(binding)].append(line)
         for binding_holds, lines in behind.items():

@@ -103,6 +103,8 @@ class Workloads:
             state.holds.pop(key, None)
             if hold:
                 state.holds[key] = hold
+            if old_hold and not old_hold.clears:
+                state.changes += old_hold.may_keep_out_more(hold)
             if old_hold and (victims := old_hold.victims.keys()):
                 sharing = (other for other, kept in state.holds.items() if victims & kept.victims.keys())
                 self.dirty |= dict.fromkeys([*victims, *(other for other in sharing if other != key)])

@@ -192,7 +192,7 @@ class _Batch:
         settings = replace(whole, seconds_left=lambda: min(whole.seconds_left(), look_left()))
         plan = None
         reserved = request.queueing.reserved if request.queueing else None
-        if post_filter and reserved and post_filter.holding_quota(request, reserved):
+        if post_filter and reserved and post_filter.is_quota_held(request, reserved):
             plan = Plan(Verdict.NO_FIT, wording.quota_held(request.preemptor.queue), lacks_quota=True)
         elif not request.lacks_quota:
             own = (

@@ -109,7 +109,9 @@ def _may_clear(prospects: Prospects, option: Option) -> bool:
     return prospects.request.preemptor.may_clear and prospects.may_gain_by_clearing(option)
 
 
-def _start_after(prospects: Prospects, option: Option, found: Displacement) -> Start:
+def _start_after(prospects: Prospects, option: Option, found: Displacement) -> Start | None:
+    if not option.is_reserved and prospects.is_quota_held(option, found.victims):
+        return None
     post_filter, request = prospects.post_filter, prospects.request_for(option)
     hold = post_filter.clearing(HoldReason.PREEMPTING, request, option.assignment, found.plan, found.victims)
     return Start(option.assignment, replace(hold, is_cheapest=found.is_cheapest))
@@ -140,7 +142,8 @@ def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:
     victims = (prospects.admitted.by_key[target.key] for target in targets)
     if any(victim.is_protected or victim.successor == incoming.key for victim in victims):
         return []
-    return [_victim(prospects, target.key) for target in targets]
+    found = [_victim(prospects, target.key) for target in targets]
+    return [] if prospects.is_quota_held(option, found) else found
 
 
 def _victim(prospects: Prospects, key: Key) -> Victim:

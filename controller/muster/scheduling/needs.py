@@ -22,10 +22,10 @@ from muster.solver.problem.filters import room
 
 @dataclass(frozen=True, slots=True)
 class Need:
-    """Of one option: its quota, and so many pods of each shape, in one domain of any level named."""
+    """Of one option: its quota, and so many pods of each shape, in one domain of each level named."""
 
     amounts: tuple[tuple[FlavorResource, int], ...]
-    pods: tuple[tuple[PodShape, str, int], ...]
+    pods: tuple[tuple[PodShape, tuple[str, ...], int], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +55,16 @@ def need_of(option: Option) -> Need:
     return Need(option.assignment.amounts, _pods(option.gang) if option.gang else ())
 
 
-def domains_at(cluster: Cluster, level: str) -> Ints:
-    """By row, a number for its domain. Without a level, all are in one."""
-    return columns.label(cluster, level).codes + 1 if level else np.zeros(len(cluster.nodes), np.int64)
+def domains_at(cluster: Cluster, levels: tuple[str, ...]) -> Ints:
+    """By row, a number that those share which are in the same domain of each level."""
+
+    def compute() -> Ints:
+        codes = np.zeros(len(cluster.nodes), np.int64)
+        for column in (columns.label(cluster, level) for level in levels):
+            codes = np.unique(codes * (len(column.values) + 1) + column.codes, return_inverse=True)[1]
+        return codes
+
+    return cluster.memo((domains_at, levels), compute)
 
 
 class Bound:
@@ -67,7 +74,7 @@ class Bound:
         self._cluster, self._quota = cluster, quota
         self.rows_with_room = np.zeros(len(cluster.nodes), bool)
         """For any pod that has been asked about."""
-        self._room: dict[tuple[int, str], int] = {}
+        self._room: dict[tuple[int, tuple[str, ...]], int] = {}
         self._available: dict[tuple[str, FlavorResource], float] = {}
 
     def copies(self, needs: Needs) -> float:
@@ -76,7 +83,7 @@ class Bound:
         )
 
     def _with_room(self, need: Need) -> float:
-        return min((self._pods(shape, level) // count for shape, level, count in need.pods), default=math.inf)
+        return min((self._pods(shape, at) // count for shape, at, count in need.pods), default=math.inf)
 
     def _with_quota(self, needs: Needs, need: Need) -> float:
         return int(min([MOST_PODS, *(self._left(needs.queue, key) / amount for key, amount in need.amounts)]))
@@ -90,18 +97,18 @@ class Bound:
             )
         return self._available[name, key]
 
-    def _pods(self, shape: PodShape, level: str) -> int:
-        """Those that fit in the roomiest domain of the level, or without one in the whole cluster."""
-        if (id(shape), level) not in self._room:
+    def _pods(self, shape: PodShape, levels: tuple[str, ...]) -> int:
+        """Those that fit in the roomiest domain of the levels, or without any in the whole cluster."""
+        if (id(shape), levels) not in self._room:
             pods = room(self._cluster, shape, MOST_PODS)
             self.rows_with_room |= pods > 0
-            self._room[id(shape), level] = int(
-                np.bincount(domains_at(self._cluster, level), pods).max(initial=0)
+            self._room[id(shape), levels] = int(
+                np.bincount(domains_at(self._cluster, levels), pods).max(initial=0)
             )
-        return self._room[id(shape), level]
+        return self._room[id(shape), levels]
 
 
-def _pods(gang: Gang) -> tuple[tuple[PodShape, str, int], ...]:
+def _pods(gang: Gang) -> tuple[tuple[PodShape, tuple[str, ...], int], ...]:
     counts = Counter((name, id(shape)) for (name, _), shape in gang.open_slots())
     shapes = {id(shape): shape for _, shape in gang.open_slots()}
     levels = {
@@ -111,9 +118,8 @@ def _pods(gang: Gang) -> tuple[tuple[PodShape, str, int], ...]:
         for pod_set in gang.pod_sets
     }
     return tuple(
-        (_shared(_without_pod_rules(shapes[number])), level, count)
+        (_shared(_without_pod_rules(shapes[number])), tuple(levels[name]), count)
         for (name, number), count in counts.items()
-        for level in levels[name] or [""]
     )
 
 

@@ -108,9 +108,8 @@ class PostFilter:
         own = {request.gang.key for request in requests}
 
         def binds(hold: Hold, request: Request) -> bool:
-            return not hold.admits(request.preemptor.runs_for, self.now) and not (
-                insisting and hold.yields_to(request.position)
-            )
+            may_pass = hold.yields_to(request.position) or hold.gang.key in request.preemptor.awaited_by
+            return not (hold.admits(request.preemptor.runs_for, self.now) or (insisting and may_pass))
 
         return [
             hold
@@ -135,24 +134,27 @@ class PostFilter:
             quota.add(own.queue, own.usage, -1)
         return quota
 
-    def holding_quota(self, request: Request, assignment: FlavorAssignment) -> list[Hold]:
-        """The holds of earlier gangs, if these would lack their quota were it to take this, which is free."""
+    def is_quota_held(
+        self, request: Request, assignment: FlavorAssignment, victims: Iterable[Victim] = ()
+    ) -> bool:
+        """Whether this quota is free, once the `victims` have gone, but earlier gangs with holds need it."""
         own, queue, usage = self.holds.get(request.gang.key), request.preemptor.queue, assignment.usage
         holds = [
-            (hold, hold.assignment.usage, hold.awaited)
+            (hold, hold.assignment.usage)
             for hold in self.against([request])
-            if hold.assignment and hold.awaited is not None
-            if self.snapshot.queues.share_quota(hold.queue, queue)
+            if hold.assignment and not hold.clears and self.snapshot.queues.share_quota(hold.queue, queue)
         ]
-        if not holds or (own and own.clears) or not (quota := self.quota_for(request)).fits(queue, usage):
-            return []
-        held = HeldQuota(quota, self._settled)
-        for hold, needed, awaited in sorted(
-            holds, key=lambda one: (-one[0].priority, one[0].position.queued)
-        ):
-            held.hold(hold.gang.key, hold.queue, needed, awaited)
-        short = held.quota.shortfall(queue, usage)
-        return [hold for hold, needed, _ in holds if not short.keys().isdisjoint(needed)]
+        if not holds or (own and own.clears):
+            return False
+        held = HeldQuota(self.quota_for(request), self._settled)
+        for key in filter(None, map(key_of, victims)):
+            if not self.admitted.is_leaving(key):
+                held.release(key)
+        if not held.quota.fits(queue, usage):
+            return False
+        for hold, needed in sorted(holds, key=lambda one: (-one[0].priority, one[0].position.queued)):
+            held.hold(hold.gang.key, hold.queue, needed, hold.awaited or ())
+        return not held.quota.fits(queue, usage)
 
     def clearing(
         self,

@@ -8,6 +8,7 @@ from muster.capacity.holds import Hold, bookings_of
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
+from muster.model.victims import Victim
 from muster.quota.assignments import FlavorAssignment
 from muster.quota.flavors import QuotaFit, quota_fit
 from muster.quota.usage import Quota
@@ -51,9 +52,9 @@ class Prospects:
     def has_quota(self, option: Option) -> bool:
         return self.options.has_quota(option, self.quota)
 
-    def is_quota_held(self, option: Option) -> bool:
-        """Whether its quota is free, but an earlier gang will need that."""
-        return bool(self.post_filter.holding_quota(self.request, option.assignment))
+    def is_quota_held(self, option: Option, victims: Iterable[Victim] = ()) -> bool:
+        """Whether its quota is free, once the `victims` have gone, but an earlier gang will need that."""
+        return self.post_filter.is_quota_held(self.request, option.assignment, victims)
 
     def fit_of(self, assignment: FlavorAssignment) -> QuotaFit:
         return quota_fit(self.quota, self.request.reservation(assignment), self.admitted.reservations)

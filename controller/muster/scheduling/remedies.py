@@ -166,7 +166,7 @@ class Remedies:
             return plan
         queue = self._request.preemptor.queue
         shortfall = self._prospects.quota.shortfall(queue, assignment.usage) if assignment else {}
-        if not shortfall and assignment and self._post_filter.holding_quota(self._request, assignment):
+        if not shortfall and assignment and self._post_filter.is_quota_held(self._request, assignment):
             return Plan(Verdict.NO_FIT, wording.quota_held(queue), lacks_quota=True)
         return Plan(Verdict.NO_FIT, wording.shortfall(queue, shortfall), lacks_quota=bool(shortfall))
 

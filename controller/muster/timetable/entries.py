@@ -1,6 +1,5 @@
 """A Workload that waits, as the timetable sees it."""
 
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,7 +28,7 @@ class Entry:
     may_hold_at: float
     is_blocked: bool
     """Its last solve found no way to start."""
-    asks: Hashable
+    asks: object
     """Its ways stay the same while this does."""
 
 

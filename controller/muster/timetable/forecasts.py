@@ -23,7 +23,7 @@ from muster.solver.problem.columns import rows_of
 from muster.timetable.entries import Entry, Way
 from muster.timetable.latest import latest_starts
 from muster.timetable.outlook import KnownWays, Outlook
-from muster.timetable.rehearsal import Occupant, Rehearsal, Waiter
+from muster.timetable.rehearsal import Occupant, Waiter, rehearse
 from muster.timetable.vacancies import Vacancies
 from muster.timetable.work import by_owner
 
@@ -75,7 +75,7 @@ class _Forecaster:
             key: Forecast(start, start + self._ends.of(key, None).expected - self._now)
             for key, start in starts.items()
         }
-        latest = latest_starts(self._cluster, self._outlook, self._ways, self._vacancies, self._quota.copy())
+        latest = latest_starts(self._cluster, self._outlook, self._ways, self._vacancies, self._quota.tree)
         plays = self._plays()
         for entry, _ in self._outlook.entries:
             if (key := entry.key) in latest or all(key in play for play in plays):
@@ -102,7 +102,7 @@ class _Forecaster:
                 entry.key: self._ends.run_times.remaining(entry.run, self._now, quantile)
                 for entry, quantile in zip(entries, _spread(len(entries), turn, turns), strict=True)
             }
-            plays.append(Rehearsal(self._vacancies, self._quota, self._now).run(running, waiters, lasts))
+            plays.append(rehearse(self._vacancies, self._quota, self._now, running, waiters, lasts))
         return plays
 
     def _end(self, owner: Key, pods: Sequence[NodePod], quantile: float) -> float:

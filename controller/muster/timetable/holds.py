@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from muster.api.keys import WorkloadClass
 from muster.api.placement import HoldReason
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
@@ -20,6 +21,7 @@ from muster.model.cluster import Ints
 from muster.model.node_pods import NodePod
 from muster.model.plan import Plan, Verdict
 from muster.quota.usage import Quota
+from muster.scheduling.needs import Need
 from muster.scheduling.requests import Clock, settings_for
 from muster.timetable.departures import Departures
 from muster.timetable.entries import Entry, Way, ways_of
@@ -43,11 +45,12 @@ class Search:
     """The last search for a gang's opening, with what would make another worthwhile."""
 
     at: float
-    asks: Hashable
+    ways: Sequence[Way]
     opening: Opening | None
     """None if it would not fit even with all batch work gone."""
     in_the_way: frozenset[Key | None]
     room: Sequence[Ints]
+    """Arrays by row, of which any growth may bring it an earlier opening."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +131,8 @@ class _Planner:
 
     def _search(self, entry: Entry, ways: Sequence[Way], own: Hold | None) -> Search:
         last, free = self._earlier_searches.get(entry.key), self._vacancies.free()
-        room = [
+        last = last if last and last.ways == ways else None
+        room = [-self._cluster.population(WorkloadClass.SERVICE)] + [
             self._vacancies.room(shape, free).clip(max=count)
             for way in ways
             for shape, _, count in way.need.pods
@@ -139,23 +143,25 @@ class _Planner:
         held = own.plan if own and own.nodes else None
         awaited = {owner for owner in self._on(held) if owner} | set(own.awaited or () if own else ())
         settings = settings_for(self._snapshot, entry.policy, self._clock)
+        fresh: dict[Need, Way] = {}
         if last and self._now >= last.at + REPLAN_SECONDS:  # what its pods refer to may have changed
             fresh = {way.need: way for way in _with_holds(ways_of(self._snapshot, entry))}
-            ways = [replace(fresh.get(way.need, way), need=way.need) for way in ways]
         search = OpeningSearch(self._cluster, self._departures, self._quota, entry.queue, settings)
-        opening = search.first(ways, awaited, held)
+        opening = search.first(
+            [replace(fresh.get(way.need, way), need=way.need) for way in ways], awaited, held
+        )
         if opening is None and last and settings.seconds_left() <= 0:
             opening = last.opening
-        return Search(self._now, entry.asks, opening, self._in_the_way(opening), room)
+        return Search(self._now, ways, opening, self._in_the_way(opening), room)
 
     def _still_holds(self, entry: Entry, last: Search, room: Sequence[Ints]) -> bool:
-        is_recent = last.asks == entry.asks and self._now < last.at + REPLAN_SECONDS
+        is_recent = self._now < last.at + REPLAN_SECONDS
         if not is_recent or [len(pods) for pods in room] != [len(pods) for pods in last.room]:
             return False
         if any((pods > before).any() for pods, before in zip(room, last.room, strict=True)):
             return False
         if (opening := last.opening) is None:
-            return True
+            return last.in_the_way <= self._in_the_way(None)
         pool, rows = self._vacancies.pool(opening.way.need), self._cluster.rows
         if opening.plan and not all(node in rows and pool[rows[node]] for node in opening.plan.node_names):
             return False
@@ -166,9 +172,9 @@ class _Planner:
         return has_quota and last.in_the_way == self._in_the_way(opening)
 
     def _in_the_way(self, opening: Opening | None) -> frozenset[Key | None]:
-        """All that is on its nodes, and what it still waits for."""
+        """All that is on its nodes, and what it still waits for. Without any, all that keeps its quota."""
         if opening is None:
-            return frozenset()
+            return frozenset(self._outlook.reservations.keys() - self._running.keys())
         return frozenset([*self._on(opening.plan), *filter(self._end_of, opening.awaited)])
 
     def _on(self, plan: Plan | None) -> set[Key | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from muster.cache.writes import Key
 from muster.capacity.holds import FIRST
 from muster.model.cluster import Cluster
-from muster.quota.queues import FlavorResource
+from muster.quota.queues import FlavorResource, QueueTree
 from muster.quota.usage import Quota
 from muster.timetable.entries import Way
 from muster.timetable.outlook import Outlook
@@ -27,9 +27,9 @@ def latest_starts(
     outlook: Outlook,
     ways: Mapping[Key, tuple[Way, ...]],
     vacancies: Vacancies,
-    quota: Quota,
+    queues: QueueTree,
 ) -> dict[Key, float]:
-    """`quota` has what is in use, and is changed."""
+    empty = Quota(queues, {})
     found: dict[Key, float] = {}
     left = {key for key, hold in outlook.holds.items() if hold.starts_by and hold.nodes}
     nodes_busy = np.zeros(len(cluster.nodes))
@@ -40,15 +40,20 @@ def latest_starts(
             break
         key, latest = entry.key, math.inf
         pool = vacancies.pool(*(way.need for way in ways[key]))
-        hold = outlook.holds.get(key)
-        # One that borrows, or has had more than its share, can be overtaken by any that comes.
-        if key in left and hold and hold.starts_by and hold.assignment and position.standing == FIRST:
+        hold, own = outlook.holds.get(key), queues.queues.get(entry.queue)
+        # One that borrows, or may come to have had more than its share, can be overtaken by any that comes.
+        is_first = position.standing == FIRST and not (own and own.orders_by_usage)
+        if key in left and hold and hold.starts_by and hold.assignment and is_first:
+            # Later jobs may take all the quota that is spare now, if the nodes have room for that much.
             usage = hold.assignment.usage
-            short = quota.shortfall(entry.queue, usage)
+            at_worst = {
+                name: usage[name] + int(cluster.allocatable(name[1]).sum(dtype=float)) for name in usage
+            }
+            short = empty.shortfall(entry.queue, at_worst)
             rivals = [
                 end
                 for (queue, name), end in quota_busy.items()
-                if name in short and quota.tree.share_quota(queue, entry.queue)
+                if name in short and queues.share_quota(queue, entry.queue)
             ]
             due = max(hold.starts_by, nodes_busy[pool].max(initial=0), *rivals)
             if due + 2 * _SLACK_SECONDS < hold.expires:
@@ -57,7 +62,6 @@ def latest_starts(
         end = latest + entry.run.longest
         nodes_busy[pool] = np.maximum(nodes_busy[pool], end)
         for way in ways[key]:
-            quota.add(entry.queue, way.assignment.usage)
             for name in way.assignment.usage:
                 quota_busy[entry.queue, name] = max(end, quota_busy.get((entry.queue, name), 0))
     return found

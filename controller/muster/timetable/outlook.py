@@ -1,6 +1,6 @@
 """All that the timetable is made from."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.cache.snapshot import Snapshot
@@ -11,7 +11,7 @@ from muster.quota.queues import Usage
 from muster.timetable.entries import Entry, Way, ways_of
 from muster.timetable.work import Ends
 
-KnownWays = Mapping[Key, tuple[Hashable, tuple[Way, ...]]]
+KnownWays = Mapping[Key, tuple[object, tuple[Way, ...]]]
 """With the `asks` of the entry for which they were found."""
 
 

@@ -8,6 +8,7 @@ from itertools import count
 
 import numpy as np
 
+from muster.api.keys import WorkloadClass
 from muster.cache.writes import Key
 from muster.model.cluster import Ints, Mask
 from muster.quota.queues import Usage
@@ -39,8 +40,41 @@ class Waiter:
     is_strict: bool
     """Whether it blocks its whole queue."""
 
+    @property
+    def is_service(self) -> bool:
+        return any(way.gang and way.gang.workload_class is not WorkloadClass.BATCH for way in self.ways)
 
-class Rehearsal:
+
+def rehearse(
+    vacancies: Vacancies,
+    quota: Quota,
+    now: float,
+    running: Sequence[tuple[float, Occupant]],
+    waiters: Sequence[Waiter],
+    lasts: Mapping[Key, float],
+) -> dict[Key, float]:
+    """The starts of the `waiters`, which are in Kueue's order. Those that never start are left out.
+
+    They get no hold either, so the queue is played again without them.
+    """
+    while True:
+        rehearsal = _Rehearsal(vacancies, quota, now)
+        starts = rehearsal.run(running, waiters, lasts)
+        left = {_likeness(waiter): waiter for waiter in waiters if waiter.entry.key not in starts}
+        shut_out = {kind for kind, waiter in left.items() if rehearsal.is_shut_out(waiter)}
+        if not shut_out or len(shut_out) == len(left):
+            return starts
+        kept, closed_queues = [], set[str]()
+        for waiter in waiters:
+            is_out = waiter.entry.key not in starts and _likeness(waiter) in shut_out
+            if is_out and waiter.is_strict:
+                closed_queues.add(waiter.entry.queue)
+            elif not (is_out or waiter.entry.queue in closed_queues):
+                kept.append(waiter)
+        waiters = kept
+
+
+class _Rehearsal:
     """Gangs start in order wherever they fit. One that is blocked keeps from later ones the nodes that it
     holds and those on which its pods fit so far; or its queue's quota, if it lacks only that.
     """
@@ -54,7 +88,6 @@ class Rehearsal:
     def run(
         self, running: Iterable[tuple[float, Occupant]], waiters: Sequence[Waiter], lasts: Mapping[Key, float]
     ) -> dict[Key, float]:
-        """`waiters` are in Kueue's order. Those that never start are left out."""
         due = [(waiter.not_before, None) for waiter in waiters if waiter.not_before > self._now]
         self._ends = [(end, next(self._numbers), occupant) for end, occupant in (*running, *due)]
         heapq.heapify(self._ends)
@@ -72,6 +105,10 @@ class Rehearsal:
                 if occupant:
                     self._count(occupant, -1)
 
+    def is_shut_out(self, waiter: Waiter) -> bool:
+        """Whether it cannot start although all that will end has."""
+        return self._start(waiter, np.ones(self._free.shape[1], bool), set()) is None
+
     def _serve(
         self, lines: list[deque[int]], waiters: Sequence[Waiter], lasts: Mapping[Key, float]
     ) -> list[Key]:
@@ -87,7 +124,8 @@ class Rehearsal:
                 continue
             if occupant := self._start(waiter, is_open, kept):
                 self._count(occupant, 1)
-                heapq.heappush(self._ends, (self._now + lasts[entry.key], next(self._numbers), occupant))
+                if not waiter.is_service:
+                    heapq.heappush(self._ends, (self._now + lasts[entry.key], next(self._numbers), occupant))
                 started.append(entry.key)
                 lines[number].popleft()
                 if lines[number]:
@@ -117,13 +155,13 @@ class Rehearsal:
         """The row and the amounts of each pod that fits, on the fullest nodes, and whether all do."""
         vacancies, free, is_whole = self._vacancies, self._free, True
         all_rows, all_amounts = np.zeros(0, np.int64), self._free[:, :0]
-        for shape, level, pods in need.pods:
+        for shape, levels, pods in sorted(need.pods, key=lambda one: -one[0].accelerators):
             if len(all_rows):
                 free = self._free.copy()
                 np.subtract.at(free.T, all_rows, all_amounts.T)
             room = vacancies.room(shape, free) * is_open
-            if level:
-                domains = vacancies.domains(level)
+            if levels:
+                domains = vacancies.domains(levels)
                 sums = np.bincount(domains, room, minlength=1)
                 room *= domains == np.argmin(np.where(sums >= pods, sums, 2 * sums.max() + 1 - sums))
             rows = room.nonzero()[0]
@@ -144,7 +182,7 @@ class Rehearsal:
 def _likeness(waiter: Waiter) -> Hashable:
     """Of those that are alike, none starts before the first."""
     needs = tuple(
-        (way.need.amounts, *((id(shape), level, pods) for shape, level, pods in way.need.pods))
+        (way.need.amounts, *((id(shape), levels, pods) for shape, levels, pods in way.need.pods))
         for way in waiter.ways
     )
     return waiter.entry.queue, needs, waiter.not_before

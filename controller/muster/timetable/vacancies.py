@@ -52,13 +52,13 @@ class Vacancies:
                 pods = np.minimum(pods, amounts // asked)
         return np.maximum(pods, 0)
 
-    def domains(self, level: str) -> Ints:
-        return domains_at(self._cluster, level)
+    def domains(self, levels: tuple[str, ...]) -> Ints:
+        return domains_at(self._cluster, levels)
 
     def fits(self, need: Need, free: Ints) -> bool:
         return all(
-            np.bincount(self.domains(level), self.room(shape, free)).max(initial=0) >= count
-            for shape, level, count in need.pods
+            np.bincount(self.domains(levels), self.room(shape, free)).max(initial=0) >= count
+            for shape, levels, count in need.pods
         )
 
     def _amounts(self, shape: PodShape) -> list[int]:

@@ -8,6 +8,7 @@ from muster.model.errors import InputError
 from muster.model.plan import Verdict
 from muster.scheduling.options import Queueing
 from muster.timetable.entries import Entry
+from muster.workload.admission import unready_checks
 from muster.workload.decision import Decision
 from muster.workload.eligibility import why_kueue_refuses, why_kueue_waits
 from muster.workload.gangs import gang_maker
@@ -25,6 +26,11 @@ def is_in_timetable(state: ClusterState, info: WorkloadInfo) -> bool:
         return False
     is_hopeless = info.wait and (info.wait.is_fault or info.wait.attempt.plan.unresolvable)
     return not (is_hopeless or (info.hold and info.hold.clears) or checks.is_paused(info.workload))
+
+
+def awaits_checks(info: WorkloadInfo) -> bool:
+    """Whether it has quota, and would not start however much room were kept for it."""
+    return info.awaits_plan and bool(unready_checks(info))
 
 
 def entry_for(state: ClusterState, info: WorkloadInfo) -> Entry | None:
@@ -49,7 +55,9 @@ def entry_for(state: ClusterState, info: WorkloadInfo) -> Entry | None:
         Queueing(workload, gang_maker(state, info), reserved, may_park=True),
         info.policy,
         run,
-        may_hold_at=math.inf if is_undecided or info.is_passed_over else info.may_hold_at,
+        may_hold_at=math.inf
+        if is_undecided or info.is_passed_over or awaits_checks(info)
+        else info.may_hold_at,
         is_blocked=info.wait is not None and info.nomination is None,
-        asks=(info.arrival, info.edits, counts, reserved, state.cache.queues_version),
+        asks=(info.arrival, info.edits, counts, reserved, info.history.observed, state.cache.queues_version),
     )

@@ -8,7 +8,7 @@ from functools import partial
 from muster.api.keys import WorkloadClass
 from muster.cache.snapshot import Snapshot
 from muster.capacity import growth
-from muster.capacity.holds import FIRST, Standing
+from muster.capacity.holds import FIRST, Standing, holds_awaiting
 from muster.capacity.runs import run_of
 from muster.gangs.build import Unplannable, gang_of
 from muster.gangs.fitting import grown
@@ -66,6 +66,7 @@ def request_for(state: ClusterState, info: WorkloadInfo, gang: Gang, standing: S
         preemptor,
         queue=info.queue,
         settled=state.settled.by_key.get(info.key),
+        awaited_by=holds_awaiting(state.holds, growth.grown_by(info.workload)),
         may_clear=state.now >= info.hold_backoff.get(True, 0) and not is_declined(state, info),
     )
     queueing = Queueing(

@@ -27,7 +27,10 @@ def in_kueues_order(state: ClusterState, infos: Iterable[WorkloadInfo]) -> list[
 
 
 def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, Standing]:
-    """How each one's queue would stand in its cohort with it and those before it. The least goes first."""
+    """How each one's queue would stand in its cohort with it and those before it. The least goes first.
+
+    One that has a latest start stays first, even if later jobs have since used up its queue's own quota.
+    """
     tree, found, quotas = state.cache.queues, {}, dict[str, Quota]()
     latest: dict[str, tuple[object, ...]] = {}
     usages = {
@@ -39,6 +42,8 @@ def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, S
             if info.queue not in quotas:
                 quotas[info.queue] = state.quota()
             own = _standing(quotas[info.queue], queue, _usage(state, queue, info))
+            if (forecast := state.forecasts.get(info.key)) and forecast.latest_start:
+                own = ()
             # Kueue compares only the heads of queues, so none goes before an earlier one of its own.
             in_cohort = latest[info.queue] = max(own, latest.get(info.queue, ()))
         found[info.key] = in_cohort, usages[info]

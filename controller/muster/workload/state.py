@@ -56,7 +56,7 @@ class ClusterState:
     changes: int = 0
     workloads: dict[Key, WorkloadInfo] = field(default_factory=dict)
     holds: dict[Key, Hold] = field(default_factory=dict)
-    forecasts: Mapping[Key, Forecast] = field(default_factory=dict)
+    forecasts: dict[Key, Forecast] = field(default_factory=dict)
     """Of the Workloads that wait. One that has none cannot start as things are, or is yet to be looked at."""
     runs: dict[Key, Run] = field(default_factory=dict)
     """Of the batch Workloads that have been given room."""

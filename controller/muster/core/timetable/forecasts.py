@@ -64,7 +64,7 @@ class ForecastPasses:
         held = HoldsTask(replace(outlook, entries=entries), {}).solve(state.cache.snapshot(), lambda: 0.0)
         holds = {key: hold for key, hold in outlook.holds.items() if hold.clears} | dict(held.holds)
         task = ForecastTask(replace(outlook, holds=holds, known_ways=held.ways))
-        state.forecasts = task.solve(state.cache.snapshot(), lambda: 0.0).forecasts
+        state.forecasts = dict(task.solve(state.cache.snapshot(), lambda: 0.0).forecasts)
 
     def _adopt(self, found: Mapping[Key, Forecast]) -> None:
         state, before = self._state, self._state.forecasts

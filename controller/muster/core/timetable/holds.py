@@ -11,6 +11,7 @@ from muster.timetable.holds import REPLAN_SECONDS, HoldsResult, HoldsTask, Searc
 from muster.timetable.outlook import Outlook
 from muster.workload.decision import Decision
 from muster.workload.entries import entry_for
+from muster.workload.queue_order import why_it_is_blocked
 from muster.workload.state import ClusterState
 
 _GATHER_SECONDS = 1.0
@@ -79,7 +80,8 @@ class HoldPasses:
             info, before, hold = state.workloads.get(key), outlook.holds.get(key), holds.get(key)
             if not info or info.hold is not before or hold is before or (before and before.clears):
                 continue
-            entry = entry_for(state, info) if hold and key in self._waiting.by_key else None
+            may_hold = hold and key in self._waiting.by_key and not why_it_is_blocked(state, info)
+            entry = entry_for(state, info) if may_hold else None
             if hold and not (entry and entry.asks == asked[key] and entry.may_hold_at <= state.now):
                 continue
             decision = Decision(state, info)

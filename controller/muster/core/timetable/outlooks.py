@@ -31,15 +31,17 @@ class Outlooks:
         return self._state.capacity_generation, self._waiting.version
 
     def current(self) -> Outlook:
-        state, version = self._state, self._state.cache.queues_version
+        state, waiting, version = self._state, self._waiting, self._state.cache.queues_version
         known, self._entries = self._entries, {}
-        for key in self._waiting.by_key:
+        for key in waiting.by_key:
             info, last = state.workloads[key], known.get(key)
             if last and last[0] is info and last[1] == version:
                 self._entries[key] = last
             elif entry := entry_for(state, info):
                 self._entries[key] = info, version, entry
-        infos = [info for info, _, _ in self._entries.values() if not self._is_shut_in(info)]
+        waiting.left_out = waiting.by_key.keys() - self._entries.keys()
+        waiting.left_out |= {key for key, (info, _, _) in self._entries.items() if waiting.is_shut_in(info)}
+        infos = [info for key, (info, _, _) in self._entries.items() if key not in waiting.left_out]
         infos.sort(key=lambda info: info.position)
         standing = foremost_standings(state, infos)
         entries = [
@@ -49,10 +51,3 @@ class Outlooks:
         ends = Ends(dict(state.runs), state.run_times.snapshot(), state.now)
         settled = dict(state.settled.by_key), dict(state.settled.by_queue)
         return Outlook(entries, dict(state.holds), ends, *settled, self.ways)
-
-    def _is_shut_in(self, info: WorkloadInfo) -> bool:
-        """Whether it waits in a StrictFIFO queue behind one that can never start."""
-        line = self._state.blocking.get(info.queue)
-        if not line or line[0][0] >= info.position:
-            return False
-        return line[0][1] not in self._waiting.by_key and line[0][1] not in self._state.holds
