@@ -155,6 +155,18 @@ def test_later_jobs_of_its_own_queue_do_not_cost_a_gang_its_latest_start():
     assert latest and stage.forecast("gang").latest_start == latest
 
 
+def test_an_older_gang_that_borrows_for_now_counts_against_a_latest_start():
+    stage = Timetabled(a=1)
+    stage.add_queue("default", {"a": 80}, cohortName="all")
+    stage.add_queue("other", {"a": 8}, cohortName="all")
+    stage.submit("old", queue="other", limit=HOUR)
+    stage.submit("older", queue="other", limit=HOUR)
+    stage.submit("job")
+    assert stage.forecast("job").latest_start is None
+    stage.finish("old")
+    assert stage.running("older") == ["a1"]
+
+
 def test_a_queue_that_is_ordered_by_usage_gives_no_latest_start():
     stage = Timetabled(a=1)
     stage.add_queue("default", {"a": 100}, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})

@@ -35,7 +35,8 @@ def latest_starts(
     nodes_busy = np.zeros(len(cluster.nodes))
     """By row, when the earlier gangs that could use it are sure to have ended."""
     quota_busy: dict[tuple[str, FlavorResource], float] = {}
-    for entry, position in outlook.entries:
+    # One that stands behind it because it would borrow comes first again once it need not.
+    for entry, position in sorted(outlook.entries, key=lambda one: (-one[1].priority, one[1].queued)):
         if not left:
             break
         key, latest = entry.key, math.inf

@@ -42,11 +42,10 @@ def standings(state: ClusterState, infos: Iterable[WorkloadInfo]) -> dict[Key, S
             if info.queue not in quotas:
                 quotas[info.queue] = state.quota()
             own = _standing(quotas[info.queue], queue, _usage(state, queue, info))
-            if (forecast := state.forecasts.get(info.key)) and forecast.latest_start:
-                own = ()
             # Kueue compares only the heads of queues, so none goes before an earlier one of its own.
             in_cohort = latest[info.queue] = max(own, latest.get(info.queue, ()))
-        found[info.key] = in_cohort, usages[info]
+        is_promised = (forecast := state.forecasts.get(info.key)) and forecast.latest_start
+        found[info.key] = () if is_promised else in_cohort, usages[info]
     return found
 
 
