@@ -9,10 +9,12 @@ from muster.scheduling.requests import Lane
 from tests import builders
 from tests.core.stage import START, Stage
 from tests.core.teams import LOWER
+from tests.core.test_devices import stage_with
 from tests.core.test_elastic import ElasticJob, rack
 from tests.core.test_groups import APP, GroupStage
 from tests.core.test_timetable import GRACE, HOUR, Timetabled
 from tests.grouped import driver, executor
+from tests.plan.devices import claiming, several
 
 STRICT = {"queueingStrategy": "StrictFIFO"}
 
@@ -233,6 +235,18 @@ def test_gangs_of_any_form_have_a_forecast(kind):
     }
     create_roles(stage, "gang", *others.get(kind, ()), builders.Role("workers", workers, 2))
     assert START + 60 < stage.forecast("gang").expected_start < START + 5 * HOUR
+
+
+def test_jobs_that_wait_for_a_device_take_turns():
+    stage = stage_with(several(1), holds={"afterSeconds": 0})
+    stage.start("old", claiming("any"))
+    for name in ("old", "first", "second"):
+        if name != "old":
+            stage.reserve(name, claiming("any"))
+        stage.patch("Workload", name, spec={"maximumExecutionTimeSeconds": HOUR})
+    stage.run(10)
+    starts = [stage.core.state.forecasts["default", name].expected_start for name in ("first", "second")]
+    assert starts == [START + HOUR + GRACE, START + 2 * (HOUR + GRACE)]
 
 
 def test_a_job_has_a_hold_and_a_forecast_once_the_head_that_could_never_start_has_gone():

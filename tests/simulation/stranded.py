@@ -14,7 +14,7 @@ class Stranded:
         self._api, self._checker, self._since = run.api, run.checker, {}
 
     def look(self):
-        """Call it often, once the faults have stopped. A job may have to leave alone what is held for others."""
+        """Call it often, once the faults have stopped. A job may have to leave others' holds alone."""
         now, workloads = self._api.clock.now, self._api.all("Workload")
         holds = {key: obj["spec"].get("hold") for key, obj in self._api.all("Placement").items()}
         holds = {key: hold for key, hold in holds.items() if hold and key in workloads}

@@ -125,7 +125,7 @@ class Hold:
         return times[0] == times[1] and rooms[0] == rooms[1] and self.gang == other.gang
 
     def may_keep_out_more(self, other: "Hold | None") -> bool:
-        """Whether some job may be free of the `other`, and not of this one, although their nodes are the same."""
+        """Whether it may keep out some job that the `other` does not, even on the same nodes."""
         if other is None or self.awaited is None or other.awaited is None:
             return True
         is_same = (self.position, self.assignment) == (other.position, other.assignment)

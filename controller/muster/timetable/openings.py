@@ -28,8 +28,6 @@ class Opening:
     """None if it has room as things are, and waits for quota alone."""
     awaited: tuple[Key, ...]
     """The work that must end first."""
-    lacks_quota: bool
-    """Whether its quota comes later than its room."""
 
 
 class OpeningSearch:
@@ -70,7 +68,7 @@ class OpeningSearch:
             plan = self._plan(near, owners[:count], held)
             plan = plan if plan and self._is_sound(gang, plan, owners[:count]) else None
             if plan is None and self._plan(gang, [], None):
-                return Opening(way, None, tuple(self._for_quota(way, owners) or ()), lacks_quota)
+                return Opening(way, None, tuple(self._for_quota(way, owners) or ()))
         if not (plan := plan or self._plan(gang, owners[:count], held)):
             # Its roles or rules need more than each role's resources do.
             low, count = count, len(owners)
@@ -79,7 +77,7 @@ class OpeningSearch:
             while count - low > 1 and self._settings.seconds_left() > 0:
                 sooner = self._plan(gang, owners[: (middle := (low + count) // 2)], plan)
                 plan, low, count = (sooner, low, middle) if sooner else (plan, middle, count)
-        return Opening(way, plan, self._in_the_way(way, plan, owners[:count]), lacks_quota)
+        return Opening(way, plan, self._in_the_way(way, plan, owners[:count]))
 
     def _in_the_way(self, way: Way, plan: Plan, gone: list[Key]) -> tuple[Key, ...]:
         """Of the work that is `gone` by then, that which the gang needs to be."""

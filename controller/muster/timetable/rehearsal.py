@@ -62,7 +62,7 @@ def rehearse(
         starts = rehearsal.run(running, waiters, lasts)
         left = {_likeness(waiter): waiter for waiter in waiters if waiter.entry.key not in starts}
         shut_out = {kind for kind, waiter in left.items() if rehearsal.is_shut_out(waiter)}
-        if not shut_out or len(shut_out) == len(left):
+        if not shut_out:
             return starts
         kept, closed_queues = [], set[str]()
         for waiter in waiters:
