@@ -321,3 +321,16 @@ def test_a_gang_of_which_only_some_pods_are_ever_created_is_requeued():
     assert stage.state("half") == "Ready"
     stage.run(2)
     assert "only 1 of the 2 pods of main have been created" in stage.check("half")["message"]
+
+
+def test_pods_of_the_last_ranks_take_the_room_that_was_planned_after_others_had_finished():
+    stage = Stage("a", "b")
+    stage.reserve("job", size=3)
+    stage.patch("Workload", "job", status={"reclaimablePods": [{"name": "main", "count": 1}]})
+    stage.run()
+    stage.admit("job")
+    stage.evict("job")
+    for rank in (1, 2):
+        stage.create_pod("job", rank)
+    stage.step()
+    assert [stage.booked(name) for name in "ab"] == [["Releasing"], ["Releasing"]]

@@ -104,11 +104,20 @@ class _PodSetSlots:
         def own_if_there(pod: ManagedPod) -> int | None:
             return rank[pod] if rank[pod] in self._free_on.get(where[pod], ()) else None
 
+        def own_unless_spare(pod: ManagedPod) -> int | None:
+            """A plan that was made after some pods had finished has no room for the last ranks."""
+            is_spare = rank[pod] in self._free_on.get("", ()) and not where[pod] and any(self._nodes)
+            return (
+                None
+                if is_spare and (rank[pod] or 0) >= self._pod_set.remaining_count + len(done)
+                else rank[pod]
+            )
+
         left = give([pod for pod in where if where[pod]], own_if_there)
         left = give(left, lambda pod: next(iter(self._free_on.get(where[pod], ())), None))
         # What is left of the located pods is somewhere that the plan did not say; its slot follows it.
         left = [pod for pod in left if not pod.terminating] + [pod for pod in where if not where[pod]]
-        left = give(left, rank.get)
+        left = give(left, own_unless_spare)
         # A replacement waits for the slot of the pod that it replaces.
         left = give([pod for pod in left if rank[pod] is None or rank[pod] not in leaving], self._any_free)
         if not leaving:
