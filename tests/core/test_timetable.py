@@ -251,3 +251,13 @@ def test_no_job_is_preempted_within_its_minimum_run_time(quota):
     assert stage.victims() == []
     stage.run(20)
     assert (stage.victims(), stage.running("high")) == (["low"], ["a1"])
+
+
+def test_a_job_that_only_a_rule_keeps_out_is_not_told_that_it_starts_now():
+    stage = Timetabled({"holds": {"enabled": False}}, a=1)
+    port = {"containers": [{"name": "main", "ports": [{"containerPort": 80, "hostPort": 80}]}]}
+    for name in ("old", "next"):
+        stage.create(name, 1, limit=HOUR)
+        stage.edit(name, template={"spec": port})
+        stage.run(1)
+    assert stage.forecast("next").expected_start == START + HOUR + GRACE

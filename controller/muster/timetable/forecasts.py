@@ -5,7 +5,7 @@ estimates, and the queue is played through. A short queue is played three times,
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -15,6 +15,7 @@ from muster.api.placement import HoldReason
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
 from muster.capacity.holds import Hold
+from muster.capacity.runs import MEDIAN
 from muster.model.forecast import Forecast
 from muster.model.node_pods import NodePod
 from muster.quota.usage import Quota
@@ -57,6 +58,7 @@ class _Forecaster:
         self._usage = {key: (own.queue, own.usage) for key, own in outlook.reservations.items()}
         for key in self._usage.keys() & ways.keys():
             self._quota.add(*self._usage.pop(key), -1)
+        self._fitting: dict[Hashable, bool] = {}
         self._starting = {
             key: hold
             for key, hold in outlook.holds.items()
@@ -91,7 +93,6 @@ class _Forecaster:
         work |= by_owner(self._cluster.node_pods.all(), self._now)
         occupants = self._occupants(work)
         entries = [entry for entry, _ in self._outlook.entries]
-        waiters = [self._waiter(entry, work) for entry in entries]
         plays, turns = [], 3 if len(entries) <= _SHORT_QUEUE else 1
         for turn in range(turns):
             running = [
@@ -102,6 +103,8 @@ class _Forecaster:
                 entry.key: self._ends.run_times.remaining(entry.run, self._now, quantile)
                 for entry, quantile in zip(entries, _spread(len(entries), turn, turns), strict=True)
             }
+            first_end = min((end for end, _ in running), default=self._now)
+            waiters = [self._waiter(entry, work, first_end) for entry in entries]
             plays.append(rehearse(self._vacancies, self._quota, self._now, running, waiters, lasts))
         return plays
 
@@ -119,17 +122,21 @@ class _Forecaster:
             for owner, first, last in zip(work, edges, edges[1:], strict=False)
         }
 
-    def _waiter(self, entry: Entry, work: Mapping[Key, list[NodePod]]) -> Waiter:
-        """One that is blocked though resources suffice, by some rule, waits as long as its hold does."""
+    def _waiter(self, entry: Entry, work: Mapping[Key, list[NodePod]], first_end: float) -> Waiter:
+        """One that some rule blocks though resources suffice waits as its hold does, or for the first end."""
         hold, ways, not_before = self._outlook.holds.get(entry.key), self._ways[entry.key], self._now
-        if hold and hold.nodes and entry.is_blocked:
-            free = self._vacancies.free()
-            if any(self._vacancies.fits(way.need, free) for way in ways):
-                awaited = (owner for owner in hold.awaited or () if owner in work)
-                not_before = max((self._end(owner, work[owner], 0.5) for owner in awaited), default=self._now)
+        if entry.is_blocked and any(map(self._fits_now, ways)):
+            awaited = [owner for owner in hold.awaited or () if owner in work] if hold else []
+            not_before = max((self._end(owner, work[owner], MEDIAN) for owner in awaited), default=first_end)
         queue = self._snapshot.queues.queues.get(entry.queue)
         rows = rows_of(self._cluster, sorted(hold.nodes) if hold else [])
         return Waiter(entry, ways, rows, not_before, queue is not None and queue.is_strict)
+
+    def _fits_now(self, way: Way) -> bool:
+        pods = tuple((id(shape), *rest) for shape, *rest in way.need.pods)
+        if pods not in self._fitting:
+            self._fitting[pods] = self._vacancies.fits(way.need, self._vacancies.free())
+        return self._fitting[pods]
 
     def _cleared_at(self, hold: Hold) -> float:
         """When the pods that make way for it will have stopped."""

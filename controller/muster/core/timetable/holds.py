@@ -88,11 +88,13 @@ class HoldPasses:
             decision.update(hold=hold)
             if not (before and hold):  # its reason tells of its hold
                 decision.outdate_attempt()
-            if _is_sure(before) != _is_sure(hold):
+            if _may_change_latest_starts(before, hold):
                 self._waiting.unforecast.setdefault(key, state.now)
             self._workloads.put(key, decision.info)
             self._workloads.dirty[key] = None
 
 
-def _is_sure(hold: Hold | None) -> bool:
-    return hold is not None and hold.starts_by is not None
+def _may_change_latest_starts(before: Hold | None, after: Hold | None) -> bool:
+    """Other than by making them earlier, which can wait."""
+    old, new = (hold and hold.starts_by for hold in (before, after))
+    return new > old if old and new else old != new
