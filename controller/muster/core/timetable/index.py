@@ -42,7 +42,7 @@ class WaitingIndex:
                 self._too_young.set(key)
                 self._holders.discard(key)
                 self.left_out.discard(key)
-            if not (new and new.hold):
+            if old and not (new and new.hold):
                 self.unforecast.pop(key, None)
                 self._state.forecasts.pop(key, None)
         elif key not in self.by_key or not old or _asked(old) != _asked(new) or self._is_back(new):
