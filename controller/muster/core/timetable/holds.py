@@ -11,6 +11,7 @@ from muster.timetable.holds import REPLAN_SECONDS, HoldsResult, HoldsTask, Searc
 from muster.timetable.outlook import Outlook
 from muster.workload.decision import Decision
 from muster.workload.entries import entry_for
+from muster.workload.queue_order import why_it_is_blocked
 from muster.workload.state import ClusterState
 
 _GATHER_SECONDS = 1.0
@@ -79,18 +80,21 @@ class HoldPasses:
             info, before, hold = state.workloads.get(key), outlook.holds.get(key), holds.get(key)
             if not info or info.hold is not before or hold is before or (before and before.clears):
                 continue
-            entry = entry_for(state, info) if hold and key in self._waiting.by_key else None
+            may_hold = hold and key in self._waiting.by_key and not why_it_is_blocked(state, info)
+            entry = entry_for(state, info) if may_hold else None
             if hold and not (entry and entry.asks == asked[key] and entry.may_hold_at <= state.now):
                 continue
             decision = Decision(state, info)
             decision.update(hold=hold)
             if not (before and hold):  # its reason tells of its hold
                 decision.outdate_attempt()
-            if _is_sure(before) != _is_sure(hold):
+            if _may_change_latest_starts(before, hold):
                 self._waiting.unforecast.setdefault(key, state.now)
             self._workloads.put(key, decision.info)
             self._workloads.dirty[key] = None
 
 
-def _is_sure(hold: Hold | None) -> bool:
-    return hold is not None and hold.starts_by is not None
+def _may_change_latest_starts(before: Hold | None, after: Hold | None) -> bool:
+    """Other than by making them earlier, which can wait."""
+    old, new = (hold and hold.starts_by for hold in (before, after))
+    return new > old if old and new else old != new
