@@ -1,32 +1,30 @@
-"""Plain Kueue, Kueue's topology-aware scheduling and Muster, each in turn alone on one real cluster."""
+"""Plain Kueue, Kueue TAS, Volcano, KAI and Muster, each in turn alone on one cluster."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from threading import Condition, Thread
 
 import msgspec
 import requests
 
-from e2e.cluster import objects
+from e2e.bench.dialects import PREFERRED, for_kai, for_volcano
+from e2e.bench.queues import Rules, kai_queue, muster_queue, plain_queue, tas_queue, volcano_queue
+from e2e.cluster import objects, volcano
 from e2e.cluster.api import Api, ApiError, Json, Objects, has_condition, manifest, read_yaml
+from e2e.cluster.kai import running_kai
+from e2e.cluster.kueue import without_kueue
 from e2e.cluster.muster import INSTALL, PARTS, LocalMuster
 from e2e.cluster.site import Site, webhook_configurations
 from e2e.cluster.steps import SetupError, wait_for
 from muster.api import keys
-from tests.builders import (
-    BLOCK,
-    RACK,
-    cluster_queue,
-    local_queue,
-    namespace,
-    placement_policy,
-    resource_flavor,
-)
+from tests.builders import RACK, job, namespace, template
 
-PLAIN, TAS, MUSTER = CONTENDERS = ("Plain Kueue", "Kueue TAS", "Muster")
-POOL = {"bench.muster.dev/pool": "all"}
+PLAIN, TAS, VOLCANO, KAI, MUSTER = CONTENDERS = ("Kueue", "TAS", "Volcano", "KAI", "Muster")
+
+Results = dict[str, dict[str, list[float]]]
+"""By measure and contender."""
 
 
 class Bindings:
@@ -42,12 +40,17 @@ class Bindings:
         with self._changed:
             return [node for _, node in self._pods.get(job, {}).values()]
 
-    def wait(self, job: str, count: int) -> float:
-        """The time at which the job's last pod was bound."""
+    def bound_at(self, job: str, count: int, timeout: float = 0) -> float | None:
+        """The time at which so many of the job's pods had been bound, if that is within the timeout."""
         with self._changed:
-            if not self._changed.wait_for(lambda: len(self._pods.get(job, ())) >= count, 150):
-                raise SetupError(f"the pods of {job} were not all bound")
-            return max(at for at, _ in self._pods[job].values())
+            if not self._changed.wait_for(lambda: len(self._pods.get(job, ())) >= count, timeout):
+                return None
+            return sorted(at for at, _ in self._pods[job].values())[count - 1]
+
+    def wait(self, job: str, count: int) -> float:
+        if (at := self.bound_at(job, count, 300)) is None:
+            raise SetupError(f"the pods of {job} were not all bound")
+        return at
 
     def wait_for_quiet(self, seconds: float) -> None:
         with self._changed:
@@ -77,7 +80,7 @@ class Bindings:
 
 
 class Turn:
-    """One contender's namespace and queue."""
+    """One contender's namespace and queue. A job's pods have its name as their label `job`."""
 
     def __init__(self, site: Site, contender: str, name: str) -> None:
         self.api, self.processes, self.contender, self.name = site.api, site.processes, contender, name
@@ -85,13 +88,16 @@ class Turn:
 
     @property
     def prefers_a_rack(self) -> dict[str, str]:
-        """Muster reads Kueue's annotation. Plain Kueue would never admit a job that has it."""
-        return {} if self.contender == PLAIN else {"kueue.x-k8s.io/podset-preferred-topology": RACK}
+        """Plain Kueue would never admit a job that has this annotation."""
+        return {} if self.contender == PLAIN else {PREFERRED: RACK}
 
-    def submit(self, job: Json, **labels: str) -> float:
-        """Muster's webhook picks the queue. For the others the job names it."""
-        labels |= {} if self.contender == MUSTER else {keys.KUEUE_QUEUE: self.name}
+    def submit(self, job: Json) -> float:
+        """Takes a Job or JobSet as Muster would, whose webhook picks the queue."""
+        labels = {"job": job["metadata"]["name"]}
+        labels |= {keys.KUEUE_QUEUE: self.name} if self.contender in (PLAIN, TAS) else {}
         job = job | {"metadata": job["metadata"] | {"namespace": self.name, "labels": labels}}
+        if translate := {VOLCANO: for_volcano, KAI: for_kai}.get(self.contender):
+            job = translate(job, self.name)
         started = time.monotonic()
         try:
             self.api.create(job)
@@ -101,65 +107,69 @@ class Turn:
             self.api.create(job)  # the webhook had just closed an idle connection
         return started
 
-    def clear(self, selector: str = "") -> None:
-        """Deletes the jobs with these labels, which must be all that have pods."""
-        for kind in ("JobSet", "Job"):
+    def clear(self, *names: str) -> None:
+        """Deletes these jobs, or all, and waits for their pods to go."""
+        chosen = {"labelSelector": f"job in ({','.join(names)})" if names else ""}
+        for kind in (volcano.JOB,) if self.contender == VOLCANO else ("JobSet", "Job"):
             path, options = self.api.path(kind, "", self.name), {"propagationPolicy": "Background"}
-            self.api.request("DELETE", path, params={"labelSelector": selector}, json=options)
-        for kind in ("Pod",) if selector else ("Pod", "Workload"):
-            wait_for(partial(self._has_no, kind), f"each {kind} to go", 900)
+            self.api.request("DELETE", path, params=chosen, json=options)
+        for kind in ("Pod",) if names else ("Pod", "Workload"):
+            wait_for(partial(self._has_no, kind, chosen), f"each {kind} to go", 900)
 
-    def _has_no(self, kind: str) -> bool:
-        return not self.api.request("GET", self.api.path(kind, "", self.name), params={"limit": 1}).json()[
-            "items"
-        ]
+    def _has_no(self, kind: str, chosen: Json) -> bool:
+        path = self.api.path(kind, "", self.name)
+        return not self.api.request("GET", path, params=chosen | {"limit": 1}).json()["items"]
 
 
 @contextmanager
-def turn_of(site: Site, muster: LocalMuster, contender: str, name: str) -> Iterator[Turn]:
-    """Nothing of the other contenders exists or runs meanwhile."""
-    api, made = site.api, _queue(contender, name)
-    if contender == MUSTER:
-        muster.install()
+def turn_of(
+    site: Site, muster: LocalMuster, contender: str, name: str, rules: Rules | None = None
+) -> Iterator[Turn]:
+    """Nothing of the other contenders runs meanwhile, and only their CRDs exist."""
+    api, rules = site.api, rules or Rules()
     api.apply(namespace(name, labels={keys.ENABLED_LABEL: str(contender == MUSTER).lower()}))
-    api.apply_all([manifest("v1", "ServiceAccount", "default", name), *made])
-    wait_for(lambda: has_condition(api.get("LocalQueue", name, name), "Active"), "the queue to be active")
-    if contender == MUSTER:
-        objects.await_labelling(api, name)
-    yield (turn := Turn(site, contender, name))
-    turn.clear()
-    turn.bindings.is_over = True
-    for obj in reversed(made):
-        api.delete(obj["kind"], name, obj["metadata"].get("namespace"))
-    wait_for(lambda: not api.get("ResourceFlavor", name), "the flavor to go")
-    if contender == MUSTER:
-        for each in webhook_configurations(read_yaml(INSTALL)):
-            api.delete(each["kind"], each["metadata"]["name"])
-        for part in PARTS:
-            site.processes.stop(muster.process(part))
+    api.apply(manifest("v1", "ServiceAccount", "default", name))
+    with ExitStack() as stack:
+        if contender in (VOLCANO, KAI):
+            stack.enter_context(without_kueue(site))
+        if contender == VOLCANO:
+            stack.enter_context(_applied(api, volcano_queue(name, api.list("Node"))))
+            stack.enter_context(volcano.running_volcano(site, has_sla=rules.keeps_order))
+        elif contender == KAI:
+            stack.enter_context(_applied(api, kai_queue(name)))
+            stack.enter_context(running_kai(site))
+        else:
+            if contender == MUSTER:
+                stack.enter_context(_running_muster(site, muster))
+            queue = {PLAIN: plain_queue, TAS: tas_queue, MUSTER: muster_queue}[contender]
+            stack.enter_context(_applied(api, queue(name, rules)))
+            wait_for(lambda: has_condition(api.get("LocalQueue", name, name), "Active"), "an active queue")
+            if contender == MUSTER:
+                objects.await_labelling(api, name)
+        turn = Turn(site, contender, name)
+        turn.submit(job("ready", template(labels={"job": "ready"})))  # no measure includes a program's start
+        site.processes.wait_until(contender, lambda: turn.bindings.nodes("ready"))
+        turn.clear()
+        yield turn
+        turn.clear()
+        turn.bindings.is_over = True
 
 
-def _queue(contender: str, name: str) -> Objects:
-    def kueue(kind: str, **spec: object) -> Json:
-        return manifest(keys.KUEUE_API_VERSION, kind, name, spec=spec)
+@contextmanager
+def _applied(api: Api, made: Objects) -> Iterator[None]:
+    api.apply_all(made)
+    yield
+    places = [(api.kind_of(obj), obj["metadata"]["name"], obj["metadata"].get("namespace")) for obj in made]
+    for place in reversed(places):
+        api.delete(*place)
+    wait_for(lambda: not any(api.get(*place) for place in places), "the queue to go")
 
-    flavor: Json = {"nodeLabels": POOL}
-    queue, extras = {}, []
-    if contender == TAS:
-        extras = [kueue("Topology", levels=[{"nodeLabel": key} for key in (BLOCK, RACK, keys.HOSTNAME)])]
-        flavor |= {"topologyName": name}
-    if contender == MUSTER:
-        policy = {"apiGroup": keys.GROUP, "kind": "PlacementPolicy", "name": name}
-        rule = {"name": "all", "set": {"localQueue": name}}
-        extras = [
-            placement_policy(name, (BLOCK, RACK)),
-            kueue("AdmissionCheck", controllerName=keys.CONTROLLER_NAME, parameters=policy),
-            manifest(keys.API_VERSION, "QueuePolicy", name, spec={"rules": [rule]}),
-        ]
-        queue = {"admissionChecksStrategy": {"admissionChecks": [{"name": name}]}}
-    return [
-        *extras,
-        resource_flavor(name, **flavor),
-        cluster_queue(name, name, **queue),
-        local_queue(name, name, namespace=name),
-    ]
+
+@contextmanager
+def _running_muster(site: Site, muster: LocalMuster) -> Iterator[None]:
+    muster.install()
+    yield
+    for each in webhook_configurations(read_yaml(INSTALL)):
+        site.api.delete(each["kind"], each["metadata"]["name"])
+    for part in PARTS:
+        site.processes.stop(muster.process(part))

@@ -3,19 +3,17 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from e2e.bench.contenders import PLAIN, Turn
+from e2e.bench.contenders import Results, Turn
+from e2e.bench.dialects import REQUIRED
 from e2e.bench.requests_made import count_requests
 from e2e.cluster.api import Json
 from e2e.cluster.steps import wait_for
 from tests.builders import RACK, job, template
 
-GANG, BURST, BACKLOG, RACK_SIZE = 8, 100, 2000, 16
+GANG, BURST, RACK_SIZE = 8, 100, 16
 CPU, REQUESTS = "CPU seconds in the burst: ", "For each gang of the burst: "
 REST_SECONDS = 30
 _SINGLES = 5
-
-Results = dict[str, dict[str, list[float]]]
-"""By measure and contender."""
 
 
 def gang(turn: Turn, name: str, pods: int = GANG, gpus: int = 8, **spec: object) -> Json:
@@ -25,43 +23,45 @@ def gang(turn: Turn, name: str, pods: int = GANG, gpus: int = 8, **spec: object)
     return made
 
 
-def time_gangs(turn: Turn, results: Results) -> None:
+def time_singles(turn: Turn, results: Results) -> None:
     for number in range(_SINGLES + 1):
         started = turn.submit(gang(turn, name := f"single-{number}"))
         seconds = turn.bindings.wait(name, GANG) - started
         results["single"][turn.contender] += [seconds] * (number > 0)  # the first warms up
         turn.bindings.wait_for_quiet(1.5 + number / _SINGLES)  # varied, lest it fall in step with a timer
     turn.clear()
-    turn.bindings.wait_for_quiet(3)
+
+
+def time_burst(turn: Turn, results: Results) -> None:
+    await_rest(turn)
     requests, before = count_requests(turn.api), turn.processes.cpu_seconds()
-    results["burst"][turn.contender].append(_burst_rate(turn, "burst"))
+    results["burst"][turn.contender].append(_burst_rate(turn, names := _burst("burst")))
     for program, seconds in turn.processes.cpu_seconds().items():
         results[CPU + program][turn.contender].append(seconds - before[program])
-    _await_rest(turn)
+    await_rest(turn)
     for request, count in (count_requests(turn.api) - requests).items():
         if count >= BURST / 10:
             results[REQUESTS + request][turn.contender].append(count / BURST)
+    turn.clear(*names)
 
 
-def time_backlog(turn: Turn, results: Results, rounds: int) -> None:
-    """The burst alone, and then behind gangs that require one rack and are larger than any."""
-    if turn.contender == PLAIN:  # it knows no racks
-        return
-
-    def time_bursts(measure: str) -> None:
-        for number in range(rounds):
-            _await_rest(turn)
-            results[measure][turn.contender].append(_burst_rate(turn, name := f"{measure}-{number}"))
-            turn.clear(f"burst={name}")
-
-    if not results["burst"][turn.contender]:
-        time_bursts("burst")
-    in_one_rack = template(8, gpus=8, annotations={"kueue.x-k8s.io/podset-required-topology": RACK})
-    backlog = [job(f"large-{number}", in_one_rack, RACK_SIZE + 1 + number % 16) for number in range(BACKLOG)]
+def submit_backlog(turn: Turn, gangs: int) -> None:
+    """Gangs that require one rack and are larger than any."""
+    in_one_rack = template(8, gpus=8, annotations={REQUIRED: RACK})
+    backlog = [job(f"large-{number}", in_one_rack, RACK_SIZE + 1 + number % 16) for number in range(gangs)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(turn.submit, backlog))
-    time_bursts("backlog")
-    _await_rest(turn)
+
+
+def time_burst_behind(turn: Turn, results: Results, number: int) -> None:
+    await_rest(turn)
+    results["backlog"][turn.contender].append(_burst_rate(turn, names := _burst(f"behind-{number}")))
+    turn.clear(*names)
+
+
+def time_waiting(turn: Turn, results: Results) -> None:
+    """What a backlog costs while nothing happens, and how soon a further gang takes room that comes free."""
+    await_rest(turn)
     before = _writes(turn)
     turn.bindings.wait_for_quiet(REST_SECONDS)
     results["rest"][turn.contender].append(_writes(turn) - before)
@@ -74,32 +74,41 @@ def _time_return(turn: Turn, number: int) -> float:
     turn.submit(gang(turn, first, 1, nodeSelector={RACK: f"r{number:04}"}))
     turn.bindings.wait(first, 1)
     turn.submit(gang(turn, second, RACK_SIZE, nodeSelector={RACK: f"r{number:04}"}))
-    _await_rest(turn)
+    await_rest(turn)
     started = time.monotonic()
-    turn.api.delete("Job", first, turn.name)
+    turn.clear(first)
     return turn.bindings.wait(second, RACK_SIZE) - started
 
 
-def _burst_rate(turn: Turn, burst: str) -> float:
+def _burst(prefix: str) -> list[str]:
+    return [f"{prefix}-{number}" for number in range(BURST)]
+
+
+def _burst_rate(turn: Turn, names: list[str]) -> float:
     """Pods a second."""
-    names = [f"{burst}-{number}" for number in range(BURST)]
     with ThreadPoolExecutor(4) as pool:
-        started = min(pool.map(lambda name: turn.submit(gang(turn, name), burst=burst), names))
+        started = min(pool.map(lambda name: turn.submit(gang(turn, name)), names))
     ended = max(turn.bindings.wait(name, GANG) for name in names)
     return BURST * GANG / (ended - started)
 
 
-def _await_rest(turn: Turn) -> None:
+def await_rest(turn: Turn) -> None:
     """Waits until three seconds pass in which no job, Workload or pod is written."""
+    kinds = (" pods", " jobs", " workloads", " placements")
 
     def is_at_rest() -> bool:
-        before = _writes(turn)
+        before = _writes(turn, *kinds)
         turn.bindings.wait_for_quiet(3)
-        return _writes(turn) == before
+        return _writes(turn, *kinds) == before
 
     wait_for(is_at_rest, "the writes to end", 1800)
 
 
-def _writes(turn: Turn) -> int:
-    counts = count_requests(turn.api).items()
-    return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and "nodes" not in request)
+def _writes(turn: Turn, *kinds: str) -> int:
+    """Of these kinds, or of all but nodes."""
+    return sum(
+        count
+        for request, count in count_requests(turn.api).items()
+        if request.startswith(("P", "APPLY")) and "nodes" not in request
+        if not kinds or any(kind in request for kind in kinds)
+    )

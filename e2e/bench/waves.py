@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from e2e.bench.contenders import MUSTER, POOL, Turn, turn_of
+from e2e.bench.contenders import MUSTER, Turn, turn_of
+from e2e.bench.queues import POOL
 from e2e.cluster import objects
 from e2e.cluster.api import Json
 from e2e.cluster.local import local_cluster, run_folder

@@ -75,7 +75,7 @@ def answers(url: str, ca_file: Path | None = None) -> bool:
 
 
 class Api:
-    """Objects are plain dicts and are addressed by kind, such as `Pod` or `Workload`."""
+    """Objects are plain dicts and are addressed by kind, such as `Pod`, or `Job.batch` if groups share it."""
 
     def __init__(self, kubeconfig: Path) -> None:
         from kubernetes import client, config
@@ -100,6 +100,11 @@ class Api:
     def namespaced(self, kind: str) -> bool:
         return self._resource(kind).namespaced
 
+    def kind_of(self, obj: Json) -> str:
+        """With its group, if that is known to be served."""
+        kind = f"{obj['kind']}.{obj['apiVersion'].rpartition('/')[0]}"
+        return kind if kind in self._resources else str(obj["kind"])
+
     def path(self, kind: str, name: str = "", namespace: str | None = None, subresource: str = "") -> str:
         resource = self._resource(kind)
         root = "api" if resource.api_version == "v1" else "apis"
@@ -115,12 +120,12 @@ class Api:
         return [{"apiVersion": listed["apiVersion"], "kind": kind} | item for item in listed["items"]]
 
     def create(self, obj: Json, *, dry_run: bool = False) -> Json:
-        path = self.path(obj["kind"], "", obj["metadata"].get("namespace"))
+        path = self.path(self.kind_of(obj), "", obj["metadata"].get("namespace"))
         return self._json("POST", path, json=obj, params=_write_options(dry_run))
 
     def apply(self, obj: Json, *, dry_run: bool = False) -> Json:
         """Server-side apply."""
-        path = self.path(obj["kind"], obj["metadata"]["name"], obj["metadata"].get("namespace"))
+        path = self.path(self.kind_of(obj), obj["metadata"]["name"], obj["metadata"].get("namespace"))
         headers = {"Content-Type": "application/apply-patch+yaml"}
         params = _write_options(dry_run) | {"force": "true"}
         return self._json("PATCH", path, json=obj, headers=headers, params=params)
@@ -129,7 +134,7 @@ class Api:
         """Apply in order, and wait until the CRDs among them are served."""
         for obj in [self.apply(obj) for obj in objects]:
             if obj["kind"] == "CustomResourceDefinition":
-                self._await_served(obj["spec"]["names"]["kind"])
+                self._await_served(f"{obj['spec']['names']['kind']}.{obj['spec']['group']}")
 
     def patch(
         self, kind: str, name: str, patch: Json | Objects, namespace: str | None = None, subresource: str = ""
@@ -172,7 +177,9 @@ class Api:
                     api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
                     for entry in version.get("resources", []):
                         resource = _Resource(api_version, entry["resource"], entry["scope"] == "Namespaced")
-                        found.setdefault(entry.get("responseKind", {}).get("kind", ""), resource)
+                        kind = entry.get("responseKind", {}).get("kind", "")
+                        for key in (kind, f"{kind}.{api_version.rpartition('/')[0]}"):
+                            found.setdefault(key, resource)
                         if api_version == keys.KUEUE_API_VERSION and resource.plural == "workloads":
                             found["Workload"] = resource
         self._resources = found

@@ -61,6 +61,21 @@ def reconfigured(site: Site, settings: Json) -> Iterator[None]:
         restart(usual)
 
 
+@contextmanager
+def without_kueue(site: Site) -> Iterator[None]:
+    """For a while it does not run, and the API server does not call its webhooks."""
+    kinds = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+    listed = [each for kind in kinds for each in site.api.list(kind)]
+    its_own = [each for each in listed if each["metadata"]["name"].startswith("kueue-")]
+    site.processes.kill("kueue")
+    for each in its_own:
+        site.api.delete(each["kind"], each["metadata"]["name"])
+    yield
+    site.api.apply_all(each | {"metadata": {"name": each["metadata"]["name"]}} for each in its_own)
+    site.processes.start_again("kueue")
+    _await_ready(site, read_yaml(site.folder / _CONFIG_FILE)[0]["health"]["healthProbeBindAddress"])
+
+
 def admits(api: Api) -> bool:
     """Whether the API server can reach and trust Kueue's webhook."""
     try:

@@ -31,6 +31,7 @@ class GoProgram:
     own_libraries: tuple[str, ...] = ()  # as module@version: those of which Kueue's version will not do
     # As (file, old text, new text): for an address or a path that no flag can change.
     edits: tuple[tuple[str, str, str], ...] = ()
+    shares_libraries: bool = True  # or it keeps those of its own go.mod, and takes minutes longer
 
 
 _ETCD_VERSION = "v3.6.17"
@@ -170,7 +171,7 @@ def _compile(program: GoProgram, folder: Path) -> None:
         if program.module == _KUEUE.module:
             go.run("install", stripped, f"{package}@{program.version}")
         else:
-            _take_kueue_libraries(go, program)
+            (_take_kueue_libraries if program.shares_libraries else _keep_own_libraries)(go, program)
             if program.edits:
                 _edit_source(go, program)
             go.run("install", "-mod=mod", stripped, package)
@@ -208,6 +209,13 @@ def _take_kueue_libraries(go: _Go, program: GoProgram) -> None:
     required = json.loads(go.run("mod", "edit", "-json"))["Require"]
     fixed = [f"{each['Path']}@{each['Version']}" for each in required]
     fixed += [f"{program.module}@{program.version}", *program.own_libraries]
+    go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
+
+
+def _keep_own_libraries(go: _Go, program: GoProgram) -> None:
+    for name in ("go.mod", "go.sum"):
+        shutil.copyfile(go.source(program.module, program.version) / name, go.work / name)
+    fixed = [f"{program.module}@{program.version}", *program.own_libraries]
     go.run("mod", "edit", "-module=build", *(f"-replace={each.partition('@')[0]}={each}" for each in fixed))
 
 
