@@ -67,7 +67,7 @@ versus: venv ## Play 200 seeded scenarios under Kueue TAS and under Muster, and 
 soak: venv ## Run the core against models of a failing cluster, for a range of seeds
 	@$(BIN)/python -m tests.simulation $(ARGS)
 
-bench: venv ## Run plain Kueue, Kueue TAS and Muster through the same jobs
+bench: venv ## Run plain Kueue, Kueue TAS, Volcano, KAI and Muster through the same jobs
 	$(BIN)/python -m e2e.bench.peers $(ARGS)
 
 bench-scale: venv ## Feed the controller 5,000 nodes and 150,000 pods

@@ -10,7 +10,6 @@ from ortools.sat.python import cp_model
 
 from e2e.bench.contenders import Results, Turn
 from e2e.bench.packing import path_of
-from e2e.bench.speed import await_rest
 from e2e.cluster.api import Json, manifest
 from e2e.cluster.objects import is_running
 from e2e.cluster.steps import wait_for
@@ -68,16 +67,15 @@ def count_evictions(turn: Turn, results: Results, seed: int) -> None:
     names = (f"low-{seed}-{number}" for number in count())
     running: dict[str, Running] = {}
     missing = jobs = crowd(seed)
+    total = sum(len(each.nodes) for each in jobs)
     for pods, gpus in _URGENT_GANGS:
         for each in missing:
             running[name := next(names)] = each
             turn.submit(_pinned(name, each))
-        wait_for(
-            lambda: sum(map(len, _pods(turn).values())) == sum(len(j.nodes) for j in jobs),
-            "a full cluster",
-            300,
-        )
-        await_rest(turn)
+        for name, each in running.items():
+            turn.bindings.wait(name, len(each.nodes))
+        wait_for(lambda: sum(map(len, _pods(turn).values())) == total, "all pods to run", 300)
+        turn.bindings.wait_for_quiet(2)
         before = _pods(turn)
         name = f"urgent-{seed}-{pods}-of-{gpus}"
         turn.submit(
@@ -89,6 +87,7 @@ def count_evictions(turn: Turn, results: Results, seed: int) -> None:
         lost = {victim: len(uids - after[victim]) for victim, uids in before.items() if uids - after[victim]}
         figures = {
             "urgent": has_started,
+            "stopped jobs": len(lost),
             "evicted pods": sum(lost.values()),
             "evicted GPUs": sum(running[victim].gpus * number for victim, number in lost.items()),
             "stopped GPUs": sum(running[victim].gpus * len(running[victim].nodes) for victim in lost),

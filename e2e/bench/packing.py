@@ -16,7 +16,7 @@ from muster.sim.baselines import least_free, tiers_of
 from tests.builders import Role, jobset, node, pod, template
 
 _BLOCK_SIZE = 128
-_FITTING, _NOT_FITTING, _QUIET_SECONDS = 30, 10, 15
+_FITTING, _NOT_FITTING, _QUIET_SECONDS = 30, 10, 10
 _FRAGMENTED_GANGS = [(pods, gpus) for pods in (3, 5, 7, 9, 12, 16, 24, 32, 48, 64) for gpus in (4, 8)]
 _CASE = "bench.muster.dev/case"
 
@@ -71,7 +71,7 @@ def start_tight_gangs(turn: Turn, results: Results) -> None:
     for case in (cases := list(tight_cases())):
         where = {"labels": {"job": case.name}, "nodeSelector": {_CASE: case.name}}
         turn.submit(jobset(case.name, *(Role(f"r{cpu}", template(cpu, **where), n) for cpu, n in case.roles)))
-    await_rest(turn)
+    await_rest(turn, grace=0)
     turn.bindings.wait_for_quiet(_QUIET_SECONDS)
     for case in cases:
         bound = len(turn.bindings.nodes(case.name))

@@ -83,12 +83,12 @@ class Contest:
                 if "single" in only:
                     speed.time_singles(turn, self.results)
                 if "burst" in only:
-                    speed.time_burst(turn, self.results)
+                    speed.time_burst(turn, self.results, self.args.burst)
                 if number < rounds - 1 or not only & {"backlog", "waiting"} or turn.contender == PLAIN:
                     continue  # plain Kueue knows no racks, so it would start the backlog
                 speed.submit_backlog(turn, self.args.backlog)
                 for burst in range(self.args.rounds if "backlog" in only else 0):
-                    speed.time_burst_behind(turn, self.results, burst)
+                    speed.time_burst_behind(turn, self.results, self.args.burst, burst)
                 if "waiting" in only:
                     speed.time_waiting(turn, self.results)
 
@@ -109,7 +109,7 @@ class Contest:
         self.site.api.delete("Node", "")
 
 
-def report(results: Results, contenders: Sequence[str], backlog: int) -> None:
+def report(results: Results, contenders: Sequence[str], burst: int, backlog: int) -> None:
     def share(values: list[float]) -> str:
         return f"{sum(values):.0f} of {len(values)}"
 
@@ -126,7 +126,7 @@ def report(results: Results, contenders: Sequence[str], backlog: int) -> None:
 
     measures = [
         ("single", f"One {speed.GANG}-pod gang, submitted to bound, s", middle),
-        ("burst", f"Burst of {speed.BURST} gangs, pods/s", middle),
+        ("burst", f"Burst of {burst} gangs, pods/s", middle),
         ("backlog", f"The same behind {backlog:,} gangs that do not fit", middle),
         ("rest", f"Writes in {speed.REST_SECONDS} s while {backlog:,} gangs wait", middle),
         ("return", "A further gang that waits, room freed to bound, s", middle),
@@ -136,7 +136,8 @@ def report(results: Results, contenders: Sequence[str], backlog: int) -> None:
         ("urgent", f"Urgent gangs that start within {evictions.PATIENCE_SECONDS} s", share),
         ("evicted pods", "Pods evicted for one, mean", mean),
         ("evicted GPUs", "Their GPUs", mean),
-        ("stopped GPUs", "GPUs of the jobs that lost a pod", mean),
+        ("stopped jobs", "Jobs that lost a pod", mean),
+        ("stopped GPUs", "All GPUs of those jobs", mean),
         ("fewest GPUs", "The fewest that would do", mean),
         ("large", "A large gang waits, s", each),
         ("busy", "GPUs in use meanwhile, %", each),
@@ -170,12 +171,13 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--nodes", type=int, default=1000, help="for the speeds and the racks")
     parser.add_argument("--rounds", type=int, default=3, help="of the speeds; seeds of evictions and large")
+    parser.add_argument("--burst", type=int, default=100, help="gangs")
     parser.add_argument("--backlog", type=int, default=100, help="gangs; Volcano and KAI make all their pods")
     parser.add_argument("--shipped-limits", action="store_true", help="keep each program's own request rate")
     args = parser.parse_args()
-    needed = speed.BURST * speed.GANG if {"burst", "backlog"} & set(args.only) else 200
-    if args.nodes < needed or args.rounds < 1 or args.backlog < 1:
-        parser.error(f"it takes at least {needed} nodes, one round and one gang in the backlog")
+    needed = max(200, args.burst * speed.GANG if {"burst", "backlog"} & set(args.only) else 0)
+    if args.nodes < needed or min(args.rounds, args.burst, args.backlog) < 1:
+        parser.error(f"it takes at least {needed} nodes, one round, and one gang in a burst or backlog")
     results: Results = defaultdict(lambda: defaultdict(list))
     with run_folder() as folder, local_cluster(folder, has_shipped_limits=args.shipped_limits) as site:
         for peer, install in ((VOLCANO, install_volcano), (KAI, install_kai)):
@@ -184,7 +186,7 @@ def main() -> None:
         try:
             Contest(site, args, results).run()
         finally:  # a failure late in a long run does not lose the rest
-            report(results, args.contenders, args.backlog)
+            report(results, args.contenders, args.burst, args.backlog)
 
 
 if __name__ == "__main__":

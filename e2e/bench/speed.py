@@ -1,16 +1,18 @@
 """How soon one contender gets gangs bound: alone, in a burst, and in a burst behind a backlog."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from e2e.bench.contenders import Results, Turn
 from e2e.bench.dialects import REQUIRED
 from e2e.bench.requests_made import count_requests
 from e2e.cluster.api import Json
-from e2e.cluster.steps import wait_for
+from e2e.cluster.steps import WaitTimeout, wait_for
 from tests.builders import RACK, job, template
 
-GANG, BURST, RACK_SIZE = 8, 100, 16
+GANG, RACK_SIZE = 8, 16
 CPU, REQUESTS = "CPU seconds in the burst: ", "For each gang of the burst: "
 REST_SECONDS = 30
 _SINGLES = 5
@@ -32,16 +34,16 @@ def time_singles(turn: Turn, results: Results) -> None:
     turn.clear()
 
 
-def time_burst(turn: Turn, results: Results) -> None:
+def time_burst(turn: Turn, results: Results, gangs: int) -> None:
     await_rest(turn)
     requests, before = count_requests(turn.api), turn.processes.cpu_seconds()
-    results["burst"][turn.contender].append(_burst_rate(turn, names := _burst("burst")))
+    results["burst"][turn.contender].append(_burst_rate(turn, names := _burst("burst", gangs)))
     for program, seconds in turn.processes.cpu_seconds().items():
         results[CPU + program][turn.contender].append(seconds - before[program])
     await_rest(turn)
     for request, count in (count_requests(turn.api) - requests).items():
-        if count >= BURST / 10:
-            results[REQUESTS + request][turn.contender].append(count / BURST)
+        if count >= gangs / 10:
+            results[REQUESTS + request][turn.contender].append(count / gangs)
     turn.clear(*names)
 
 
@@ -53,9 +55,9 @@ def submit_backlog(turn: Turn, gangs: int) -> None:
         list(pool.map(turn.submit, backlog))
 
 
-def time_burst_behind(turn: Turn, results: Results, number: int) -> None:
+def time_burst_behind(turn: Turn, results: Results, gangs: int, number: int) -> None:
     await_rest(turn)
-    results["backlog"][turn.contender].append(_burst_rate(turn, names := _burst(f"behind-{number}")))
+    results["backlog"][turn.contender].append(_burst_rate(turn, names := _burst(f"behind-{number}", gangs)))
     turn.clear(*names)
 
 
@@ -80,8 +82,8 @@ def _time_return(turn: Turn, number: int) -> float:
     return turn.bindings.wait(second, RACK_SIZE) - started
 
 
-def _burst(prefix: str) -> list[str]:
-    return [f"{prefix}-{number}" for number in range(BURST)]
+def _burst(prefix: str, gangs: int) -> list[str]:
+    return [f"{prefix}-{number}" for number in range(gangs)]
 
 
 def _burst_rate(turn: Turn, names: list[str]) -> float:
@@ -89,26 +91,26 @@ def _burst_rate(turn: Turn, names: list[str]) -> float:
     with ThreadPoolExecutor(4) as pool:
         started = min(pool.map(lambda name: turn.submit(gang(turn, name)), names))
     ended = max(turn.bindings.wait(name, GANG) for name in names)
-    return BURST * GANG / (ended - started)
+    return len(names) * GANG / (ended - started)
 
 
-def await_rest(turn: Turn) -> None:
-    """Waits until three seconds pass in which no job, Workload or pod is written."""
-    kinds = (" pods", " jobs", " workloads", " placements")
+def await_rest(turn: Turn, grace: float = 20) -> None:
+    """Waits until three seconds pass in which no job, Workload or pod is written.
 
-    def is_at_rest() -> bool:
-        before = _writes(turn, *kinds)
+    Volcano never stops rewording why a pod waits, so the pods' statuses get only `grace` further seconds.
+    """
+
+    def is_at_rest(pattern: str) -> bool:
+        before = _writes(turn, pattern)
         turn.bindings.wait_for_quiet(3)
-        return _writes(turn, *kinds) == before
+        return _writes(turn, pattern) == before
 
-    wait_for(is_at_rest, "the writes to end", 1800)
+    kinds = "(pods|jobs|workloads|placements)"
+    wait_for(lambda: is_at_rest(f" (?!pods/status){kinds}"), "the writes to end", 1800)
+    with suppress(WaitTimeout):
+        wait_for(lambda: not grace or is_at_rest(f" {kinds}"), "the statuses to settle", grace)
 
 
-def _writes(turn: Turn, *kinds: str) -> int:
-    """Of these kinds, or of all but nodes."""
-    return sum(
-        count
-        for request, count in count_requests(turn.api).items()
-        if request.startswith(("P", "APPLY")) and "nodes" not in request
-        if not kinds or any(kind in request for kind in kinds)
-    )
+def _writes(turn: Turn, pattern: str = " (?!nodes)") -> int:
+    counts = count_requests(turn.api).items()
+    return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and re.search(pattern, request))

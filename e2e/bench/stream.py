@@ -9,9 +9,9 @@ from random import Random
 from e2e.bench.contenders import Results, Turn
 from tests.builders import job, template
 
-NODES, LARGE, CUTOFF_SECONDS = 12, 6, 75
+NODES, LARGE, CUTOFF_SECONDS = 8, 4, 90
 GUARDED = ", guarded"
-_SHORTEST, _LONGEST = 10, 30
+_SHORTEST, _LONGEST = 15, 45
 _FILL_SECONDS, _LEAD_SECONDS = 10, 5
 
 
