@@ -12,7 +12,9 @@ from tests.builders import RACK, Role, job, jobset, template
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_the_stream_asks_for_all_gpus(seed):
     jobs = list(takewhile(lambda each: each.at < 10_000, stream.small_jobs(seed)))
-    assert sum(each.gpus * each.seconds for each in jobs) / 10_000 == pytest.approx(8 * stream.NODES, rel=0.01)
+    assert sum(each.gpus * each.seconds for each in jobs) / 10_000 == pytest.approx(
+        8 * stream.NODES, rel=0.01
+    )
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

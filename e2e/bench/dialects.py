@@ -21,10 +21,8 @@ def for_volcano(job: Json, queue: str) -> Json:
     if REQUIRED in (wishes := _wishes(job)):
         spec["networkTopology"] = {"mode": "hard", "highestTierAllowed": 1}
     elif PREFERRED in wishes:
-        # This tries each rack, then each block, then the cluster. `soft` starts on any node, and spans more.
+        # This tries each rack, then each block, then the cluster. With `soft`, nothing steers the first pod.
         spec["networkTopology"] = {"mode": "hard", "highestTierAllowed": 3}
-        if __import__("os").environ.get("SOFT"):
-            spec["networkTopology"] = {"mode": "soft"}
     return {
         "apiVersion": "batch.volcano.sh/v1alpha1",
         "kind": "Job",

@@ -11,7 +11,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -30,8 +29,16 @@ from e2e.cluster.volcano import install_volcano
 from muster.cli.table import render
 
 _SPEEDS = ("single", "burst", "backlog", "waiting")
-_MEASURES = (*_SPEEDS, "tight", "racks", "evictions", "large")
-_HAVE_A_GUARD = (PLAIN, TAS, VOLCANO)
+_LARGE: dict[str, tuple[str, Rules, Sequence[str]]] = {
+    "large": ("A large gang waits", Rules(8 * stream.NODES), CONTENDERS),
+    "large-ample": ("With ample quota it waits", Rules(), (PLAIN, TAS, MUSTER)),
+    "large-guarded": (
+        "With StrictFIFO or sla it waits",
+        Rules(8 * stream.NODES, keeps_order=True),
+        (PLAIN, TAS, VOLCANO),
+    ),
+}
+_MEASURES = (*_SPEEDS, "tight", "racks", "evictions", *_LARGE)
 
 
 class Contest:
@@ -51,9 +58,9 @@ class Contest:
                 for turn in self._turns("Evictions", Rules(8 * evictions.NODES, preempts=True)):
                     for seed in seeds:
                         evictions.count_evictions(turn, results, seed)
-        if "large" in only:
+        for measure in (each for each in _LARGE if each in only):
             with self._nodes(packing.gpu_nodes(stream.NODES)):
-                self._time_large_gangs(seeds)
+                self._time_large_gangs(measure, seeds)
         if only & {*_SPEEDS, "racks"}:
             with step(f"Adding {self.args.nodes:,} nodes"):
                 objects.add_nodes(self.site.api, packing.gpu_nodes(self.args.nodes))
@@ -64,15 +71,11 @@ class Contest:
             for turn in self._turns("Racks on a fragmented cluster"):
                 packing.count_racks(turn, results, free)
 
-    def _time_large_gangs(self, seeds: range) -> None:
-        rules = Rules(8 * stream.NODES)
-        for turn in self._turns("A large gang", rules):
+    def _time_large_gangs(self, measure: str, seeds: range) -> None:
+        title, rules, suited = _LARGE[measure]
+        for turn in self._turns(title, rules, [each for each in self.args.contenders if each in suited]):
             for seed in seeds:
-                stream.time_large_gang(turn, self.results, seed)
-        guarded = [each for each in self.args.contenders if each in _HAVE_A_GUARD]
-        for turn in self._turns("A large gang, guarded", replace(rules, keeps_order=True), guarded):
-            for seed in seeds:
-                stream.time_large_gang(turn, self.results, seed, stream.GUARDED)
+                stream.time_large_gang(turn, self.results, seed, measure)
 
     def _time_speeds(self, only: set[str]) -> None:
         """A backlog is slow to make, so all bursts behind it are in the last round."""
@@ -139,10 +142,11 @@ def report(results: Results, contenders: Sequence[str], burst: int, backlog: int
         ("stopped jobs", "Jobs that lost a pod", mean),
         ("stopped GPUs", "All GPUs of those jobs", mean),
         ("fewest GPUs", "The fewest that would do", mean),
-        ("large", "A large gang waits, s", each),
-        ("busy", "GPUs in use meanwhile, %", each),
-        ("large" + stream.GUARDED, "With StrictFIFO or sla it waits, s", each),
-        ("busy" + stream.GUARDED, "GPUs in use meanwhile, %", each),
+        *(
+            row
+            for key, (title, _, _) in _LARGE.items()
+            for row in ((key, f"{title}, s", each), (key + stream.BUSY, "GPUs in use meanwhile, %", each))
+        ),
         *((key, key, middle) for key in sorted(results) if key.startswith((speed.CPU, speed.REQUESTS))),
     ]
     rows = [
@@ -158,9 +162,7 @@ def report(results: Results, contenders: Sequence[str], burst: int, backlog: int
         for key in ("racks", "stopped GPUs"):
             if (ours := results[key][MUSTER]) and len(theirs := results[key][peer]) == len(ours):
                 more, fewer = sum(np.greater(ours, theirs)), sum(np.less(ours, theirs))
-                print(
-                    f"Muster against {peer}, {key}: more for {more} gangs, fewer for {fewer}"
-                )
+                print(f"Muster against {peer}, {key}: more for {more} gangs, fewer for {fewer}")
     if modelled := results["model"][TAS]:
         print(f"The simulator's least-free chose the very nodes of TAS for {share(modelled)}")
 

@@ -113,4 +113,6 @@ def await_rest(turn: Turn, grace: float = 20) -> None:
 
 def _writes(turn: Turn, pattern: str = " (?!nodes)") -> int:
     counts = count_requests(turn.api).items()
-    return sum(n for request, n in counts if request.startswith(("P", "APPLY")) and re.search(pattern, request))
+    return sum(
+        n for request, n in counts if request.startswith(("P", "APPLY")) and re.search(pattern, request)
+    )

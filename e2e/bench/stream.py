@@ -10,7 +10,7 @@ from e2e.bench.contenders import Results, Turn
 from tests.builders import job, template
 
 NODES, LARGE, CUTOFF_SECONDS = 8, 4, 90
-GUARDED = ", guarded"
+BUSY = ", GPUs in use"
 _SHORTEST, _LONGEST = 15, 45
 _FILL_SECONDS, _LEAD_SECONDS = 10, 5
 
@@ -37,7 +37,7 @@ def small_jobs(seed: int) -> Iterator[Small]:
         at += gpus * seconds / (8 * NODES)
 
 
-def time_large_gang(turn: Turn, results: Results, seed: int, suffix: str = "") -> None:
+def time_large_gang(turn: Turn, results: Results, seed: int, measure: str) -> None:
     """A gang that starves has an infinite wait. No job states a time limit."""
     large, began = f"large-{seed}", time.monotonic()
     submitted, smalls = None, {}
@@ -59,10 +59,10 @@ def time_large_gang(turn: Turn, results: Results, seed: int, suffix: str = "") -
         each.result()
     assert submitted
     wait = (turn.bindings.bound_at(large, LARGE) or float("inf")) - submitted
-    results["large" + suffix][turn.contender].append(wait if wait <= CUTOFF_SECONDS else float("inf"))
+    results[measure][turn.contender].append(wait if wait <= CUTOFF_SECONDS else float("inf"))
     ended, used = submitted + min(wait, CUTOFF_SECONDS), 0.0
     for name, small in smalls.items():
         if start := turn.bindings.bound_at(name, 1):
             used += small.gpus * max(min(start + small.seconds, ended) - max(start, submitted), 0)
-    results["busy" + suffix][turn.contender].append(100 * used / (8 * NODES * (ended - submitted)))
+    results[measure + BUSY][turn.contender].append(100 * used / (8 * NODES * (ended - submitted)))
     turn.clear()

@@ -65,7 +65,10 @@ def _config(has_sla: bool) -> Json:
         {"name": "gang", "enablePreemptable": False},
         {"name": "conformance"},
     ]
-    first += [{"name": "sla", "arguments": {"sla-waiting-time": "1s"}}] if has_sla else []
+    # In the tier of `gang`, its refusal to keep room for part of a gang would outweigh `sla`.
+    sla: Objects = (
+        [{"plugins": [{"name": "sla", "arguments": {"sla-waiting-time": "1s"}}]}] if has_sla else []
+    )
     second = [
         {"name": "drf", "enablePreemptable": False},
         {"name": "predicates"},
@@ -77,5 +80,5 @@ def _config(has_sla: bool) -> Json:
     return {
         "actions": "allocate, preempt, backfill",
         "configurations": [{"name": "preempt", "arguments": {"enableTopologyAwarePreemption": True}}],
-        "tiers": [{"plugins": first}, {"plugins": second}],
+        "tiers": [*sla, {"plugins": first}, {"plugins": second}],
     }
