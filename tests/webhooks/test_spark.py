@@ -107,14 +107,21 @@ def test_dynamic_allocation_that_kueue_does_not_see_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("sidecars", "want"),
+    ("cpu", "sidecars", "spec", "want"),
     [
-        ([], {"resources": {"requests": {"cpu": "2", "memory": "5Gi"}}, "overhead": {GPU: "1"}}),
-        ([container(name="bare")], {"overhead": {"cpu": "2", "memory": "1Gi", GPU: "1"}}),
+        (None, [], {}, {"resources": {"requests": {"cpu": "2"}}, "overhead": {"memory": "1Gi", GPU: "1"}}),
+        (None, [container(name="bare")], {}, {"overhead": {"cpu": "2", "memory": "1Gi", GPU: "1"}}),
+        (1, [], {}, {"overhead": {"cpu": "1", "memory": "1Gi", GPU: "1"}}),  # as Kueue v0.20 states it
+        (
+            1,
+            [],
+            {"runtimeClassName": "kata"},
+            {"resources": {"requests": {"cpu": "2", "memory": "5Gi"}}, "overhead": {GPU: "1"}},
+        ),
     ],
 )
-def test_the_workload_gets_the_rest_outside_its_containers(sidecars, want):
-    pods = template(None, "4Gi", annotations={keys.POD_REQUESTS: f"cpu=2,memory=5Gi,{GPU}=1"})
+def test_the_workload_gets_the_rest_outside_its_containers(cpu, sidecars, spec, want):
+    pods = template(cpu, "4Gi", annotations={keys.POD_REQUESTS: f"cpu=2,memory=5Gi,{GPU}=1"}, **spec)
     pods["spec"]["containers"] += sidecars
     made = workload("w", Role("executor", pods))
     draft = Draft(deepcopy(made))

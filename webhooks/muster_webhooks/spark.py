@@ -50,16 +50,24 @@ def count(workload: Draft) -> None:
         template = pod_set["template"]
         spec: Path = ("spec", "podSets", index, "template", "spec")
         stated = read_pairs(template["metadata"]["annotations"], keys.POD_REQUESTS)
-        counted, sidecars = _requests(template), template["spec"].each("containers")[1:]
+        counted = _requests(template)
         for name in stated.raw:
             amount = stated.amount(name, name)
             if (missing := amount - counted.get(name, 0)) <= 0:
                 continue
-            # A pod-level request also overrides what a LimitRange gives a container that states none.
-            if name in _POD_LEVEL and all(name in sidecar["resources"]["requests"] for sidecar in sidecars):
+            if _needs_pod_level(template["spec"], name):
                 workload.put((*spec, "resources", "requests", name), format_amount(name, amount))
             else:
                 workload.put((*spec, "overhead", name), format_amount(name, missing))
+
+
+def _needs_pod_level(spec: Fields, name: str) -> bool:
+    """Overhead would add to what a LimitRange gives a container that states none, and hide a RuntimeClass's.
+
+    Elsewhere it is preferred: Kueue v0.20, which states both for Spark, also compares pod-level requests.
+    """
+    stated = [name in container["resources"]["requests"] for container in spec.each("containers")]
+    return name in _POD_LEVEL and all(stated[1:]) and (not all(stated) or "runtimeClassName" in spec)
 
 
 def _requests(template: Fields) -> dict[str, int]:
