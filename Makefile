@@ -51,7 +51,7 @@ image: ## Build the image IMAGE with Docker, or else with buildah
 e2e-image: venv ## Run Muster from its image on the local cluster (needs root, buildah and runc)
 	MUSTER_E2E_IMAGE=1 BASE=$(BASE) $(BIN)/pytest e2e/test_image.py -rsfE $(ARGS)
 
-COMPAT := steering parking contract placement tas leave_tas groups room uninstall
+COMPAT := steering parking stalled contract placement tas leave_tas groups room uninstall
 compat: venv ## The slow end-to-end tests, and the main ones on other versions: KUEUE_VERSION and KUBERNETES_VERSION
 	KUBERNETES_VERSION= KUEUE_VERSION=$(or $(KUEUE_VERSION),v0.17.8) $(BIN)/pytest $(COMPAT:%=e2e/test_%.py) -m '' $(ARGS)
 	KUBERNETES_VERSION=$(or $(KUBERNETES_VERSION),v1.37.3) KUEUE_VERSION= \

@@ -1350,11 +1350,12 @@ rules:
   - apiGroups: [muster.dev]
     resources: [placements, refusals]
     verbs: [get, list, watch, create, update, patch, delete]
-  # Partial admission: lowering the parallelism of a suspended Job.
+  # Partial admission: lowering the parallelism of a suspended Job, and stopping one that Kueue cannot.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, patch]
-  # Parking Workloads. For pod groups, making their Workloads and deleting their pods on eviction.
+  # Parking Workloads, and deleting one whose eviction has stalled.
+  # For pod groups, making their Workloads and deleting their pods on eviction.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [create, patch, delete]

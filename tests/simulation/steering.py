@@ -112,6 +112,9 @@ class SteeringChecker:
             raise Violation("Refused by Kueue", f"the completions of {name} differ from its parallelism")
         if after < before and not mark:
             raise Violation("Unmarked change", f"{name} is lowered from {before} to {after}")
+        if self._takes_over_eviction(name, old, new):
+            self._counts["stalled job stopped"] += 1
+            return
         if mark != (None if after == size else f"{size} to {after}"):
             raise Violation(
                 "Edit undone", f"{name} is to have {size} pods, and has {after} and the mark {mark}"
@@ -119,6 +122,22 @@ class SteeringChecker:
         self._counts["job lowered" if mark else "job restored"] += 1
         if mark:
             self._newly_lowered.add(name)
+
+    def _takes_over_eviction(self, name, old, new):
+        """Muster may suspend an evicted Job that Kueue has shrunk, and give it its Workload's count."""
+        workload = self._api.get("Workload", (new["metadata"]["namespace"], f"job-{name}"))
+        if old["spec"]["suspend"] != new["spec"]["suspend"]:
+            if not (is_true(workload, "Evicted") and new["spec"] == old["spec"] | {"suspend": True}):
+                raise Violation("Unmarked change", f"{name} is suspended or resumed without an eviction")
+            return True
+        return (
+            is_true(workload, "Evicted")
+            and is_true(workload, "QuotaReserved")
+            and old["metadata"]["annotations"] == new["metadata"]["annotations"]
+            and old["spec"]["parallelism"]
+            < new["spec"]["parallelism"]
+            == workload["spec"]["podSets"][0]["count"]
+        )
 
     def _judge_start(self, name, pods):
         if pods < self._sizes[name] and name not in self._newly_lowered:

@@ -208,6 +208,22 @@ def test_a_partial_job_runs_with_the_pods_that_have_quota_and_has_all_again_once
     assert cluster.parallelism("a") == 4
 
 
+def test_a_partial_job_that_is_admitted_again_with_its_remaining_pods_is_stopped_only_at_its_full_size():
+    cluster = Cluster(nodes=3, quota=32)
+    cluster.submit("a", 4, least=1, seconds=10)  # its fourth pod starts when the others have ended
+    cluster.run(11)
+    for active in (False, True, False):
+        cluster.edit("Workload", "a", active=active)
+    cluster.run(1)
+    assert cluster.parallelism("a") == 1 and {"Evicted", "QuotaReserved"} <= cluster.true("a")
+
+    cluster.edit("Job", "a", suspend=True)
+    assert "QuotaReserved" in cluster.true("a")
+    cluster.edit("Job", "a", parallelism=4)
+    assert "QuotaReserved" not in cluster.true("a")
+    assert keys.KUEUE_PODSET not in str(cluster.api.get("Job", ("default", "a"))["spec"]["template"])
+
+
 @pytest.mark.parametrize("is_active", [False, True])
 def test_a_workload_follows_its_lowered_job_unless_it_has_quota(is_active):
     cluster = Cluster(quota=32, checked=True)

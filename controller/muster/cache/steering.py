@@ -1,4 +1,4 @@
-"""The writes by which Muster steers Kueue. Each carries Muster's mark.
+"""The writes by which Muster steers Kueue. Each that is to be undone carries Muster's mark.
 
 Kueue promises only what `spec.active` does. That it heeds an affinity which the job lacks, keeps a Workload
 whose Job is lowered, and leaves a slice an admission gate which its job lacks, is allowed by its code;
@@ -81,10 +81,30 @@ def drop_reclaimable(workload: Workload) -> Write:
 
 
 def restore(job: PartialJob) -> Write:
-    """Gives a suspended Job its full size again, unless its user has set another since."""
-    spec = _sized(job, job.lowered[0]) if job.lowered and job.parallelism == job.lowered[1] else {}
+    """Gives a suspended Job its full size again, unless its user has set another since.
+
+    Like Kueue, it gives no more than its completions. The rest would count as reclaimable, and be taken off.
+    """
+    spec = (
+        _sized(job, _full_size(job, job.lowered[0]))
+        if job.lowered and job.parallelism == job.lowered[1]
+        else {}
+    )
     body = {"metadata": {"annotations": {keys.LOWERED: None}}, "spec": spec}
     return Write(Verb.PATCH, "Job", job.key, job.version, body)
+
+
+def suspend(job: PartialJob) -> Write:
+    return Write(Verb.PATCH, "Job", job.key, job.version, {"spec": {"suspend": True}})
+
+
+def resize(job: PartialJob, pods: int) -> Write:
+    """Kueue's webhook allows it only once the Job is suspended."""
+    return Write(Verb.PATCH, "Job", job.key, job.version, {"spec": _sized(job, pods)})
+
+
+def _full_size(job: PartialJob, parallelism: int) -> int:
+    return parallelism if job.completions_follow else min(parallelism, job.completions or parallelism)
 
 
 def _sized(job: PartialJob, pods: int) -> Json:

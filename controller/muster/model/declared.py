@@ -208,7 +208,7 @@ DECLARED = {
     "LocalQueue": _kind(
         spec=_of("clusterQueue stopPolicy fairSharing"), status=_of("pendingWorkloads fairSharing")
     ),
-    "Job": _kind(spec=_of("parallelism completions suspend")),
+    "Job": _kind(spec=_of("parallelism completions suspend"), status=_of("succeeded ready")),
     "AdmissionCheck": _kind(
         spec=_of("controllerName", parameters=_of("apiGroup kind name")), status=_of(conditions=_CONDITIONS)
     ),

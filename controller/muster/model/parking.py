@@ -15,6 +15,7 @@ SKIPPED = "skipped-by-muster"
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
+_STOPPING = "kueue.x-k8s.io/stopping"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,18 @@ class PartialJob:
     """Whether Kueue sets its completions to its parallelism."""
     lowered: tuple[int, int] | None
     """The parallelism that Muster found, and the one that it set."""
+    completions: int | None
+    succeeded: int
+    ready: int
+    is_stopping: bool
+    """Whether Kueue is between the writes by which it stops it."""
+
+    @property
+    def reclaimable(self) -> int:
+        """As Kueue counts them. From v0.19 it adds the indexes that have failed for good."""
+        completions = self.parallelism if self.completions is None else self.completions
+        remaining = max(completions - self.succeeded, 0)
+        return max(self.parallelism - remaining, 0) if self.succeeded and self.parallelism > 1 else 0
 
 
 def is_parked(workload: Json) -> bool:
@@ -102,7 +115,7 @@ def is_partial_job(job: Json) -> bool:
 
 
 def read_partial_job(job: Json) -> PartialJob:
-    metadata, spec = Fields(job)["metadata"], Fields(job)["spec"]
+    metadata, spec, status = (Fields(job)[part] for part in ("metadata", "spec", "status"))
     parallelism, lowered = spec.integer("parallelism", 1), None
     with suppress(ValueError):
         before, after = map(int, metadata["annotations"].text(keys.LOWERED).split(" to "))
@@ -116,6 +129,10 @@ def read_partial_job(job: Json) -> PartialJob:
         is_suspended=spec.flag("suspend"),
         completions_follow=metadata["annotations"].text(EQUAL_COMPLETIONS).lower() in ("true", "t", "1"),
         lowered=lowered,
+        completions=spec.integer("completions") if "completions" in spec else None,
+        succeeded=status.integer("succeeded"),
+        ready=status.integer("ready"),
+        is_stopping=metadata["annotations"].text(_STOPPING) == "true",
     )
 
 

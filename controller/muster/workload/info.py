@@ -35,6 +35,7 @@ class PlanProblem(StrEnum):
     """What can be wrong with an admitted Workload. A Placement keeps since when, by these names."""
 
     EARLIER_WAVE_MISSING = "EarlierWaveMissing"
+    EVICTION_STALLED = "EvictionStalled"
     INTERNAL_ERROR = "InternalError"
     MEMBER_FAILED = "MemberFailed"
     NODE_LOST = "NodeLost"

@@ -15,6 +15,7 @@ from muster.workload import (
     parking,
     replicas,
     running,
+    stalled,
     steered,
     waiting,
 )
@@ -45,6 +46,7 @@ def decide(state: ClusterState, info: WorkloadInfo) -> Decision:
         _BY_PHASE[info.phase](decision)
     else:
         steered.release(decision)
+    stalled.take_over(decision)
     replicas.withdraw_nomination(decision)
     holding.evict_victims(decision)
     steered.keep_requeues(decision)

@@ -72,7 +72,7 @@ class JobReconciler:
             if workload:
                 self._finish(workload, "Succeeded")
         elif workload is None:
-            if deleted and not job["spec"].get("suspend"):
+            if deleted and _is_started(job):
                 self._stop(job, deleted)
             elif not _is_active(job):
                 self._api.create(self._workload_for(job))
@@ -83,16 +83,18 @@ class JobReconciler:
         elif (priority := self._priority_of(job)) != workload["spec"]["priority"]:
             self._api.patch("Workload", key_of(workload), {"spec": {"priority": priority}})
         elif (reclaimable := _reclaimable(job, workload)) != status_of(workload).get("reclaimablePods", []):
-            self._api.patch("Workload", key_of(workload), {"status": {"reclaimablePods": reclaimable}})
+            if not _is_refused(workload, reclaimable):  # or else Kueue gets no further
+                self._api.patch("Workload", key_of(workload), {"status": {"reclaimablePods": reclaimable}})
         elif is_true(workload, "Evicted"):
             self._stop(job, workload)
             if is_true(workload, "QuotaReserved") and not _is_active(job):
                 released = status.released(workload, condition(workload, "Evicted")["reason"], now)
                 self._api.patch("Workload", key_of(workload), {"status": released})
-        elif not is_true(workload, "Admitted"):
+        elif is_true(workload, "Admitted"):
+            if job["spec"].get("suspend"):
+                self._start(job, workload)
+        elif not job["spec"].get("suspend"):
             self._stop(job, workload)
-        elif job["spec"].get("suspend"):
-            self._start(job, workload)
 
     def _follow(self, job: Json, workload: Json) -> None:
         """One without quota is given the job's podSets, and stays as active as it was. Any other goes."""
@@ -163,7 +165,7 @@ class JobReconciler:
 
     def _stop(self, job: Json, workload: Json) -> None:
         """Suspends the job, and undoes what its start has changed."""
-        if not job["spec"].get("suspend"):
+        if _is_started(job):
             templates = [
                 _restored(spec["template"], pod_set["template"])
                 for (_, _, spec), pod_set in zip(_roles(job), workload["spec"]["podSets"], strict=True)
@@ -213,6 +215,12 @@ def _is_equivalent(job: Json, workload: Json) -> bool:
     return is_as_admitted or (is_as_asked and bool(job["spec"].get("suspend")))
 
 
+def _is_started(job: Json) -> bool:
+    """Whether it has what a start gives it. It keeps that if somebody else suspends it."""
+    labels = (_roles(job)[0][2]["template"].get("metadata") or EMPTY).get("labels") or EMPTY
+    return not job["spec"].get("suspend") or keys.KUEUE_PODSET in labels
+
+
 def _is_active(job: Json) -> bool:
     """Terminating pods do not count, so quota comes free before their nodes do."""
     statuses = status_of(job).get("replicatedJobsStatus") or [status_of(job)]
@@ -220,16 +228,23 @@ def _is_active(job: Json) -> bool:
 
 
 def _reclaimable(job: Json, workload: Json) -> list[Json]:
-    """Kueue's webhook lets no count fall while there is quota."""
     if job["kind"] == "Job":
-        remaining = completions_of(job["spec"]) - status_of(job).get("succeeded", 0)
-        counts = {"main": parallelism_of(job["spec"]) - remaining}
+        parallelism, succeeded = job["spec"].get("parallelism", 1), status_of(job).get("succeeded", 0)
+        idle = parallelism - max(completions_of(job["spec"]) - succeeded, 0)
+        counts = {
+            "main": min(idle, workload["spec"]["podSets"][0]["count"]) if succeeded and parallelism > 1 else 0
+        }
     else:
         done = {entry["name"]: entry["succeeded"] for entry in status_of(job).get("replicatedJobsStatus", ())}
         counts = {name: done.get(name, 0) * parallelism_of(spec) for name, _, spec in _roles(job)}
-    for entry in status_of(workload).get("reclaimablePods", ()) if is_true(workload, "QuotaReserved") else ():
-        counts[entry["name"]] = max(counts[entry["name"]], entry["count"])
     return [{"name": name, "count": count} for name, count in counts.items() if count > 0]
+
+
+def _is_refused(workload: Json, reclaimable: list[Json]) -> bool:
+    """Kueue's webhook lets no count fall while there is quota."""
+    counts = {entry["name"]: entry["count"] for entry in reclaimable}
+    stored = status_of(workload).get("reclaimablePods", ()) if is_true(workload, "QuotaReserved") else ()
+    return any(counts.get(entry["name"], 0) < entry["count"] for entry in stored)
 
 
 def _restored(template: Json, kept: Json) -> Json:
