@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster.model.parking import MIN_PARALLELISM
+from muster.model.parking import MIN_PARALLELISM, STOPPING
 from muster.standins.objects import is_true
 from tests import builders
 from tests.core.stage import WHOLE_NODE, Stage
@@ -47,7 +47,7 @@ def test_an_evicted_job_is_suspended_and_then_given_its_workloads_count(is_pause
 
 
 @pytest.mark.parametrize(
-    "case", [{"succeeded": 2}, {"reclaimable": 0}, {"notes": {"kueue.x-k8s.io/stopping": "true"}}], ids=str
+    "case", [{"succeeded": 2}, {"reclaimable": 0}, {"notes": {STOPPING: "true"}}], ids=str
 )
 def test_a_job_that_kueue_can_stop_is_left_to_it(case):
     stage = readmitted(**case)

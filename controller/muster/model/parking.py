@@ -15,7 +15,7 @@ SKIPPED = "skipped-by-muster"
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 EQUAL_COMPLETIONS = "kueue.x-k8s.io/job-completions-equal-parallelism"
-_STOPPING = "kueue.x-k8s.io/stopping"
+STOPPING = "kueue.x-k8s.io/stopping"
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +132,7 @@ def read_partial_job(job: Json) -> PartialJob:
         completions=spec.integer("completions") if "completions" in spec else None,
         succeeded=status.integer("succeeded"),
         ready=status.integer("ready"),
-        is_stopping=metadata["annotations"].text(_STOPPING) == "true",
+        is_stopping=metadata["annotations"].text(STOPPING) == "true",
     )
 
 

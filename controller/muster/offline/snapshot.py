@@ -14,7 +14,7 @@ from muster.model.declared import DECLARED, Field, Mark
 from muster.model.errors import InputError
 from muster.model.fields import Fields, Json
 from muster.model.kinds.spark import is_size_setting
-from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM
+from muster.model.parking import EQUAL_COMPLETIONS, MIN_PARALLELISM, STOPPING
 from muster.provisioning.objects import digest
 
 KINDS = tuple(kind for kind in DECLARED if kind not in ("Job", "Event"))
@@ -34,6 +34,7 @@ _ANNOTATIONS = frozenset(
         keys.KUEUE_ELASTIC,
         keys.KUEUE_ADMISSION_GATE,
         MIN_PARALLELISM,
+        STOPPING,
         EQUAL_COMPLETIONS,
         keys.KUEUE_SLICE_REPLACES,
         "kueue.x-k8s.io/pod-group-total-count",
