@@ -188,20 +188,17 @@ spec:
                     type: integer
                 type: object
               headroom:
-                description: Keeping whole nodes free for the gangs to come.
+                description: 'Has no effect: holds keep nodes for large gangs.'
                 properties:
                   belowPriority:
-                    description: 'Only Workloads of a lower priority than this must leave them. Unset: all.'
+                    description: Has no effect.
                     type: integer
                   nodes:
-                    default: 0
-                    description: 'How many a job that fills a node must leave; a smaller job leaves fewer in proportion.
-                      0 is off. Default: 0.'
-                    minimum: 0
+                    description: Has no effect.
                     type: integer
                 type: object
               holds:
-                description: Keeping nodes for the foremost gang that has no room.
+                description: Keeping nodes and quota for the gangs that are blocked.
                 properties:
                   afterSeconds:
                     default: 30
@@ -213,20 +210,26 @@ spec:
                     description: 'Whether a job may use held nodes if its maximum execution time ends before they
                       will be free. Default: true.'
                     type: boolean
+                  depth:
+                    default: 8
+                    description: 'How many of the foremost blocked gangs have a hold, in each ClusterQueue and pool
+                      of nodes. Default: 8.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
                   enabled:
                     default: true
-                    description: 'Whether nodes are held. Default: true.'
+                    description: 'Whether anything is held. Default: true.'
                     type: boolean
                   expireSeconds:
-                    default: 3600
-                    description: 'How long a hold lasts. The gang then has none for as long, so that others get
-                      their turn. Default: 3600.'
+                    description: 'How long a hold lasts at most. The gang then has none for as long. Unset: until
+                      the gang starts.'
                     minimum: 1
                     type: integer
                   maxClusterShare:
-                    default: 0.5
+                    default: 1
                     description: 'The largest share of the cluster''s nodes that one hold may cover, rounded up.
-                      Default: 0.5.'
+                      Default: 1.'
                     maximum: 1
                     minimum: 0
                     type: number
@@ -250,6 +253,12 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              minRunSeconds:
+                default: 0
+                description: 'How long a Workload under this policy runs before Muster may preempt or move it for
+                  another. Default: 0.'
+                minimum: 0
+                type: integer
               placeholders:
                 description: Pods that do nothing but take room.
                 properties:
@@ -494,10 +503,6 @@ spec:
                     type: number
                 type: object
             type: object
-            x-kubernetes-validations:
-            - message: headroom.nodes must be 0 with provisioning
-              rule: '!has(self.headroom) || self.headroom.nodes == 0 || !has(self.provisioning) || self.provisioning.method
-                == ''None'''
           status:
             description: What Muster finds wrong with the policy.
             properties:
@@ -566,12 +571,23 @@ spec:
     - muster
     kind: Placement
     plural: placements
+    shortNames:
+    - mpl
     singular: placement
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.class
-      name: Class
+    - jsonPath: .status.job
+      name: Job
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.expectedStart
+      name: Expected Start
+      type: string
+    - jsonPath: .status.latestStart
+      name: Latest Start
       type: string
     - jsonPath: .spec.pods
       name: Pods
@@ -579,18 +595,25 @@ spec:
     - jsonPath: .spec.nodes
       name: Nodes
       type: integer
-    - jsonPath: .spec.optimal
-      name: Optimal
-      type: boolean
-    - jsonPath: .spec.hold.reason
-      name: Hold
-      type: string
-    - jsonPath: .spec.plan
-      name: Plan
-      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.class
+      name: Class
+      priority: 1
+      type: string
+    - jsonPath: .spec.optimal
+      name: Optimal
+      priority: 1
+      type: boolean
+    - jsonPath: .spec.plan
+      name: Plan
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -625,10 +648,10 @@ spec:
                       description: A Workload that makes way.
                       properties:
                         name:
-                          description: Its name.
+                          description: Its name, or for one in another namespace a digest.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: Its namespace, if that is the Placement's own. Otherwise empty.
                           type: string
                         reservation:
                           description: The quota reservation that it loses, and no later one. Empty if it leaves
@@ -657,7 +680,8 @@ spec:
                           description: The podSet's name in the Workload.
                           type: string
                         nodes:
-                          description: The node of each pod, in rank order.
+                          description: The node of each pod, in rank order. The names are empty if only quota is
+                            held.
                           items:
                             type: string
                           type: array
@@ -691,7 +715,6 @@ spec:
                 - podSets
                 - priority
                 - since
-                - expires
                 type: object
               movedAt:
                 description: When it was moved, within the last hour. These count against the budget of moves.
@@ -785,6 +808,55 @@ spec:
             - check
             - class
             - podSets
+            type: object
+          status:
+            description: 'Why the Workload waits, and until when. It is for people: Muster decides nothing by it.'
+            properties:
+              detail:
+                description: The whole reason, with what would fit instead. `muster explain` shows it.
+                type: string
+              expectedEnd:
+                description: The end that was estimated with that start.
+                type: string
+              expectedStart:
+                description: An estimate. It is rewritten when it has passed, or has moved by a fifth of the wait
+                  that is left.
+                type: string
+              job:
+                description: The name of the job, or else of the Workload.
+                type: string
+              latestStart:
+                description: Set where time limits make it sure. It is withdrawn if more urgent work comes or nodes
+                  are lost.
+                type: string
+              message:
+                description: The reason, in one sentence.
+                type: string
+              state:
+                description: Why it waits. Placed says that it got its nodes, and not whether its pods still run.
+                enum:
+                - Queued
+                - NoQuota
+                - NoRoom
+                - Held
+                - Preempting
+                - AwaitingNodes
+                - Undecided
+                - CannotPlan
+                - Blocked
+                - Preempted
+                - Moving
+                - Requeued
+                - Placed
+                - Unpinned
+                - Stuck
+                - Paused
+                - Rejected
+                - Ended
+                type: string
+            required:
+            - job
+            - state
             type: object
         required:
         - spec
@@ -1396,6 +1468,25 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [get, list, watch]
+---
+# Source: muster/templates/viewer-rbac.yaml
+# Whoever may see a namespace's Workloads may see why they wait.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-placement-viewer
+  labels:
+    app.kubernetes.io/name: muster
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.kueue.x-k8s.io/batch-user: "true"
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+rules:
+  - apiGroups: [muster.dev]
+    resources: [placements, refusals]
+    verbs: [get, list, watch]
+
 ---
 # Source: muster/templates/webhooks-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

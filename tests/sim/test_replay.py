@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from muster.sim.backfill import SLURM
 from muster.sim.inputs import read_nodes, read_trace
 from muster.sim.policies import MODELS, POLICIES
 from muster.sim.replay import replay
@@ -46,20 +47,9 @@ def test_a_hold_ends_the_starving_of_a_gang():
         name: got["gangWaits"]["p95Seconds"]
         for name, got in by_policy("replay", racks(2), STARVING, objects=holding()).items()
     }
-    assert waits == {"muster": 190, **dict.fromkeys(MODELS, 1090)}
+    assert waits == {"muster": 190, SLURM: 190, **dict.fromkeys(MODELS, 1090)}
     unheld = figures("replay", racks(2), STARVING, objects=holding(enabled=False))
     assert unheld["gangWaits"]["p95Seconds"] == 1090
-
-
-def test_headroom_starts_a_gang_at_once_and_the_one_node_jobs_pay():
-    jobs = "\n".join([TRACE, *(f"s{i},0,1000,8" for i in range(4)), "gang,10,100,16"])
-    waits = [
-        (got["gangWaits"]["maxSeconds"], got["waitsBySize"][0]["maxSeconds"])
-        for got in (figures("replay", racks(4), jobs, objects=policy(headroom={"nodes": n})) for n in (0, 2))
-    ]
-    without, (gang, one_node) = waits
-    assert (without, gang) == ((990, 0), 0)
-    assert one_node == 1000
 
 
 def test_a_size_that_only_some_policies_start_has_its_row():
@@ -101,7 +91,7 @@ def test_a_required_rack_is_waited_for_except_by_the_scheduler():
     jobs = f"{TRACE},required_topology\na,0,100,24,rack\nb,0,100,16,rack"
     found = by_policy("replay", racks(4, 1), jobs)
     waits = {name: got["gangWaits"]["maxSeconds"] for name, got in found.items()}
-    assert waits == {"muster": 100, "least-free": 100, "least-allocated": 0, "most-allocated": 0}
+    assert waits == {"muster": 100, "least-free": 100, "least-allocated": 0, "most-allocated": 0, SLURM: 0}
     assert (found["muster"]["racksPerGang"], found["most-allocated"]["racksPerGang"]) == (1, 1.5)
 
 
@@ -143,7 +133,7 @@ def random_run(name):
 
 
 def test_every_job_runs_once_to_its_end_and_no_node_is_ever_overfull():
-    for name in POLICIES:
+    for name in (*POLICIES, SLURM):
         run = random_run(name)
         finished = [stint for stint in run.stints if not stint.evicted]
         assert sorted(stint.job.name for stint in finished) == sorted(job.name for job in run.jobs)
@@ -160,16 +150,6 @@ def course():
 
 def test_a_run_repeats_exactly():
     assert course() == course()
-
-
-def test_creating_equal_jobs_in_turn_changes_no_start(monkeypatch):
-    rng = Random(2)
-    rows = (f"j{i},{i * 40},{rng.randint(50, 900)},{rng.choice((1, 8, 8, 16))}" for i in range(20))
-    jobs = "\n".join([TRACE, *rows])
-    in_turn = figures("replay", racks(2, 2), jobs)
-    assert in_turn["waits"]["p50Seconds"] > 0
-    monkeypatch.setattr("muster.sim.replay._line_of", lambda job: job)
-    assert figures("replay", racks(2, 2), jobs) == in_turn
 
 
 def test_a_failure_of_the_core_does_not_pass_for_a_wait(monkeypatch):

@@ -1,9 +1,9 @@
 """PlacementPolicy: how the gangs behind an AdmissionCheck are placed."""
 
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from muster.api import keys
 from muster.api.base import ApiModel
@@ -50,27 +50,29 @@ class Waiting(ApiModel):
 
 
 class Holds(ApiModel):
-    """Keeping nodes for the foremost gang that has no room, lest smaller jobs take each that frees."""
+    """Keeping nodes and quota for the gangs that are blocked, lest later jobs take all that comes free."""
 
     enabled: bool = True
-    """Whether nodes are held."""
+    """Whether anything is held."""
+    depth: int = Field(8, ge=1, le=256)
+    """How many of the foremost blocked gangs have a hold, in each ClusterQueue and pool of nodes."""
     after_seconds: int = Field(30, ge=0)
     """How old a Workload must be before nodes are held for it."""
-    expire_seconds: int = Field(3600, ge=1)
-    """How long a hold lasts. The gang then has none for as long, so that others get their turn."""
-    max_cluster_share: float = Field(0.5, ge=0, le=1)
+    expire_seconds: int | None = Field(None, ge=1)
+    """How long a hold lasts at most. The gang then has none for as long. Unset: until the gang starts."""
+    max_cluster_share: float = Field(1, ge=0, le=1)
     """The largest share of the cluster's nodes that one hold may cover, rounded up."""
     backfill: bool = True
     """Whether a job may use held nodes if its maximum execution time ends before they will be free."""
 
 
 class Headroom(ApiModel):
-    """Whole free accelerator nodes that one-node batch jobs leave to gangs. Such jobs wait far longer."""
+    """Stored policies have these fields."""
 
-    nodes: int = Field(0, ge=0)
-    """How many a job that fills a node must leave; a smaller job leaves fewer in proportion. 0 is off."""
+    nodes: int | None = None
+    """Has no effect."""
     below_priority: int | None = None
-    """Only Workloads of a lower priority than this must leave them. Unset: all."""
+    """Has no effect."""
 
 
 class Preemption(ApiModel):
@@ -121,6 +123,8 @@ class PlacementPolicySpec(ApiModel):
     """How long pods avoid a node on which kube-scheduler has refused their like, for a cause unknown."""
     unused_slot_seconds: int = Field(300, ge=1)
     """How long a running pod group keeps quota and room for a pod that does not come, such as an executor."""
+    min_run_seconds: int = Field(0, ge=0)
+    """How long a Workload under this policy runs before Muster may preempt or move it for another."""
     member_failure: MemberFailure = Field(default_factory=MemberFailure.model_construct)
     """What happens to the rest of a running gang when one of its pods fails and is not replaced."""
     batching: Batching = Field(default_factory=Batching.model_construct)
@@ -130,9 +134,9 @@ class PlacementPolicySpec(ApiModel):
     waiting: Waiting = Field(default_factory=Waiting.model_construct)
     """What happens to a gang that has quota but no room."""
     holds: Holds = Field(default_factory=Holds.model_construct)
-    """Keeping nodes for the foremost gang that has no room."""
-    headroom: Headroom = Field(default_factory=Headroom.model_construct)
-    """Keeping whole nodes free for the gangs to come."""
+    """Keeping nodes and quota for the gangs that are blocked."""
+    headroom: Headroom | None = None
+    """Has no effect: holds keep nodes for large gangs."""
     preemption: Preemption = Field(default_factory=Preemption.model_construct)
     """Evicting workloads to free quota and nodes."""
     defragmentation: Defragmentation = Field(default_factory=Defragmentation.model_construct)
@@ -150,14 +154,6 @@ class PlacementPolicySpec(ApiModel):
         if levels and keys.HOSTNAME in levels[:-1]:
             raise ValueError(f"{keys.HOSTNAME} can only be the last level")
         return levels
-
-    @model_validator(mode="after")
-    def _pool_is_fixed(self) -> Self:
-        if self.headroom.nodes and self.provisioning.has_autoscaler:
-            raise ValueError(
-                "headroom.nodes must be 0 with provisioning, or a job would be refused its new node"
-            )
-        return self
 
 
 class PlacementPolicyStatus(ApiModel):

@@ -12,7 +12,10 @@ from muster.core.backlog import Backlog
 from muster.core.outbox import Outbox
 from muster.core.queueing import QueueIndex
 from muster.core.refusals import Refusals
+from muster.core.runs import follow_run
+from muster.core.statuses import Statuses
 from muster.core.timers import Timers
+from muster.core.timetable.index import WaitingIndex
 from muster.scheduling.postfilter import MOVE_WINDOW_SECONDS
 from muster.scheduling.repair import RepairTask
 from muster.workload import lifecycle, placements
@@ -39,7 +42,9 @@ class Workloads:
         self.wave_awaited_at = 0.0
         self._state, self._outbox, self._reports, self._enqueue = state, outbox, reports, enqueue
         self.queues = QueueIndex(state)
+        self.waiting = WaitingIndex(state)
         self.refusals = Refusals(state, outbox)
+        self.statuses = Statuses(state, outbox)
         self._arrivals = count()
         self._moves: list[float] = []
 
@@ -73,6 +78,7 @@ class Workloads:
                 self._enqueue("Pod", pod.key)
 
     def decide(self, key: Key) -> None:
+        self.statuses.dirty[key] = None
         if info := self._state.workloads.get(key):
             with self.contained(key):
                 self._carry_out(lifecycle.decide(self._state, info))
@@ -100,6 +106,8 @@ class Workloads:
             state.holds.pop(key, None)
             if hold:
                 state.holds[key] = hold
+            if old_hold and not old_hold.clears:
+                state.changes += old_hold.may_keep_out_more(hold)
             if old_hold and (victims := old_hold.victims.keys()):
                 sharing = (other for other, kept in state.holds.items() if victims & kept.victims.keys())
                 self.dirty |= dict.fromkeys([*victims, *(other for other in sharing if other != key)])
@@ -114,6 +122,8 @@ class Workloads:
         if info is None:
             del state.workloads[key]
         self.dirty |= dict.fromkeys(self.queues.put(key, old, info))
+        self.waiting.put(key, old, info)
+        follow_run(state, key, old, info)
         state.ledger.set(key, bookings_of(state, info) if info else ())
 
     def forget_observed_requests(self, key: Key) -> None:
@@ -148,7 +158,7 @@ class Workloads:
         write, is_behind = placements.write_for(state, info)
         first = write if is_behind else None
         if write:
-            outbox.send([write], now)
+            outbox.send([self.statuses.added_to(write, info)], now)
         if info.verdict and info.verdict.state is not State.READY and info.reservation:
             if (due := outbox.clear_at(first, now, _VERDICT_PATIENCE_SECONDS)) <= now:
                 outbox.send(decision.verdict_write(info.verdict), now)

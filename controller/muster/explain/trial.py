@@ -9,7 +9,7 @@ from muster.cache.writes import Key
 from muster.capacity.holds import bookings_of
 from muster.explain import advice
 from muster.explain.placed import where
-from muster.explain.story import Chapter, JobState, Permissions, sentence
+from muster.explain.story import Chapter, JobState, Permissions, sentence, tell_start
 from muster.model import storage
 from muster.model.dra import inventory
 from muster.model.plan import Verdict
@@ -23,7 +23,6 @@ from muster.scheduling.batch import Clock, Request
 from muster.scheduling.postfilter import PostFilter
 from muster.scheduling.requests import settings_for
 from muster.solver.displace import displace
-from muster.solver.reasons.shortage import counted
 from muster.view.scene import job_name
 from muster.view.text import some
 from muster.workload.gangs import request_for
@@ -69,6 +68,10 @@ class Trial:
         self._run.withdraw()
         if not (is_partial and any(words in answer.plan.reason for words in _ABSENCES)):
             self._tell(chapter, answer, request, knows_quota=bool(drafts[0].local_queue or not request))
+            if not (
+                chapter.expected_start or chapter.latest_start
+            ):  # the controller counts the others that wait
+                tell_start(chapter, answer.expected_start, answer.latest_start, "If no other job waited, it")
 
     @cached_property
     def _run(self) -> DryRun:
@@ -104,12 +107,9 @@ class Trial:
             chapter.unblock += [*advice.for_quota(plan.reason), *advice.for_room(plan.reason)]
         if not request or plan.verdict is not Verdict.NO_FIT:
             return
-        if plan.unresolvable or plan.blocked_by_headroom or plan.lacks_quota:
+        if plan.unresolvable or plan.lacks_quota:
             return
-        if headroom := self._post_filter()[1].headroom(request):
-            kept = counted(headroom.nodes, "whole free node")
-            chapter.unblock.insert(0, f"It needs room beyond the {kept} that headroom.nodes has it leave.")
-        elif found := self._clearing(request):
+        if found := self._clearing(request):
             ends = max((victim.tier for victim in found.victims), default=math.inf)
             when = f", by {timestamp(ends)} at the latest" if math.isfinite(ends) else ""
             if names := sorted(set(self._occupants(found))):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 
 from muster.api.base import ApiModel
+from muster.api.placement import PlacementStatus
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.api.provisioning import Placeholders, Provisioning
 from muster.model.storage_objects import IN_TREE
@@ -78,6 +79,7 @@ def _pod_spec(container: Field) -> Field:
         schedulingGroup=UNTIL_BOUND,
         workloadRef=UNTIL_BOUND,
         hostUsers=UNTIL_BOUND,
+        terminationGracePeriodSeconds=UNTIL_BOUND,
         resources=_RESOURCES,
         resourceClaims=_of("name resourceClaimName resourceClaimTemplateName"),
         containers=container,
@@ -102,7 +104,12 @@ _CLAIM = _of(
 _TEMPLATE = _of(metadata=_metadata(), spec=_pod_spec(_container()))
 _CONDITIONS = _of("type status reason lastTransitionTime", WHOLE, message=PRIVATE)
 _CONTAINER_STATUS = _of(
-    "name allocatedResources", resources=_RESOURCES, state=_of(terminated=_of("finishedAt"))
+    "name allocatedResources",
+    resources=_RESOURCES,
+    state=_of(terminated=_of("finishedAt"), waiting=_of("reason", UNTIL_BOUND)),
+    # By these `explain` tells a container that keeps ending.
+    restartCount=UNTIL_BOUND,
+    lastState=_of("", UNTIL_BOUND, terminated=_of("finishedAt reason")),
 )
 # What tells the class of a pod that has no owner, and the language of a Spark driver.
 _HINTS = dict.fromkeys(
@@ -139,6 +146,9 @@ _POD_GROUP = _kind(
         networkTopology=_of("mode"),
     )
 )
+
+# pydantic also looks for a field under its Python name.
+_STATUS = _of(" ".join([_names_in(PlacementStatus), *PlacementStatus.model_fields]))
 
 DECLARED = {
     "Node": _kind(
@@ -254,7 +264,7 @@ DECLARED = {
     "PodGroup": _POD_GROUP,
     "VolcanoPodGroup": _POD_GROUP,
     "KubernetesPodGroup": _POD_GROUP,
-    "Placement": _kind("spec"),
+    "Placement": _kind("spec", status=_STATUS),
     "Refusal": _kind(spec=_of("nodes")),
     "PlacementPolicy": _kind(
         spec=_of(

@@ -14,6 +14,7 @@ _JOBSET = "jobset.sigs.k8s.io/"
 _JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBSET_LABELS_NODES = "alpha.jobset.sigs.k8s.io/node-selector"
 _LWS = "leaderworkerset.sigs.k8s.io/"
+_SPARK = "sparkoperator.k8s.io/"
 _KUBEFLOW = "training.kubeflow.org/"
 _KUBEFLOW_KINDS = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 _LED_BY_A_WORKER = ("PyTorchJob", "TFJob", "JAXJob")  # unless they have a master
@@ -26,6 +27,12 @@ SUBGROUP_KEY = _LWS + "subgroup-key"
 
 DETAILED_IN = {"JobSet": "JobSet", "TrainJob": "JobSet", "SparkApplication": "SparkApplication"}
 """By the kind of a Workload's owner, the kind of the object of its name that says what the Workload omits."""
+MAKE_PODS_FIRST = ("Pod", "StatefulSet", "LeaderWorkerSet")
+"""Their pods exist before their Workload is admitted."""
+RESTORE_SELECTORS = ("SparkApplication",)
+"""Their operator's webhook comes after Muster's, and puts the job's nodeSelector back on each pod."""
+MERGE_SELECTORS = ("JobSet", "TrainJob")
+"""JobSet merges each nodeSelector into its child Jobs, and never removes an earlier plan's keys."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,13 @@ def operator_labels(at: Position) -> dict[str, str]:
         return _kubeflow_labels(at)
     if kind in _RAY_KINDS:
         return _ray_labels(at)
+    if kind == "SparkApplication":
+        return {
+            "spark-role": at.pod_set,
+            "spark-app-name": name.replace(".", "-"),
+            _SPARK + "app-name": name,
+            _SPARK + "launched-by-spark-operator": "true",
+        }
     if kind == "LeaderWorkerSet":
         return {SET_NAME: name, _LWS + "worker-index": str(at.index + (at.pod_set == "worker"))}
     return {}

@@ -61,8 +61,6 @@ def move(prospects: Prospects) -> Start | None:
         return None
     for option in filter(prospects.lacks_only_room, prospects.options.at(prospects.options.full)):
         request = prospects.request_for(option)
-        if post_filter.headroom(request):
-            continue
         if not (offer := Candidates(prospects.admitted, request.gang).to_move()).victims:
             continue
         with cluster.hosting(prospects.held):
@@ -76,7 +74,8 @@ def move(prospects: Prospects) -> Start | None:
             gang = offer.gangs[victim]
             moved = prospects.admitted.by_key[gang.key]
             hold = post_filter.clearing(HoldReason.MOVING, request, moved.assignment, plan)
-            post_filter.holds[gang.key] = replace(hold, gang=gang, queue=moved.workload.cluster_queue)
+            position = hold.position._replace(queue=moved.workload.cluster_queue)
+            post_filter.holds[gang.key] = replace(hold, gang=gang, position=position)
         reason = HoldReason.DEFRAGMENTING
         hold = post_filter.clearing(reason, request, option.assignment, found.plan, found.moved)
         return Start(option.assignment, replace(hold, is_cheapest=found.is_fewest))
@@ -111,10 +110,10 @@ def _may_clear(prospects: Prospects, option: Option) -> bool:
 
 
 def _start_after(prospects: Prospects, option: Option, found: Displacement) -> Start | None:
+    if not option.is_reserved and prospects.is_quota_held(option, found.victims):
+        return None
     post_filter, request = prospects.post_filter, prospects.request_for(option)
     hold = post_filter.clearing(HoldReason.PREEMPTING, request, option.assignment, found.plan, found.victims)
-    if prospects.has_quota(option) and not any(hold.victims.values()) and post_filter.headroom(request):
-        return None  # room that comes free by itself is no more its own than any other
     return Start(option.assignment, replace(hold, is_cheapest=found.is_cheapest))
 
 
@@ -143,7 +142,8 @@ def _kueues_victims(prospects: Prospects, option: Option) -> list[Victim]:
     victims = (prospects.admitted.by_key[target.key] for target in targets)
     if any(victim.is_protected or victim.successor == incoming.key for victim in victims):
         return []
-    return [_victim(prospects, target.key) for target in targets]
+    found = [_victim(prospects, target.key) for target in targets]
+    return [] if prospects.is_quota_held(option, found) else found
 
 
 def _victim(prospects: Prospects, key: Key) -> Victim:

@@ -1,16 +1,15 @@
 """The holds and the quota as they stand during one batch, and the holds that it makes."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from muster.api.placement import HoldReason
 from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import reservation_of
 from muster.cache.snapshot import Snapshot
 from muster.cache.writes import Key
-from muster.capacity.holds import Hold, Preemptor
+from muster.capacity.held_quota import HeldQuota
+from muster.capacity.holds import Hold, Preemptor, QueuePosition
 from muster.model.gang import Gang
 from muster.model.plan import Plan
 from muster.model.victims import Victim
@@ -20,7 +19,6 @@ from muster.quota.queues import Usage
 from muster.quota.usage import Quota
 from muster.scheduling.admitted import AdmittedWorkloads, key_of
 from muster.scheduling.avoiding import avoiding
-from muster.scheduling.headroom import KeptNodes, headroom_for
 from muster.scheduling.options import Queueing
 
 COOL_DOWN_SECONDS = 30.0
@@ -39,8 +37,9 @@ class Request:
     avoided_nodes: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By podSet, nodes to use only if it can start nowhere else, and for which nothing is evicted."""
     queueing: Queueing | None = None
-    standing: tuple[Any, ...] = ()
-    """How its queue stands in its cohort. That counts before its priority."""
+    position: QueuePosition = field(default_factory=QueuePosition)
+    expected_seconds: float = 0.0
+    """How long it is expected to run, if anything is known of that."""
 
     @property
     def lacks_quota(self) -> bool:
@@ -74,14 +73,15 @@ class PostFilter:
         now: float,
         moves_made: int = 0,
         usage: Mapping[str, Usage] | None = None,
+        settled: Mapping[Key, Reservation] | None = None,
     ) -> None:
-        """`moves_made` are those of the last hour. `usage` is that of the settled reservations, by queue."""
+        """`moves_made` are those of the last hour. `usage` is by queue, of the `settled` reservations."""
         self.snapshot, self.admitted, self.now = snapshot, admitted, now
         self.holds, self.moves_made = dict(holds), moves_made
         self._had_victims = any(hold.victims for hold in holds.values())
         self._placed: dict[Key, Reservation] = {}
         """The reservations that this batch has found room for."""
-        self._usage = usage or {}
+        self._usage, self._settled = usage or {}, settled or {}
 
     @property
     def has_victims(self) -> bool:
@@ -108,9 +108,8 @@ class PostFilter:
         own = {request.gang.key for request in requests}
 
         def binds(hold: Hold, request: Request) -> bool:
-            return not hold.admits(request.preemptor, self.now) and not (
-                insisting and hold.yields_to(request.gang, request.preemptor.queue)
-            )
+            may_pass = hold.yields_to(request.position) or hold.gang.key in request.preemptor.awaited_by
+            return not (hold.admits(request.preemptor.runs_for, self.now) or (insisting and may_pass))
 
         return [
             hold
@@ -135,25 +134,27 @@ class PostFilter:
             quota.add(own.queue, own.usage, -1)
         return quota
 
-    def headroom(self, request: Request) -> KeptNodes | None:
-        """The headroom that it must leave. Room that others were made to leave for it is its own."""
-        own = self.holds.get(request.gang.key)
-        if (own and own.clears) or not request.preemptor.leaves_headroom:
-            return None
-        return headroom_for(self.snapshot.cluster, request.gang, request.policy.headroom)
-
-    def may_hold(self, request: Request) -> bool:
-        """One gang at a time has nodes held: the one of the highest priority, and then the oldest."""
-        gang, policy = request.gang, request.policy.holds
-        return (
-            policy.enabled
-            and request.preemptor.waited >= policy.after_seconds
-            and request.preemptor.may_hold
-            and all(
-                key == gang.key or hold.clears or hold.yields_to(gang) for key, hold in self.holds.items()
-            )
-            and not self.headroom(request)  # it could not use the node
-        )
+    def is_quota_held(
+        self, request: Request, assignment: FlavorAssignment, victims: Iterable[Victim] = ()
+    ) -> bool:
+        """Whether this quota is free, once the `victims` have gone, but earlier gangs with holds need it."""
+        own, queue, usage = self.holds.get(request.gang.key), request.preemptor.queue, assignment.usage
+        holds = [
+            (hold, hold.assignment.usage)
+            for hold in self.against([request])
+            if hold.assignment and not hold.clears and self.snapshot.queues.share_quota(hold.queue, queue)
+        ]
+        if not holds or (own and own.clears):
+            return False
+        held = HeldQuota(self.quota_for(request), self._settled)
+        for key in filter(None, map(key_of, victims)):
+            if not self.admitted.is_leaving(key):
+                held.release(key)
+        if not held.quota.fits(queue, usage):
+            return False
+        for hold, needed in sorted(holds, key=lambda one: (-one[0].priority, one[0].position.queued)):
+            held.hold(hold.gang.key, hold.queue, needed, hold.awaited or ())
+        return not held.quota.fits(queue, usage)
 
     def clearing(
         self,
@@ -176,17 +177,7 @@ class PostFilter:
             if reason is HoldReason.NOMINATED
             else request.policy.preemption.timeout_seconds
         )
-        gang, queue = request.gang, request.preemptor.queue
+        times = self.now, self.now + seconds
         return Hold(
-            reason,
-            gang,
-            plan,
-            self.now,
-            self.now + seconds,
-            gang.priority,
-            None,
-            losing,
-            -math.inf,
-            queue,
-            assignment,
+            reason, request.gang, plan, *times, request.position, victims=losing, assignment=assignment
         )

@@ -8,6 +8,7 @@ from muster.capacity.holds import Hold, bookings_of
 from muster.model.cluster import Cluster
 from muster.model.gang import Gang
 from muster.model.plan import Plan, Verdict
+from muster.model.victims import Victim
 from muster.quota.assignments import FlavorAssignment
 from muster.quota.flavors import QuotaFit, quota_fit
 from muster.quota.usage import Quota
@@ -51,6 +52,10 @@ class Prospects:
     def has_quota(self, option: Option) -> bool:
         return self.options.has_quota(option, self.quota)
 
+    def is_quota_held(self, option: Option, victims: Iterable[Victim] = ()) -> bool:
+        """Whether its quota is free, once the `victims` have gone, but an earlier gang will need that."""
+        return self.post_filter.is_quota_held(self.request, option.assignment, victims)
+
     def fit_of(self, assignment: FlavorAssignment) -> QuotaFit:
         return quota_fit(self.quota, self.request.reservation(assignment), self.admitted.reservations)
 
@@ -75,16 +80,16 @@ class Prospects:
         return [hold for hold in holds if not usable.isdisjoint(hold.nodes)]
 
     def may_gain_by_clearing(self, option: Option) -> bool:
-        """Not if a longer search may yet find it room, or only the headroom is in its way."""
+        """Not if a longer search may yet find it room."""
         if (plan := self.failures.get(option)) is None:
             return True
-        return not plan.blocked_by_headroom and self.queueing.lacks_room(plan)
+        return self.queueing.lacks_room(plan)
 
     def is_unresolvable(self, option: Option) -> bool:
         """Whether it would not fit an empty cluster. That is open while a driver's slices are missing."""
         devices = self.cluster.devices
         if option.gang is None or (
-            devices.unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))
+            devices.nodes_with_unusable_pools and any(map(devices.demand_of, option.gang.open_shapes()))
         ):
             return False
         if option not in self._unresolvable:

@@ -16,7 +16,7 @@ Progress = Callable[[int, int], None]
 """Is told how many jobs are done, and of how many."""
 
 _MOST_DRAWS = 1_000_000
-_PLACEMENT_ONLY = {"holds": {"enabled": False}, "headroom": {"nodes": 0}}
+_PLACEMENT_ONLY = {"holds": {"enabled": False}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,6 @@ class _MusterPlacer:
 
     def place(self, job: Job) -> tuple[str, ...]:
         """Submit the job, and take it back unless it starts at once."""
-        self._cluster.enrol(job)
         self._cluster.create(job)
         self._cluster.settle()
         if job not in self._nodes:

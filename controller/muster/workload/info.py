@@ -11,7 +11,7 @@ from muster.api.placement_policy import PlacementPolicySpec
 from muster.cache.checks import CheckState, is_leaving
 from muster.cache.writes import Key
 from muster.capacity.assumed import AssumedPlacement
-from muster.capacity.holds import Hold
+from muster.capacity.holds import FIRST, Hold, QueuePosition, Standing
 from muster.model.frozen import Resources
 from muster.model.gang import Gang, Slot
 from muster.model.plan import Plan
@@ -29,6 +29,10 @@ Position = tuple[int, float, int]
 
 Search = tuple[frozenset[Slot], frozenset[str]]
 """The slots that need other room, and the nodes that they may not have."""
+
+
+def _for_open_slots(assumed: AssumedPlacement) -> Search:
+    return assumed.slots.open(), frozenset()
 
 
 class PlanProblem(StrEnum):
@@ -101,12 +105,15 @@ class WorkloadInfo:
     """In which order it was first seen. Kueue's times are whole seconds, so they often tie."""
     asks: int = 0
     """Grows when its quota or what it asks for changes, which makes any solve under way void."""
+    edits: int = 0
+    """Grows when its pods or its priority are changed."""
     history: History = History()
     hold: Hold | None = None
     hold_backoff: Mapping[bool, float] = field(default_factory=dict)
     """By whether an expired hold cleared others away, when there may be another."""
     undecided_searches: int = 0
     """How many in a row have found neither a plan nor a proof."""
+    is_within_min_run: bool = False
     has_unrun_bare_pods: bool = False
     is_partial: bool = False
     """It has quota for fewer pods than its user wants, and would ask for all of them again if it stopped."""
@@ -188,8 +195,13 @@ class WorkloadInfo:
     def attempt(self) -> Attempt | None:
         """The last search for the room that it lacks, before it starts or while it runs."""
         if self.phase is Phase.ADMITTED and self.assumed:
-            return self.repairs.get((self.assumed.slots.open(), frozenset()))
+            return self.repairs.get(_for_open_slots(self.assumed))
         return self.wait.attempt if self.wait and self.is_waiting else None
+
+    @property
+    def needs_repair(self) -> bool:
+        """Its open slots have lost their room, and have no other yet."""
+        return self.assumed is not None and _for_open_slots(self.assumed) in self.repairs
 
     @property
     def stays_undecided(self) -> bool:
@@ -225,6 +237,9 @@ class WorkloadInfo:
     def position(self) -> Position:
         """Its place in its ClusterQueue."""
         return -self.workload.priority, self.workload.queued_at, self.arrival
+
+    def position_at(self, standing: Standing = FIRST) -> QueuePosition:
+        return QueuePosition(self.queue, self.workload.priority, self.position[1:], standing)
 
     @property
     def waiting_since(self) -> float:
