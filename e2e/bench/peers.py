@@ -33,9 +33,9 @@ _LARGE: dict[str, tuple[str, Rules, Sequence[str]]] = {
     "large": ("A large gang waits", Rules(8 * stream.NODES), CONTENDERS),
     "large-ample": ("With ample quota it waits", Rules(), (PLAIN, TAS, MUSTER)),
     "large-guarded": (
-        "With StrictFIFO or sla it waits",
+        "With a guard at once it waits",
         Rules(8 * stream.NODES, keeps_order=True),
-        (PLAIN, TAS, VOLCANO),
+        (PLAIN, TAS, VOLCANO, MUSTER),
     ),
 }
 _MEASURES = (*_SPEEDS, "tight", "racks", "evictions", *_LARGE)

@@ -1,7 +1,7 @@
 """Each contender's one queue, and what it is told of the blocks and racks."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from e2e.cluster.api import Json, Objects, manifest
 from muster.api import keys
@@ -19,7 +19,7 @@ class Rules:
     """Kueue's quota, which is otherwise ample."""
     preempts: bool = False
     keeps_order: bool = False
-    """A peer's guard against starvation is on: StrictFIFO, or Volcano's `sla` plugin."""
+    """The guard against starvation acts at once: StrictFIFO, Volcano's `sla` plugin, or Muster's hold."""
 
 
 def plain_queue(name: str, rules: Rules) -> Objects:
@@ -33,11 +33,13 @@ def tas_queue(name: str, rules: Rules) -> Objects:
 def muster_queue(name: str, rules: Rules) -> Objects:
     policy = {"apiGroup": keys.GROUP, "kind": "PlacementPolicy", "name": name}
     rule = {"name": "all", "set": {"localQueue": name}}
+    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": name}]}}
+    holds = {"afterSeconds": 0} if rules.keeps_order else {}
     return [
-        placement_policy(name, (BLOCK, RACK)),
+        placement_policy(name, (BLOCK, RACK), holds=holds),
         _kueue("AdmissionCheck", name, controllerName=keys.CONTROLLER_NAME, parameters=policy),
         manifest(keys.API_VERSION, "QueuePolicy", name, spec={"rules": [rule]}),
-        *_kueue_queue(name, rules, {}, {"admissionChecksStrategy": {"admissionChecks": [{"name": name}]}}),
+        *_kueue_queue(name, replace(rules, keeps_order=False), {}, checks),
     ]
 
 

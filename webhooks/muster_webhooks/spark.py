@@ -50,18 +50,24 @@ def count(workload: Draft) -> None:
         template = pod_set["template"]
         spec: Path = ("spec", "podSets", index, "template", "spec")
         stated = read_pairs(template["metadata"]["annotations"], keys.POD_REQUESTS)
-        counted, containers = _requests(template), template["spec"].each("containers")
+        counted = _requests(template)
         for name in stated.raw:
             amount = stated.amount(name, name)
             if (missing := amount - counted.get(name, 0)) <= 0:
                 continue
-            # Only a pod-level request overrides what a LimitRange gives Spark's container if it states none.
-            # It is avoided otherwise, since from v0.20 Kueue compares that too.
-            is_in_main, *in_sidecars = (name in each["resources"]["requests"] for each in containers)
-            if name in _POD_LEVEL and not is_in_main and all(in_sidecars):
+            if _needs_pod_level(template["spec"], name):
                 workload.put((*spec, "resources", "requests", name), format_amount(name, amount))
             else:
                 workload.put((*spec, "overhead", name), format_amount(name, missing))
+
+
+def _needs_pod_level(spec: Fields, name: str) -> bool:
+    """Overhead would add to what a LimitRange gives a container that states none, and hide a RuntimeClass's.
+
+    Elsewhere it is preferred: Kueue v0.20, which states both for Spark, also compares pod-level requests.
+    """
+    stated = [name in container["resources"]["requests"] for container in spec.each("containers")]
+    return name in _POD_LEVEL and all(stated[1:]) and (not all(stated) or "runtimeClassName" in spec)
 
 
 def _requests(template: Fields) -> dict[str, int]:
