@@ -277,3 +277,18 @@ def test_a_pod_that_is_made_twice_takes_no_slot_that_has_been_given_back():
     stage.create_pod("gang", 1, "twin", **OF_JOB)
     stage.run(1)
     assert (stage.pin_of("twin"), stage.booked(freed)) == (None, [])
+
+
+@pytest.mark.parametrize("evicted_for", [0, 100])
+def test_a_jobs_pod_stays_gated_while_kueue_stops_the_job_whose_workload_has_gone(evicted_for):
+    stage = Stage("n1", "n2")
+    stage.start("gang", size=2)
+    stage.create_pod("gang", 0, **OF_JOB)
+    stage.evict("gang")
+    stage.clear_quota("gang")
+    stage.run(evicted_for)
+    stage.delete("Workload", "gang")
+    stage.run(59)
+    assert stage.pin_of("gang-0") is None
+    stage.run(2)
+    assert stage.pin_of("gang-0") == ""

@@ -8,7 +8,7 @@ from muster.cache.writes import Key
 from muster.capacity.bookings import Booking, Placements, bookings
 from muster.core.outbox import Outbox
 from muster.core.timers import Timers
-from muster.workload.orphans import GRACE_SECONDS, release
+from muster.workload.orphans import grace_for, release
 from muster.workload.state import ClusterState
 
 
@@ -16,8 +16,8 @@ class Orphans:
     def __init__(self, state: ClusterState, outbox: Outbox) -> None:
         self.dirty: dict[Key, None] = {}
         self.timers: Timers[Key] = Timers()
-        self.since: dict[Key, tuple[str, float]] = {}
-        """Each one's uid, and when it was found."""
+        self.since: dict[Key, tuple[tuple[str, bool], float]] = {}
+        """Each one's uid and whether it has a Workload, and since when that is so."""
         self._state, self._outbox = state, outbox
 
     def step(self, key: Key) -> None:
@@ -27,11 +27,12 @@ class Orphans:
                 state.ledger.set(("Pod", key), ())
                 self.timers.set(key)
             return
-        if self.since.get(key, ("", 0.0))[0] != pod.uid:
-            self.since[key] = pod.uid, state.now
+        has_workload = (key[0], pod.workload) in state.workloads
+        if key not in self.since or self.since[key][0] != (pod.uid, has_workload):
+            self.since[key] = (pod.uid, has_workload), state.now
         booked = list(self._bookings(pod))
         state.ledger.set(("Pod", key), booked)
-        release_at = self.since[key][1] + (GRACE_SECONDS if pod.plan else 0.0) if pod.gated else math.inf
+        release_at = self.since[key][1] + grace_for(pod, has_workload=has_workload) if pod.gated else math.inf
         if state.now >= release_at and (write := release(state, pod)):
             self._outbox.send([write], state.now)
         times = (release_at, *(booking.lapses_at for booking in booked))

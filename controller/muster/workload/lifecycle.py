@@ -29,6 +29,7 @@ from muster.workload.state import ClusterState
 
 _PAUSE_AFTER_ERROR_SECONDS = 5.0
 _VERDICT_SECONDS = 15.0
+_KUEUES_RESET = "Reset to Pending"
 _DESPITE_BOUND_PODS = {PlanProblem.STALE_PODS, PlanProblem.MEMBER_FAILED}
 """The problems for which a gang is stopped although all its pods have nodes."""
 
@@ -120,6 +121,7 @@ def _reset_check(decision: Decision) -> None:
     is_reset, check = _states(info) == {State.PENDING}, info.checks[0]
     if info.verdict or not is_reset or checks.updates_of(info.workload, check):
         kept = info.workload.checks.get(check, Fields(None)).text("message") if is_reset else ""
+        kept = "" if kept.startswith(_KUEUES_RESET) else kept
         decision.answer(State.PENDING, info.verdict.message if info.verdict else kept or "Waiting for quota")
 
 

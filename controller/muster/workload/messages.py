@@ -16,6 +16,8 @@ _NAMING = re.compile(
     rf"|{_NAME}(?= comes first)"
 )
 _MOST_NAMED = 2
+_LONGEST = 200
+"""A longer message does without the list of what each pod asks for."""
 _DETAIL = re.compile(
     r"\d+ of \d+ nodes? |it fits |the best is |the scarcest |the nodes with room |no wider level "
     r"|nor is there |its device claims keep "
@@ -61,7 +63,8 @@ def brief(text: str, namespace: str) -> str:
     ]
     if lesser and all(note == UNRESOLVABLE or note.startswith("holding ") for note in notes):
         notes.insert(0, _RULE.sub("some nodes ", _ASIDE.sub("", lesser[0])))
-    return "; ".join([head, *notes])
+    whole = "; ".join([head, *notes])
+    return whole if len(whole) <= _LONGEST else whole.replace(head, _ASIDE.sub("", head), 1)
 
 
 def without_hold(reason: str) -> str:

@@ -12,6 +12,14 @@ from muster.workload.state import ClusterState
 
 GRACE_SECONDS = 5.0
 """How long a pod whose plan has ended, or has no slot for it, is left for its owner to delete."""
+_STOPPING_SECONDS = 60.0
+"""The same once its Workload has gone. Kueue then stops the job, and a pod let go first has no quota."""
+
+
+def grace_for(pod: ManagedPod, *, has_workload: bool) -> float:
+    if not pod.plan:
+        return 0.0
+    return _STOPPING_SECONDS if pod.controlled and not has_workload else GRACE_SECONDS
 
 
 def release(state: ClusterState, pod: ManagedPod) -> Write | None:
