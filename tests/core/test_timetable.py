@@ -261,3 +261,17 @@ def test_a_job_that_only_a_rule_keeps_out_is_not_told_that_it_starts_now():
         stage.edit(name, template={"spec": port})
         stage.run(1)
     assert stage.forecast("next").expected_start == START + HOUR + GRACE
+
+
+@pytest.mark.parametrize("nodes, quota", [(4, 16), (2, 100)])
+def test_no_reason_tells_of_a_hold_whose_gang_has_started(nodes, quota):
+    stage = Timetabled(a=nodes)
+    stage.add_queue("default", {"a": quota})
+    stage.submit("old")
+    stage.submit("gang", size=2)
+    stage.run(2)
+    stage.submit("late", 1)
+    assert "held for" in stage.message("late")
+    stage.finish("old")
+    stage.run(70)
+    assert (len(stage.running("gang")), "held for" in stage.message("late")) == (2, False)

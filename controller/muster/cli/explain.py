@@ -100,7 +100,8 @@ def _from_cluster(args: argparse.Namespace) -> Story:
     async def read(reading: Reading) -> Story:
         own = await reading.list([*_JOBS, *(resources.BY_KIND[kind] for kind in _BESIDE_THEM)], namespace)
         if resources.WORKLOADS in reading.forbidden:
-            raise InputError(f"you may not list workloads in the namespace {namespace}; name yours with -n")
+            advice = "" if args.namespace else "; name yours with -n"
+            raise InputError(f"you may not list workloads in the namespace {namespace}{advice}")
         unread = reading.forbidden & set(_JOBS)
         own += filter(None, [await reading.get(resources.NAMESPACES, namespace)])
         objects = await reading.list([resources.BY_KIND[kind] for kind in _SETTINGS], keep=cut_down) + own

@@ -74,7 +74,8 @@ def _from_cluster(args: argparse.Namespace) -> Listing:
             objects = await reading.list(deciding_places, namespace)
         if WORKLOADS in reading.forbidden:
             where = f"in the namespace {namespace}" if namespace else "across the cluster"
-            raise InputError(f"you may not list workloads {where}; name your namespace with -n")
+            advice = "" if args.namespace else "; name your namespace with -n"
+            raise InputError(f"you may not list workloads {where}{advice}")
         objects += await reading.list([PLACEMENTS], namespace)
         if PLACEMENTS in reading.forbidden:
             print("warning: you may not list placements, so no start or hold is shown", file=sys.stderr)

@@ -29,6 +29,7 @@ _PRECEDENCE_SECONDS = 0.5
 _REFRESH_SECONDS = 30.0
 """After this long a change has a line solved whatever its bound says, so that its reason stays true."""
 _REFRESH_PAUSE_SECONDS = 1.0
+_MOST_CORRECTED = 4
 
 _Member = tuple[float, int, Key]
 
@@ -175,7 +176,10 @@ class Waking:
         return may_start
 
     def _stalest(self, heads: list[WorkloadInfo]) -> list[WorkloadInfo]:
-        now = self._state.now
+        """One whose reason is old, or some whose reasons tell of a hold that has ended."""
+        now, holds = self._state.now, self._state.holds.keys()
+        if untrue := [head for head in heads if not _attempt(head).remedy.behind <= holds]:
+            return untrue[:_MOST_CORRECTED]
         if now < self._refresh_at or not heads:
             return []
         oldest = min(heads, key=lambda info: _attempt(info).at)

@@ -66,7 +66,7 @@ _UNDER_WAY: Remedies = (
     (r"another Workload is giving up", "Nothing is needed: it is planned once that room has been given up."),
     (r"it is being moved to", "Nothing is needed: it starts again on the nodes that are held for it."),
     (r"waiting for new nodes", "Nothing is needed: it starts once the new nodes have joined."),
-    (r"holding \d+ nodes?", "Nodes are held for it, so it starts once the jobs on them have ended."),
+    (r"holding \d+ nodes?", "Nodes are held for it, so it starts once the jobs in its way have ended."),
 )
 _ROOM: Remedies = (
     (r"Cannot plan: ", "Correct that, and create the job again."),

@@ -140,7 +140,7 @@ def _parked(manifests: Manifests, workload: Workload, permissions: Permissions) 
     ]
     if not is_gated_slice(workload.raw):
         pause = f"kubectl label kwl -n {workload.namespace} {workload.name} {keys.PARKED}-"
-        chapter.why.append(f"To pause it, so that Muster does not let it in: {pause}")
+        chapter.why.append(f"To pause it, if you may edit Workloads: {pause}")
     return chapter
 
 

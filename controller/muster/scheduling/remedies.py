@@ -36,6 +36,8 @@ class Remedy:
     nomination: Nomination | None = None
     needs: Needs | None = None
     """What must come free before it is worth another solve. Without them, any change may bear on it."""
+    behind: frozenset[Key] = frozenset()
+    """The gangs whose holds its reason tells of."""
 
 
 class Remedies:
@@ -150,9 +152,12 @@ class Remedies:
             return unresolvable, Remedy(needs=needs)
         tried = [option.assignment for option in self._failures]
         notes = [wording.also_tried(tried[0], tried[1:])] if tried else []
-        if failures:
-            notes += map(wording.obstruction, self._prospects.holds_in_the_way()[:2])
-        return _with_notes(plan, [*notes, note]), Remedy(needs=needs)
+        holds = self._prospects.holds_in_the_way()[:2] if failures else []
+        notes += map(wording.obstruction, holds)
+        if plan.lacks_quota and any(map(self._prospects.is_quota_held, fewest)):
+            holds = self._post_filter.against([request])
+        behind = frozenset(hold.gang.key for hold in holds)
+        return _with_notes(plan, [*notes, note]), Remedy(needs=needs, behind=behind)
 
     def _needs(self) -> Needs:
         request, least = self._request, self._options.at(self._options.least)
