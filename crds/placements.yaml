@@ -78,6 +78,10 @@ spec:
               hold:
                 description: Room that is kept for the Workload, which cannot start on it yet.
                 properties:
+                  arrival:
+                    description: Of Workloads that were queued in the same second, the one with the lower number
+                      came first.
+                    type: integer
                   byKueue:
                     description: Whether Kueue is to evict them, for quota.
                     type: boolean

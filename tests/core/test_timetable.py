@@ -275,3 +275,16 @@ def test_no_reason_tells_of_a_hold_whose_gang_has_started(nodes, quota):
     stage.finish("old")
     stage.run(70)
     assert (len(stage.running("gang")), "held for" in stage.message("late")) == (2, False)
+
+
+def test_a_new_leader_lets_no_job_of_the_same_second_pass_a_hold():
+    stage = Timetabled(a=2)
+    stage.submit("old")
+    stage.create("gang", size=2)
+    stage.run(0.2)
+    stage.create("another")
+    stage.run(0.2)
+    stage.objects = dict(sorted(stage.objects.items()))  # as the API server lists them
+    stage.restart()
+    stage.run(10)
+    assert (stage.held("gang"), stage.running("another")) == (["a1", "a2"], [])

@@ -64,6 +64,8 @@ class HoldSpec(ApiModel):
     """Where the room is."""
     priority: int
     """Workloads of a higher priority may take the room."""
+    arrival: int | None = None
+    """Of Workloads that were queued in the same second, the one with the lower number came first."""
     since: str
     """When the hold began."""
     expires: str | None = None

@@ -175,6 +175,7 @@ def hold_spec(hold: Hold) -> HoldSpec:
             )
         ],
         priority=hold.priority,
+        arrival=None if hold.clears else hold.position.queued[1],
         since=timestamp(hold.since),
         expires=timestamp(hold.expires) if math.isfinite(hold.expires) else None,
         starts_by=timestamp(hold.starts_by) if hold.starts_by else None,

@@ -30,6 +30,7 @@ from muster.provisioning.reconciler import ProvisioningReconciler
 from muster.quota.queues import TREE_KINDS
 from muster.scheduling.requests import SolveRequest
 from muster.workload.info import WorkloadInfo
+from muster.workload.recovery import in_order_of_holds
 from muster.workload.reports import LogRecord, Outcome, Report
 from muster.workload.state import ClusterState
 
@@ -164,7 +165,7 @@ class Core:
 
     def _take_over(self) -> None:
         cache = self.state.cache
-        self._workloads.dirty |= dict.fromkeys([*self.state.workloads, *cache.workloads])
+        self._workloads.dirty |= dict.fromkeys([*self.state.workloads, *in_order_of_holds(cache)])
         self._orphans.dirty |= dict.fromkeys(
             [*self._orphans.since, *(p.key for p in cache.pods.all() if not p.node)]
         )

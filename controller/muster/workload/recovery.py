@@ -1,5 +1,6 @@
 """Reads what a Workload's Placement and check say of it, as a new leader must."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from muster.cache.cache import Cache
 from muster.cache.checks import seconds_of
 from muster.cache.pins import node_with_hostname
 from muster.cache.snapshot import Snapshot
+from muster.cache.writes import Key
 from muster.capacity.assumed import AssumedPlacement
 from muster.capacity.growth import with_due_slots
 from muster.capacity.holds import Hold, read_hold
@@ -56,6 +58,19 @@ def recovered(cache: Cache, info: WorkloadInfo) -> WorkloadInfo:
                 info, hold=_held(cache, info, with_victims_named(spec.hold, info.key, cache.workloads))
             )
     return info
+
+
+def in_order_of_holds(cache: Cache) -> list[Key]:
+    """All Workloads, for a new leader to meet in turn.
+
+    Kueue's times are whole seconds, and ties go to the one seen first. The holds tell which that was.
+    """
+
+    def held(workload: Workload) -> float:
+        hold = spec.hold if (spec := stored_for(cache, workload)) else None
+        return hold.arrival or 0 if hold else math.inf
+
+    return [workload.key for workload in sorted(cache.workloads.values(), key=held)]
 
 
 def as_admitted(cache: Cache, info: WorkloadInfo, spec: PlacementSpec | None) -> PlacementSpec | None:

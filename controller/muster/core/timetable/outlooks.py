@@ -10,13 +10,14 @@ from muster.workload.info import WorkloadInfo
 from muster.workload.queue_order import foremost_standings
 from muster.workload.state import ClusterState
 
-_PAUSE_FACTOR = 4
+_PAUSE_FACTOR, _FREE_SECONDS = 4, 0.03
+"""A quick pass earns no pause, in which a later job could take the room that a hold would have gained."""
 _PAUSE_AFTER_ERROR_SECONDS = 30.0
 
 
 def pause_after(seconds: float | None) -> float:
     """After a pass that took so long, or with None one that failed."""
-    return _PAUSE_AFTER_ERROR_SECONDS if seconds is None else _PAUSE_FACTOR * seconds
+    return _PAUSE_AFTER_ERROR_SECONDS if seconds is None else _PAUSE_FACTOR * max(seconds - _FREE_SECONDS, 0)
 
 
 class Outlooks:
