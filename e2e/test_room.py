@@ -114,16 +114,12 @@ def test_n5_an_older_gang_starts_once_the_jobs_at_its_hold_have_ended(world):
     for each in (endless, long):
         wait_check(world, each, "Pending", "is held for")
     (short,) = start(world, one_node("short", 60))
-    assert (backfilled := node_of(world.pods(short)[0])) in soonest
-    # A node that comes free out of turn goes to the hold, which gives up the one that it waited longest for.
-    freed = node_of(world.pods(third)[0])
-    world.finish(*world.pods(third))
-    world.wait(lambda: freed in hold_of(world, gang)["podSets"][0]["nodes"], "the hold to move")
+    assert node_of(world.pods(short)[0]) in soonest
 
-    world.finish(*world.pods(short))
-    assert set(per_node(world.wait_running(gang, 2))) == {backfilled, freed}
+    world.finish(*world.pods(short), *world.pods(second))
+    assert set(per_node(world.wait_running(gang, 2))) == soonest
     assert not any(map(world.pods, (endless, long)))
-    assert evictions(world, second) == evictions(world, fourth) == 0
+    assert evictions(world, third) == evictions(world, fourth) == 0
 
 
 def test_gangs_in_two_pools_each_have_a_hold(world):

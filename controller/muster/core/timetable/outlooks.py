@@ -10,7 +10,7 @@ from muster.workload.info import WorkloadInfo
 from muster.workload.queue_order import foremost_standings
 from muster.workload.state import ClusterState
 
-_PAUSE_FACTOR, _FREE_SECONDS = 4, 0.03
+_PAUSE_FACTOR, _FREE_SECONDS = 4, 0.1
 """A quick pass earns no pause, in which a later job could take the room that a hold would have gained."""
 _PAUSE_AFTER_ERROR_SECONDS = 30.0
 
