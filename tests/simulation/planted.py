@@ -91,7 +91,13 @@ BUGS = {
         ("late solve",),
     ),
     "new-leader-books-nothing": Bug(
-        [Edit("muster.core.cycle:Core._take_over", "[*self.state.workloads, *cache.workloads]", "[]")],
+        [
+            Edit(
+                "muster.core.cycle:Core._take_over",
+                "[*self.state.workloads, *in_order_of_holds(cache)]",
+                "[]",
+            )
+        ],
         "Ledger differs from a rebuild",
         5,
     ),
