@@ -205,6 +205,7 @@ def test_a_service_a_parked_job_and_jobs_that_are_stuck_are_explained(world):
     assert (story["state"], story["workloads"][0]["name"]) == ("Running", "group-spark-etl")
     story = explain(world, "deploy/web")
     assert story["class"] == "service" and [each["state"] for each in story["workloads"]] == ["Running"] * 2
+    world.wait(lambda: "down to" in told(explain(world, "huge"), "unblock"), "the hints in its Placement")
     story = explain(world, "huge")
     assert (story["state"], story["workloads"][0]["parked"]) == ("WaitingForRoom", True)
     assert "will not help" in told(story, "unblock") and "down to 1 pod." in told(story, "unblock")
